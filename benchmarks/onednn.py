@@ -1,0 +1,218 @@
+"""Real oneDNN through its C API, created from one of primd's problems."""
+
+import ctypes
+import os
+from collections.abc import Collection, Mapping, Sequence
+from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from engine.core.broadcast import mask_of_dims
+from engine.core.dtypes import Array, DType, address, aligned_empty
+from engine.core.memory import Memory
+from engine.core.problem import Problem
+
+LIBRARY = Path(
+    os.environ.get("ONEDNN_LIBRARY", Path(__file__).parents[1] / ".peers/onednn/lib/libdnnl.so")
+)
+ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
+
+# Constants of oneDNN's C API.
+_DTYPES = {DType.f16: 1, DType.bf16: 2, DType.f32: 3, DType.s32: 4, DType.s8: 5, DType.u8: 6}
+_ARGUMENTS = {
+    **{"src": 1, "src0": 1, "src1": 2, "src2": 3, "dst": 17, "weights": 33, "bias": 41},
+    **{"mean": 49, "variance": 50, "scale": 51, "shift": 52},
+}
+_MANY_SOURCES, _POST_OP = 1024, 32768
+_QUANTIZATION = {"scales": 4096, "zero_points": 8192}
+_ALGS = (range(0x100), range(0x1FF, 0xC00, 0x100), range(0x1FFF0, 0x1FFFD), range(0x2FFF0, 0x30002))
+_INFERENCE, _TRAINING = 96, 64
+_QUERY_IMPL, _QUERY_ARGUMENT = 8, 255
+
+
+class Refused(Exception):
+    """oneDNN has no implementation for the problem."""
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("index", c_int), ("memory", c_void_p))
+
+
+class _Library:
+    def __init__(self) -> None:
+        self.c = ctypes.CDLL(str(LIBRARY))
+        self.c.dnnl_fmt_tag2str.restype = self.c.dnnl_alg_kind2str.restype = c_char_p
+        self.c.dnnl_primitive_desc_query_md.restype = c_void_p
+        self.c.dnnl_memory_desc_get_size.restype = ctypes.c_size_t
+        self.c.dnnl_version.restype = ctypes.POINTER(c_int * 3)
+        self.version = ".".join(map(str, self.c.dnnl_version().contents))
+        self.tags = {self.c.dnnl_fmt_tag2str(n).decode(): n for n in range(900, 0, -1)}
+        self.algs = {self.c.dnnl_alg_kind2str(n).decode(): n for span in _ALGS for n in span}
+        self.engine = self.create("engine_create", 1, ctypes.c_size_t(0))
+        self.stream = self.create("stream_create", self.engine, 1)
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self.c, f"dnnl_{name}")(*arguments):
+            raise Refused(f"dnnl_{name} returned {status}")
+
+    def create(self, name: str, *arguments: object) -> c_void_p:
+        handle = c_void_p()
+        self.call(name, byref(handle), *arguments)
+        return handle
+
+    def descriptor(self, md: Memory, tag: str | None = None) -> c_void_p:
+        head = (md.rank, _dims(md.dims if tag else md.parent), _DTYPES[md.dtype])
+        if md.offset:
+            raise Refused("the C API has no offsets")
+        if tag or md.is_blocked:
+            if (tag or str(md.layout)) not in self.tags:
+                raise Refused(f"no tag {md.layout}")
+            whole = self.create("memory_desc_create_with_tag", *head, self.tags[tag or str(md.layout)])
+        else:
+            strides = _dims([levels[0].stride for levels in md.levels])
+            whole = self.create("memory_desc_create_with_strides", *head, strides)
+        if tag or not md.is_view:
+            return whole
+        return self.create("memory_desc_create_submemory", whole, _dims(md.dims), _dims(md.origin))
+
+
+library = cache(_Library)
+
+
+def _dims(values: Sequence[int]) -> Any:
+    return (c_int64 * 12)(*values)
+
+
+def _argument(name: str) -> int:
+    head, _, rest = name.partition(".")
+    if head in _QUANTIZATION:
+        return _QUANTIZATION[head] | _argument(rest)
+    if head == "post_op":
+        index, _, role = rest.partition(".")
+        return _POST_OP * (int(index) + 1) | _ARGUMENTS[role]
+    return _MANY_SOURCES + int(rest) if rest else _ARGUMENTS[head]
+
+
+class _Step:
+    def __init__(self, descriptor: c_void_p, memories: Mapping[int, c_void_p]) -> None:
+        dnnl = library()
+        arguments = (_Argument * len(memories))(*map(tuple, memories.items()))
+        primitive = dnnl.create("primitive_create", descriptor)
+        self._execute = dnnl.c.dnnl_primitive_execute
+        self._arguments = (primitive, dnnl.stream, len(memories), arguments)
+
+    def __call__(self) -> None:
+        if self._execute(*self._arguments):
+            raise Refused("dnnl_primitive_execute failed")
+
+
+class OneDnn:
+    """oneDNN chooses the layout of each argument in `free`.
+
+    Those also in `bound` are reordered once, here; the others, on every run.
+    """
+
+    def __init__(
+        self,
+        problem: Problem[Any],
+        inputs: Mapping[str, Array],
+        bound: Collection[str] = (),
+        free: Collection[str] = (),
+    ) -> None:
+        self._dnnl = dnnl = library()
+        self._problem, self._kept = problem, [inputs]
+        self.outputs = {n: aligned_empty(md.shape, md.dtype.numpy) for n, md in problem.outputs.items()}
+        for name, output in self.outputs.items():
+            output[...] = inputs.get(name, 0)
+        mds = {n: md for n, md in (problem.inputs | problem.outputs).items() if n != "dst.in"}
+        self._free = {*bound, *free}
+        descriptor = self._describe()
+        impl = c_char_p()
+        dnnl.call("primitive_desc_query", descriptor, _QUERY_IMPL, 0, byref(impl))
+        self.impl = (impl.value or b"").decode()
+        before, after, memories = [], [], {}
+        for name, md in mds.items():
+            data = self.outputs[name] if name in self.outputs else inputs[name]
+            given = dnnl.descriptor(md)
+            memory = memories[_argument(name)] = self._memory(given, data)
+            if name not in self._free:
+                continue
+            query = dnnl.c.dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, _argument(name))
+            chosen = c_void_p(query)
+            if dnnl.c.dnnl_memory_desc_equal(chosen, given):
+                continue
+            buffer = aligned_empty((max(dnnl.c.dnnl_memory_desc_get_size(chosen), 4096),), "u1")
+            own = memories[_argument(name)] = self._memory(chosen, buffer)
+            into_own = self._reorder(given, memory, chosen, own)
+            if name in bound or name in self.outputs:
+                into_own()
+            else:
+                before.append(into_own)
+            if name in self.outputs:
+                after.append(self._reorder(chosen, own, given, memory))
+        self._steps = [*before, _Step(descriptor, memories), *after]
+
+    def run(self) -> None:
+        """On a CPU, execution is synchronous. A sum post-op accumulates in place, as it must."""
+        for step in self._steps:
+            step()
+
+    def _memory(self, descriptor: c_void_p, data: Array) -> c_void_p:
+        self._kept.append({"": data})
+        return self._dnnl.create("memory_create", descriptor, self._dnnl.engine, c_void_p(address(data)))
+
+    def _reorder(self, src_md: c_void_p, src: c_void_p, dst_md: c_void_p, dst: c_void_p) -> _Step:
+        engine = self._dnnl.engine
+        descriptor = self._dnnl.create("reorder_primitive_desc_create", src_md, engine, dst_md, engine, None)
+        return _Step(descriptor, {_ARGUMENTS["src"]: src, _ARGUMENTS["dst"]: dst})
+
+    def _md(self, name: str) -> c_void_p | None:
+        if name not in self._problem.inputs and name not in self._problem.outputs:
+            return None
+        return self._dnnl.descriptor(self._problem[name], "any" if name in self._free else None)
+
+    def _describe(self) -> c_void_p:
+        dnnl, spec, md = self._dnnl, self._problem.spec, self._md
+        src, dst = md("src"), md("dst")
+        arguments: tuple[object, ...]
+        match spec.kind:
+            case "reorder":
+                ends = (src, dnnl.engine, dst, dnnl.engine)
+                return dnnl.create("reorder_primitive_desc_create", *ends, self._attributes())
+            case "eltwise":
+                alg, scalars = dnnl.algs[f"eltwise_{spec.alg}"], map(c_float, spec.parameters)
+                name, arguments = "eltwise_forward", (_INFERENCE, alg, src, dst, *scalars)
+            case "binary":
+                sources = (md("src0"), md("src1"), md("src2"))
+                name, arguments = "binary", (dnnl.algs[f"binary_{spec.alg}"], *sources, dst)
+            case "prelu":
+                name, arguments = "prelu_forward", (_INFERENCE, src, md("weights"), dst)
+            case "matmul":
+                name, arguments = "matmul", (src, md("weights"), md("bias"), dst)
+            case _:
+                raise Refused(f"oneDNN has no {spec.kind}")
+        version = "_v2" if name == "binary" else ""
+        function = f"{name}_primitive_desc_create{version}"
+        return dnnl.create(function, dnnl.engine, *arguments, self._attributes())
+
+    def _attributes(self) -> c_void_p:
+        dnnl, problem = self._dnnl, self._problem
+        attributes, chain = dnnl.create("primitive_attr_create"), dnnl.create("post_ops_create")
+        for index, op in enumerate(problem.spec.post_ops):
+            name = f"post_op.{index}"
+            if op.kind == "eltwise":
+                alg = dnnl.algs[f"eltwise_{op.alg}"]
+                dnnl.call("post_ops_append_eltwise", chain, alg, *map(c_float, op.parameters))
+            elif op.kind == "binary":
+                operands = (self._md(f"{name}.src1"), self._md(f"{name}.src2"))
+                dnnl.call("post_ops_append_binary_v2", chain, dnnl.algs[f"binary_{op.alg}"], *operands)
+            elif op.kind == "prelu":
+                dnnl.call("post_ops_append_prelu", chain, mask_of_dims(problem[f"{name}.weights"].dims))
+            else:
+                dnnl.call("post_ops_append_sum", chain, c_float(op.scale), op.zero_point, 0)
+        dnnl.call("primitive_attr_set_post_ops", attributes, chain)
+        for field in _QUANTIZATION:
+            for name, mask in getattr(problem.spec, field).items():
+                dnnl.call(f"primitive_attr_set_{field}_mask", attributes, _argument(name), mask)
+        return attributes

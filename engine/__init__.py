@@ -1,0 +1,1 @@
+"""The engine: checks specs, generates kernels, and runs them. Internal to primd."""

@@ -1,0 +1,1 @@
+"""Descriptors, problems, plans and the cache: everything that generates no code."""

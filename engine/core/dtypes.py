@@ -1,0 +1,77 @@
+"""Element types, and buffers that kernels can use."""
+
+import math
+from enum import StrEnum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Dims = tuple[int, ...]
+CACHE_LINE = 64
+
+
+class DType(StrEnum):
+    f32 = "f32"
+    bf16 = "bf16"
+    f16 = "f16"
+    s32 = "s32"
+    s8 = "s8"
+    u8 = "u8"
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY[self]
+
+    @property
+    def size(self) -> int:
+        return _NUMPY[self].itemsize
+
+    @property
+    def is_integer(self) -> bool:
+        return _NUMPY[self].kind in "iu"
+
+    @staticmethod
+    def of(dtype: np.dtype[Any]) -> "DType":
+        """The type that holds `dtype`'s values; NumPy's defaults narrow to f32, s32 and u8."""
+        return _FROM_NUMPY[dtype]
+
+
+_NUMPY: dict[DType, np.dtype[Any]] = {
+    DType.f32: np.dtype(np.float32),
+    DType.bf16: np.dtype(ml_dtypes.bfloat16),
+    DType.f16: np.dtype(np.float16),
+    DType.s32: np.dtype(np.int32),
+    DType.s8: np.dtype(np.int8),
+    DType.u8: np.dtype(np.uint8),
+}
+CONVERTIBLE: dict[np.dtype[Any], DType] = {
+    np.dtype(np.float64): DType.f32,
+    np.dtype(np.int64): DType.s32,
+    np.dtype(np.bool_): DType.u8,
+}
+_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()} | CONVERTIBLE
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def aligned_empty(shape: Dims, dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < 4096:  # not worth the microsecond that aligning takes
+        return np.empty(shape, dtype)
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceil_div(count, step) * step

@@ -1,0 +1,83 @@
+"""Checks that a tensor is the buffer that its descriptor describes."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from engine.core.dtypes import CONVERTIBLE, Array, Dims, DType
+from engine.core.memory import Memory
+from engine.core.problem import Problem, wire_name
+from engine.core.tags import Tag
+from schemas.base import suggestion
+from schemas.errors import InvalidArgument, brief
+
+
+def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, Memory]:
+    """The descriptor for each name in `sent`, which must cover every input that is not bound."""
+    required = {wire_name(name): md for name, md in problem.free_inputs.items()}
+    allowed: Mapping[str, Memory] = {**problem.outputs, **required}
+    for name in sent:
+        if name in problem.spec.constants:
+            raise InvalidArgument(f"{name} is bound to a constant; do not send it", field=name)
+        if name not in allowed:
+            hint = suggestion(name, required) if required else "it takes none"
+            raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)
+    for name, md in required.items():
+        if name not in sent:
+            message = f"the input {name} is missing; send it as {md.dtype} of shape {list(md.shape)}"
+            raise InvalidArgument(message, field=name)
+    return {name: allowed[name] for name in sent}
+
+
+def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
+    if dtype != md.dtype.numpy and dtype not in CONVERTIBLE:
+        raise InvalidArgument(
+            f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change the dtype",
+            field=name,
+        )
+    if shape == md.shape:
+        return
+    count, needed = math.prod(shape), math.prod(md.shape)
+    if not isinstance(md.layout, Tag):
+        if count < needed:
+            raise InvalidArgument(
+                f"{name} has {count} elements but its strides and offset reach {needed}; "
+                "send the whole buffer",
+                field=name,
+            )
+    elif _squeezed(shape) not in (_squeezed(md.shape), _squeezed((needed,))):
+        raise InvalidArgument(
+            f"{name} has shape {list(shape)} but dims {list(md.parent)} with tag {md.layout} need "
+            f"{list(md.shape)}; send it in memory order, or flat",
+            field=name,
+        )
+
+
+def as_payload(name: str, md: Memory, array: Array) -> Array:
+    """`array`, checked, converted from NumPy's default types, and safe to hand to a kernel."""
+    check_payload(name, md, array.dtype, array.shape)
+    return np.ascontiguousarray(converted(name, array, md.dtype))
+
+
+def converted(name: str, array: Array, dtype: DType) -> Array:
+    if array.dtype == dtype.numpy:
+        return array
+    if dtype.is_integer and array.size:
+        limits = np.iinfo(dtype.numpy)
+        unfit = (array < limits.min) | (array > limits.max)
+        if array.dtype.kind == "f":
+            unfit |= array != np.rint(array)
+        if unfit.any():
+            raise InvalidArgument(
+                f"{name} holds {array[unfit].flat[0]}, which does not fit {dtype}; send whole "
+                f"numbers from {limits.min} to {limits.max}, or use a reorder to round and saturate",
+                field=name,
+            )
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(dtype.numpy)
+
+
+def _squeezed(shape: Dims) -> Dims:
+    return tuple(n for n in shape if n != 1)

@@ -1,0 +1,46 @@
+"""A problem: a spec with every descriptor resolved and every spelling made canonical."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from engine.core.memory import Memory
+from schemas.ops.base import Spec
+
+S_co = TypeVar("S_co", bound=Spec, covariant=True)
+
+# A sum post-op reads what the caller sends as `dst`, which is not the buffer being written.
+ADDEND = "dst.in"
+
+
+def wire_name(name: str) -> str:
+    return "dst" if name == ADDEND else name
+
+
+@dataclass(frozen=True)
+class Problem(Generic[S_co]):
+    spec: S_co  # for its options; its descriptors may be partial, so read those below
+    inputs: Mapping[str, Memory]  # constants included
+    outputs: Mapping[str, Memory]
+    document: Mapping[str, Any]  # the canonical spec, as JSON
+    broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
+
+    @cached_property
+    def id(self) -> str:
+        text = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def __getitem__(self, name: str) -> Memory:
+        return self.outputs[name] if name in self.outputs else self.inputs[name]
+
+    @cached_property
+    def free_inputs(self) -> dict[str, Memory]:
+        """The inputs that each execution must supply."""
+        bound = self.spec.constants
+        return {name: md for name, md in self.inputs.items() if wire_name(name) not in bound}
+
+    def is_quantized(self, name: str) -> bool:
+        return name in self.spec.scales or name in self.spec.zero_points

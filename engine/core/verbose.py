@@ -1,0 +1,124 @@
+"""Verbose lines, in oneDNN's v1 format."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from engine.core.broadcast import mask_of_dims
+from engine.core.dtypes import Dims
+from engine.core.memory import Memory
+from engine.core.problem import Problem
+from engine.core.tags import Tag
+from schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
+
+PREFIX = "onednn_verbose,v1,primitive"
+_QUANTIZED_NAMES = {"src": "src0", "weights": "wei"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The parts of a line that depend on the kind."""
+
+    shape: str
+    arguments: Mapping[str, str] = field(default_factory=lambda: {"src": "src", "dst": "dst"})
+    auxiliary: str = ""
+    propagation: str = "forward_inference"
+    suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
+    has_line: bool = True  # false for a kind whose nested primitives' lines say it all
+
+
+def number(value: float) -> str:
+    """Options are already the shortest decimals that round-trip through f32."""
+    return repr(value).removesuffix(".0")
+
+
+def crossed(dims: Dims) -> str:
+    return "x".join(map(str, dims))
+
+
+def timed(operation: str, body: str, milliseconds: float) -> str:
+    return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
+
+
+def dispatch(kind: str, body: str, reason: str) -> str:
+    return f"{PREFIX},create:dispatch,{kind},{body},{reason.replace(',', ';')}"
+
+
+def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
+    """Every field of a line between its operation and its time."""
+    descriptors = (
+        f"{label}:{_descriptor(problem[name])}{summary.suffixes.get(name, '')}"
+        for name, label in summary.arguments.items()
+    )
+    auxiliary = filter(None, (summary.auxiliary, *_unsaid(problem, summary)))
+    return ",".join(
+        (
+            *("cpu", problem.spec.kind, impl, summary.propagation),
+            *(" ".join(descriptors), " ".join(_attributes(problem)), " ".join(auxiliary)),
+            summary.shape,
+        )
+    )
+
+
+def _descriptor(md: Memory) -> str:
+    properties = "p" * (md.padded != md.parent) + "0" * (md.start != 0)
+    strides = "" if isinstance(md.layout, Tag) else crossed(md.layout)
+    return f"{md.dtype}:{properties}:blocked:{_tag(md)}:{strides}:f0"
+
+
+def _tag(md: Memory) -> Tag:
+    layout = md.layout
+    if isinstance(layout, Tag):
+        return layout
+    return Tag(tuple(sorted(range(md.rank), key=lambda dim: -layout[dim])))
+
+
+def _attributes(problem: Problem[Any]) -> Iterator[str]:
+    spec = problem.spec
+    for label, masks, dtype in (("scales", spec.scales, "f32"), ("zero-points", spec.zero_points, "s32")):
+        entries = [f"{quantized_name(name)}:{mask}:{dtype}" for name, mask in masks.items()]
+        if entries:
+            yield f"attr-{label}:{'+'.join(entries)}"
+    if spec.post_ops:
+        ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
+        yield f"attr-post-ops:{'+'.join(ops)}"
+
+
+def quantized_name(name: str) -> str:
+    return _QUANTIZED_NAMES.get(name, name.replace("src.", "msrc"))
+
+
+def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
+    if isinstance(op, EltwisePostOp):
+        alpha, beta = op.parameters
+        shown = (alpha, beta) if beta else (alpha,) if alpha else ()
+        return ":".join((f"eltwise_{op.alg}", *map(number, shown)))
+    if isinstance(op, BinaryPostOp):
+        md = problem[f"{name}.src1"]
+        tag = "" if _tag(md).is_row_major else f":{_tag(md)}"
+        return f"binary_{op.alg}:{md.dtype}:{mask_of_dims(md.dims)}{tag}"
+    if isinstance(op, PreluPostOp):
+        return f"prelu:{mask_of_dims(problem[f'{name}.weights'].dims)}"
+    if op.zero_point:
+        return f"sum:{number(op.scale)}:{op.zero_point}"
+    return "sum" if op.scale == 1 else f"sum:{number(op.scale)}"
+
+
+def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
+    """What oneDNN's fields leave out, so that a line still names exactly one problem."""
+    operands = [name for name in problem.inputs if name.startswith("post_op.")]
+    for name in (*summary.arguments, *operands):
+        md = problem[name]
+        if name in operands and not name.endswith(".src1"):
+            if name.endswith(".src2"):
+                yield f"{name}.mask:{mask_of_dims(md.dims)}"
+            if md.dtype != "f32":
+                yield f"{name}.dtype:{md.dtype}"
+            if isinstance(md.layout, Tag) and not md.layout.is_row_major:
+                yield f"{name}.tag:{md.layout}"
+        if name in operands and not isinstance(md.layout, Tag):
+            yield f"{name}.strides:{crossed(md.layout)}"
+        if md.offset:
+            yield f"{name}.offset:{md.offset}"
+        if md.is_view:
+            yield f"{name}.parent:{crossed(md.parent)} {name}.origin:{crossed(md.origin)}"

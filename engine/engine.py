@@ -1,0 +1,157 @@
+"""The engine: from a spec to a cached primitive."""
+
+import time
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from engine.core import verbose
+from engine.core.cache import Cache
+from engine.core.dtypes import DType, aligned_empty
+from engine.core.limits import Limits
+from engine.core.memory import Memory
+from engine.core.payloads import as_payload
+from engine.core.plan import Constant, Launch, Plan
+from engine.core.problem import Problem, wire_name
+from engine.core.signature import Signature
+from engine.jit.isa import Isa, best_isa
+from engine.jit.kernel import Kernel
+from engine.kernels.driver_cache import load_driver
+from engine.kernels.launch import Machine
+from engine.kernels.pool import usable_cpus
+from engine.kernels.program import Program
+from engine.kernels.tile import Product, tile_table
+from engine.primitive import Primitive
+from engine.primitives import KINDS
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Declined
+from schemas.ops import parse_spec
+
+
+@dataclass(frozen=True)
+class Creation:
+    primitive: Primitive
+    hit: bool
+    lines: list[str]  # those of nested primitives come first
+
+
+def describe(document: object, known: Mapping[str, Memory] = {}) -> Problem[Any]:
+    """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
+    spec = parse_spec(document)
+    signature = Signature(known)
+    return signature.problem(KINDS[spec.kind].infer(spec, signature))
+
+
+def operations(problem: Problem[Any]) -> int:
+    each = max(KINDS[problem.spec.kind].intensity(problem), 1) + len(problem.spec.post_ops)
+    return int(each * sum(md.count for md in problem.outputs.values()))
+
+
+class Engine:
+    def __init__(
+        self,
+        isa: Isa | None = None,
+        threads: int | None = None,
+        *,
+        capacity: int = 1024,
+        max_packed_bytes: int = 4 << 30,
+        limits: Limits | None = None,
+        cache_dir: Path | None = None,
+    ) -> None:
+        self.machine = Machine(isa or best_isa(), threads or usable_cpus())
+        self.limits = limits or Limits()
+        self.cache: Cache[Primitive] = Cache(capacity, max_packed_bytes, lambda p: p.holdings)
+        self._precomputed: weakref.WeakValueDictionary[str, Constant] = weakref.WeakValueDictionary()
+        load_driver(cache_dir)
+        tile_table(self.machine.isa, Product(DType.f32))
+
+    def cached(self, key: str) -> Creation | None:
+        """A cache hit, if there is one. This never compiles, and never waits."""
+        start = time.perf_counter()
+        primitive = self.cache.get(key)
+        return primitive and Creation(primitive, True, _created(primitive, "hit", start))
+
+    def create(self, problem: Problem[Any], constants: Mapping[str, Constant] = {}) -> Creation:
+        """`constants` has the tensor for each argument that the spec binds."""
+        start = time.perf_counter()
+        lines: list[str] = []
+        self.check(problem)
+        primitive, hit = self.cache.get_or_build(
+            problem.id, lambda: self.build(problem, constants, lines)
+        )
+        return Creation(primitive, hit, lines + _created(primitive, "hit" if hit else "miss", start))
+
+    def check(self, problem: Problem[Any]) -> None:
+        limits, outputs = self.limits, problem.outputs
+        limits.check("max_arguments", len(problem.inputs) + len(outputs), "arguments")
+        size = sum(md.nbytes for md in outputs.values())
+        limits.check("max_output_bytes", size, "bytes of output", next(iter(outputs), None))
+        limits.check("max_work", operations(problem), "operations")
+
+    def build(
+        self, problem: Problem[Any], constants: Mapping[str, Constant], lines: list[str]
+    ) -> Primitive:
+        """A new primitive, outside the cache. `lines` gets those of nested creations."""
+        kind, isa = KINDS[problem.spec.kind], self.machine.isa.name
+        summary = kind.summarize(problem)
+        build = Builder(self, problem, _checked(problem, constants))
+        for name in problem.outputs:
+            build.zero_padding(build[name])
+        notes: list[tuple[str, str]] = []
+        for name, strategy in kind.strategies.items():
+            build.plan.impl = f"{name}:{isa}"
+            try:
+                if any(md.count for md in problem.outputs.values()):
+                    strategy(build)
+                break
+            except Declined as reason:
+                notes.append((build.plan.impl, str(reason)))
+        plan = build.plan
+        kernels = {x.kernel.name: None for x in plan.launches if isinstance(x.kernel, Kernel)}
+        notes += [(plan.impl, note) for note in build.notes]
+        notes.append((plan.impl, f"chosen: runs {' '.join(kernels) or 'no kernel'}"))
+        plan.dispatch += [
+            verbose.dispatch(problem.spec.kind, verbose.body(problem, impl, summary), reason)
+            for impl, reason in notes
+        ]
+        line = verbose.body(problem, plan.impl, summary) if summary.has_line else ""
+        primitive = Primitive(problem, plan, line, self.machine.threads)
+        self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
+        lines += build.created
+        return primitive
+
+    def nested(
+        self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
+    ) -> Primitive:
+        creation = self.create(describe(document), constants)
+        lines += creation.lines
+        return creation.primitive
+
+    def precomputed(self, key: str, md: Memory, launches: list[Launch]) -> Constant:
+        """What `launches` write into the argument "dst", shared while any primitive holds it."""
+        constant = self._precomputed.get(key)
+        if constant is None:
+            self.limits.check("max_scratch_bytes", md.nbytes, "bytes of packed constants")
+            array = aligned_empty(md.shape, md.dtype.numpy)
+            Program(Plan(launches=launches), ["dst"], self.machine.threads).run([array])
+            constant = self._precomputed.setdefault(key, Constant(array, key))
+        return constant
+
+
+def _checked(problem: Problem[Any], constants: Mapping[str, Constant]) -> dict[str, Constant]:
+    checked = {}
+    for name, md in problem.inputs.items():
+        if name not in problem.free_inputs:
+            constant = constants[wire_name(name)]
+            array = as_payload(f"constants.{wire_name(name)}", md, constant.array)
+            converted = Constant(array, f"{constant.key}:{md.dtype}")
+            checked[wire_name(name)] = constant if array is constant.array else converted
+    return checked
+
+
+def _created(primitive: Primitive, outcome: str, start: float) -> list[str]:
+    milliseconds = 1e3 * (time.perf_counter() - start)
+    line = primitive.line
+    return [verbose.timed(f"create:cache_{outcome}", line, milliseconds)] if line else []

@@ -1,0 +1,24 @@
+"""Formulas of two or three values. Comparisons give 0 or 1."""
+
+from collections.abc import Callable
+
+from engine.injectors.eltwise import gated
+from engine.jit import maths
+from engine.jit.values import Vec, where
+
+FORMULAS: dict[str, Callable[..., Vec]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "min": maths.minimum,
+    "max": maths.maximum,
+    "ge": lambda a, b: where(a >= b, 1.0, 0.0),
+    "gt": lambda a, b: where(a > b, 1.0, 0.0),
+    "le": lambda a, b: where(a <= b, 1.0, 0.0),
+    "lt": lambda a, b: where(a < b, 1.0, 0.0),
+    "eq": lambda a, b: where(a.equals(b), 1.0, 0.0),
+    "ne": lambda a, b: where(a.differs(b), 1.0, 0.0),
+    "select": lambda a, b, condition: where(condition.differs(0), a, b),
+    "prelu": lambda x, slope: where(x < 0, gated(x, slope), x),
+}

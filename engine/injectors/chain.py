@@ -1,0 +1,53 @@
+"""A problem's attributes as expressions: dequantized sources, post-ops, a quantized dst."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from engine.core.broadcast import dims_of_mask
+from engine.core.memory import Memory
+from engine.core.plan import Tensor
+from engine.core.problem import ADDEND, Problem
+from engine.injectors.expression import Expr, apply, function_of, load
+from schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp
+
+
+class Chain:
+    def __init__(self, problem: Problem[Any], tensors: Mapping[str, Tensor]) -> None:
+        self._problem, self._tensors = problem, tensors
+
+    def source(self, name: str) -> Expr:
+        """The real values of an input: scale * (x - zero_point)."""
+        x = load(self._tensors[name])
+        if zero_point := self.parameter("zero_points", name):
+            x -= zero_point
+        if scale := self.parameter("scales", name):
+            x *= scale
+        return x
+
+    def finish(self, x: Expr, name: str = "dst") -> Expr:
+        """What an output stores for the result `x`: post_ops(x) / scale + zero_point."""
+        for index, op in enumerate(self._problem.spec.post_ops if name == "dst" else ()):
+            if isinstance(op, EltwisePostOp):
+                x = function_of(x, op.alg, *op.parameters)
+            elif isinstance(op, BinaryPostOp):
+                roles = ("src1", "src2") if op.alg == "select" else ("src1",)
+                x = apply(op.alg, x, *(load(self._tensors[f"post_op.{index}.{r}"]) for r in roles))
+            elif isinstance(op, PreluPostOp):
+                x = apply("prelu", x, load(self._tensors[f"post_op.{index}.weights"]))
+            else:
+                addend = load(self._tensors[ADDEND])
+                x = x.plus(op.scale, addend - op.zero_point if op.zero_point else addend)
+        if scale := self.parameter("scales", name):
+            x /= scale
+        if zero_point := self.parameter("zero_points", name):
+            x += zero_point
+        return x
+
+    def parameter(self, field: str, name: str) -> Expr | None:
+        """The scales or zero points of an argument, shaped to broadcast to it."""
+        mask = getattr(self._problem.spec, field).get(name)
+        if mask is None:
+            return None
+        flat = self._tensors[f"{field}.{name}"]
+        dims = dims_of_mask(mask, self._problem[name].dims, field)
+        return load(Tensor(flat.buffer, Memory.dense(dims, flat.md.dtype)))

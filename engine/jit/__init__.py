@@ -1,0 +1,1 @@
+"""Code generation: the vector language, the CPUs it targets, and the only use of llvmlite."""

@@ -1,0 +1,58 @@
+"""Stored element types to f32 and back: round half to even, saturate, and NaN becomes integer 0."""
+
+import numpy as np
+
+from engine.core.dtypes import DType
+from engine.jit.values import F16, F32, I8, I16, I32, Type, Value, Vec, at_most, clamp, where
+
+STORAGE: dict[DType, Type] = {
+    DType.f32: F32,
+    DType.bf16: I16,
+    DType.f16: I16,
+    DType.s32: I32,
+    DType.s8: I8,
+    DType.u8: I8,
+}
+_LAST_BELOW_2_31 = 2.0**31 - 128
+
+
+def widen(stored: Value, dtype: DType) -> Vec:
+    if dtype == DType.bf16:
+        return (stored.to(I32, signed=False) << 16).bits(F32)
+    if dtype == DType.f16:
+        return stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
+    return stored.to(I32, signed=dtype != DType.u8).to(F32) if dtype.is_integer else stored
+
+
+def narrow(x: Vec, dtype: DType) -> Value:
+    if dtype == DType.bf16:
+        bits = x.bits(I32)
+        rounded = bits + (((bits >> 16) & 1) + 0x7FFF)
+        return (where(x.is_nan(), bits | 0x400000, rounded) >> 16).to(I16)
+    if dtype == DType.f16:
+        return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
+    if not dtype.is_integer:
+        return x
+    limits = np.iinfo(dtype.numpy)
+    bounded = clamp(where(x.is_nan(), 0.0, x), limits.min, min(limits.max, _LAST_BELOW_2_31))
+    whole = bounded.apply("roundeven").to(I32)
+    if dtype == DType.s32:
+        return where(x > _LAST_BELOW_2_31, limits.max, whole)
+    return clamp(whole, limits.min, limits.max).to(I8)  # the clamp selects saturating packs
+
+
+def _from_f16(stored: Value) -> Vec:
+    bits = stored.to(I32, signed=False)
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.bits(F32) * 2.0**112).bits(I32)  # moves the exponent's bias
+    value = where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
+    return (value | ((bits & 0x8000) << 16)).bits(F32)
+
+
+def _to_f16(x: Vec) -> Value:
+    a = at_most(abs(x), 65536.0)
+    bits = a.bits(I32)
+    normal = (bits + (((bits >> 13) & 1) + (0xFFF - (112 << 23)))) >> 13
+    subnormal = (a + 0.5).bits(I32) - 0x3F000000  # 0.5's last place is f16's smallest step
+    magnitude = where(x.is_nan(), 0x7E00, where(a < 2.0**-14, subnormal, normal))
+    return (magnitude | ((x.bits(I32) >> 16) & 0x8000)).to(I16)

@@ -1,0 +1,85 @@
+"""Binds a kernel to a tiled iteration space, in the form that the driver reads."""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from engine.core.dtypes import CACHE_LINE, ceil_div, round_up
+from engine.core.plan import Launch
+from engine.core.space import Space
+from engine.jit.isa import Isa
+from engine.jit.kernel import MAX_NAMED_AXES, OPERANDS_AT, Param, Recipe, kernel_for
+
+_WORTH_SHARING_NS = 5_000
+_CLAIM_NS = 1_500  # work taken at once, so that taking it is a small part
+
+
+class Loop(NamedTuple):
+    """Walks `axis` in tiles of `step`. A last tile shorter than `least` joins the one before."""
+
+    axis: int
+    step: int = 1
+    name: str = ""
+    least: int = 1
+
+
+@dataclass(frozen=True)
+class Machine:
+    isa: Isa
+    threads: int
+
+    def launch(
+        self,
+        recipe: Recipe,
+        space: Space,
+        loops: Sequence[Loop],
+        params: Mapping[str, int | float],
+        nanoseconds: float,
+        scratch: int = 0,
+    ) -> Launch:
+        """`loops` go outermost first; axes that they leave out are walked around them."""
+        kernel = kernel_for(recipe, self.isa)
+        operands = [space.operands[name] for name in kernel.operands]
+        listed = {loop.axis for loop in loops}
+        around = [Loop(a) for a, n in enumerate(space.extents) if a not in listed and n != 1]
+        tail: list[int] = []
+        tiles = 1
+        for axis, step, name, least in reversed([*around, *loops]):
+            extent = space.extents[axis]
+            count = ceil_div(extent, step) - (extent > step and 0 < extent % step < least)
+            tiles *= count
+            tail += [extent, step, count, 16 * kernel.axes.get(name, MAX_NAMED_AXES)]
+            tail += [step * op.strides[axis] * op.dtype.size * (count > 1) for op in operands]
+        axes = {loop.name: loop.axis for loop in loops}
+        tail += [_word(param, space, axes, params) for param in kernel.params]
+        frame_bytes = round_up(8 * (OPERANDS_AT + len(operands)), CACHE_LINE)
+        head = (
+            *(kernel.code.address, tiles, self._grain(tiles, nanoseconds), int(nanoseconds)),
+            *(len(around) + len(loops), len(operands), frame_bytes),
+        )
+        places = tuple((op.buffer, op.offset * op.dtype.size) for op in operands)
+        return Launch(kernel, head, places, tuple(tail), frame_bytes + scratch, nanoseconds)
+
+    def _grain(self, tiles: int, nanoseconds: float) -> int:
+        """How many tiles a thread takes at once; 0 keeps the launch on the calling thread."""
+        if self.threads == 1 or tiles < 2 or nanoseconds < _WORTH_SHARING_NS:
+            return 0
+        return min(math.ceil(tiles * _CLAIM_NS / nanoseconds), ceil_div(tiles, self.threads))
+
+
+def even_step(extent: int, most: int, multiple: int = 1) -> int:
+    """A step of about `most` or less that cuts `extent` into tiles of nearly one size."""
+    tiles = ceil_div(extent, max(most, multiple))
+    return round_up(ceil_div(extent, tiles), multiple)
+
+
+def _word(
+    param: Param, space: Space, axes: dict[str, int], params: Mapping[str, int | float]
+) -> int:
+    if isinstance(param, tuple):
+        operand = space.operands[param[0]]
+        return operand.strides[axes[param[1]]] * operand.dtype.size
+    value = params[param]
+    return value if isinstance(value, int) else int.from_bytes(struct.pack("<f", value), "little")

@@ -1,0 +1,91 @@
+"""Links a plan: places its scratch buffers, and lays its launches out for the driver."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.core.dtypes import CACHE_LINE, Array, address, aligned_empty, round_up
+from engine.core.plan import Argument, Buffer, Constant, Plan, Scratch
+from engine.kernels import driver
+from engine.kernels.pool import pool_of
+
+_SCRATCH_SLOT, _ABSOLUTE_SLOT, _ARGUMENT_SLOTS = 0, 1, 2
+_KEPT_SCRATCH = 128 << 20  # fresh pages fault, so each calling thread keeps up to this much
+
+
+class _Arena(threading.local):
+    memory: Array = np.empty(0, np.uint8)
+    start = 0
+
+
+_arena = _Arena()
+
+
+class Program:
+    def __init__(self, plan: Plan, arguments: Sequence[str], threads: int) -> None:
+        self._plan = plan
+        self._pool = pool_of(threads)
+        self._offsets, shared = _place_scratch(plan)
+        self._areas = round_up(shared, 4096)
+        # Whole pages, so that no thread's prefetcher runs into another's area.
+        self._area_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), 4096)
+        self.scratch_bytes = self._areas + threads * self._area_bytes
+        slots = {name: _ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
+        words = [len(plan.launches), *[0] * len(plan.launches)]
+        for index, launch in enumerate(plan.launches):
+            words[1 + index] = 8 * len(words)
+            words += launch.head
+            for buffer, offset in launch.places:
+                slot, base = self._locate(buffer, slots)
+                words += [slot, base + offset]
+            words += launch.tail
+        self._table = np.array(words, np.int64)
+        self._address = address(self._table)
+
+    def _locate(self, buffer: Buffer, slots: dict[str, int]) -> tuple[int, int]:
+        if isinstance(buffer, Argument):
+            return slots[buffer.name], 0
+        if isinstance(buffer, Constant):
+            return _ABSOLUTE_SLOT, address(buffer.array)
+        return _SCRATCH_SLOT, self._offsets[buffer]
+
+    def run(self, arrays: Sequence[Array], times: Array | None = None) -> None:
+        """The caller has checked `arrays`, one for each argument: kernels trust their pointers."""
+        memory, start = _arena.memory, _arena.start
+        if memory.size < self.scratch_bytes:
+            memory = aligned_empty((self.scratch_bytes,), np.uint8)
+            start = address(memory)
+            if self.scratch_bytes <= _KEPT_SCRATCH:
+                _arena.memory, _arena.start = memory, start
+        faults = [(c, np.ndarray(1, np.int64, memory, self._offsets[c.slot])) for c in self._plan.checks]
+        for _, fault in faults:
+            fault[0] = 0
+        slots = np.array([start, 0, *map(address, arrays)], np.int64)
+        clock = 0 if times is None else address(times)
+        areas = start + self._areas
+        driver.run(self._pool, self._address, address(slots), areas, self._area_bytes, clock)
+        for check, fault in faults:
+            if fault[0]:
+                raise check.explain(int(fault[0]))
+
+
+def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:
+    """Offsets such that buffers whose lives meet do not, largest first; and the total size."""
+    lives: dict[Scratch, tuple[int, int]] = {}
+    for index, launch in enumerate(plan.launches):
+        for buffer, _ in launch.places:
+            if isinstance(buffer, Scratch):
+                lives[buffer] = (lives.get(buffer, (index,))[0], index)
+    lives |= {check.slot: (0, len(plan.launches)) for check in plan.checks}
+    placed: list[tuple[int, int, int, int]] = []  # start, end, first use, last use
+    offsets = {}
+    for buffer, (first, last) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
+        size, start = round_up(buffer.nbytes, CACHE_LINE), 0
+        for low, high, _, _ in sorted(p for p in placed if p[2] <= last and first <= p[3]):
+            if start + size <= low:
+                break
+            start = max(start, high)
+        placed.append((start, start + size, first, last))
+        offsets[buffer] = start
+    return offsets, max((end for _, end, _, _ in placed), default=0)

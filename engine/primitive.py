@@ -1,0 +1,60 @@
+"""A created primitive: a linked plan that any number of threads may execute at once."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from engine.core import verbose
+from engine.core.dtypes import Array, aligned_empty
+from engine.core.payloads import as_payload, expected_inputs
+from engine.core.plan import Constant, Plan
+from engine.core.problem import Problem, wire_name
+from engine.kernels.program import Program
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: dict[str, Array]
+    milliseconds: float
+    lines: list[str]
+
+
+class Primitive:
+    def __init__(self, problem: Problem[Any], plan: Plan, line: str, threads: int) -> None:
+        self.problem, self.plan = problem, plan
+        self.line = line  # the body of its verbose lines; empty if its parts speak for it
+        self.program = Program(plan, [*problem.free_inputs, *problem.outputs], threads)
+        self.nanoseconds = sum(launch.nanoseconds for launch in plan.launches)
+        self._inputs = {wire_name(name): md for name, md in problem.free_inputs.items()}
+        buffers = (buffer for launch in plan.launches for buffer, _ in launch.places)
+        self.holdings = {b: b.array.nbytes for b in buffers if isinstance(b, Constant) and b.derived}
+
+    def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
+        """Checks `inputs`, and runs into new buffers."""
+        start = time.perf_counter()
+        arrays = self.arguments(inputs)
+        sections = self.plan.sections if lines else []
+        times = np.empty(len(self.plan.launches) + 1, np.int64) if sections else None
+        self.program.run(arrays, times)
+        milliseconds = 1e3 * (time.perf_counter() - start)
+        clock = [] if times is None else times.tolist()
+        timed = [(s.line, (clock[s.stop] - clock[s.start]) / 1e6) for s in sections]
+        timed += [(self.line, milliseconds)] if lines and self.line else []
+        outputs = dict(zip(self.problem.outputs, arrays[len(self._inputs) :], strict=True))
+        return Execution(outputs, milliseconds, [verbose.timed("exec", *entry) for entry in timed])
+
+    def arguments(self, inputs: Mapping[str, Array]) -> list[Array]:
+        """The program's buffers: the inputs, checked, and then new outputs."""
+        if inputs.keys() != self._inputs.keys():
+            expected_inputs(self.problem, inputs)
+        arrays = [as_payload(name, md, inputs[name]) for name, md in self._inputs.items()]
+        for name, md in self.problem.outputs.items():
+            output = aligned_empty(md.shape, md.dtype.numpy)
+            around = as_payload(name, md, inputs[name]) if name in inputs else None
+            if md.has_gaps:
+                output.reshape(-1)[:] = 0 if around is None else around.reshape(-1)[: output.size]
+            arrays.append(output)
+        return arrays

@@ -1,0 +1,164 @@
+"""What a strategy plans with: the problem's tensors, scratch, streams and nested primitives."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Generic, Protocol, TypeVar
+
+from engine.core.dtypes import DType
+from engine.core.memory import Memory
+from engine.core.plan import Argument, Buffer, Constant, Launch, Plan, Scratch, Section, Tensor
+from engine.core.problem import Problem, wire_name
+from engine.core.tags import Tag
+from engine.injectors.chain import Chain
+from engine.injectors.expression import Expr, scalar
+from engine.kernels.launch import Machine
+from engine.kernels.map import stream
+from schemas.ops.base import Spec
+
+S = TypeVar("S", bound=Spec)
+
+
+class Nested(Protocol):
+    plan: Plan
+    line: str
+
+
+class Host(Protocol):
+    """The engine, as far as a strategy needs it."""
+
+    machine: Machine
+
+    def nested(
+        self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
+    ) -> Nested: ...
+
+    def precomputed(self, key: str, md: Memory, launches: list[Launch]) -> Constant: ...
+
+
+class Builder(Generic[S]):
+    def __init__(self, host: Host, problem: Problem[S], constants: Mapping[str, Constant]) -> None:
+        self.host, self.problem, self.spec = host, problem, problem.spec
+        self.machine, self.isa = host.machine, host.machine.isa
+        self.plan = Plan()
+        self.notes: list[str] = []  # for `dispatch` lines
+        self.created: list[str] = []  # the creation lines of nested primitives
+        self.tensors = {
+            name: Tensor(constants.get(wire_name(name)) or Argument(name), md)
+            for name, md in problem.inputs.items()
+        } | {name: Tensor(Argument(name), md) for name, md in problem.outputs.items()}
+        self.chain = Chain(problem, self.tensors)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def add(self, *launches: Launch) -> None:
+        self.plan.launches += launches
+
+    def temporary(self, md: Memory) -> Tensor:
+        return Tensor(Scratch(md.nbytes), md)
+
+    def stream(self, dst: Tensor, expr: Expr) -> None:
+        self.add(*stream(self.machine, dst, expr))
+
+    def write(self, result: Expr, name: str = "dst") -> None:
+        """Streams `result` into an output, through the post-ops."""
+        self.stream(self[name], self.chain.finish(result, name))
+
+    def zero_padding(self, tensor: Tensor) -> None:
+        self.add(*_padding_launches(self.machine, tensor))
+
+    def packed(self, expr: Expr, md: Memory) -> Tensor:
+        """`expr` in a private layout. If it is constant, it is computed once for all its users."""
+        buffers = [tensor.buffer for tensor in expr.tensors]
+        keys = [buffer.key for buffer in buffers if isinstance(buffer, Constant)]
+        is_constant = len(keys) == len(buffers)
+        dst = Tensor(Argument("dst"), md) if is_constant else self.temporary(md)
+        launches = _padding_launches(self.machine, dst) + stream(self.machine, dst, expr)
+        if not is_constant:
+            self.add(*launches)
+            return dst
+        content = (keys, expr.tokens, expr.scalars, [tensor.md for tensor in expr.tensors], md)
+        key = hashlib.sha256(repr(content).encode()).hexdigest()
+        return Tensor(self.host.precomputed(key, md, launches), md)
+
+    def nest(self, document: Mapping[str, Any], buffers: Mapping[str, Buffer]) -> None:
+        """Runs another primitive on `buffers`, by argument. It is created and cached as any is."""
+        constants = {
+            wire_name(name): buffer for name, buffer in buffers.items() if isinstance(buffer, Constant)
+        }
+        bound = {**document, "constants": {name: buffer.key for name, buffer in constants.items()}}
+        child = self.host.nested(bound, constants, self.created)
+        own: dict[Buffer, Buffer] = {Argument(name): buffer for name, buffer in buffers.items()}
+
+        def rebind(buffer: Buffer) -> Buffer:
+            if isinstance(buffer, Scratch):  # the same child may be nested twice
+                return own.setdefault(buffer, Scratch(buffer.nbytes))
+            return own.get(buffer, buffer)
+
+        plan, start = self.plan, len(self.plan.launches)
+        self.add(*(launch.rebound(rebind) for launch in child.plan.launches))
+        sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
+        plan.sections += [Section(s.line, start + s.start, start + s.stop) for s in sections if s.line]
+        plan.checks += [replace(c, slot=rebind(c.slot)) for c in child.plan.checks]  # type: ignore[arg-type]
+        plan.dispatch += child.plan.dispatch
+        plan.nested.append(child)
+
+    def reorder(self, src: Tensor, dst: Tensor, quantized: Mapping[str, str] = {}) -> None:
+        """Nests a reorder. `quantized` maps its "src" or "dst" to the argument that it stands for."""
+        document: dict[str, Any] = {"kind": "reorder", "src": src.md.to_json(), "dst": dst.md.to_json()}
+        buffers = {"src": src.buffer, "dst": dst.buffer}
+        for field in ("scales", "zero_points"):
+            masks = getattr(self.spec, field)
+            for role, name in quantized.items():
+                if name in masks:
+                    document.setdefault(field, {})[role] = masks[name]
+                    buffers[f"{field}.{role}"] = self[f"{field}.{name}"].buffer
+        self.nest(document, buffers)
+
+    def real(self, name: str, tag: Tag | None = None) -> Tensor:
+        """An input's real values in a dense f32 tensor, through a nested reorder."""
+        md = Memory.dense(self[name].md.dims, DType.f32, tag)
+        self.notes.append(f"{name} is reordered to f32 {md.layout} first")
+        real = self.temporary(md)
+        self.reorder(self[name], real, {"src": name})
+        return real
+
+    def unblocked(self, tensor: Tensor) -> Tensor:
+        """`tensor` itself if strides can describe it, and otherwise a copy that they can."""
+        if not tensor.md.is_blocked:
+            return tensor
+        self.notes.append(f"an operand blocked as {tensor.md.layout} is reordered first")
+        copy = self.temporary(_without_blocks(tensor.md))
+        self.reorder(tensor, copy)
+        return copy
+
+    @contextmanager
+    def unblocked_output(self, name: str = "dst") -> Iterator[Tensor]:
+        """Where a kernel that knows only strides writes the output `name`."""
+        output = self[name]
+        if not output.md.is_blocked:
+            yield output
+            return
+        self.notes.append(f"{name} is reordered to {output.md.layout} afterwards")
+        yield (copy := self.temporary(_without_blocks(output.md)))
+        self.reorder(copy, output)
+
+
+def _without_blocks(md: Memory) -> Memory:
+    """Blocked dims go innermost, as their blocks were."""
+    assert isinstance(md.layout, Tag)
+    order = sorted(md.layout.order, key=lambda dim: md.levels[dim][-1].stride, reverse=True)
+    return Memory.dense(md.dims, md.dtype, Tag(tuple(order)))
+
+
+def _padding_launches(machine: Machine, tensor: Tensor) -> list[Launch]:
+    md = tensor.md
+    whole = Tensor(tensor.buffer, replace(md, dims=md.padded, parent=md.padded, origin=(0,) * md.rank))
+    margins: Iterable[Tensor] = (
+        whole.slice(dim, n, padded - n)
+        for dim, (n, padded) in enumerate(zip(md.parent, md.padded, strict=True))
+        if padded > n
+    )
+    return [launch for margin in margins for launch in stream(machine, margin, scalar(0))]

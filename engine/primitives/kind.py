@@ -1,0 +1,32 @@
+"""What defines a kind of primitive."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from engine.core.dtypes import Array
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.core.verbose import Summary
+from engine.primitives.builder import Builder
+from engine.reference.estimate import Estimate
+from schemas.ops.base import Spec
+
+S = TypeVar("S", bound=Spec)
+
+
+class Declined(Exception):
+    """Raised by a strategy, before it plans anything, with the reason that it does not apply."""
+
+
+@dataclass(frozen=True)
+class Kind(Generic[S]):
+    # Declares the arguments, checks their shapes, and returns the spec with canonical options.
+    infer: Callable[[S, Signature], S]
+    # Implementations by name, fastest first. The first that does not decline is used.
+    strategies: Mapping[str, Callable[[Builder[S]], None]]
+    # From the real values of the inputs, in float64, to the outputs before any post-op.
+    reference: Callable[[Problem[S], Mapping[str, Array]], Mapping[str, Estimate]]
+    summarize: Callable[[Problem[S]], Summary]
+    # Operations for each element of the outputs.
+    intensity: Callable[[Problem[S]], float] = lambda _: 1

@@ -1,0 +1,71 @@
+from collections.abc import Mapping
+
+import numpy as np
+
+from engine.core.broadcast import broadcast_together, mask_of_dims
+from engine.core.dtypes import Array, DType
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.core.verbose import Summary, crossed
+from engine.primitives import products
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate, sum_of_products
+from schemas.errors import InvalidArgument
+from schemas.ops.matmul import MatmulSpec
+
+
+def infer(spec: MatmulSpec, args: Signature) -> MatmulSpec:
+    src, weights = args.source("src", spec.src), args.source("weights", spec.weights)
+    for name, md, example in (("src", src, [1, src.count]), ("weights", weights, [weights.count, 1])):
+        if md.rank < 2:
+            message = f"{name} {list(md.dims)} is not a matrix; give 2 or more dims, as in {example}"
+            raise InvalidArgument(message, field=f"{name}.dims")
+    if src.dims[-1] != weights.dims[-2]:
+        raise InvalidArgument(
+            f"src {list(src.dims)} has K = {src.dims[-1]} but weights {list(weights.dims)} have "
+            f"K = {weights.dims[-2]}; weights' dims are [..., K, N], and a tag such as \"ba\" "
+            "says that they are stored transposed",
+            field="weights.dims",
+        )
+    batch = broadcast_together({"src": src.dims[:-2], "weights": weights.dims[:-2]}, "batch dims ")
+    dims = (*batch, src.dims[-2], weights.dims[-1])
+    args.align("src", len(dims))
+    args.align("weights", len(dims))
+    if args.has("bias", spec.bias):
+        args.source("bias", spec.bias)
+        args.broadcast("bias", dims)
+    args.result("dst", spec.dst, dims, DType.f32 if src.dtype.is_integer else src.dtype)
+    return spec
+
+
+def _matrices(build: Builder[MatmulSpec]) -> products.Matrices:
+    bias = build.chain.source("bias") if "bias" in build.tensors else None
+    return products.Matrices(build, bias)
+
+
+def reference(problem: Problem[MatmulSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    return {"dst": sum_of_products(problem, np.matmul, x["src"], x["weights"], x.get("bias"))}
+
+
+def summarize(problem: Problem[MatmulSpec]) -> Summary:
+    labels = {"src": "src", "weights": "wei", "bias": "bia", "dst": "dst"}
+    bias = problem.inputs.get("bias")
+    return Summary(
+        f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}",
+        {name: label for name, label in labels.items() if name != "bias" or bias},
+        propagation="undef",
+        suffixes={"bias": f"_mask{mask_of_dims(bias.dims)}"} if bias else {},
+    )
+
+
+KIND = Kind(
+    infer,
+    {
+        "jit_gemv": lambda build: _matrices(build).multiply_in_place(),
+        "jit": lambda build: _matrices(build).multiply_packed(),
+    },
+    reference,
+    summarize,
+    lambda problem: 2 * problem["src"].dims[-1],
+)

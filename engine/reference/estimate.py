@@ -1,0 +1,94 @@
+"""Exact values, with the error that the contract allows an implementation."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.core.problem import Problem
+
+ULP = 2.0**-23
+TOLERANCE = 1e-5
+TINY = 1e-37  # relative bounds hold down to here
+_F32_OVERFLOW = 2.0**128 * (1 - 2.0**-25)
+
+
+class Estimate(NamedTuple):
+    value: Array
+    error: Array
+
+    @staticmethod
+    def exact(value: Array) -> "Estimate":
+        return Estimate(value, np.zeros_like(value))
+
+    @staticmethod
+    def of_input(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
+        """An input as f32 arithmetic meets it, which may round a dequantized value or an s32."""
+        value = x[name]
+        if problem.is_quantized(name):
+            return Estimate(value, 4 * ULP * np.abs(value))
+        return Estimate.exact(value.astype(np.float32).astype(np.float64))
+
+    @staticmethod
+    def of_copy(
+        problem: Problem[Any], name: str, x: Mapping[str, Array], dst: str = "dst"
+    ) -> "Estimate":
+        """An input that is only moved, and so stays whole within its own dtype."""
+        computed = problem.spec.post_ops or problem.is_quantized(name) or problem.is_quantized(dst)
+        if computed or problem[name].dtype != problem[dst].dtype:
+            return Estimate.of_input(problem, name, x)
+        return Estimate.exact(x[name])
+
+
+def propagate(
+    function: Callable[..., Array], allowed: Callable[[Array], Array], *inputs: Estimate
+) -> Estimate:
+    """`function` of the inputs: how far their errors can move it, plus what it is `allowed`."""
+    value = overflowed(function(*(x.value for x in inputs)))
+    spread = np.zeros_like(value)
+    choices = [_samples(x) if x.error.any() else [x.value] for x in inputs]
+    for corner in itertools.islice(itertools.product(*choices), 1, None):
+        moved = overflowed(function(*corner))
+        same = (moved == value) | (np.isnan(moved) & np.isnan(value))
+        spread = np.maximum(spread, np.where(same, 0, _nan_to_inf(np.abs(moved - value))))
+    for x in inputs:
+        spread = np.where(np.isinf(x.error), np.inf, spread)
+    return Estimate(value, spread + np.where(np.isfinite(value), allowed(np.abs(value) + spread), 0))
+
+
+def _samples(x: Estimate) -> list[Array]:
+    """Where a function of `x` can be extreme: the ends, and either side of a pole at zero."""
+    error = np.where(np.isfinite(x.value), x.error, 0)
+    low, high = x.value - error, x.value + error
+    return [x.value, low, high, np.clip(-(TINY**2), low, high), np.clip(0, low, high)]
+
+
+def _nan_to_inf(x: Array) -> Array:
+    return np.where(np.isnan(x), np.inf, x)
+
+
+def overflowed(x: Array) -> Array:
+    """f32 has no room for what float64 can still hold."""
+    return np.where(np.abs(x) >= _F32_OVERFLOW, np.copysign(np.inf, x), x)
+
+
+def of_sum(total: Array, magnitude: Array) -> Estimate:
+    """A sum whose terms' absolute values add up to `magnitude`."""
+    error = np.where(magnitude > 0, TOLERANCE * magnitude + TINY, 0)
+    error = np.where(magnitude >= _F32_OVERFLOW, np.inf, error)  # a partial sum may overflow
+    return Estimate(overflowed(total), np.where(np.isfinite(total), error, 0))
+
+
+def sum_of_products(
+    problem: Problem[Any],
+    product: Callable[[Array, Array], Array],
+    src: Array,
+    weights: Array,
+    bias: Array | None,
+) -> Estimate:
+    total, magnitude = product(src, weights), product(np.abs(src), np.abs(weights))
+    if bias is not None:
+        total, magnitude = total + bias, magnitude + np.abs(bias)
+    return of_sum(total, magnitude)

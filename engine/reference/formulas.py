@@ -1,0 +1,107 @@
+"""The eltwise and binary algorithms, as textbooks write them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, propagate
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _times(x: Array, factor: Array | float) -> Array:
+    """A product in which a factor of 0 wins over an infinite x: that is the limit."""
+    return np.where((factor == 0) & np.isinf(x), 0.0, x * factor)
+
+
+def _logistic(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _hardsigmoid(x: Array, alpha: float, beta: float) -> Array:
+    return np.asarray(np.clip(_times(x, alpha) + beta, 0, 1))
+
+
+def _pow(x: Array, alpha: float, beta: float) -> Array:
+    # C's pow, which np.power follows for an array of exponents but not for some scalar ones.
+    powers = np.power(x, np.full_like(x, beta)) if alpha else np.zeros_like(x)
+    return np.where(np.isnan(x), x, alpha * powers)
+
+
+_ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
+    "abs": lambda x, a, b: np.abs(x),
+    "clip": lambda x, a, b: np.clip(x, a, b),
+    "clip_v2": lambda x, a, b: np.clip(x, a, b),
+    "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
+    "exp": lambda x, a, b: np.exp(x),
+    "gelu_erf": lambda x, a, b: _times(x, _erfc(-x / math.sqrt(2)) / 2),
+    "gelu_tanh": lambda x, a, b: _times(
+        x, (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    ),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda x, a, b: _times(x, _hardsigmoid(x, a, b)),
+    "linear": lambda x, a, b: _times(x, a) + b,
+    "log": lambda x, a, b: np.log(x),
+    "logistic": lambda x, a, b: _logistic(x),
+    "mish": lambda x, a, b: _times(x, np.tanh(np.logaddexp(0, x))),
+    "pow": _pow,
+    "relu": lambda x, a, b: np.where(x < 0, _times(x, a), x),
+    "round": lambda x, a, b: np.rint(x),
+    "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "square": lambda x, a, b: x * x,
+    "swish": lambda x, a, b: _times(x, _logistic(_times(x, a))),
+    "tanh": lambda x, a, b: np.tanh(x),
+}
+_BINARY: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "lt": np.less,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "select": lambda a, b, condition: np.where(condition != 0, a, b),
+    "prelu": lambda x, slope: np.where(x < 0, _times(x, slope), x),
+}
+
+
+def _nothing(y: Array) -> Array:
+    return np.zeros_like(y)
+
+
+def _rounding(y: Array) -> Array:
+    return 4 * ULP * y + np.where(y > 0, 2.0**-149, 0)
+
+
+def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Estimate:
+    alpha, beta = float(np.float32(alpha)), float(np.float32(beta))
+
+    def allowed(y: Array) -> Array:
+        if alg in ("abs", "clip", "clip_v2", "round") or (alg == "relu" and not alpha):
+            return _nothing(y)
+        if alg in ("relu", "sqrt", "square"):
+            return _rounding(y)
+        if alg in ("exp", "pow"):
+            return TOLERANCE * y + TINY
+        return TOLERANCE * (1 + y) + (ULP * abs(beta) if alg == "linear" else 0)
+
+    return propagate(lambda value: _ELTWISE[alg](value, alpha, beta), allowed, x)
+
+
+def binary(alg: str, *operands: Estimate) -> Estimate:
+    allowed = _rounding if alg in ("add", "sub", "mul", "div", "prelu") else _nothing
+    result = propagate(lambda *x: _BINARY[alg](*x).astype(np.float64), allowed, *operands)
+    if alg in ("eq", "ne"):  # these can flip strictly between the ends of an error
+        a, b = operands
+        margin = a.error + b.error
+        unsure = (margin > 0) & (np.abs(a.value - b.value) <= margin)
+        return Estimate(result.value, np.where(unsure, 1.0, result.error))
+    return result

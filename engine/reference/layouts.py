@@ -1,0 +1,41 @@
+"""Between a buffer and its logical elements, by NumPy's reshapes and strides."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from engine.core.dtypes import Array
+from engine.core.memory import Memory
+from engine.core.tags import Tag
+
+
+def logical(md: Memory, payload: Array) -> Array:
+    """The elements that `md` describes, in an array of its dims."""
+    whole = _parent(md, payload.reshape(-1))
+    return whole[tuple(slice(at, at + n) for at, n in zip(md.origin, md.dims, strict=True))]
+
+
+def laid_out(md: Memory, values: Array, around: Array | None = None) -> Array:
+    """The buffer that holds `values`; its gaps come from `around`, and its padding is zero."""
+    size = math.prod(md.shape)
+    places = np.arange(size)
+    buffer = np.zeros(size, values.dtype)
+    if around is not None:
+        kept = _parent(md, places) if isinstance(md.layout, Tag) else places
+        buffer[kept] = around.reshape(-1)[kept]
+    buffer[logical(md, places)] = values
+    return buffer.reshape(md.shape)
+
+
+def _parent(md: Memory, flat: Array) -> Array:
+    tag = md.layout
+    if 0 in md.parent:
+        return np.empty(md.parent, flat.dtype)
+    if not isinstance(tag, Tag):
+        words = flat.view(f"u{flat.itemsize}")  # as_strided does not know bf16
+        strides = [stride * flat.itemsize for stride in tag]
+        return as_strided(words[md.offset :], md.parent, strides, writeable=False).view(flat.dtype)
+    owners = [*tag.order, *(dim for dim, _ in tag.blocks)]
+    digits = flat.reshape(md.shape).transpose(np.argsort(owners, kind="stable"))
+    return digits.reshape(md.padded)[tuple(map(slice, md.parent))]

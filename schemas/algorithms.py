@@ -1,0 +1,72 @@
+"""The eltwise and binary algorithms, shared by those primitives and by post-ops."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import model_validator
+
+from schemas.base import F32, FieldError, Model, nearest_f32, one_of
+
+EltwiseName = Literal[
+    "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish",
+    "linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square",
+    "swish", "tanh",
+]  # fmt: skip
+BinaryName = Literal[
+    "add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne", "select"
+]
+ELTWISE_ALGS: tuple[str, ...] = get_args(EltwiseName)
+BINARY_ALGS: tuple[str, ...] = get_args(BinaryName)
+EltwiseAlg = Annotated[EltwiseName, one_of(ELTWISE_ALGS, "eltwise_")]
+BinaryAlg = Annotated[BinaryName, one_of(BINARY_ALGS, "binary_")]
+
+# The parameters that each algorithm reads, with their defaults; None marks a required one.
+PARAMETERS: dict[str, dict[str, float | None]] = {
+    "clip": {"alpha": None, "beta": None},
+    "clip_v2": {"alpha": None, "beta": None},
+    "elu": {"alpha": 1.0},
+    "hardsigmoid": {"alpha": nearest_f32(1 / 6), "beta": 0.5},
+    "hardswish": {"alpha": nearest_f32(1 / 6), "beta": 0.5},
+    "linear": {"alpha": 1.0, "beta": 0.0},
+    "pow": {"alpha": 1.0, "beta": None},
+    "relu": {"alpha": 0.0},
+    "soft_relu": {"alpha": 1.0},
+    "swish": {"alpha": 1.0},
+}
+
+
+class EltwiseFunction(Model):
+    alg: EltwiseAlg
+    alpha: F32 | None = None
+    beta: F32 | None = None
+
+    @model_validator(mode="after")
+    def _usable_parameters(self) -> Self:
+        for name, default in PARAMETERS.get(self.alg, {}).items():
+            if default is None and getattr(self, name) is None:
+                raise FieldError(f"{self.alg} has no default for {name}; give one", name)
+        alpha, beta = self.parameters
+        if self.alg in ("clip", "clip_v2") and alpha > beta:
+            message = f"{self.alg} needs alpha <= beta, found {alpha} > {beta}; swap them"
+            raise FieldError(message, "alpha")
+        if self.alg == "soft_relu" and alpha == 0:
+            raise FieldError("soft_relu divides by alpha, found 0; use another value", "alpha")
+        return self
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        """(alpha, beta) with defaults filled in; one that the algorithm ignores is 0."""
+        read = PARAMETERS.get(self.alg, {})
+
+        def value(name: str, given: float | None) -> float:
+            return given if given is not None and name in read else read.get(name) or 0.0
+
+        return value("alpha", self.alpha), value("beta", self.beta)
+
+    def canonical(self) -> Self:
+        """The same function, without parameters that are ignored or at their default."""
+        read = PARAMETERS.get(self.alg, {})
+        kept = {
+            name: value if value != read.get(name, 0.0) else None
+            for name, value in zip(("alpha", "beta"), self.parameters, strict=True)
+        }
+        return self.model_copy(update=kept)

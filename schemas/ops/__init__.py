@@ -1,0 +1,34 @@
+"""One model for each kind of primitive."""
+
+from typing import get_args
+
+from schemas.base import suggestion, validated
+from schemas.errors import InvalidArgument, brief
+from schemas.ops.base import Spec
+from schemas.ops.binary import BinarySpec
+from schemas.ops.eltwise import EltwiseSpec
+from schemas.ops.matmul import MatmulSpec
+from schemas.ops.prelu import PreluSpec
+from schemas.ops.reorder import ReorderSpec
+
+_MODELS: tuple[type[Spec], ...] = (
+    BinarySpec,
+    EltwiseSpec,
+    MatmulSpec,
+    PreluSpec,
+    ReorderSpec,
+)
+SPECS = {kind: m for m in _MODELS for kind in get_args(m.model_fields["kind"].annotation)}
+
+
+def parse_spec(document: object) -> Spec:
+    if not isinstance(document, dict):
+        raise InvalidArgument(
+            f"a spec is a JSON object, found {brief(document)}; "
+            'for example {"kind": "eltwise", "alg": "relu", "src": [2, 3]}'
+        )
+    kind = document.get("kind")
+    if not isinstance(kind, str) or kind not in SPECS:
+        found = f"{brief(kind)} is not a kind of primitive" if kind else "the spec has no kind"
+        raise InvalidArgument(f"{found}; {suggestion(kind, sorted(SPECS))}", field="kind")
+    return validated(SPECS[kind], document)

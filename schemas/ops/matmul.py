@@ -1,0 +1,12 @@
+from typing import Literal
+
+from schemas.descriptor import Md
+from schemas.ops.base import UnarySpec
+
+
+class MatmulSpec(UnarySpec):
+    """src @ weights + bias, with batch dims that broadcast."""
+
+    kind: Literal["matmul"]
+    weights: Md | None = None
+    bias: Md | None = None

@@ -1,0 +1,11 @@
+from typing import Literal
+
+from schemas.descriptor import Md
+from schemas.ops.base import UnarySpec
+
+
+class PreluSpec(UnarySpec):
+    """A leaky relu whose slopes are a tensor."""
+
+    kind: Literal["prelu"]
+    weights: Md | None = None

@@ -1,0 +1,9 @@
+from typing import Literal
+
+from schemas.ops.base import UnarySpec
+
+
+class ReorderSpec(UnarySpec):
+    """The same values in another layout or dtype."""
+
+    kind: Literal["reorder"]

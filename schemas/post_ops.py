@@ -1,0 +1,79 @@
+"""Post-ops: work fused into a primitive, after its own and before its store."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, SerializeAsAny, StrictInt, model_validator
+
+from schemas.algorithms import BinaryAlg, EltwiseFunction
+from schemas.base import F32, FieldError, Mask, Model, suggestion
+from schemas.descriptor import DTypeName, Md
+from schemas.errors import brief
+
+MAX_POST_OPS = 32
+
+
+class EltwisePostOp(EltwiseFunction):
+    kind: Literal["eltwise"]
+
+
+class BinaryPostOp(Model):
+    kind: Literal["binary"]
+    alg: BinaryAlg
+    src1: Md | None = None
+    src2: Md | None = None
+    mask: Mask | None = None
+    dtype: DTypeName | None = None
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        if self.src1 is not None and (self.mask is not None or self.dtype is not None):
+            raise FieldError("src1 and mask or dtype both describe the operand; keep one", "src1")
+        if self.src2 is not None and self.alg != "select":
+            raise FieldError(f"only select takes a condition, not {self.alg}; remove it", "src2")
+        return self
+
+
+class PreluPostOp(Model):
+    kind: Literal["prelu"]
+    weights: Md | None = None
+    mask: Mask | None = None
+    dtype: DTypeName | None = None
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        if self.weights is not None and (self.mask is not None or self.dtype is not None):
+            message = "weights and mask or dtype both describe the slopes; keep one"
+            raise FieldError(message, "weights")
+        return self
+
+
+class SumPostOp(Model):
+    kind: Literal["sum"]
+    scale: F32 = 1.0
+    zero_point: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] = 0
+
+
+AnyPostOp = EltwisePostOp | BinaryPostOp | PreluPostOp | SumPostOp
+_BY_KIND: dict[str, type[AnyPostOp]] = {
+    "eltwise": EltwisePostOp,
+    "binary": BinaryPostOp,
+    "prelu": PreluPostOp,
+    "sum": SumPostOp,
+}
+
+
+def _by_kind(found: Any) -> AnyPostOp:
+    # Not a discriminated union, which would put the kind into every error's field.
+    if not isinstance(found, dict):
+        example = '{"kind": "eltwise", "alg": "relu"}'
+        raise ValueError(f"{brief(found)} is not a post-op; give an object such as {example}")
+    kind = found.get("kind")
+    if not isinstance(kind, str) or kind not in _BY_KIND:
+        hint = suggestion(kind, _BY_KIND)
+        raise FieldError(f"{brief(kind)} is not a kind of post-op; {hint}", "kind")
+    return _BY_KIND[kind].model_validate(found)
+
+
+PostOp = SerializeAsAny[
+    Annotated[AnyPostOp, PlainValidator(_by_kind, json_schema_input_type=AnyPostOp)]
+]

@@ -1,0 +1,78 @@
+"""Every setting: each is a flag of `primd serve` and a `PRIMD_*` variable."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from engine.core.limits import Limits
+from service.verbosity import Verbosity
+
+if TYPE_CHECKING:
+    from engine.engine import Engine
+
+
+def _user_folder(variable: str, fallback: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "primd"
+
+
+def _verbosity(text: str) -> str:
+    Verbosity.parse(text)
+    return text
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PRIMD_", env_ignore_empty=True, frozen=True)
+
+    host: str = Field("127.0.0.1", description="Address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
+    api_key: str | None = Field(None, description="Require `Authorization: Bearer` with this key.")
+    verbose: Annotated[str, AfterValidator(_verbosity)] = Field(
+        "none", description="Verbose lines on standard output: none, profile, dispatch, all, ..."
+    )
+    data_dir: Path = Field(
+        default_factory=lambda: _user_folder("XDG_DATA_HOME", "~/.local/share"),
+        description="Stored specs and tensors. Default: ~/.local/share/primd.",
+    )
+    cache_dir: Path = Field(
+        default_factory=lambda: _user_folder("XDG_CACHE_HOME", "~/.cache"),
+        description="Compiled code, safe to delete. Default: ~/.cache/primd.",
+    )
+    num_threads: int | None = Field(
+        None, ge=1, le=1024, description="Compute threads. Default: the CPUs that may be used."
+    )
+    max_isa: str | None = Field(None, description="Cap the ISA: avx512, avx2, neon or baseline.")
+    cache_capacity: int = Field(1024, ge=0, description="Primitives kept compiled.")
+    max_packed_bytes: PositiveInt = Field(4 << 30, description="Packed weights in the cache.")
+
+    max_body_bytes: PositiveInt = Field(1 << 30, description="A request body, once decompressed.")
+    max_json_bytes: PositiveInt = Field(64 << 20, description="The JSON part of a request.")
+    max_json_depth: PositiveInt = Field(32, description="Nesting in a request's JSON.")
+    max_json_elements: PositiveInt = Field(1 << 23, description="Elements in a reply as JSON.")
+    max_output_bytes: PositiveInt = Field(Limits.max_output_bytes, description="One call's outputs.")
+    max_scratch_bytes: PositiveInt = Field(Limits.max_scratch_bytes, description="One call's scratch.")
+    max_work: PositiveInt = Field(Limits.max_work, description="Operations in one call.")
+    max_arguments: PositiveInt = Field(Limits.max_arguments, description="Tensors in one call.")
+    max_steps: PositiveInt = Field(Limits.max_steps, description="Steps in a graph.")
+    max_benchmark_ms: PositiveFloat = Field(10_000, description="`max_ms` of a benchmark.")
+    max_store_bytes: PositiveInt = Field(64 << 30, description="The data folder.")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.__dataclass_fields__})
+
+    def engine(self) -> "Engine":
+        # Imported here, so that commands that only talk to a server never load Numba.
+        from engine.engine import Engine
+        from engine.jit.isa import best_isa
+
+        return Engine(
+            best_isa(self.max_isa),
+            self.num_threads,
+            capacity=self.cache_capacity,
+            max_packed_bytes=self.max_packed_bytes,
+            limits=self.limits,
+            cache_dir=self.cache_dir,
+        )

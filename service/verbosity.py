@@ -1,0 +1,37 @@
+"""Which verbose lines are wanted, in a reply or on the server's log."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from schemas.base import suggestion
+from schemas.errors import brief
+
+
+class Verbosity(NamedTuple):
+    create: bool = False
+    execute: bool = False
+    dispatch: bool = False
+
+    @staticmethod
+    @lru_cache(64)
+    def parse(text: str) -> "Verbosity":
+        """A level, or several joined by commas, as oneDNN takes them."""
+        names = [name.strip() for name in text.lower().split(",")]
+        for name in names:
+            if name not in _LEVELS:
+                raise ValueError(f"{brief(name)} is not a verbose level; {suggestion(name, _LEVELS)}")
+        return Verbosity(*map(any, zip(*(_LEVELS[name] for name in names), strict=True)))
+
+    def select(self, created: list[str], dispatch: list[str], executed: list[str]) -> list[str]:
+        return dispatch * self.dispatch + created * self.create + executed * self.execute
+
+
+_LEVELS = {
+    "none": Verbosity(),
+    "profile_exec": Verbosity(execute=True),
+    "profile_create": Verbosity(create=True),
+    "profile": Verbosity(create=True, execute=True),
+    "dispatch": Verbosity(dispatch=True),
+    "all": Verbosity(True, True, True),
+}
+_LEVELS |= {"0": _LEVELS["none"], "1": _LEVELS["profile_exec"], "2": _LEVELS["profile"]}
