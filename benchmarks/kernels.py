@@ -26,7 +26,9 @@ from engine.samples import sample_inputs
 from service.settings import Settings
 
 
-def ours(engine: Engine, case: Case, inputs: Mapping[str, Array]) -> tuple[Callable[[], None], list[Array]]:
+def ours(
+    engine: Engine, case: Case, inputs: Mapping[str, Array]
+) -> tuple[Callable[[], None], list[Array]]:
     constants = {name: Constant(inputs[name], f"{case.name} {name}") for name in case.bound}
     problem = describe({**case.spec, "constants": {n: c.key for n, c in constants.items()}})
     primitive = engine.create(problem, constants).primitive
@@ -62,7 +64,14 @@ def measure(engine: Engine, case: Case, rounds: int) -> float:
     pair = interleaved({"primd": run, "NumPy": bare}, 3, pause=0.15)  # OpenBLAS spins for longer
     ratio = times["oneDNN"] / times["primd"]
     gflops = operations(problem) / times["primd"] / 1e6
-    row(case.name, *times.values(), peer.impl + remark, f"**{ratio:.2f}**", gflops, pair["NumPy"] / pair["primd"])
+    row(
+        case.name,
+        *times.values(),
+        peer.impl + remark,
+        f"**{ratio:.2f}**",
+        gflops,
+        pair["NumPy"] / pair["primd"],
+    )
     return ratio
 
 

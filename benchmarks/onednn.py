@@ -1,28 +1,33 @@
 """Real oneDNN through its C API, created from one of primd's problems."""
 
 import ctypes
-import os
 from collections.abc import Collection, Mapping, Sequence
 from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_void_p
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+from benchmarks import ONEDNN_LIBRARY as LIBRARY
 from engine.core.broadcast import mask_of_dims
 from engine.core.dtypes import Array, DType, address, aligned_empty
 from engine.core.memory import Memory
 from engine.core.problem import Problem
 
-LIBRARY = Path(
-    os.environ.get("ONEDNN_LIBRARY", Path(__file__).parents[1] / ".peers/onednn/lib/libdnnl.so")
-)
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 
 # Constants of oneDNN's C API.
 _DTYPES = {DType.f16: 1, DType.bf16: 2, DType.f32: 3, DType.s32: 4, DType.s8: 5, DType.u8: 6}
 _ARGUMENTS = {
-    **{"src": 1, "src0": 1, "src1": 2, "src2": 3, "dst": 17, "weights": 33, "bias": 41},
-    **{"mean": 49, "variance": 50, "scale": 51, "shift": 52},
+    "src": 1,
+    "src0": 1,
+    "src1": 2,
+    "src2": 3,
+    "dst": 17,
+    "weights": 33,
+    "bias": 41,
+    "mean": 49,
+    "variance": 50,
+    "scale": 51,
+    "shift": 52,
 }
 _MANY_SOURCES, _POST_OP = 1024, 32768
 _QUANTIZATION = {"scales": 4096, "zero_points": 8192}
@@ -68,7 +73,9 @@ class _Library:
         if tag or md.is_blocked:
             if (tag or str(md.layout)) not in self.tags:
                 raise Refused(f"no tag {md.layout}")
-            whole = self.create("memory_desc_create_with_tag", *head, self.tags[tag or str(md.layout)])
+            whole = self.create(
+                "memory_desc_create_with_tag", *head, self.tags[tag or str(md.layout)]
+            )
         else:
             strides = _dims([levels[0].stride for levels in md.levels])
             whole = self.create("memory_desc_create_with_strides", *head, strides)
@@ -122,7 +129,9 @@ class OneDnn:
     ) -> None:
         self._dnnl = dnnl = library()
         self._problem, self._kept = problem, [inputs]
-        self.outputs = {n: aligned_empty(md.shape, md.dtype.numpy) for n, md in problem.outputs.items()}
+        self.outputs = {
+            n: aligned_empty(md.shape, md.dtype.numpy) for n, md in problem.outputs.items()
+        }
         for name, output in self.outputs.items():
             output[...] = inputs.get(name, 0)
         mds = {n: md for n, md in (problem.inputs | problem.outputs).items() if n != "dst.in"}
@@ -138,7 +147,9 @@ class OneDnn:
             memory = memories[_argument(name)] = self._memory(given, data)
             if name not in self._free:
                 continue
-            query = dnnl.c.dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, _argument(name))
+            query = dnnl.c.dnnl_primitive_desc_query_md(
+                descriptor, _QUERY_ARGUMENT, _argument(name)
+            )
             chosen = c_void_p(query)
             if dnnl.c.dnnl_memory_desc_equal(chosen, given):
                 continue
@@ -160,11 +171,15 @@ class OneDnn:
 
     def _memory(self, descriptor: c_void_p, data: Array) -> c_void_p:
         self._kept.append({"": data})
-        return self._dnnl.create("memory_create", descriptor, self._dnnl.engine, c_void_p(address(data)))
+        return self._dnnl.create(
+            "memory_create", descriptor, self._dnnl.engine, c_void_p(address(data))
+        )
 
     def _reorder(self, src_md: c_void_p, src: c_void_p, dst_md: c_void_p, dst: c_void_p) -> _Step:
         engine = self._dnnl.engine
-        descriptor = self._dnnl.create("reorder_primitive_desc_create", src_md, engine, dst_md, engine, None)
+        descriptor = self._dnnl.create(
+            "reorder_primitive_desc_create", src_md, engine, dst_md, engine, None
+        )
         return _Step(descriptor, {_ARGUMENTS["src"]: src, _ARGUMENTS["dst"]: dst})
 
     def _md(self, name: str) -> c_void_p | None:
@@ -206,9 +221,13 @@ class OneDnn:
                 dnnl.call("post_ops_append_eltwise", chain, alg, *map(c_float, op.parameters))
             elif op.kind == "binary":
                 operands = (self._md(f"{name}.src1"), self._md(f"{name}.src2"))
-                dnnl.call("post_ops_append_binary_v2", chain, dnnl.algs[f"binary_{op.alg}"], *operands)
+                dnnl.call(
+                    "post_ops_append_binary_v2", chain, dnnl.algs[f"binary_{op.alg}"], *operands
+                )
             elif op.kind == "prelu":
-                dnnl.call("post_ops_append_prelu", chain, mask_of_dims(problem[f"{name}.weights"].dims))
+                dnnl.call(
+                    "post_ops_append_prelu", chain, mask_of_dims(problem[f"{name}.weights"].dims)
+                )
             else:
                 dnnl.call("post_ops_append_sum", chain, c_float(op.scale), op.zero_point, 0)
         dnnl.call("primitive_attr_set_post_ops", attributes, chain)

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,9 @@ class Engine:
         self.machine = Machine(isa or best_isa(), threads or usable_cpus())
         self.limits = limits or Limits()
         self.cache: Cache[Primitive] = Cache(capacity, max_packed_bytes, lambda p: p.holdings)
-        self._precomputed: weakref.WeakValueDictionary[str, Constant] = weakref.WeakValueDictionary()
+        self._precomputed: weakref.WeakValueDictionary[str, Constant] = (
+            weakref.WeakValueDictionary()
+        )
         load_driver(cache_dir)
         tile_table(self.machine.isa, Product(DType.f32))
 
@@ -71,7 +73,7 @@ class Engine:
         """A cache hit, if there is one. This never compiles, and never waits."""
         start = time.perf_counter()
         primitive = self.cache.get(key)
-        return primitive and Creation(primitive, True, _created(primitive, "hit", start))
+        return Creation(primitive, True, _created(primitive, "hit", start)) if primitive else None
 
     def create(self, problem: Problem[Any], constants: Mapping[str, Constant] = {}) -> Creation:
         """`constants` has the tensor for each argument that the spec binds."""
@@ -81,7 +83,9 @@ class Engine:
         primitive, hit = self.cache.get_or_build(
             problem.id, lambda: self.build(problem, constants, lines)
         )
-        return Creation(primitive, hit, lines + _created(primitive, "hit" if hit else "miss", start))
+        return Creation(
+            primitive, hit, lines + _created(primitive, "hit" if hit else "miss", start)
+        )
 
     def check(self, problem: Problem[Any]) -> None:
         limits, outputs = self.limits, problem.outputs
@@ -91,7 +95,11 @@ class Engine:
         limits.check("max_work", operations(problem), "operations")
 
     def build(
-        self, problem: Problem[Any], constants: Mapping[str, Constant], lines: list[str]
+        self,
+        problem: Problem[Any],
+        constants: Mapping[str, Constant],
+        lines: list[str],
+        strategies: Mapping[str, Callable[[Builder[Any]], None]] | None = None,
     ) -> Primitive:
         """A new primitive, outside the cache. `lines` gets those of nested creations."""
         kind, isa = KINDS[problem.spec.kind], self.machine.isa.name
@@ -100,7 +108,7 @@ class Engine:
         for name in problem.outputs:
             build.zero_padding(build[name])
         notes: list[tuple[str, str]] = []
-        for name, strategy in kind.strategies.items():
+        for name, strategy in (strategies or kind.strategies).items():
             build.plan.impl = f"{name}:{isa}"
             try:
                 if any(md.count for md in problem.outputs.values()):

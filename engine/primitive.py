@@ -30,7 +30,9 @@ class Primitive:
         self.nanoseconds = sum(launch.nanoseconds for launch in plan.launches)
         self._inputs = {wire_name(name): md for name, md in problem.free_inputs.items()}
         buffers = (buffer for launch in plan.launches for buffer, _ in launch.places)
-        self.holdings = {b: b.array.nbytes for b in buffers if isinstance(b, Constant) and b.derived}
+        constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
+        self.holdings: dict[object, int] = {c: c.array.nbytes for c in constants if not c.borrowed}
+        self.borrowed = [c for c in constants if c.borrowed]
 
     def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
         """Checks `inputs`, and runs into new buffers."""

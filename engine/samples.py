@@ -12,9 +12,7 @@ from engine.core.problem import Problem, wire_name
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    return {
-        wire_name(name): _sample(name, md, random) for name, md in problem.free_inputs.items()
-    }
+    return {wire_name(name): _sample(name, md, random) for name, md in problem.free_inputs.items()}
 
 
 def _sample(name: str, md: Memory, random: np.random.Generator) -> Array:

@@ -51,8 +51,12 @@ class Settings(BaseSettings):
     max_json_bytes: PositiveInt = Field(64 << 20, description="The JSON part of a request.")
     max_json_depth: PositiveInt = Field(32, description="Nesting in a request's JSON.")
     max_json_elements: PositiveInt = Field(1 << 23, description="Elements in a reply as JSON.")
-    max_output_bytes: PositiveInt = Field(Limits.max_output_bytes, description="One call's outputs.")
-    max_scratch_bytes: PositiveInt = Field(Limits.max_scratch_bytes, description="One call's scratch.")
+    max_output_bytes: PositiveInt = Field(
+        Limits.max_output_bytes, description="One call's outputs."
+    )
+    max_scratch_bytes: PositiveInt = Field(
+        Limits.max_scratch_bytes, description="One call's scratch."
+    )
     max_work: PositiveInt = Field(Limits.max_work, description="Operations in one call.")
     max_arguments: PositiveInt = Field(Limits.max_arguments, description="Tensors in one call.")
     max_steps: PositiveInt = Field(Limits.max_steps, description="Steps in a graph.")

@@ -19,7 +19,9 @@ class Verbosity(NamedTuple):
         names = [name.strip() for name in text.lower().split(",")]
         for name in names:
             if name not in _LEVELS:
-                raise ValueError(f"{brief(name)} is not a verbose level; {suggestion(name, _LEVELS)}")
+                raise ValueError(
+                    f"{brief(name)} is not a verbose level; {suggestion(name, _LEVELS)}"
+                )
         return Verbosity(*map(any, zip(*(_LEVELS[name] for name in names), strict=True)))
 
     def select(self, created: list[str], dispatch: list[str], executed: list[str]) -> list[str]:

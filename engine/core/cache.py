@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
@@ -17,29 +17,37 @@ class Cache(Generic[T]):
     """
 
     def __init__(
-        self, capacity: int, max_bytes: int, holdings: Callable[[T], Mapping[object, int]]
+        self,
+        capacity: int,
+        max_bytes: int = 0,
+        holdings: Callable[[T], Mapping[object, int]] = lambda _: {},
     ) -> None:
         self.capacity = capacity
         self.max_bytes = max_bytes
         self.hits = self.misses = self.evictions = self.bytes = 0
         self._holdings = holdings
         self._holders: dict[object, int] = {}
-        self._entries: OrderedDict[str, T] = OrderedDict()
-        self._building: dict[str, Future[T]] = {}
+        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self._building: dict[Hashable, Future[T]] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def peek(self, key: str) -> T | None:
+    def peek(self, key: Hashable) -> T | None:
         """The entry, without counting as a use."""
         return self._entries.get(key)
 
-    def get(self, key: str) -> T | None:
+    def get(self, key: Hashable) -> T | None:
         with self._lock:
             return self._hit(key)
 
-    def get_or_build(self, key: str, build: Callable[[], T]) -> tuple[T, bool]:
+    def put(self, key: Hashable, entry: T) -> None:
+        with self._lock:
+            self._remove(key)
+            self._insert(key, entry)
+
+    def get_or_build(self, key: Hashable, build: Callable[[], T]) -> tuple[T, bool]:
         """The entry, and whether another call had built it."""
         with self._lock:
             if (entry := self._hit(key)) is not None:
@@ -64,7 +72,7 @@ class Cache(Generic[T]):
         future.set_result(entry)
         return entry, False
 
-    def discard(self, key: str) -> bool:
+    def discard(self, key: Hashable) -> bool:
         with self._lock:
             return self._remove(key)
 
@@ -73,14 +81,14 @@ class Cache(Generic[T]):
             for key in [key for key, entry in self._entries.items() if unwanted(entry)]:
                 self._remove(key)
 
-    def _hit(self, key: str) -> T | None:
+    def _hit(self, key: Hashable) -> T | None:
         entry = self._entries.get(key)
         if entry is not None:
             self._entries.move_to_end(key)
             self.hits += 1
         return entry
 
-    def _insert(self, key: str, entry: T) -> None:
+    def _insert(self, key: Hashable, entry: T) -> None:
         self._entries[key] = entry
         for block, size in self._holdings(entry).items():
             self.bytes += 0 if block in self._holders else size
@@ -89,7 +97,7 @@ class Cache(Generic[T]):
             self._remove(next(iter(self._entries)))
             self.evictions += 1
 
-    def _remove(self, key: str) -> bool:
+    def _remove(self, key: Hashable) -> bool:
         entry = self._entries.pop(key, None)
         if entry is None:
             return False

@@ -1,5 +1,6 @@
 """Element types, and buffers that kernels can use."""
 
+import ctypes
 import math
 from enum import StrEnum
 from typing import Any
@@ -56,7 +57,8 @@ _FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()} | CONVERTIBLE
 
 
 def address(array: Array) -> int:
-    return array.ctypes.data
+    # The first field of NumPy's C struct. `array.ctypes.data` is the same, ten times slower.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def aligned_empty(shape: Dims, dtype: DTypeLike) -> Array:

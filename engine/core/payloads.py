@@ -26,7 +26,7 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
             raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)
     for name, md in required.items():
         if name not in sent:
-            message = f"the input {name} is missing; send it as {md.dtype} of shape {list(md.shape)}"
+            message = f"{name} is missing; send it as {md.dtype} of shape {list(md.shape)}"
             raise InvalidArgument(message, field=name)
     return {name: allowed[name] for name in sent}
 
@@ -34,7 +34,7 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
 def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
     if dtype != md.dtype.numpy and dtype not in CONVERTIBLE:
         raise InvalidArgument(
-            f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change the dtype",
+            f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change that",
             field=name,
         )
     if shape == md.shape:

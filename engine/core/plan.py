@@ -25,7 +25,7 @@ class Constant:
 
     array: Array
     key: str = ""
-    derived: bool = True  # false for a stored tensor, whose memory the cache does not own
+    borrowed: bool = False  # the memory is a mapped file's, not the engine's
 
 
 Buffer = Argument | Scratch | Constant
@@ -50,7 +50,9 @@ class Tensor:
     def expanded(self, axis: int) -> "Tensor":
         """With a dim of size 1 before `axis`."""
         dims, strides = self.md.dims, self.md.strides
-        return self.restrided((*dims[:axis], 1, *dims[axis:]), (*strides[:axis], 0, *strides[axis:]))
+        return self.restrided(
+            (*dims[:axis], 1, *dims[axis:]), (*strides[:axis], 0, *strides[axis:])
+        )
 
     def permuted(self, *order: int) -> "Tensor":
         dims, strides = self.md.dims, self.md.strides

@@ -20,6 +20,11 @@ def wire_name(name: str) -> str:
     return "dst" if name == ADDEND else name
 
 
+def id_of(document: Mapping[str, Any]) -> str:
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 @dataclass(frozen=True)
 class Problem(Generic[S_co]):
     spec: S_co  # for its options; its descriptors may be partial, so read those below
@@ -30,8 +35,7 @@ class Problem(Generic[S_co]):
 
     @cached_property
     def id(self) -> str:
-        text = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return id_of(self.document)
 
     def __getitem__(self, name: str) -> Memory:
         return self.outputs[name] if name in self.outputs else self.inputs[name]

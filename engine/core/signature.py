@@ -10,7 +10,7 @@ from engine.core.descriptors import dims_of_payload, resolve
 from engine.core.dtypes import Dims, DType
 from engine.core.memory import Memory
 from engine.core.problem import ADDEND, Problem, wire_name
-from schemas.base import suggestion
+from schemas.base import MAX_RANK, suggestion
 from schemas.descriptor import Descriptor
 from schemas.errors import InvalidArgument, Refusal, Unsupported, brief
 from schemas.ops.base import Spec
@@ -51,6 +51,9 @@ class Signature:
                 "give its dims, or send or bind the tensor",
                 field=field,
             )
+        elif known.rank > MAX_RANK:
+            message = f"{name} has {known.rank} dims; reshape it to {MAX_RANK} or fewer"
+            raise InvalidArgument(message, field=field)
         elif md is None:
             memory = known
         else:

@@ -75,7 +75,10 @@ def _tag(md: Memory) -> Tag:
 
 def _attributes(problem: Problem[Any]) -> Iterator[str]:
     spec = problem.spec
-    for label, masks, dtype in (("scales", spec.scales, "f32"), ("zero-points", spec.zero_points, "s32")):
+    for label, masks, dtype in (
+        ("scales", spec.scales, "f32"),
+        ("zero-points", spec.zero_points, "s32"),
+    ):
         entries = [f"{quantized_name(name)}:{mask}:{dtype}" for name, mask in masks.items()]
         if entries:
             yield f"attr-{label}:{'+'.join(entries)}"

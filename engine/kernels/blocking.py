@@ -36,9 +36,7 @@ class Depth:
         return len(self.runs) * self.length
 
 
-def multiply(
-    machine: Machine, space: Space, expr: Expr, product: Product, depth: Depth
-) -> Launch:
+def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth: Depth) -> Launch:
     """dst = expr(A @ B). The last axis of `space` is n; rows and batches are found in the rest.
 
     Along n, "a" has stride 0, and "b" the stride that leads from a panel's first column to the
@@ -121,8 +119,8 @@ def _segments(depth: Depth, row_bytes: int) -> tuple[np.ndarray, int]:
     segments[..., 0] = runs[:, :1] + 4 * starts
     segments[..., 1] = (runs[:, 1:] + starts) * row_bytes
     segments[..., 2] = np.minimum(length, depth.length - starts)
-    segments = segments.reshape(-1, 3)
-    return segments, even_step(len(segments), MAX_PASS_DEPTH // min(length, depth.length))
+    per_pass = even_step(len(runs) * len(starts), MAX_PASS_DEPTH // min(length, depth.length))
+    return segments.reshape(-1, 3), per_pass
 
 
 def _block(

@@ -57,8 +57,8 @@ class Gemm:
             for span in spans(k, k.count("m"), lanes):
                 corner = block + span.start * pitch + 4 * left
                 quads = [(corner + pitch * i).load(F32.times(QUAD)) for i in range(lanes)]
-                for j, column in enumerate(transposed(quads)):
-                    (turned + turned_pitch * j + 4 * span.start).store(column)
+                for index, column in enumerate(transposed(quads)):
+                    (turned + turned_pitch * index + 4 * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
                 row = Row(Access(DType.f32), turned + turned_pitch * j)
                 self.epilogue.write_row(k, "m", {"n": left + j}, row.load)
@@ -86,5 +86,3 @@ def _carry(k: KernelCode, strip: Value, offset: Value, nbytes: Value, first: Val
         total = earlier + (strip + at).load(F32.times(lanes)).to(F64)
         (totals + 2 * at).store(total)
         (strip + at).store(total.to(F32))
-
-

@@ -81,7 +81,9 @@ class Dots:
                 span = Span(stop - lanes, lanes, whole)
                 fresh = span.fresh_lanes()
                 for run, row in zip(runs, rows, strict=True):
-                    run.value = where(fresh, fma(a.load(span), row.load(span), run.value), run.value)
+                    run.value = where(
+                        fresh, fma(a.load(span), row.load(span), run.value), run.value
+                    )
             for total, run in zip(totals, runs, strict=True):
                 total.value += total_of_lanes(run.value).to(F64)
         return [total.value.to(F32) for total in totals]

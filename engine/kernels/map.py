@@ -106,7 +106,10 @@ def _launch(machine: Machine, space: Space, expr: Expr) -> Launch:
         row_step = even_step(height, min(tile // width, _TURNED_ROWS if follow else height))
     one_span = not turned and width in (lanes, 2 * lanes) and lanes > 1 and cost < 100
     recipe = Map(replace(epilogue, lanes=width) if one_span else epilogue, turned, one_span)
-    loops = [Loop(rows, row_step, "rows", QUAD if turned else 1), Loop(cols, col_step, "cols", lanes)]
+    loops = [
+        Loop(rows, row_step, "rows", QUAD if turned else 1),
+        Loop(cols, col_step, "cols", lanes),
+    ]
     pitch = round_up(4 * (min(col_step, width) + lanes), 64)
     staged = pitch * (min(row_step, height) + QUAD)
     params = {**expr.named_scalars(), "staged_pitch": pitch, "staged_bytes": staged}

@@ -35,11 +35,15 @@ def pool_of(threads: int) -> int:
     _libc.pthread_mutex_init(ctypes.c_void_p(pool + driver.MUTEX), None)
     _libc.pthread_cond_init(ctypes.c_void_p(pool + driver.CONDITION), None)
     for me in range(1, threads):
-        threading.Thread(target=driver.serve, args=(pool, me), name="primd-work", daemon=True).start()
+        threading.Thread(
+            target=driver.serve, args=(pool, me), name="primd-work", daemon=True
+        ).start()
     return pool
 
 
-def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+def usable_cpus(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int:
     """The CPUs that this process may run on, or fewer if its cgroup's quota allows fewer."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     group = next((word[3:].lstrip("/") for word in _words(own) if word.startswith("0::")), "")

@@ -1,6 +1,7 @@
 """Links a plan: places its scratch buffers, and lays its launches out for the driver."""
 
 import threading
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,13 +59,17 @@ class Program:
             start = address(memory)
             if self.scratch_bytes <= _KEPT_SCRATCH:
                 _arena.memory, _arena.start = memory, start
-        faults = [(c, np.ndarray(1, np.int64, memory, self._offsets[c.slot])) for c in self._plan.checks]
+        faults = [
+            (c, np.ndarray(1, np.int64, memory, self._offsets[c.slot])) for c in self._plan.checks
+        ]
         for _, fault in faults:
             fault[0] = 0
-        slots = np.array([start, 0, *map(address, arrays)], np.int64)
+        slots = array("q", (start, 0, *map(address, arrays)))
         clock = 0 if times is None else address(times)
         areas = start + self._areas
-        driver.run(self._pool, self._address, address(slots), areas, self._area_bytes, clock)
+        driver.run(
+            self._pool, self._address, slots.buffer_info()[0], areas, self._area_bytes, clock
+        )
         for check, fault in faults:
             if fault[0]:
                 raise check.explain(int(fault[0]))

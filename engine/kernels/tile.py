@@ -3,10 +3,10 @@
     tile(rows, segments, stop, b, panel_bytes, panels, c, pitch, add)
 
 computes a strip of C that is a few rows high and `panels` panels wide. `rows` points to the address
-of each row of A. The depth is a list of segments, from `segments` up to `stop`; each is three words:
-the bytes from a row's address to its part of A, the bytes from a panel's to its part of B, and a
-length. The strip goes to `c`, with `pitch` bytes between rows, and is added to what is there if
-`add` is set.
+of each row of A. The depth is a list of segments, from `segments` up to `stop`. Each is three
+words: the bytes from a row's address to its part of A, the bytes from a panel's to its part of B,
+and a length. The strip goes to `c`, with `pitch` bytes between rows, and is added to what is there
+if `add` is set.
 
 Tiles know nothing of shapes or post-ops, so each is compiled once for the life of the process.
 """
@@ -95,7 +95,12 @@ class _Tile(Function):
             place.store(total.value)
 
     def _steps(
-        self, totals: list[list[Variable]], a: list[Value], panels: list[Value], p: Value, count: int
+        self,
+        totals: list[list[Variable]],
+        a: list[Value],
+        panels: list[Value],
+        p: Value,
+        count: int,
     ) -> None:
         product, lanes = self._product, self.isa.lanes
         vector_bytes = lanes * product.column_bytes

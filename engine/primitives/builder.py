@@ -86,7 +86,9 @@ class Builder(Generic[S]):
     def nest(self, document: Mapping[str, Any], buffers: Mapping[str, Buffer]) -> None:
         """Runs another primitive on `buffers`, by argument. It is created and cached as any is."""
         constants = {
-            wire_name(name): buffer for name, buffer in buffers.items() if isinstance(buffer, Constant)
+            wire_name(name): buffer
+            for name, buffer in buffers.items()
+            if isinstance(buffer, Constant)
         }
         bound = {**document, "constants": {name: buffer.key for name, buffer in constants.items()}}
         child = self.host.nested(bound, constants, self.created)
@@ -100,14 +102,20 @@ class Builder(Generic[S]):
         plan, start = self.plan, len(self.plan.launches)
         self.add(*(launch.rebound(rebind) for launch in child.plan.launches))
         sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
-        plan.sections += [Section(s.line, start + s.start, start + s.stop) for s in sections if s.line]
+        plan.sections += [
+            Section(s.line, start + s.start, start + s.stop) for s in sections if s.line
+        ]
         plan.checks += [replace(c, slot=rebind(c.slot)) for c in child.plan.checks]  # type: ignore[arg-type]
         plan.dispatch += child.plan.dispatch
         plan.nested.append(child)
 
     def reorder(self, src: Tensor, dst: Tensor, quantized: Mapping[str, str] = {}) -> None:
-        """Nests a reorder. `quantized` maps its "src" or "dst" to the argument that it stands for."""
-        document: dict[str, Any] = {"kind": "reorder", "src": src.md.to_json(), "dst": dst.md.to_json()}
+        """Nests a reorder. `quantized` maps its "src" or "dst" to one of our arguments."""
+        document: dict[str, Any] = {
+            "kind": "reorder",
+            "src": src.md.to_json(),
+            "dst": dst.md.to_json(),
+        }
         buffers = {"src": src.buffer, "dst": dst.buffer}
         for field in ("scales", "zero_points"):
             masks = getattr(self.spec, field)
@@ -155,7 +163,9 @@ def _without_blocks(md: Memory) -> Memory:
 
 def _padding_launches(machine: Machine, tensor: Tensor) -> list[Launch]:
     md = tensor.md
-    whole = Tensor(tensor.buffer, replace(md, dims=md.padded, parent=md.padded, origin=(0,) * md.rank))
+    whole = Tensor(
+        tensor.buffer, replace(md, dims=md.padded, parent=md.padded, origin=(0,) * md.rank)
+    )
     margins: Iterable[Tensor] = (
         whole.slice(dim, n, padded - n)
         for dim, (n, padded) in enumerate(zip(md.parent, md.padded, strict=True))

@@ -17,14 +17,19 @@ from schemas.ops.matmul import MatmulSpec
 
 def infer(spec: MatmulSpec, args: Signature) -> MatmulSpec:
     src, weights = args.source("src", spec.src), args.source("weights", spec.weights)
-    for name, md, example in (("src", src, [1, src.count]), ("weights", weights, [weights.count, 1])):
+    for name, md, example in (
+        ("src", src, [1, src.count]),
+        ("weights", weights, [weights.count, 1]),
+    ):
         if md.rank < 2:
-            message = f"{name} {list(md.dims)} is not a matrix; give 2 or more dims, as in {example}"
+            message = (
+                f"{name} {list(md.dims)} is not a matrix; give 2 or more dims, as in {example}"
+            )
             raise InvalidArgument(message, field=f"{name}.dims")
     if src.dims[-1] != weights.dims[-2]:
         raise InvalidArgument(
             f"src {list(src.dims)} has K = {src.dims[-1]} but weights {list(weights.dims)} have "
-            f"K = {weights.dims[-2]}; weights' dims are [..., K, N], and a tag such as \"ba\" "
+            f'K = {weights.dims[-2]}; weights\' dims are [..., K, N], and a tag such as "ba" '
             "says that they are stored transposed",
             field="weights.dims",
         )

@@ -39,7 +39,9 @@ class Matrices:
         expr = self._finished(RESULT).over(build.unblocked)
         with build.unblocked_output() as dst:
             rank = dst.md.rank
-            tensors = {name: t.expanded(rank) for name, t in {"dst": dst, **expr.named_tensors()}.items()}
+            tensors = {
+                name: t.expanded(rank) for name, t in {"dst": dst, **expr.named_tensors()}.items()
+            }
             b = weights.permuted(*range(rank - 2), rank - 1, rank - 2)
             tensors |= {"a": a.expanded(rank - 1), "b": b.expanded(rank - 2)}
             if self._columns == 1:  # the rows of src then take the place of the weights' columns
@@ -61,7 +63,9 @@ class Matrices:
             batch_strides = [b.md.distance(dim, 1) for dim in range(len(self._batch))]
             tensors = {
                 "a": a.restrided((*a.md.dims[:-1], 1), a.md.strides),
-                "b": b.restrided((*self._batch, 1, b.md.padded[-1]), (*batch_strides, 0, self._depth)),
+                "b": b.restrided(
+                    (*self._batch, 1, b.md.padded[-1]), (*batch_strides, 0, self._depth)
+                ),
                 "dst": dst,
                 **expr.named_tensors(),
             }

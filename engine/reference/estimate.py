@@ -55,7 +55,9 @@ def propagate(
         spread = np.maximum(spread, np.where(same, 0, _nan_to_inf(np.abs(moved - value))))
     for x in inputs:
         spread = np.where(np.isinf(x.error), np.inf, spread)
-    return Estimate(value, spread + np.where(np.isfinite(value), allowed(np.abs(value) + spread), 0))
+    return Estimate(
+        value, spread + np.where(np.isfinite(value), allowed(np.abs(value) + spread), 0)
+    )
 
 
 def _samples(x: Estimate) -> list[Array]:

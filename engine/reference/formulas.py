@@ -68,7 +68,7 @@ _BINARY: dict[str, Callable[..., Array]] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
-    "select": lambda a, b, condition: np.where(condition != 0, a, b),
+    "select": lambda a, b, condition: np.asarray(np.where(condition != 0, a, b)),
     "prelu": lambda x, slope: np.where(x < 0, _times(x, slope), x),
 }
 
@@ -91,7 +91,7 @@ def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Est
             return _rounding(y)
         if alg in ("exp", "pow"):
             return TOLERANCE * y + TINY
-        return TOLERANCE * (1 + y) + (ULP * abs(beta) if alg == "linear" else 0)
+        return np.asarray(TOLERANCE * (1 + y) + (ULP * abs(beta) if alg == "linear" else 0))
 
     return propagate(lambda value: _ELTWISE[alg](value, alpha, beta), allowed, x)
 

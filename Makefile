@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: serve test lint format peers examples bench
+
+serve: .venv/base
+	$(BIN)/primd serve $(ARGS)
+
+test: .venv/test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/lint .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/lint
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+# Real oneDNN, for the benchmarks and the differential tests. Needs micromamba.
+peers: .peers/onednn/lib/libdnnl.so
+
+.peers/onednn/lib/libdnnl.so:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.peers/onednn -c conda-forge 'onednn=3.13'
+
+examples: .venv/examples
+	$(BIN)/python examples/feed_forward.py
+
+bench: .venv/base peers
+	$(BIN)/python -m benchmarks.kernels $(ARGS)
+
+.venv/base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("primd needs Python 3.11 or newer; try: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) -e .
+	@touch $@
+
+# An extra of pyproject.toml, by name.
+.venv/%: .venv/base
+	$(PIP) -e '.[$*]'
+	@touch $@

@@ -1,0 +1,16 @@
+"""primd's Python client. It needs no compiler and never loads Numba into your process."""
+
+from primd._client import AsyncClient, AsyncPrimitive, Client, Primitive
+from primd._errors import Error
+from primd._results import Result, StoredTensor
+
+__version__ = "0.1.0"
+__all__ = [
+    "AsyncClient",
+    "AsyncPrimitive",
+    "Client",
+    "Error",
+    "Primitive",
+    "Result",
+    "StoredTensor",
+]

@@ -1,0 +1,182 @@
+"""Each call of the API as data, so that the blocking and the async client share all but the I/O."""
+
+import json
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from primd import _wire
+from primd._errors import Error
+from primd._results import Result, StoredTensor
+from primd._wire import Array
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Spec = Mapping[str, Any]
+TensorLike = ArrayLike | StoredTensor
+Upload = Mapping[str, ArrayLike] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    method: str
+    path: str
+    convert: Callable[[Json, list[Array]], T]
+    header: bytes = b""
+    arrays: Sequence[Array] = ()
+    file: Path | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        size = self.file.stat().st_size if self.file else sum(a.nbytes for a in self.arrays)
+        binary = self.file or self.arrays
+        headers = {
+            "content-length": str(len(self.header) + size),
+            "content-type": "application/octet-stream" if binary else "application/json",
+        }
+        return headers | ({_wire.HEADER_LENGTH: str(len(self.header))} if self.arrays else {})
+
+    def content(self) -> Iterator[Any]:
+        if self.file is None:
+            yield from _wire.framed(self.header, self.arrays)
+            return
+        with self.file.open("rb") as stream:
+            yield from iter(lambda: stream.read(1 << 20), b"")
+
+
+class Reply:
+    """Reads a response as it arrives, straight into the arrays that the caller will get."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+        self._header_length = int(response.headers.get(_wire.HEADER_LENGTH, -1))
+        self._text = bytearray()
+        self._header: Json = {}
+        self._payloads: _wire.Payloads | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        if self._payloads is not None:
+            self._payloads.feed(chunk)
+            return
+        self._text += chunk
+        if 0 <= self._header_length <= len(self._text):
+            self._header = json.loads(self._text[: self._header_length])
+            outputs = self._header["outputs"]
+            heads = (_wire.Head(_wire.DATATYPES[o["datatype"]], tuple(o["shape"])) for o in outputs)
+            self._payloads = _wire.Payloads(heads)
+            self._payloads.feed(memoryview(self._text)[self._header_length :])
+
+    def finish(self, call: Call[T]) -> T:
+        status = self._response.status_code
+        if self._payloads is not None and not self._payloads.missing:
+            return call.convert(self._header, self._payloads.arrays)
+        try:
+            document = json.loads(self._text) if status != 204 else {}
+        except ValueError:
+            document = None
+        if isinstance(document, dict) and self._response.is_success:
+            return call.convert(document, [])
+        if isinstance(document, dict) and "error" in document:
+            raise Error(
+                str(document["error"]), status, document.get("code", ""), document.get("field")
+            )
+        message = f"{self._response.url} answered {status} with {bytes(self._text[:100])!r}"
+        raise Error(f"{message}; is that a primd server?", status, "bad_reply")
+
+
+def pause_before_retry(attempt: int, response: httpx.Response | None) -> float | None:
+    """Seconds to wait, or None if the response stands. Every call is safe to repeat."""
+    if response is not None and response.status_code not in (502, 503, 504):
+        return None
+    asked = response.headers.get("retry-after", "") if response is not None else ""
+    seconds = min(int(asked), 60) if asked.isdecimal() else min(0.05 * 2**attempt, 2)
+    return float(seconds * random.uniform(1, 1.25))  # apart, so that clients do not return as one
+
+
+def _json(document: object) -> bytes:
+    def plain(value: object) -> object:
+        if isinstance(value, StoredTensor):
+            return value.id
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, np.dtype | type):
+            return np.dtype(value).name
+        raise TypeError(f"a spec cannot hold a {type(value).__name__}")
+
+    return json.dumps(document, default=plain, separators=(",", ":")).encode()
+
+
+def _document(document: Json, _: list[Array]) -> Json:
+    return document
+
+
+def _result(header: Json, arrays: list[Array]) -> Result:
+    names = (output["name"] for output in header["outputs"])
+    return Result(dict(zip(names, arrays, strict=True)), header["verbose"])
+
+
+def _stored(document: Json, _: list[Array]) -> dict[str, StoredTensor]:
+    entries = document["tensors"].items()
+    return {name: StoredTensor(t["id"], t["datatype"], tuple(t["shape"])) for name, t in entries}
+
+
+def message(
+    path: str,
+    convert: Callable[[Json, list[Array]], T],
+    tensors: Mapping[str, TensorLike],
+    **more: object,
+) -> Call[T]:
+    entries, arrays = [], []
+    for name, tensor in tensors.items():
+        if isinstance(tensor, StoredTensor):
+            entries.append({"name": name, "parameters": {"tensor_id": tensor.id}})
+        else:
+            arrays.append(_wire.sendable(name, np.asarray(tensor)))
+            entries.append(_wire.entry(name, arrays[-1]))
+    header = {**more, "inputs": entries, "parameters": {"binary_data_output": True}}
+    return Call("POST", path, convert, _json(header), arrays)
+
+
+def plain(method: str, path: str, body: object = None) -> Call[Json]:
+    return Call(method, path, _document, b"" if body is None else _json(body))
+
+
+def path_of(collection: str, item: str | StoredTensor) -> str:
+    return f"/v1/{collection}/{quote(item if isinstance(item, str) else item.id, safe='')}"
+
+
+def execute(spec: Spec, tensors: Mapping[str, TensorLike]) -> Call[Result]:
+    return message("/v1/execute", _result, tensors, primitive=spec)
+
+
+def execute_stored(primitive: str, tensors: Mapping[str, TensorLike]) -> Call[Result]:
+    return message(f"{path_of('primitives', primitive)}/execute", _result, tensors)
+
+
+def upload(tensors: Upload) -> Call[dict[str, StoredTensor]]:
+    if isinstance(tensors, Mapping):
+        return message("/v1/tensors", _stored, tensors)
+    return Call("POST", "/v1/tensors", _stored, file=Path(tensors))
+
+
+def unstored(spec: Spec, constants: Mapping[str, TensorLike]) -> dict[str, ArrayLike]:
+    """The constants that are still arrays, whether given beside the spec or in it."""
+    every = {**spec.get("constants", {}), **constants}
+    return {name: x for name, x in every.items() if not isinstance(x, StoredTensor | str)}
+
+
+def bound(spec: Spec, *constants: Mapping[str, TensorLike]) -> Spec:
+    every = {
+        name: x for some in (spec.get("constants", {}), *constants) for name, x in some.items()
+    }
+    return {**spec, "constants": every} if every else spec

@@ -1,0 +1,33 @@
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from primd._wire import Array
+
+
+class Result(Mapping[str, Array]):
+    """A call's outputs by name, and its verbose lines."""
+
+    def __init__(self, outputs: dict[str, Array], verbose: list[str]) -> None:
+        self._outputs, self.verbose = outputs, verbose
+
+    def __getitem__(self, name: str) -> Array:
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        shapes = (f"{name}: {x.dtype}{list(x.shape)}" for name, x in self._outputs.items())
+        return f"Result({', '.join(shapes)})"
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor kept on the server. It goes wherever an array does."""
+
+    id: str
+    datatype: str
+    shape: tuple[int, ...]

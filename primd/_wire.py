@@ -1,0 +1,96 @@
+"""Message framing, for client and server alike: a JSON header, then each tensor's raw bytes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from primd._errors import Error
+
+Array = NDArray[Any]
+HEADER_LENGTH = "inference-header-content-length"
+DATATYPES: dict[str, np.dtype[Any]] = {
+    "FP32": np.dtype("<f4"),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "FP16": np.dtype("<f2"),
+    "INT32": np.dtype("<i4"),
+    "INT8": np.dtype("i1"),
+    "UINT8": np.dtype("u1"),
+    "FP64": np.dtype("<f8"),
+    "INT64": np.dtype("<i8"),
+    "BOOL": np.dtype("?"),
+}
+DATATYPE_OF = {dtype: name for name, dtype in DATATYPES.items()}
+_SLICE = 1 << 20
+
+
+class Head(NamedTuple):
+    """What is known of a tensor before its bytes arrive."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def sendable(name: str, array: Array) -> Array:
+    """`array` as the wire wants it: row-major, little-endian, and of a known datatype."""
+    if array.dtype == np.dtype("V2"):  # how NumPy's files hold bf16
+        array = array.view(DATATYPES["BF16"])
+    dtype = array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else array.dtype
+    if dtype not in DATATYPE_OF:
+        names = ", ".join(map(str, DATATYPE_OF))
+        message = f"{name} has dtype {array.dtype!s:.60}; convert it to one of: {names}"
+        raise Error(message, 422, "invalid_argument", name)
+    return np.asarray(array, dtype, order="C")
+
+
+def entry(name: str, array: Array) -> dict[str, Any]:
+    """The header's entry for a tensor that follows it in binary."""
+    return {
+        "name": name,
+        "datatype": DATATYPE_OF[array.dtype],
+        "shape": array.shape,
+        "parameters": {"binary_data_size": array.nbytes},
+    }
+
+
+def raw(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def framed(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes | memoryview]:
+    """The message in pieces: one if it is small, and otherwise slices that copy nothing."""
+    if sum(array.nbytes for array in arrays) < _SLICE // 16:
+        yield b"".join([header, *map(raw, arrays)])
+        return
+    yield header
+    for view in map(raw, arrays):
+        for start in range(0, len(view), _SLICE):
+            yield view[start : start + _SLICE]
+
+
+class Payloads:
+    """Copies a stream of bytes into one buffer for each tensor; in a message they are unaligned."""
+
+    def __init__(
+        self, heads: Iterable[Head], allocate: Callable[[tuple[int, ...], Any], Array] = np.empty
+    ) -> None:
+        self.arrays = [allocate(head.shape, head.dtype) for head in heads]
+        self.missing = sum(array.nbytes for array in self.arrays)  # negative if too many came
+        self._unfilled = [raw(array) for array in reversed(self.arrays) if array.size]
+
+    def feed(self, chunk: bytes | memoryview) -> None:
+        self.missing -= len(chunk)
+        rest = memoryview(chunk)
+        while rest and self._unfilled:
+            target = self._unfilled.pop()
+            count = min(len(target), len(rest))
+            target[:count], rest = rest[:count], rest[count:]
+            if count < len(target):
+                self._unfilled.append(target[count:])

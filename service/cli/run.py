@@ -1,0 +1,48 @@
+"""`primd run`: one execution, from files to files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import primd
+from primd._wire import framed
+from schemas.base import suggestion
+from schemas.errors import InvalidArgument
+from service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
+from service.formats import npy
+
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="[NAME=]FILE.npy",
+        help="Where to write an output, by default the first. Without any, outputs are printed.",
+    ),
+]
+
+
+def command(
+    spec: SpecArgument,
+    inputs: TensorArguments = None,
+    outputs: Outputs = None,
+    url: Url = None,
+    verbose: Annotated[str, typer.Option(help="none, profile, dispatch, all, ...")] = "profile",
+) -> None:
+    """Run a spec on .npy files. Descriptors that it leaves out are the files' own."""
+    document, tensors = read_spec(spec), read_tensors(inputs)
+    with primd.Client(url, verbose=verbose) as client:
+        result = client.execute(document, tensors)
+    for line in result.verbose:
+        print(line)
+    for assignment in outputs or []:
+        name, separator, path = assignment.partition("=")
+        if not separator or "/" in name:
+            name, path = next(iter(result)), assignment
+        if name not in result:
+            raise InvalidArgument(f"there is no output {name!r}; {suggestion(name, result)}")
+        with Path(path).expanduser().open("wb") as stream:
+            stream.writelines(framed(npy.header(result[name]), [result[name]]))
+    for name, array in () if outputs else result.items():
+        print(f"{name}: {array.dtype} {list(array.shape)}\n{array}")

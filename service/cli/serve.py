@@ -1,0 +1,45 @@
+"""`primd serve`, whose flags are the settings."""
+
+import inspect
+import socket
+import sys
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from service.settings import Settings
+
+
+def command(**flags: str | None) -> None:
+    """Serve HTTP. Each flag is also a variable: --cache-dir is PRIMD_CACHE_DIR."""
+    serve_or_explain({name: value for name, value in flags.items() if value is not None})
+
+
+def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = None) -> None:
+    try:
+        settings = Settings(**flags)
+        from service.server import serve  # late, because Numba takes a second to load
+
+        serve(settings, listener)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {first['msg']}")
+    except (ValueError, OSError) as error:
+        sys.exit(f"primd: {error}")
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    default = str(field.default) if isinstance(field.default, int | float | str) else False
+    option = typer.Option(help=field.description, show_default=default, metavar="VALUE")
+    annotation = Annotated[str | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+_FLAGS = [_flag(name) for name in Settings.model_fields]
+command.__signature__ = inspect.Signature(_FLAGS)  # type: ignore[attr-defined]
+command.__annotations__ = {flag.name: flag.annotation for flag in _FLAGS}

@@ -1,0 +1,110 @@
+"""The engine and the stores, as the routes use them: from a spec or an id to a ready primitive."""
+
+import sys
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from engine.core.cache import Cache
+from engine.core.dtypes import DType
+from engine.core.memory import Memory
+from engine.core.plan import Constant
+from engine.core.problem import Problem
+from engine.engine import Creation, describe
+from engine.primitive import Primitive
+from primd._wire import Head
+from schemas.errors import Refusal
+from service.formats import json_text
+from service.lanes import Lanes
+from service.settings import Settings
+from service.stores.folder import DataFolder
+from service.stores.specs import SpecStore
+from service.stores.tensors import TensorStore
+from service.verbosity import Verbosity
+
+
+class Core:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        folder = DataFolder(settings.data_dir, settings.max_store_bytes)
+        self.tensors = TensorStore(folder)
+        self.specs = SpecStore(folder, self.tensors)
+        self.engine = settings.engine()
+        self.lanes = Lanes()
+        self.logged = Verbosity.parse(settings.verbose)
+        # By a spec's own spelling, so that a repeated request is not validated and hashed again.
+        self._problems: Cache[Problem[Any]] = Cache(min(settings.cache_capacity, 1024))
+        self._recent_inputs: deque[Constant] = deque(maxlen=32)  # so that they stay mapped
+
+    async def problem(self, document: object, sent: Mapping[str, Head] = {}) -> Problem[Any]:
+        """`sent` tensors, and bound ones, fill in what the spec leaves out."""
+        key = (json_text.dumps(document), *sent.items())
+        problem = self._problems.get(key)
+        if problem is None:
+            problem = await self.lanes.files.run(lambda: self._describe(document, sent))
+            self._problems.put(key, problem)
+        else:
+            for tensor in problem.spec.constants.values():
+                self.tensors.shelf.stat(tensor)
+        return problem
+
+    async def create(self, problem: Problem[Any]) -> Creation:
+        return self._cached(problem.id) or await self.lanes.compile.run(
+            lambda: self.engine.create(problem, self.constants(problem))
+        )
+
+    async def stored(self, id: str) -> Creation:
+        self.specs.shelf.stat(id)  # another server may have deleted it
+        return self._cached(id) or await self.create(
+            await self.lanes.files.run(lambda: describe(self.specs.get(id)))
+        )
+
+    async def stored_input(self, name: str, id: str) -> Constant:
+        try:
+            constant = self.tensors.opened(id)
+            if constant is None:
+                constant = await self.lanes.files.run(lambda: self.tensors.load(id))
+                self._recent_inputs.append(constant)
+        except Refusal as refusal:
+            raise refusal.within(name) from None
+        return constant
+
+    def constants(self, problem: Problem[Any]) -> dict[str, Constant]:
+        return {name: self.tensors.load(id) for name, id in problem.spec.constants.items()}
+
+    def report(
+        self, wanted: Verbosity, creation: Creation, executed: Sequence[str] = ()
+    ) -> list[str]:
+        """The lines for a reply. The server's own log gets those that it wants."""
+        parts = (creation.lines, creation.primitive.plan.dispatch, list(executed))
+        if any(self.logged):
+            lines = self.logged.select(parts[0], [] if creation.hit else parts[1], parts[2])
+            sys.stdout.write("".join(f"{line}\n" for line in lines))
+            sys.stdout.flush()
+        return wanted.select(*parts)
+
+    def _cached(self, id: str) -> Creation | None:
+        primitive = self.engine.cache.peek(id)
+        if primitive is not None and not self._files_unchanged(primitive):
+            self.engine.cache.discard_if(
+                lambda other: not set(other.borrowed).isdisjoint(primitive.borrowed)
+            )
+        return self.engine.cached(id)
+
+    def _files_unchanged(self, primitive: Primitive) -> bool:
+        return all(self.tensors.opened(c.key) is c for c in primitive.borrowed)
+
+    def _describe(self, document: object, sent: Mapping[str, Head]) -> Problem[Any]:
+        heads = dict(sent)
+        constants = document.get("constants") if isinstance(document, dict) else None
+        for name, id in constants.items() if isinstance(constants, dict) else ():
+            try:
+                heads |= {name: self.tensors.head(id)} if isinstance(id, str) else {}
+            except Refusal as refusal:
+                raise refusal.within(f"constants.{name}") from None
+        known = {
+            name: Memory.dense(h.shape or (1,), DType.of(h.dtype)) for name, h in heads.items()
+        }
+        problem = describe(document, known)
+        self.engine.check(problem)
+        return problem

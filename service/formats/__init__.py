@@ -1,0 +1,1 @@
+"""The file and text formats that requests and the store use."""

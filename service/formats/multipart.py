@@ -1,0 +1,58 @@
+"""`multipart/form-data`, read into memory: the server may have nowhere to spool it."""
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+
+MEDIA_TYPE = "multipart/form-data"
+
+
+class Form:
+    def __init__(self, content_type: str, max_parts: int) -> None:
+        self._parts: dict[str, bytearray] = {}
+        self._max_parts = max_parts
+        self._headers, self._content, self._ended = bytearray(), bytearray(), False
+        try:
+            self._parser = MultipartParser(
+                parse_options_header(content_type)[1][b"boundary"],
+                {
+                    "on_header_field": self._on_header,
+                    "on_header_value": self._on_header,
+                    "on_header_end": lambda: self._headers.extend(b"\n"),
+                    "on_headers_finished": self._begin_part,
+                    "on_part_data": lambda data, a, b: self._content.extend(memoryview(data)[a:b]),
+                    "on_end": lambda: setattr(self, "_ended", True),
+                },
+            )
+        except (KeyError, ValueError):
+            raise Unreadable("the multipart Content-Type has no usable boundary; add one") from None
+
+    def feed(self, chunk: bytes) -> None:
+        try:
+            self._parser.write(chunk)
+        except (FormParserError, ValueError) as error:
+            raise Unreadable(f"the multipart body is malformed: {brief(str(error), 100)}") from None
+
+    def finish(self) -> dict[str, bytearray]:
+        if not self._ended:
+            raise Unreadable("the multipart body ends before its last boundary; send all of it")
+        return self._parts
+
+    def _on_header(self, data: bytes, start: int, end: int) -> None:
+        self._headers += data[start:end]
+
+    def _begin_part(self) -> None:
+        label = b"content-disposition"
+        lines = bytes(self._headers).split(b"\n")
+        disposition = next((x[len(label) :] for x in lines if x.lower().startswith(label)), b"")
+        name = parse_options_header(disposition)[1].get(b"name", b"").decode(errors="replace")
+        if not name:
+            raise Unreadable("a multipart part has no name; name each after its argument")
+        if name in self._parts:
+            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+        if len(self._parts) >= self._max_parts:
+            raise OverLimit(f"the form has over {self._max_parts} parts; raise PRIMD_MAX_ARGUMENTS")
+        self._headers.clear()
+        self._content = self._parts[name] = bytearray()

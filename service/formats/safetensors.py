@@ -1,0 +1,63 @@
+"""The header of a `.safetensors` file.
+
+The library of that name copies every tensor that it reads. With just the header, an upload streams
+into its buffers and a stored file is mapped.
+"""
+
+from engine.core.dtypes import CACHE_LINE, Array
+from primd._wire import DATATYPES, Head
+from schemas.errors import InvalidArgument, Unreadable, brief
+from service.formats import json_text
+from service.formats.tensors import read_shape
+
+LENGTH_BYTES = 8
+_NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL")
+_DTYPES = dict(zip(_NAMES, DATATYPES.values(), strict=True))
+_NAME_OF = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def starts_like(prefix: bytes) -> bool:
+    return prefix[4 : LENGTH_BYTES + 1] == b"\0\0\0\0{"
+
+
+def header_length(prefix: bytes) -> int:
+    return int.from_bytes(prefix[:LENGTH_BYTES], "little")
+
+
+def read_header(text: bytes) -> dict[str, Head]:
+    """The tensors, in the order of their bytes."""
+    entries = json_text.loads(text, 8, "the safetensors header")
+    try:
+        entries.pop("__metadata__", None)
+        ordered = sorted(entries.items(), key=lambda item: item[1]["data_offsets"])
+        fields = [(name, e["dtype"], e["shape"], e["data_offsets"]) for name, e in ordered]
+    except (AttributeError, KeyError, TypeError):
+        message = "the safetensors header lacks a dtype, shape or data_offsets; write it again"
+        raise Unreadable(message) from None
+    heads, end = {}, 0
+    for name, dtype, shape, offsets in fields:
+        if not isinstance(dtype, str) or dtype not in _DTYPES:
+            message = (
+                f"{brief(name)} has dtype {brief(dtype)}; convert it to one of: {', '.join(_NAMES)}"
+            )
+            raise InvalidArgument(message, field=name)
+        heads[name] = Head(_DTYPES[dtype], read_shape(name, shape))
+        wanted = [end, end := end + heads[name].nbytes]
+        if offsets != wanted:
+            message = (
+                f"{brief(name)} has data_offsets {brief(offsets)}, not {wanted}; write it again"
+            )
+            raise Unreadable(message, field=name)
+    return heads
+
+
+def header(name: str, array: Array) -> bytes:
+    """What precedes the bytes of a file's only tensor, padded up to a cache line."""
+    entry = {
+        "dtype": _NAME_OF[array.dtype],
+        "shape": array.shape,
+        "data_offsets": [0, array.nbytes],
+    }
+    text = json_text.dumps({name: entry})
+    text += b" " * (-(LENGTH_BYTES + len(text)) % CACHE_LINE)
+    return len(text).to_bytes(LENGTH_BYTES, "little") + text

@@ -1,0 +1,84 @@
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from engine.core.payloads import check_payload, expected_inputs
+from engine.engine import Creation
+from schemas.errors import InvalidArgument
+from schemas.replies import Outputs
+from service.exchange import Current, Exchange
+from service.messages import Message, read_message
+from service.replies import Reply, Selection
+
+router = APIRouter(prefix="/v1", tags=["execution"])
+_NS_PER_BYTE, _NS_PER_JSON_NUMBER = 0.1, 50
+
+
+@router.post("/execute", response_model=Outputs)
+async def execute(exchange: Current) -> Response:
+    """Creates and executes at once. It caches the primitive, and stores nothing."""
+    message = await receive(exchange)
+    problem = await exchange.core.problem(spec_of(message), message.heads)
+    expected_inputs(problem, message.heads)
+    return await run(exchange, message, await exchange.core.create(problem))
+
+
+@router.post("/primitives/{id}/execute", response_model=Outputs)
+async def execute_primitive(exchange: Current, id: str) -> Response:
+    """Executes a stored primitive."""
+    creation = await stored(exchange, id)
+    return await run(exchange, await receive(exchange), creation)
+
+
+async def stored(exchange: Exchange, id: str) -> Creation:
+    """Executing by id is no creation, unless the primitive had to be compiled again."""
+    creation = await exchange.core.stored(id)
+    return replace(creation, lines=[]) if creation.hit else creation
+
+
+def spec_of(message: Message) -> object:
+    if "primitive" not in message.header:
+        raise InvalidArgument(
+            'the message has no "primitive"; add the spec there', field="primitive"
+        )
+    return message.header["primitive"]
+
+
+async def receive(exchange: Exchange) -> Message:
+    message = await read_message(exchange.headers, exchange.body, exchange.core.settings)
+    for name, id in message.stored.items():
+        message.arrays[name] = (await exchange.core.stored_input(name, id)).array
+    return message
+
+
+async def run(
+    exchange: Exchange,
+    message: Message,
+    creation: Creation,
+    fields: Callable[[list[str]], dict[str, Any]] = lambda lines: {"verbose": lines},
+) -> Reply:
+    """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
+    core, primitive, verbosity = exchange.core, creation.primitive, exchange.verbosity
+    problem, heads = primitive.problem, message.heads
+    for name, md in expected_inputs(problem, heads).items():
+        check_payload(name, md, *heads[name])
+    named = [name for names in exchange.query.get("output", ()) for name in names.split(",")]
+    selection = Selection(
+        problem.outputs, message.header, named, exchange.headers.get("accept", "")
+    )
+    selection.check(core.settings.max_json_elements)
+    inputs = await message.read_tensors()
+
+    def work() -> Reply:
+        execution = primitive.execute(inputs, lines=verbosity.execute or core.logged.execute)
+        lines = core.report(verbosity, creation, execution.lines)
+        return selection.reply(execution.outputs, fields(lines))
+
+    moved = sum(x.nbytes for x in inputs.values()) + sum(
+        md.nbytes for md in problem.outputs.values()
+    )
+    around = _NS_PER_BYTE * moved + _NS_PER_JSON_NUMBER * selection.json_elements
+    lane = core.lanes.for_work(primitive.nanoseconds + around)
+    return work() if lane is None else await lane.run(work)

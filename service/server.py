@@ -1,0 +1,55 @@
+"""Runs the application under uvicorn."""
+
+import gc
+import resource
+import socket
+import sys
+from contextlib import suppress
+
+import uvicorn
+
+from service.app import create_app
+from service.core import Core
+from service.settings import Settings
+
+
+def serve(settings: Settings, listener: socket.socket | None = None) -> None:
+    """Listens only once the engine is warm, so that an open port means ready."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # each mapped tensor holds a descriptor
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    core = Core(settings)
+    config = uvicorn.Config(
+        create_app(core),
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=75,
+    )
+    config.load()
+    gc.freeze()  # Numba's objects would make every full collection a long pause
+    if listener is None:
+        listener = _listen(settings.host, settings.port)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        machine = core.engine.machine
+        print(
+            f"primd is ready at http://{host}:{listener.getsockname()[1]} "
+            f"({machine.isa.name}, {machine.threads} threads, data in {settings.data_dir})",
+            file=sys.stderr,
+            flush=True,
+        )
+    try:
+        uvicorn.Server(config).run([listener])
+    finally:
+        core.lanes.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise ValueError(f"cannot listen on {host}:{port} ({error}); try another --port") from None

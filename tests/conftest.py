@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import benchmarks  # noqa: F401  (before NumPy, so that oneDNN can be loaded later)
+from engine.engine import Engine
+from engine.jit.isa import host_isas
+from tests.servers import CACHE_DIR, Server
+
+# PROPERTY_SCALE=20 hunts for longer, with fresh examples each time.
+_SCALE = int(os.environ.get("PROPERTY_SCALE", "1"))
+settings.register_profile(
+    "primd",
+    derandomize=_SCALE == 1,
+    max_examples=40 * _SCALE,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("primd")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine(threads=2, cache_dir=CACHE_DIR)
+
+
+@pytest.fixture(scope="session", params=host_isas(), ids=lambda isa: isa.name)
+def each_isa(request):
+    return Engine(request.param, threads=2, cache_dir=CACHE_DIR)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    with server.http() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with server.client() as connected:
+        yield connected

@@ -1,0 +1,105 @@
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from engine.core.cache import Cache
+from engine.engine import Engine, describe
+from engine.jit.kernel import loaded_kernels
+from tests.harness import create
+
+
+def chain(length, n=64):
+    ops = [{"kind": "eltwise", "alg": "abs"}] * length
+    return {"kind": "eltwise", "alg": "square", "src": [n], "post_ops": ops}
+
+
+def kernels(primitive):
+    return {launch.kernel for launch in primitive.plan.launches}
+
+
+def test_the_least_recently_used_goes_first():
+    cache = Cache(2)
+    for key in "abac":
+        cache.get_or_build(key, key.upper)
+    assert [cache.peek(key) for key in "abc"] == ["A", None, "C"]
+    assert (cache.hits, cache.misses, cache.evictions) == (1, 3, 1)
+
+
+def test_shared_bytes_count_once_against_the_budget():
+    cache = Cache(10, 100, lambda entry: entry)
+    cache.put("a", {"weights": 60})
+    cache.put("b", {"weights": 60})
+    assert (len(cache), cache.bytes) == (2, 60)
+    cache.put("c", {"other": 60})
+    assert (len(cache), cache.bytes) == (1, 60)
+
+
+def test_a_failed_build_is_not_remembered():
+    cache = Cache(2)
+    with pytest.raises(ZeroDivisionError):
+        cache.get_or_build("a", lambda: 1 / 0)
+    assert cache.get_or_build("a", lambda: 1) == (1, False)
+
+
+def test_simultaneous_misses_compile_once(engine):
+    own, problem, barrier = Engine(), describe(chain(9)), threading.Barrier(6)
+
+    def create_at_once(_):
+        barrier.wait()
+        return own.create(problem)
+
+    with ThreadPoolExecutor(6) as pool:
+        creations = list(pool.map(create_at_once, range(6)))
+    assert len({id(c.primitive) for c in creations}) == 1
+    assert (own.cache.misses, own.cache.hits) == (1, 5)
+
+
+def test_new_shapes_and_scalars_reuse_kernels(engine):
+    def dense(m, k, n, alpha):
+        ops = [{"kind": "eltwise", "alg": "elu", "alpha": alpha}]
+        spec = {"kind": "matmul", "src": [m, k], "weights": [k, n], "post_ops": ops}
+        return create(engine, spec, {"weights": np.ones((k, n), "f4")})
+
+    assert kernels(dense(64, 64, 64, 1)) == kernels(dense(1, 1001, 37, 0.5))
+
+
+def test_bound_weights_are_packed_once(engine):
+    weights = {"weights": np.arange(6400, dtype="f4").reshape(64, 100)}
+    first, second = (
+        create(engine, {"kind": "matmul", "src": [m, 64], "weights": [64, 100]}, weights)
+        for m in (1, 50)
+    )
+    assert sum(first.holdings[c] for c in first.holdings.keys() & second.holdings.keys()) >= 25600
+    assert len(first.plan.launches) == len(second.plan.launches) == 1
+
+
+def test_eviction_frees_code(engine):
+    own = Engine(capacity=2)
+    gc.collect()
+    before = loaded_kernels()
+    for length in range(10, 20):
+        create(own, chain(length))
+    assert loaded_kernels() == before + 2
+
+
+def test_eviction_never_hurts_a_running_call(engine):
+    own, stop = Engine(capacity=1), threading.Event()
+    x = np.arange(100_000, dtype="f4")
+
+    def keep_running(primitive):
+        runs = 0
+        while not stop.is_set():
+            np.testing.assert_array_equal(primitive.execute({"src": x}).outputs["dst"], x * x)
+            runs += 1
+        return runs
+
+    with ThreadPoolExecutor(3) as pool:
+        running = [pool.submit(keep_running, create(own, chain(20 + i, len(x)))) for i in range(3)]
+        for length in range(23, 29):
+            create(own, chain(length))
+        stop.set()
+    assert all(future.result() > 0 for future in running)
+    assert own.cache.evictions == 8

@@ -1,0 +1,82 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from engine.engine import Engine, describe
+from engine.samples import sample_inputs
+from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from tests.harness import check, create
+
+RELU = {"kind": "eltwise", "alg": "relu"}
+
+
+def matmul(m, k, n, **more):
+    return {"kind": "matmul", "src": [m, k], "weights": [k, n], "bias": [n], **more}
+
+
+@pytest.mark.parametrize("bound", [(), ("weights",)], ids=["sent", "bound"])
+def test_sizes_that_straddle_the_tile(each_isa, bound):
+    isa = each_isa.machine.isa
+    rows = range(1, 2 * isa.tile_rows + 2)
+    columns = (1, 3, isa.lanes + 1, isa.panel - 1, isa.panel, 4 * isa.panel + 1, 5 * isa.panel)
+    for (m, n), k in zip(itertools.product(rows, columns), itertools.cycle((1, 3, 4, 5, 16, 37))):
+        check(each_isa, matmul(m, k, n, post_ops=[RELU]), bound=bound)
+
+
+@pytest.mark.parametrize("dst", ["ab", "ba"])
+@pytest.mark.parametrize(
+    "size", [(257, 513, 131), (531, 40, 515), (13, 1537, 1030), (3, 700, 4100)]
+)
+def test_sizes_that_straddle_blocks(each_isa, size, dst):
+    residual = {"kind": "binary", "alg": "add", "mask": 3}
+    check(each_isa, matmul(*size, dst={"tag": dst}, post_ops=[residual]))
+
+
+@pytest.mark.parametrize("tags", list(itertools.product(["ab", "ba"], repeat=2)))
+@pytest.mark.parametrize("size", [(1, 2100, 77), (70, 2100, 1), (1, 5, 1), (40, 50, 60)])
+def test_transposes(each_isa, size, tags):
+    m, k, n = size
+    src, weights = {"dims": [m, k], "tag": tags[0]}, {"dims": [k, n], "tag": tags[1]}
+    check(each_isa, matmul(*size, src=src, weights=weights))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (5, 9)])
+def test_a_long_sum_of_equal_terms_keeps_the_contract(engine, size):
+    (m, n), k = size, 1_000_003
+    inputs = {"src": np.full((m, k), 0.1, "f4"), "weights": np.ones((k, n), "f4")}
+    check(engine, matmul(m, k, n), inputs)
+
+
+@pytest.mark.parametrize("mask", range(16))
+def test_every_broadcast_mask(each_isa, mask):
+    ops = [{"kind": "binary", "alg": "mul", "mask": mask}, {"kind": "prelu", "mask": 15 - mask}]
+    check(each_isa, {"kind": "matmul", "src": [2, 3, 9, 5], "weights": [5, 19], "post_ops": ops})
+    check(each_isa, {**RELU, "src": {"dims": [2, 9, 3, 5], "tag": "nhwc"}, "post_ops": ops})
+
+
+def test_a_chain_of_32(engine):
+    smooth = [a for a in ELTWISE_ALGS if a not in ("clip", "clip_v2", "pow", "log", "sqrt", "exp")]
+    ops = [{"kind": "eltwise", "alg": alg} for alg in smooth]
+    ops += [{"kind": "binary", "alg": alg, "mask": i % 4} for i, alg in enumerate(BINARY_ALGS[:-1])]
+    ops += [{"kind": "sum"}, {"kind": "prelu", "mask": 2}, {"kind": "sum", "scale": 2}]
+    ops += [{"kind": "binary", "alg": "add", "mask": 3}, RELU]
+    assert len(ops) == 32
+    assert np.isfinite(check(engine, matmul(13, 7, 21, post_ops=ops))["dst"]).all()
+
+
+@pytest.mark.parametrize("size", [(200, 1100, 150), (1, 3000, 300), (3, 300, 1000)])
+def test_bits_do_not_depend_on_the_thread_count(engine, size):
+    spec = matmul(*size, post_ops=[{"kind": "eltwise", "alg": "gelu_erf"}])
+    inputs = sample_inputs(describe(spec))
+    results = {
+        create(Engine(threads=n), spec).execute(inputs).outputs["dst"].tobytes() for n in (1, 2, 5)
+    }
+    assert len(results) == 1
+
+
+def test_one_row_reads_unbound_weights_in_place(engine):
+    assert create(engine, matmul(1, 64, 64)).plan.impl.startswith("jit_gemv:")
+    packed = create(engine, matmul(64, 64, 64))
+    assert packed.plan.impl == f"jit:{engine.machine.isa.name}"
+    assert "64 rows share the weights" in packed.plan.dispatch[0]

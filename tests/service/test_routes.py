@@ -1,0 +1,164 @@
+import io
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import primd
+from engine.engine import describe
+from tests.servers import Server
+from tests.service.wire import RELU, X, Y, json_input, npy, refused, result
+
+GELU = {"kind": "eltwise", "alg": "gelu_erf"}
+
+
+def operations(lines):
+    return [line.split(",")[3] for line in lines]
+
+
+def test_the_life_of_a_primitive(http):
+    spec = {**RELU, "src": [2, 3], "post_ops": [{"kind": "binary", "alg": "max", "mask": 2}]}
+    first, second = (http.post("/v1/primitives", json=spec) for _ in range(2))
+    assert (first.status_code, second.status_code) == (201, 200)
+    assert operations(first.json()["verbose"] + second.json()["verbose"]) == [
+        "create:cache_miss",
+        "create:cache_hit",
+    ]
+    assert first.json()["inputs"][1] == {
+        "name": "post_op.0.src1",
+        "datatype": "FP32",
+        "shape": [1, 3],
+        "md": {"dims": [1, 3], "dtype": "f32"},
+        "broadcast": "per_oc",
+    }
+    path = f"/v1/primitives/{first.json()['id']}"
+    assert http.get(path).json()["cache"] == "hit"
+    inputs = [json_input(), json_input("post_op.0.src1", shape=[3], data=[1, 0, 0])]
+    reply = http.post(f"{path}/execute", json={"inputs": inputs})
+    np.testing.assert_array_equal(result(reply), [[1, 2, 0], [4, 0, 6]])
+    assert operations(reply.json()["verbose"]) == ["exec"]
+    assert http.delete(path).status_code == 204
+    for gone in (http.get(path), http.delete(path), http.post(f"{path}/execute", json={})):
+        refused(gone, 404)
+
+
+def test_execute_caches_but_does_not_store(http):
+    spec = {**RELU, "alpha": 0.37, "src": [2, 3]}
+    http.post("/v1/execute", json={"primitive": spec, "inputs": [json_input()]})
+    refused(http.get(f"/v1/primitives/{describe(spec).id}"), 404)
+    assert http.post("/v1/primitives", json=spec).status_code == 200
+    assert http.get(f"/v1/primitives/{describe(spec).id}").status_code == 200
+
+
+def test_lists_come_in_pages(http):
+    ids = {
+        http.post("/v1/primitives", json={**RELU, "src": [n]}).json()["id"] for n in range(40, 45)
+    }
+    listed, after = [], ""
+    while after is not None:
+        page = http.get("/v1/primitives", params={"limit": 30, "after": after}).json()
+        listed, after = listed + [item["id"] for item in page["items"]], page["next"]
+    assert ids <= set(listed) and listed == sorted(set(listed))
+    assert len(http.get("/v1/primitives?limit=2").json()["items"]) == 2
+    refused(http.get("/v1/primitives?limit=0"), 422, "limit")
+
+
+@pytest.mark.parametrize(
+    ("level", "expected"),
+    [
+        ("none", set()),
+        ("1", {"exec"}),
+        ("dispatch", {"create:dispatch"}),
+        ("profile_exec,dispatch", {"exec", "create:dispatch"}),
+    ],
+)
+def test_verbose_levels(http, level, expected):
+    reply = http.post(
+        f"/v1/execute?verbose={level}", json={"primitive": RELU, "inputs": [json_input()]}
+    )
+    assert set(operations(reply.json()["verbose"])) == expected
+
+
+def test_unknown_routes_levels_and_ids(http):
+    refused(http.get("/v1/nothing"), 404)
+    refused(http.put("/v1/info"), 405)
+    refused(http.get("/v1/tensors/..%2Fformat"), 404)
+    refused(http.post("/v1/primitives?verbose=loud", json=RELU), 422, "verbose", "profile")
+
+
+def test_equal_uploads_share_an_id(http):
+    replies = [
+        http.post("/v1/tensors", content=npy(X.astype("f8"))),
+        http.post("/v1/tensors", content=safetensors.numpy.save({"tensor": X, "other": Y})),
+        http.post("/v1/tensors", json={"inputs": [json_input("tensor")]}),
+        http.post("/v1/tensors", files={"tensor": npy(X)}),
+    ]
+    stored = {"id": "731b28c8e1199113fb51b1b8a91e6f29", "datatype": "FP32", "shape": [2, 3]}
+    assert [reply.json()["tensors"]["tensor"] for reply in replies] == [stored] * 4
+    assert stored in http.get("/v1/tensors?limit=1000").json()["items"]
+    download = http.get(f"/v1/tensors/{stored['id']}", headers={"Accept": "application/x-npy"})
+    np.testing.assert_array_equal(np.load(io.BytesIO(download.content)), X)
+
+
+def test_constants(client):
+    weights = client.upload({"w": np.arange(12, dtype="f4").reshape(3, 4) - 5.5})["w"]
+    dense = client.create({"kind": "matmul", "src": [2, 3]}, constants={"weights": weights})
+    assert [argument["name"] for argument in dense.description["inputs"]] == ["src"]
+    expected = X @ (np.arange(12).reshape(3, 4) - 5.5)
+    np.testing.assert_array_equal(dense(src=X)["dst"], expected)
+    np.testing.assert_array_equal(
+        client.execute({"kind": "matmul"}, src=X, weights=weights)["dst"], expected
+    )
+    for call, status in [
+        (lambda: dense(src=X, weights=weights), 422),
+        (
+            lambda: client.create(
+                {"kind": "matmul", "src": [2, 4], "weights": [4, 3]}, {"weights": weights}
+            ),
+            422,
+        ),
+        (lambda: client.delete_tensor(weights), 409),
+        (
+            lambda: (dense.delete(), client.delete_tensor(weights), client.delete_tensor(weights)),
+            404,
+        ),
+        (lambda: client.create({"kind": "matmul", "src": [2, 3]}, {"weights": weights}), 404),
+    ]:
+        with pytest.raises(primd.Error) as error:
+            call()
+        assert error.value.status == status
+
+
+def test_benchmark(client):
+    timing = client.benchmark({"kind": "matmul", "src": [1, 64], "weights": [64, 64]}, max_ms=20)
+    assert 0 < timing["min_ms"] <= timing["median_ms"] and timing["runs"] >= 1
+    assert timing["impl"].startswith("jit:")  # as with bound weights, and so not in place
+
+
+def test_compare_runs_the_same_work_both_ways(client):
+    ops = [GELU, {"kind": "binary", "alg": "mul", "mask": 1}, {"kind": "prelu", "mask": 2}]
+    ops += [{"kind": "sum", "scale": 0.5, "zero_point": 2}, {"kind": "sum"}]
+    spec = {"kind": "matmul", "src": [9, 20], "weights": [20, 33], "scales": {"dst": 2}}
+    report = client.compare({**spec, "dst": {"tag": "ba"}, "post_ops": ops}, max_ms=20)
+    assert report["max_abs_diff"] < 1e-5
+    assert report["speedup"] == report["chained"]["median_ms"] / report["fused"]["median_ms"]
+
+
+def test_stored_things_outlive_eviction_and_a_kill(tmp_path):
+    with (
+        Server(tmp_path, cache_capacity=1, verbose="all", max_isa="baseline") as first,
+        first.client() as client,
+    ):
+        dense = client.create({"kind": "matmul", "src": [2, 3]}, {"weights": np.eye(3)})
+        client.execute(RELU, src=X)
+        assert operations(dense(src=X).verbose) == ["create:cache_miss", "exec"]
+        info = client.info()
+        assert (info["isa"], info["cache"]["size"], info["cache"]["evictions"]) == (
+            "baseline",
+            1,
+            2,
+        )
+        logged = set(operations(first.stdout.read_text().splitlines()))
+        assert logged == {"create:cache_miss", "create:dispatch", "exec"}
+    with Server(tmp_path) as second, second.client() as client:
+        np.testing.assert_array_equal(client.primitive(dense.id)(src=X)["dst"], X)
