@@ -1,5 +1,6 @@
 """The engine: from a spec to a cached primitive."""
 
+import itertools
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -66,8 +67,17 @@ class Engine:
         self._precomputed: weakref.WeakValueDictionary[str, Constant] = (
             weakref.WeakValueDictionary()
         )
+        self._warm: list[Primitive] = []
         load_driver(cache_dir)
         tile_table(self.machine.isa, Product(DType.f32))
+
+    def warm(self) -> None:
+        """Compiles the kernels that pack f32 weights of any width, so no new shape waits for one."""
+        panel = self.machine.isa.panel
+        for tag, columns in itertools.product(("ab", "ba"), range(panel, 2 * panel)):
+            weights = {"dims": [panel, columns], "tag": tag}
+            problem = describe({"kind": "matmul", "src": [panel, panel], "weights": weights})
+            self._warm.append(self.build(problem, {}, []))
 
     def cached(self, key: str) -> Creation | None:
         """A cache hit, if there is one. This never compiles, and never waits."""

@@ -32,6 +32,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     config.load()
     gc.freeze()  # Numba's objects would make every full collection a long pause
     if listener is None:
+        core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
         listener = _listen(settings.host, settings.port)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         machine = core.engine.machine
