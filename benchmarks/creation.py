@@ -30,13 +30,24 @@ def main() -> None:
     random = np.random.default_rng(0)
 
     def chain(length: int) -> list[Json]:
-        return [add(int(random.integers(4))) if i % 2 else eltwise(random.choice(_ALGS)) for i in range(length)]
+        return [
+            add(int(random.integers(4))) if i % 2 else eltwise(random.choice(_ALGS))
+            for i in range(length)
+        ]
 
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.client() as client:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder)) as server,
+        server.client() as client,
+    ):
         heading("created", "count", "median ms", "slowest ms")
         for length in (1, 4, 12, 32):
             chains = [[eltwise(alg), *chain(length - 1)] for alg in _ALGS]
-            report(client, f"a new chain of {length}", (dense("", 128, 384, 384, *c).spec for c in chains))
+            report(
+                client,
+                f"a new chain of {length}",
+                (dense("", 128, 384, 384, *c).spec for c in chains),
+            )
         sizes = random.integers(8, 2000, (100, 3)).tolist()
         report(client, "a new shape", (dense("", *s, eltwise("gelu_erf")).spec for s in sizes))
 

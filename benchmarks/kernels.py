@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import onednn
+from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.problems import GROUPS, Case
 from benchmarks.timing import geomean, heading, interleaved, row
 from engine.core.dtypes import Array
@@ -24,6 +25,10 @@ from engine.reference.evaluate import evaluate, mismatches
 from engine.reference.layouts import logical
 from engine.samples import sample_inputs
 from service.settings import Settings
+
+_MEMORY_BOUND = ("streaming", "normalization")
+_PEAK_OPERATIONS = 2 * 10**8
+_CAP = 3  # so that one slow path of oneDNN's cannot buy the mean
 
 
 def ours(
@@ -51,27 +56,40 @@ def check(
     return remark
 
 
-def measure(engine: Engine, case: Case, rounds: int) -> float:
+def copy_of(engine: Engine, problem: Problem[Any]) -> Callable[[], None]:
+    """The C library's copy of as many bytes as `problem` reads and writes, on the same threads."""
+    touched = (*problem.inputs.values(), *problem.outputs.values())
+    return plain_copy(engine, sum(md.count * md.dtype.size for md in touched) // 2)
+
+
+def measure(engine: Engine, group: str, case: Case, rounds: int) -> float:
     problem = describe(case.spec)
     inputs = sample_inputs(problem)
     run, outputs = ours(engine, case, inputs)
-    peer = onednn.OneDnn(problem, inputs, case.bound)
+    is_split = problem.spec.kind == "split"
+    peer = (
+        onednn.OneDnnSplit(problem, inputs)
+        if is_split
+        else onednn.OneDnn(problem, inputs, case.bound, case.free)
+    )
     run()
     peer.run()
     remark = check(problem, inputs, outputs, peer.outputs)
-    times = interleaved({"primd": run, "oneDNN": peer.run}, rounds)
-    bare = partial(np.matmul, *(logical(problem[n], inputs[n]) for n in ("src", "weights")))
-    pair = interleaved({"primd": run, "NumPy": bare}, 3, pause=0.15)  # OpenBLAS spins for longer
+    if group in _MEMORY_BOUND:
+        ceiling, scale = copy_of(engine, problem), 1.0
+    else:
+        ceiling, scale = fma_loop(engine, _PEAK_OPERATIONS), operations(problem) / _PEAK_OPERATIONS
+    times = interleaved({"primd": run, "oneDNN": peer.run, "ceiling": ceiling}, rounds)
     ratio = times["oneDNN"] / times["primd"]
-    gflops = operations(problem) / times["primd"] / 1e6
-    row(
-        case.name,
-        *times.values(),
-        peer.impl + remark,
-        f"**{ratio:.2f}**",
-        gflops,
-        pair["NumPy"] / pair["primd"],
-    )
+    cells = [times["primd"], times["oneDNN"], peer.impl + remark, f"**{ratio:.2f}**"]
+    cells.append(f"{scale * times['ceiling'] / times['primd']:.0%}")
+    if group == "matmul":
+        bare = partial(np.matmul, *(logical(problem[n], inputs[n]) for n in ("src", "weights")))
+        pair = interleaved(
+            {"primd": run, "NumPy": bare}, 3, pause=0.15
+        )  # OpenBLAS spins for longer
+        cells.append(f"{pair['NumPy'] / pair['primd']:.2f}")
+    row(case.name, *cells)
     return ratio
 
 
@@ -87,12 +105,23 @@ def main() -> None:
     threads = engine.machine.threads
     os.environ["OMP_NUM_THREADS"] = str(threads)
     print(f"{engine.machine.isa.name}, {threads} threads, oneDNN {onednn.library().version}")
+    every = []
     for group in options.groups or GROUPS:
-        heading(group, "primd ms", "oneDNN ms", "oneDNN impl", "speed", "GFLOP/s", "x NumPy")
         cases = [case for case in GROUPS[group] if options.only in case.name]
-        ratios = [measure(engine, case, options.rounds) for case in cases]
-        if ratios:
-            print(f"\n{group}: geomean {geomean(ratios):.2f}, worst {min(ratios):.2f}")
+        if not cases:
+            continue
+        ceiling = "of a copy" if group in _MEMORY_BOUND else "of f32 peak"
+        columns = ["primd ms", "oneDNN ms", "oneDNN's kernel", "speed", ceiling]
+        heading(group, *columns, *["vs NumPy"] * (group == "matmul"))
+        ratios = [measure(engine, group, case, options.rounds) for case in cases]
+        summarize(group, ratios)
+        every += ratios
+    summarize("all", every)
+
+
+def summarize(name: str, ratios: list[float]) -> None:
+    capped = geomean(min(ratio, _CAP) for ratio in ratios)
+    print(f"\n{name}: geomean {capped:.2f} (ratios capped at {_CAP}), worst {min(ratios):.2f}")
 
 
 if __name__ == "__main__":

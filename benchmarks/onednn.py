@@ -11,6 +11,7 @@ from engine.core.broadcast import mask_of_dims
 from engine.core.dtypes import Array, DType, address, aligned_empty
 from engine.core.memory import Memory
 from engine.core.problem import Problem
+from engine.engine import describe
 
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 
@@ -195,12 +196,21 @@ class OneDnn:
             case "reorder":
                 ends = (src, dnnl.engine, dst, dnnl.engine)
                 return dnnl.create("reorder_primitive_desc_create", *ends, self._attributes())
+            case "sum" | "concat":
+                count = len(self._problem.sources)
+                sources = (c_void_p * count)(*map(md, self._problem.sources))
+                how = (
+                    spec.axis
+                    if spec.kind == "concat"
+                    else (c_float * count)(*spec.coefficients or [1] * count)
+                )
+                name, arguments = spec.kind, (dst, count, how, sources)
             case "eltwise":
                 alg, scalars = dnnl.algs[f"eltwise_{spec.alg}"], map(c_float, spec.parameters)
                 name, arguments = "eltwise_forward", (_INFERENCE, alg, src, dst, *scalars)
             case "binary":
-                sources = (md("src0"), md("src1"), md("src2"))
-                name, arguments = "binary", (dnnl.algs[f"binary_{spec.alg}"], *sources, dst)
+                operands = (md("src0"), md("src1"), md("src2"))
+                name, arguments = "binary", (dnnl.algs[f"binary_{spec.alg}"], *operands, dst)
             case "prelu":
                 name, arguments = "prelu_forward", (_INFERENCE, src, md("weights"), dst)
             case "matmul":
@@ -235,3 +245,20 @@ class OneDnn:
             for name, mask in getattr(problem.spec, field).items():
                 dnnl.call(f"primitive_attr_set_{field}_mask", attributes, _argument(name), mask)
         return attributes
+
+
+class OneDnnSplit:
+    """oneDNN has no split; its users reorder each piece out of a view."""
+
+    def __init__(self, problem: Problem[Any], inputs: Mapping[str, Array]) -> None:
+        self._pieces, start = {}, 0
+        for (name, md), size in zip(problem.outputs.items(), problem.spec.sizes, strict=True):
+            view = problem["src"].slice(problem.spec.axis, start, size)
+            reorder = describe({"kind": "reorder", "src": view.to_json(), "dst": md.to_json()})
+            self._pieces[name], start = OneDnn(reorder, inputs), start + size
+        self.outputs = {name: piece.outputs["dst"] for name, piece in self._pieces.items()}
+        self.impl = self._pieces["dst.0"].impl
+
+    def run(self) -> None:
+        for piece in self._pieces.values():
+            piece.run()

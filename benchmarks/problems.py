@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from engine.core.verbose import crossed
+
 Json = dict[str, Any]
 
 
@@ -11,6 +13,7 @@ class Case:
     name: str
     spec: Json
     bound: tuple[str, ...] = ()  # packed ahead of time, by both
+    free: tuple[str, ...] = ()  # oneDNN may reorder these on each run, if that is faster
 
 
 def eltwise(alg: str) -> Json:
@@ -51,4 +54,47 @@ MATMUL = [
     dense("square", 1024, 1024, 1024),
 ]
 
-GROUPS = {"matmul": MATMUL}
+
+def laid_out(dims: list[int], tag: str, dtype: str = "f32") -> Json:
+    return {"dims": dims, "tag": tag, "dtype": dtype}
+
+
+def binary(name: str, src0: Json | list[int], src1: Json | list[int], **more: Json) -> Case:
+    return Case(name, {"kind": "binary", "alg": "add", "src0": src0, "src1": src1, **more})
+
+
+def reorder(dims: list[int], src: str, dst: str, dtype: str = "f32") -> Case:
+    spec = {"kind": "reorder", "src": laid_out(dims, src), "dst": laid_out(dims, dst, dtype)}
+    return Case(f"{src} to {dst} {dtype} {crossed(dims)}", spec)
+
+
+EARLY, MIDDLE, LATE, TOKENS = [4, 64, 112, 112], [1, 256, 56, 56], [8, 256, 14, 14], [8, 128, 768]
+STREAMING = [
+    Case("relu 4x64x112x112", {**RELU, "src": EARLY}),
+    Case("relu 8x256x14x14", {**RELU, "src": LATE}),
+    Case("gelu 8x128x3072", {**GELU, "src": [8, 128, 3072]}),
+    Case("tanh 8x128x768", {**eltwise("tanh"), "src": TOKENS}),
+    Case("swish 1x256x56x56", {**eltwise("swish"), "src": MIDDLE}),
+    binary("add 1x256x56x56", MIDDLE, MIDDLE),
+    binary("add per_oc nchw 1x256x56x56", MIDDLE, [1, 256, 1, 1]),
+    binary(
+        "add per_oc nhwc 8x256x14x14", laid_out(LATE, "nhwc"), [1, 256, 1, 1], dst={"tag": "nhwc"}
+    ),
+    binary("add, padded rows 1024x768", [1024, 768], {"dims": [1024, 768], "strides": [1024, 1]}),
+    binary("add, strided 1024x512", [1024, 512], {"dims": [1024, 512], "strides": [2048, 4]}),
+    Case("sum of 4, 8x128x768", {"kind": "sum", "srcs": [TOKENS] * 4}),
+    Case(
+        "concat 8x(64+128+32+32)x28x28",
+        {"kind": "concat", "axis": 1, "srcs": [[8, c, 28, 28] for c in (64, 128, 32, 32)]},
+    ),
+    Case(
+        "split qkv 8x128x2304", {"kind": "split", "axis": 2, "sections": 3, "src": [8, 128, 2304]}
+    ),
+    reorder(MIDDLE, "nchw", "nhwc"),
+    reorder(EARLY, "nhwc", "nchw"),
+    reorder(MIDDLE, "nchw", "nChw8c"),
+    reorder(LATE, "nChw16c", "nhwc"),
+    reorder(MIDDLE, "nhwc", "nhwc", "s8"),
+]
+
+GROUPS = {"matmul": MATMUL, "streaming": STREAMING}

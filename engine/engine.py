@@ -28,7 +28,10 @@ from engine.primitive import Primitive
 from engine.primitives import KINDS
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined
+from schemas.errors import brief
 from schemas.ops import parse_spec
+
+_DEFAULT_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,16 @@ class Creation:
     lines: list[str]  # those of nested primitives come first
 
 
-def describe(document: object, known: Mapping[str, Memory] = {}) -> Problem[Any]:
+def describe(
+    document: object, known: Mapping[str, Memory] = {}, limits: Limits = _DEFAULT_LIMITS
+) -> Problem[Any]:
     """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
+    for field, found in document.items() if isinstance(document, dict) else ():
+        if isinstance(found, list | dict) and field != "post_ops":  # before each entry is validated
+            limit = "max_steps" if field in ("steps", "constants") else "max_arguments"
+            limits.check(limit, len(found), f"entries in {brief(field)}", field)
     spec = parse_spec(document)
-    signature = Signature(known)
+    signature = Signature(known, limits)
     return signature.problem(KINDS[spec.kind].infer(spec, signature))
 
 
@@ -58,11 +67,11 @@ class Engine:
         *,
         capacity: int = 1024,
         max_packed_bytes: int = 4 << 30,
-        limits: Limits | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
         cache_dir: Path | None = None,
     ) -> None:
         self.machine = Machine(isa or best_isa(), threads or usable_cpus())
-        self.limits = limits or Limits()
+        self.limits = limits
         self.cache: Cache[Primitive] = Cache(capacity, max_packed_bytes, lambda p: p.holdings)
         self._precomputed: weakref.WeakValueDictionary[str, Constant] = (
             weakref.WeakValueDictionary()
@@ -143,7 +152,7 @@ class Engine:
     def nested(
         self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
     ) -> Primitive:
-        creation = self.create(describe(document), constants)
+        creation = self.create(describe(document, {}, self.limits), constants)
         lines += creation.lines
         return creation.primitive
 

@@ -60,7 +60,7 @@ class Trial:
                     self._inputs.pop(name), f"sample {problem.id} {name}"
                 )
         keys = {name: constant.key for name, constant in self._constants.items()}
-        self._problem = describe({**problem.document, "constants": keys})
+        self._problem = describe({**problem.document, "constants": keys}, {}, engine.limits)
 
     def fused(self) -> Primitive:
         return self._engine.build(self._problem, self._constants, [])

@@ -5,20 +5,23 @@ from typing import Any
 import numpy as np
 
 from engine.core.dtypes import Array, DType, aligned_empty
-from engine.core.memory import Memory
 from engine.core.problem import Problem, wire_name
 
 
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    return {wire_name(name): _sample(name, md, random) for name, md in problem.free_inputs.items()}
+    return {wire_name(name): _sample(problem, name, random) for name in problem.free_inputs}
 
 
-def _sample(name: str, md: Memory, random: np.random.Generator) -> Array:
+def _sample(problem: Problem[Any], name: str, random: np.random.Generator) -> Array:
+    md = problem.inputs[name]
     payload = aligned_empty(md.shape, md.dtype.numpy)
     if name.startswith("scales.") or name == "variance":
         payload[...] = random.uniform(0.5, 1.5, md.shape)
+    elif name == "indices":
+        extent = min(problem["src"].dims[problem.spec.axis], np.iinfo(md.dtype.numpy).max)
+        payload[...] = random.integers(0, max(extent, 1), md.shape)
     elif name.startswith("zero_points."):
         payload[...] = random.integers(-8, 8, md.shape)
     elif md.dtype.is_integer:

@@ -1,6 +1,6 @@
 """One feed-forward block of all-MiniLM-L6-v2, on its real weights.
 
-    python examples/feed_forward.py [URL]      # without a URL, on an embedded server
+python examples/feed_forward.py [URL]      # without a URL, on an embedded server
 """
 
 import math

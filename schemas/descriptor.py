@@ -1,5 +1,6 @@
 """Memory descriptors as a request spells them."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -53,9 +54,9 @@ class Descriptor(Model):
         return self
 
 
-def _expand_shorthand(found: Any) -> Any:
+def _expand_shorthand(dtype: str, found: Any) -> Any:
     if isinstance(found, list | tuple):
-        return {"dims": found, "dtype": "f32"}
+        return {"dims": found, "dtype": dtype}
     if isinstance(found, dict | Descriptor):
         return found
     raise ValueError(
@@ -64,6 +65,11 @@ def _expand_shorthand(found: Any) -> Any:
     )
 
 
-Md = Annotated[
-    Descriptor, BeforeValidator(_expand_shorthand, json_schema_input_type=Descriptor | Sizes)
-]
+def _shorthand_for(dtype: str) -> BeforeValidator:
+    return BeforeValidator(
+        partial(_expand_shorthand, dtype), json_schema_input_type=Descriptor | Sizes
+    )
+
+
+Md = Annotated[Descriptor, _shorthand_for("f32")]
+IndexMd = Annotated[Descriptor, _shorthand_for("s32")]

@@ -56,7 +56,7 @@ class Core:
     async def stored(self, id: str) -> Creation:
         self.specs.shelf.stat(id)  # another server may have deleted it
         return self._cached(id) or await self.create(
-            await self.lanes.files.run(lambda: describe(self.specs.get(id)))
+            await self.lanes.files.run(lambda: describe(self.specs.get(id), {}, self.engine.limits))
         )
 
     async def stored_input(self, name: str, id: str) -> Constant:
@@ -105,6 +105,6 @@ class Core:
         known = {
             name: Memory.dense(h.shape or (1,), DType.of(h.dtype)) for name, h in heads.items()
         }
-        problem = describe(document, known)
+        problem = describe(document, known, self.engine.limits)
         self.engine.check(problem)
         return problem

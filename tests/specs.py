@@ -56,7 +56,54 @@ def matmul(draw):
     return draw(finished(spec))
 
 
+@st.composite
+def sum_(draw):
+    srcs = draw(st.lists(descriptors(draw(shapes())), min_size=1, max_size=4))
+    coefficients = [draw(st.sampled_from([1, 1, -0.5, 0, 3])) for _ in srcs]
+    return draw(finished({"kind": "sum", "srcs": srcs, "coefficients": coefficients}))
+
+
+@st.composite
+def pieces(draw):
+    dims = draw(shapes(limit=600))
+    axis = draw(st.integers(-len(dims), len(dims) - 1))
+    sizes = draw(st.lists(st.sampled_from([1, 0, 2, 3, 8, 17]), min_size=1, max_size=3))
+    at = axis % len(dims)
+    return axis, sizes, *([*dims[:at], n, *dims[at + 1 :]] for n in (sum(sizes), *sizes))
+
+
+@st.composite
+def concat(draw):
+    axis, _, _, *parts = draw(pieces())
+    return draw(
+        finished({"kind": "concat", "axis": axis, "srcs": [draw(descriptors(p)) for p in parts]})
+    )
+
+
+@st.composite
+def split(draw):
+    axis, sizes, whole, *parts = draw(pieces())
+    dsts = [draw(descriptors(part, output=True)) for part in parts]
+    masks = st.dictionaries(st.sampled_from(["src", "dst.0"]), st.integers(0, 2 ** len(whole) - 1))
+    spec = {"kind": "split", "axis": axis, "sizes": sizes, "dsts": dsts, "scales": draw(masks)}
+    return {**spec, "src": draw(descriptors(whole))}
+
+
+@st.composite
+def gather(draw):
+    dims = draw(shapes(most=3, limit=600, empty=False))
+    indices = descriptors(
+        draw(shapes(most=2, limit=40)), dtype=st.sampled_from(["s32", "s32", "u8"])
+    )
+    spec = {"kind": "gather", "src": draw(descriptors(dims)), "indices": draw(indices)}
+    return draw(finished({**spec, "axis": draw(st.integers(-1, len(dims) - 1))}))
+
+
 SPECS = {
+    "concat": concat(),
+    "gather": gather(),
+    "split": split(),
+    "sum": sum_(),
     "binary": binary(),
     "eltwise": eltwise(),
     "matmul": matmul(),

@@ -47,11 +47,12 @@ class Tensor:
     def with_rank(self, rank: int) -> "Tensor":
         return Tensor(self.buffer, self.md.with_rank(rank))
 
-    def expanded(self, axis: int) -> "Tensor":
-        """With a dim of size 1 before `axis`."""
+    def expanded(self, axis: int, count: int = 1) -> "Tensor":
+        """With `count` dims of size 1 before `axis`."""
         dims, strides = self.md.dims, self.md.strides
         return self.restrided(
-            (*dims[:axis], 1, *dims[axis:]), (*strides[:axis], 0, *strides[axis:])
+            (*dims[:axis], *[1] * count, *dims[axis:]),
+            (*strides[:axis], *[0] * count, *strides[axis:]),
         )
 
     def permuted(self, *order: int) -> "Tensor":

@@ -46,5 +46,10 @@ class Problem(Generic[S_co]):
         bound = self.spec.constants
         return {name: md for name, md in self.inputs.items() if wire_name(name) not in bound}
 
+    @property
+    def sources(self) -> list[str]:
+        """The names that `srcs` gives."""
+        return [name for name in self.inputs if name.startswith("src.")]
+
     def is_quantized(self, name: str) -> bool:
         return name in self.spec.scales or name in self.spec.zero_points

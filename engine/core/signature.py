@@ -1,13 +1,15 @@
 """Collects a primitive's arguments while its shape rules run, and checks what all kinds share."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from engine.core import broadcast
 from engine.core.descriptors import dims_of_payload, resolve
 from engine.core.dtypes import Dims, DType
+from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.problem import ADDEND, Problem, wire_name
 from schemas.base import MAX_RANK, suggestion
@@ -22,8 +24,8 @@ S = TypeVar("S", bound=Spec)
 class Signature:
     """`known` holds the tensors at hand, by argument; they fill in what a spec leaves out."""
 
-    def __init__(self, known: Mapping[str, Memory]) -> None:
-        self.known = known
+    def __init__(self, known: Mapping[str, Memory], limits: Limits) -> None:
+        self.known, self.limits = known, limits
         self.inputs: dict[str, Memory] = {}
         self.outputs: dict[str, Memory] = {}
         self._fields: dict[str, str] = {}  # argument -> the spec's field that describes it
@@ -38,6 +40,19 @@ class Signature:
         """An input that the primitive itself computes on, and that may be quantized."""
         self._quantizable.append(name)
         return self.operand(name, md, field)
+
+    def sources(self, mds: Sequence[Descriptor]) -> list[Memory]:
+        """`srcs`, or else the tensors at hand that are named src.0, src.1 and so on."""
+        count = len(mds) or max(sum(name.startswith("src.") for name in self.known), 1)
+        return [self.source(f"src.{i}", mds[i] if mds else None, f"srcs.{i}") for i in range(count)]
+
+    def indices(self, name: str, md: Descriptor | None) -> Memory:
+        memory = self.operand(name, md)
+        if md is not None and md.dtype and not memory.dtype.is_integer:
+            raise InvalidArgument(f"{name} are {md.dtype}; make them s32", field=f"{name}.dtype")
+        if not memory.dtype.is_integer:
+            self.inputs[name] = replace(memory, dtype=DType.s32)
+        return self.inputs[name]
 
     def operand(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
         field = self._fields[name] = field or name
@@ -192,6 +207,13 @@ class Signature:
             else:
                 (document["post_ops"][int(path[1])] if path else document)[last] = md
         return document
+
+
+def checked_axis(axis: int, rank: int, field: str = "axis") -> int:
+    if not -rank <= axis < rank:
+        message = f"axis {axis} is outside a tensor of {rank} dims; use {-rank} to {rank - 1}"
+        raise InvalidArgument(message, field=field)
+    return axis % rank
 
 
 @contextmanager

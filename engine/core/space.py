@@ -144,6 +144,6 @@ def _box(pieces: tuple[_Piece, ...], tensors: dict[str, Tensor]) -> Space:
 def _require_few(count: int) -> None:
     if count > MAX_BOXES:
         raise Unsupported(
-            f"these blocked layouts cut each other into over {MAX_BOXES} pieces; "
-            "reorder through a plain layout, or use fewer blocks"
+            f"the blocks cut this tensor into over {MAX_BOXES} uneven pieces; "
+            "use fewer blocks, or dims that they divide"
         )

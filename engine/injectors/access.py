@@ -94,7 +94,7 @@ class Row:
             return self._stored.shuffle([0] * span.lanes)
         if self._pattern == Pattern.unit:
             return self._first(span).load(self._type.times(span.lanes))
-        return pack([place.load(self._type) for place in self._places(span)])
+        return pack([place.load(self._type) for place in self.places(span)])
 
     def store(self, span: Span, value: Vec) -> None:
         self.store_stored(span, narrow(value, self._dtype))
@@ -103,14 +103,14 @@ class Row:
         if self._pattern == Pattern.unit:
             self._first(span).store(stored)
         else:
-            for lane, place in enumerate(self._places(span)):
+            for lane, place in enumerate(self.places(span)):
                 place.store(stored[lane])
 
     def _first(self, span: Span) -> Value:
         return self._pointer + span.start * self._stride
 
-    def _places(self, span: Span) -> Iterator[Value]:
-        place = self._first(span)
-        for _ in range(span.lanes):
-            yield place
-            place += self._stride
+    def places(self, span: Span) -> list[Value]:
+        places = [self._first(span)]
+        for _ in range(span.lanes - 1):
+            places.append(places[-1] + self._stride)
+        return places

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from engine.injectors.eltwise import gated
 from engine.jit import maths
-from engine.jit.values import Vec, where
+from engine.jit.values import Vec, fma, where
 
 FORMULAS: dict[str, Callable[..., Vec]] = {
     "add": lambda a, b: a + b,
+    "add_scaled": lambda a, b, factor: fma(b, factor, a),
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,

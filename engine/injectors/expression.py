@@ -37,11 +37,20 @@ class Expr:
         return apply("div", self, other)
 
     def plus(self, factor: float, term: "Expr") -> "Expr":
-        return self + term if factor == 1 else apply("linear", term, factor, self)
+        return self + term if factor == 1 else apply("add_scaled", self, term, factor)
 
     def over(self, transform: Callable[[Tensor], Tensor]) -> "Expr":
         """The same formula, of `transform` of each tensor."""
         return replace(self, tensors=tuple(map(transform, self.tensors)))
+
+    def given(self, result: "Expr") -> "Expr":
+        """With `result` in the place of RESULT, which a chain starts with."""
+        assert self.tokens[0] == GIVEN
+        return Expr(
+            result.tokens + self.tokens[1:],
+            result.tensors + self.tensors,
+            result.scalars + self.scalars,
+        )
 
     def named_tensors(self, prefix: str = "x") -> dict[str, Tensor]:
         return {f"{prefix}{i}": tensor for i, tensor in enumerate(self.tensors)}

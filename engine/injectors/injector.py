@@ -70,6 +70,11 @@ class Epilogue:
         return self.injector.cost + (24 if self.dst.pattern == Pattern.strided else 1)
 
     @property
+    def is_copy(self) -> bool:
+        """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
+        return self.injector.tokens == (LOAD,) and self.injector.accesses[0].dtype == self.dst.dtype
+
+    @property
     def unroll(self) -> int:
         """Independent vectors hide latency, but each is compiled, so long chains take fewer."""
         return 1 if self.lanes == 1 or self.cost > 100 else 2 if self.cost > 12 else 4
@@ -80,6 +85,8 @@ class Epilogue:
         """Finishes and stores one span of a row. `rows` may stand in for the operands' own."""
         operands = self.injector.rows(k, along, at) if rows is None else rows
         dst = self.dst.row(k, "dst", along, at)
+        if self.is_copy:
+            return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
         return lambda span, given: dst.store(span, self.injector.evaluate(k, operands, span, given))
 
     def write_row(

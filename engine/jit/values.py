@@ -162,6 +162,9 @@ class Value:
     def is_nan(self) -> "Value":
         return self._compare("uno", "", self)
 
+    def any(self) -> "Value":
+        return self.code.intrinsic(f"llvm.vector.reduce.or.{self.type.suffix}", I1, self)
+
     def apply(self, intrinsic: str, *others: "Number") -> "Value":
         arguments = (self, *map(self.like, others))
         return self.code.intrinsic(f"llvm.{intrinsic}.{self.type.suffix}", self.type, *arguments)

@@ -27,17 +27,8 @@ class Map:
     turned: tuple[int, ...] = ()  # operands that lie along the rows axis, not along the vector
     one_span: bool = False  # each row is exactly one or two vectors, as in a blocked layout
 
-    @property
-    def _is_load(self) -> bool:
-        return self.epilogue.injector.tokens == (LOAD,)
-
-    @property
-    def _is_copy(self) -> bool:
-        """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
-        return self._is_load and self.epilogue.injector.accesses[0].dtype == self.epilogue.dst.dtype
-
     def emit(self, k: KernelCode) -> None:
-        if self.turned and self._is_load:
+        if self.turned and self.epilogue.injector.tokens == (LOAD,):
             self._turn(k, 0, lambda i: self.epilogue.dst.row(k, "dst", "cols", {"rows": i}))
             return
         for position, operand in enumerate(self.turned):
@@ -47,14 +38,10 @@ class Map:
             for position, operand in enumerate(self.turned):
                 rows[operand] = _staged(k, position, i)
             write = self.epilogue.writer(k, "cols", {"rows": i}, rows)
-            dst = self.epilogue.dst.row(k, "dst", "cols", {"rows": i})
             lanes, zero = self.epilogue.lanes, k.integer(0)
             cover = spans(k, k.count("cols"), lanes, self.epilogue.unroll)
             for span in [Span(zero, lanes, zero)] if self.one_span else cover:
-                if self._is_copy:
-                    dst.store_stored(span, rows[0].load_stored(span))
-                else:
-                    write(span, None)
+                write(span, None)
 
     def _turn(self, k: KernelCode, operand: int, row_at: Callable[[Value], Row]) -> None:
         name, dtype = f"x{operand}", self.epilogue.injector.accesses[operand].dtype
@@ -68,7 +55,7 @@ class Map:
                     quads = [(c + top * dtype.size).load(stored.times(QUAD)) for c in columns]
                     words = [q if stored == F32 else q.to(I32, signed=False) for q in quads]
                     for row, word in zip(rows[top:], transposed(words), strict=False):
-                        if self._is_copy:
+                        if self.epilogue.is_copy:
                             row.store_stored(span, word.to(stored))
                         else:
                             row.store(span, widen(word.to(stored), dtype))

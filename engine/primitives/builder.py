@@ -15,6 +15,7 @@ from engine.injectors.chain import Chain
 from engine.injectors.expression import Expr, scalar
 from engine.kernels.launch import Machine
 from engine.kernels.map import stream
+from schemas.errors import Unsupported
 from schemas.ops.base import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -60,7 +61,12 @@ class Builder(Generic[S]):
         return Tensor(Scratch(md.nbytes), md)
 
     def stream(self, dst: Tensor, expr: Expr) -> None:
-        self.add(*stream(self.machine, dst, expr))
+        try:
+            self.add(*stream(self.machine, dst, expr))
+        except Unsupported:  # blocks that cut each other too finely meet in a plain layout
+            if sum(tensor.md.is_blocked for tensor in (dst, *expr.tensors)) < 2:
+                raise
+            self.stream(dst, expr.over(self.unblocked))
 
     def write(self, result: Expr, name: str = "dst") -> None:
         """Streams `result` into an output, through the post-ops."""

@@ -6,17 +6,25 @@ from schemas.base import suggestion, validated
 from schemas.errors import InvalidArgument, brief
 from schemas.ops.base import Spec
 from schemas.ops.binary import BinarySpec
+from schemas.ops.concat import ConcatSpec
 from schemas.ops.eltwise import EltwiseSpec
+from schemas.ops.gather import GatherSpec
 from schemas.ops.matmul import MatmulSpec
 from schemas.ops.prelu import PreluSpec
 from schemas.ops.reorder import ReorderSpec
+from schemas.ops.split import SplitSpec
+from schemas.ops.sum import SumSpec
 
 _MODELS: tuple[type[Spec], ...] = (
     BinarySpec,
+    ConcatSpec,
     EltwiseSpec,
+    GatherSpec,
     MatmulSpec,
     PreluSpec,
     ReorderSpec,
+    SplitSpec,
+    SumSpec,
 )
 SPECS = {kind: m for m in _MODELS for kind in get_args(m.model_fields["kind"].annotation)}
 

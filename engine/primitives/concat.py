@@ -1,0 +1,70 @@
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.core.plan import Tensor
+from engine.core.problem import Problem
+from engine.core.signature import Signature, checked_axis
+from engine.core.verbose import Summary, crossed
+from engine.injectors.expression import RESULT
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.errors import InvalidArgument
+from schemas.ops.concat import ConcatSpec
+
+
+def infer(spec: ConcatSpec, args: Signature) -> ConcatSpec:
+    sources = args.sources(spec.srcs)
+    first = sources[0].dims
+    axis = checked_axis(spec.axis, len(first))
+    before, after = first[:axis], first[axis + 1 :]
+    for index, md in enumerate(sources):
+        if md.rank != len(first) or (md.dims[:axis], md.dims[axis + 1 :]) != (before, after):
+            raise InvalidArgument(
+                f"srcs.{index} has dims {list(md.dims)} but srcs.0 has {list(first)}; "
+                f"they may differ only along axis {axis}",
+                field=f"srcs.{index}",
+            )
+    dims = (*before, sum(md.dims[axis] for md in sources), *after)
+    args.result("dst", spec.dst, dims, sources[0].dtype)
+    return spec.model_copy(update={"axis": axis})
+
+
+def plan(build: Builder[ConcatSpec]) -> None:
+    axis, start = build.spec.axis, 0
+    for name in build.problem.sources:
+        count = build[name].md.dims[axis]
+        piece = build["dst"].slice(axis, start, count)
+        if build.spec.post_ops or build.problem.is_quantized("dst"):
+            # A reorder's own post-ops could not be given a slice of the scales.
+            chain = build.chain.finish(RESULT).over(partial(_part, axis, start, count))
+            build.stream(piece, chain.given(build.chain.source(name)))
+        else:
+            build.reorder(build[name], piece, {"src": name})
+        start += count
+
+
+def _part(axis: int, start: int, count: int, operand: Tensor) -> Tensor:
+    return operand if operand.md.dims[axis] == 1 else operand.slice(axis, start, count)
+
+
+def reference(problem: Problem[ConcatSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    pieces = [Estimate.of_copy(problem, name, x) for name in problem.sources]
+    return {
+        "dst": Estimate(*(np.concatenate(p, problem.spec.axis) for p in zip(*pieces, strict=True)))
+    }
+
+
+def summarize(problem: Problem[ConcatSpec]) -> Summary:
+    return Summary(
+        ":".join(crossed(problem[name].dims) for name in problem.sources),
+        dict.fromkeys(problem.sources, "src") | {"dst": "dst"},
+        f"axis:{problem.spec.axis}",
+        "undef",
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

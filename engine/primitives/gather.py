@@ -1,0 +1,91 @@
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from engine.core.dtypes import Array, DType
+from engine.core.memory import Memory
+from engine.core.plan import Check, Scratch, Tensor
+from engine.core.problem import Problem
+from engine.core.signature import Signature, checked_axis
+from engine.core.space import Space
+from engine.core.verbose import Summary, crossed
+from engine.injectors.expression import RESULT
+from engine.kernels.gather import FAULT_BIAS, gather
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.base import MAX_RANK
+from schemas.errors import InvalidArgument
+from schemas.ops.gather import GatherSpec
+
+
+def infer(spec: GatherSpec, args: Signature) -> GatherSpec:
+    src, indices = args.source("src", spec.src), args.indices("indices", spec.indices)
+    axis = checked_axis(spec.axis, src.rank)
+    dims = (*src.dims[:axis], *indices.dims, *src.dims[axis + 1 :])
+    if len(dims) > MAX_RANK:
+        message = f"dst would have {len(dims)} dims, over {MAX_RANK}; flatten the indices"
+        raise InvalidArgument(message, field="indices.dims")
+    if src.dims[axis] == 0 and indices.count:
+        message = f"axis {axis} of src is empty, so every index is out of range; send none"
+        raise InvalidArgument(message, field="indices")
+    args.result("dst", spec.dst, dims, src.dtype)
+    return spec.model_copy(update={"axis": axis})
+
+
+def plan(build: Builder[GatherSpec]) -> None:
+    axis, extent = build.spec.axis, build["src"].md.dims[build.spec.axis]
+    indices = build.unblocked(build["indices"])
+    rank = build["dst"].md.rank
+
+    def as_table(tensor: Tensor) -> Tensor:
+        """The axis moves to the end, and dims of 1 take the indices' place."""
+        tensor = build.unblocked(tensor)
+        tensor = tensor.permuted(*(d for d in range(tensor.md.rank) if d != axis), axis)
+        return tensor.expanded(axis, indices.md.rank)
+
+    source = build.chain.source("src").over(as_table)
+    rest = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).expanded(rank))
+    expr = rest.given(source)
+    fault = Scratch(8)
+    build.plan.checks.append(Check(fault, lambda word: _out_of_range(extent, word - FAULT_BIAS)))
+    with build.unblocked_output() as dst:
+        tensors = {
+            "dst": dst.expanded(rank),
+            "indices": indices.expanded(
+                indices.md.rank, rank + 1 - axis - indices.md.rank
+            ).expanded(0, axis),
+            "fault": Tensor(fault, Memory.dense((1,) * (rank + 1), DType.s32)),
+            **expr.named_tensors(),
+        }
+        lookups = dict.fromkeys(range(len(source.tensors)), "indices")
+        build.add(gather(build.machine, Space.of((*dst.md.dims, extent), tensors), expr, lookups))
+
+
+def _out_of_range(extent: int, index: int) -> InvalidArgument:
+    message = (
+        f"index {index} is out of range for an axis of {extent}; use {-extent} to {extent - 1}"
+    )
+    return InvalidArgument(message, field="indices")
+
+
+def reference(problem: Problem[GatherSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    axis, indices = problem.spec.axis, x["indices"].astype(np.int64)
+    extent = problem["src"].dims[axis]
+    for index in indices[(indices < -extent) | (indices >= extent)][:1]:
+        raise _out_of_range(extent, index)
+    take = partial(np.take, indices=indices, axis=axis)
+    return {"dst": Estimate(*map(take, Estimate.of_copy(problem, "src", x)))}
+
+
+def summarize(problem: Problem[GatherSpec]) -> Summary:
+    return Summary(
+        f"{crossed(problem['src'].dims)}:{crossed(problem['indices'].dims)}",
+        {"src": "src", "indices": "indices", "dst": "dst"},
+        f"axis:{problem.spec.axis}",
+        "undef",
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

@@ -1,0 +1,84 @@
+import itertools
+from collections.abc import Mapping
+
+from engine.core.dtypes import Array
+from engine.core.problem import Problem
+from engine.core.signature import Signature, checked_axis
+from engine.core.verbose import Summary, crossed
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.errors import InvalidArgument
+from schemas.ops.split import SplitSpec
+
+
+def infer(spec: SplitSpec, args: Signature) -> SplitSpec:
+    src = args.source("src", spec.src)
+    axis = checked_axis(spec.axis, src.rank)
+    extent = src.dims[axis]
+    count = spec.sections or len(spec.sizes or spec.indices or ())
+    args.limits.check("max_arguments", count, "pieces", "sections" if spec.sections else "sizes")
+    if spec.sections and extent % spec.sections:
+        message = f"{spec.sections} sections do not divide the axis of {extent}; give sizes instead"
+        raise InvalidArgument(message, field="sections")
+    if spec.sizes is not None and (sum(spec.sizes) != extent or not spec.sizes):
+        message = (
+            f"sizes add up to {sum(spec.sizes)} but axis {axis} has {extent}; make them cover it"
+        )
+        raise InvalidArgument(message, field="sizes")
+    pieces = _pieces(spec, extent)
+    if spec.dsts and len(spec.dsts) != len(pieces):
+        message = f"there are {len(spec.dsts)} dsts for {len(pieces)} pieces; give one for each"
+        raise InvalidArgument(message, field="dsts")
+    for index, piece in enumerate(pieces):
+        dims = (*src.dims[:axis], len(piece), *src.dims[axis + 1 :])
+        md = spec.dsts[index] if spec.dsts else None
+        args.result(f"dst.{index}", md, dims, src.dtype, f"dsts.{index}")
+    sizes = tuple(map(len, pieces))
+    # Only indices that go backwards, and so repeat elements, cannot be said as sizes.
+    cut = (
+        {"sizes": sizes}
+        if sum(sizes) == extent
+        else {"indices": tuple(p.start for p in pieces[1:])}
+    )
+    return spec.model_copy(
+        update={"axis": axis, "sizes": None, "indices": None, "sections": None} | cut
+    )
+
+
+def _pieces(spec: SplitSpec, extent: int) -> list[range]:
+    sizes = [extent // spec.sections] * spec.sections if spec.sections else spec.sizes
+    cuts = spec.indices if sizes is None else list(itertools.accumulate(sizes))[:-1]
+    return [range(extent)[low:high] for low, high in itertools.pairwise([0, *(cuts or ()), None])]
+
+
+def plan(build: Builder[SplitSpec]) -> None:
+    spec, src, quantized = build.spec, build["src"], {"src": "src"}
+    if (spec.scales.get("src", 0) | spec.zero_points.get("src", 0)) >> spec.axis & 1:
+        src, quantized = build.real("src"), {}  # a piece would need a slice of the scales
+    for name, piece in zip(
+        build.problem.outputs, _pieces(spec, src.md.dims[spec.axis]), strict=True
+    ):
+        build.reorder(
+            src.slice(spec.axis, piece.start, len(piece)), build[name], {**quantized, "dst": name}
+        )
+
+
+def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    axis = problem.spec.axis
+    pieces = _pieces(problem.spec, problem["src"].dims[axis])
+    return {
+        name: Estimate(
+            *(part.take(piece, axis) for part in Estimate.of_copy(problem, "src", x, name))
+        )
+        for name, piece in zip(problem.outputs, pieces, strict=True)
+    }
+
+
+def summarize(problem: Problem[SplitSpec]) -> Summary:
+    labels = {"src": "src"} | dict.fromkeys(problem.outputs, "dst")
+    shape = crossed(problem["src"].dims)
+    return Summary(shape, labels, f"axis:{problem.spec.axis}", "undef", has_line=False)
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

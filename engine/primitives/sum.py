@@ -1,0 +1,71 @@
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.core.verbose import Summary, crossed, number
+from engine.injectors.expression import Expr
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate, of_sum
+from schemas.errors import InvalidArgument
+from schemas.ops.sum import SumSpec
+
+_RUN = 32  # terms added in a row; longer sums add up such runs, which rounds less
+
+
+def infer(spec: SumSpec, args: Signature) -> SumSpec:
+    sources = args.sources(spec.srcs)
+    for index, md in enumerate(sources):
+        if md.dims != sources[0].dims:
+            raise InvalidArgument(
+                f"srcs.{index} has dims {list(md.dims)} but srcs.0 has {list(sources[0].dims)}; "
+                "a sum's sources are alike, so use binary add to broadcast",
+                field=f"srcs.{index}",
+            )
+    if spec.coefficients is not None and len(spec.coefficients) != len(sources):
+        raise InvalidArgument(
+            f"there are {len(spec.coefficients)} coefficients for {len(sources)} sources; "
+            "give one for each",
+            field="coefficients",
+        )
+    args.result("dst", spec.dst, sources[0].dims, sources[0].dtype)
+    all_ones = set(spec.coefficients or ()) <= {1}
+    return spec.model_copy(update={"coefficients": None}) if all_ones else spec
+
+
+def _terms(problem: Problem[SumSpec]) -> list[tuple[float, str]]:
+    names = problem.sources
+    return list(zip(problem.spec.coefficients or [1.0] * len(names), names, strict=True))
+
+
+def plan(build: Builder[SumSpec]) -> None:
+    terms, runs = _terms(build.problem), []
+    for start in range(0, len(terms), _RUN):
+        (factor, name), *rest = terms[start : start + _RUN]
+        total = build.chain.source(name) if factor == 1 else build.chain.source(name) * factor
+        for factor, name in rest:
+            total = total.plus(factor, build.chain.source(name))
+        runs.append(total)
+    build.write(reduce(Expr.__add__, runs))
+
+
+def reference(problem: Problem[SumSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    terms = [float(np.float32(factor)) * x[name] for factor, name in _terms(problem)]
+    return {"dst": of_sum(reduce(np.add, terms), reduce(np.add, map(np.abs, terms)))}
+
+
+def summarize(problem: Problem[SumSpec]) -> Summary:
+    coefficients = problem.spec.coefficients
+    return Summary(
+        crossed(problem["dst"].dims),
+        dict.fromkeys(problem.sources, "src") | {"dst": "dst"},
+        f"coefficients:{':'.join(map(number, coefficients))}" if coefficients else "",
+        "undef",
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize, lambda problem: len(problem.sources))

@@ -1,0 +1,28 @@
+from typing import Literal, Self
+
+from pydantic import StrictInt, model_validator
+
+from schemas.base import Axis, FieldError, Positive, Size
+from schemas.descriptor import Md
+from schemas.ops.base import Spec
+
+
+class SplitSpec(Spec):
+    """A tensor cut along an axis: by `sizes`, at `indices`, or into equal `sections`."""
+
+    kind: Literal["split"]
+    src: Md | None = None
+    dsts: tuple[Md, ...] = ()
+    axis: Axis
+    sizes: tuple[Size, ...] | None = None
+    indices: tuple[StrictInt, ...] | None = None
+    sections: Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_cut(self) -> Self:
+        given = [n for n in ("sizes", "indices", "sections") if getattr(self, n) is not None]
+        if len(given) != 1:
+            found = " and ".join(given) or "none"
+            message = f"a split takes one of sizes, indices and sections, found {found}"
+            raise FieldError(message, given[-1] if given else "sizes")
+        return self
