@@ -56,6 +56,20 @@ def check(
     return remark
 
 
+def best_of_onednn(
+    case: Case, problem: Problem[Any], inputs: Mapping[str, Array]
+) -> onednn.OneDnn | onednn.OneDnnSplit:
+    """On the given layouts, or on its own with reorders around it: whichever is faster."""
+    if problem.spec.kind == "split":
+        return onednn.OneDnnSplit(problem, inputs)
+    choices = {str(free): free for free in ((), case.free)}
+    peers = {
+        name: onednn.OneDnn(problem, inputs, case.bound, free) for name, free in choices.items()
+    }
+    times = interleaved({name: peer.run for name, peer in peers.items()}, len(peers))
+    return onednn.OneDnn(problem, inputs, case.bound, choices[min(times, key=times.__getitem__)])
+
+
 def copy_of(engine: Engine, problem: Problem[Any]) -> Callable[[], None]:
     """The C library's copy of as many bytes as `problem` reads and writes, on the same threads."""
     touched = (*problem.inputs.values(), *problem.outputs.values())
@@ -66,12 +80,7 @@ def measure(engine: Engine, group: str, case: Case, rounds: int) -> float:
     problem = describe(case.spec)
     inputs = sample_inputs(problem)
     run, outputs = ours(engine, case, inputs)
-    is_split = problem.spec.kind == "split"
-    peer = (
-        onednn.OneDnnSplit(problem, inputs)
-        if is_split
-        else onednn.OneDnn(problem, inputs, case.bound, case.free)
-    )
+    peer = best_of_onednn(case, problem, inputs)
     run()
     peer.run()
     remark = check(problem, inputs, outputs, peer.outputs)

@@ -9,9 +9,12 @@ from typing import Any
 from benchmarks import ONEDNN_LIBRARY as LIBRARY
 from engine.core.broadcast import mask_of_dims
 from engine.core.dtypes import Array, DType, address, aligned_empty
+from engine.core.geometry import Slide, slides_of
 from engine.core.memory import Memory
 from engine.core.problem import Problem
 from engine.engine import describe
+from engine.primitives.convolution.shapes import grouped
+from engine.primitives.convolution.shapes import slides as convolution_slides
 
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 
@@ -92,6 +95,12 @@ def _dims(values: Sequence[int]) -> Any:
     return (c_int64 * 12)(*values)
 
 
+def _window(slides: Sequence[Slide]) -> list[Any]:
+    """Strides, kernel, dilations and the two paddings."""
+    rows = ((s.stride, s.kernel, s.dilation - 1, s.before, s.after) for s in slides)
+    return [_dims(column) for column in zip(*rows, strict=True)]
+
+
 def _argument(name: str) -> int:
     head, _, rest = name.partition(".")
     if head in _QUANTIZATION:
@@ -136,6 +145,7 @@ class OneDnn:
         for name, output in self.outputs.items():
             output[...] = inputs.get(name, 0)
         mds = {n: md for n, md in (problem.inputs | problem.outputs).items() if n != "dst.in"}
+        self._mds = mds = mds | (grouped(problem) if "convolution" in problem.spec.kind else {})
         self._free = {*bound, *free}
         descriptor = self._describe()
         impl = c_char_p()
@@ -157,9 +167,9 @@ class OneDnn:
             buffer = aligned_empty((max(dnnl.c.dnnl_memory_desc_get_size(chosen), 4096),), "u1")
             own = memories[_argument(name)] = self._memory(chosen, buffer)
             into_own = self._reorder(given, memory, chosen, own)
-            if name in bound or name in self.outputs:
+            if name in bound:
                 into_own()
-            else:
+            elif name in inputs:
                 before.append(into_own)
             if name in self.outputs:
                 after.append(self._reorder(chosen, own, given, memory))
@@ -184,9 +194,9 @@ class OneDnn:
         return _Step(descriptor, {_ARGUMENTS["src"]: src, _ARGUMENTS["dst"]: dst})
 
     def _md(self, name: str) -> c_void_p | None:
-        if name not in self._problem.inputs and name not in self._problem.outputs:
+        if name not in self._mds:
             return None
-        return self._dnnl.descriptor(self._problem[name], "any" if name in self._free else None)
+        return self._dnnl.descriptor(self._mds[name], "any" if name in self._free else None)
 
     def _describe(self) -> c_void_p:
         dnnl, spec, md = self._dnnl, self._problem.spec, self._md
@@ -215,6 +225,81 @@ class OneDnn:
                 name, arguments = "prelu_forward", (_INFERENCE, src, md("weights"), dst)
             case "matmul":
                 name, arguments = "matmul", (src, md("weights"), md("bias"), dst)
+            case "inner_product":
+                name, arguments = (
+                    "inner_product_forward",
+                    (_INFERENCE, src, md("weights"), md("bias"), dst),
+                )
+            case "convolution" | "deconvolution":
+                strides, _, *rest = _window(convolution_slides(self._problem))
+                head = (
+                    _INFERENCE,
+                    dnnl.algs[f"{spec.kind}_direct"],
+                    src,
+                    md("weights"),
+                    md("bias"),
+                )
+                name, arguments = f"{spec.kind}_forward", (*head, dst, strides, *rest)
+            case "pooling":
+                window = _window(slides_of(spec, self._problem["src"].dims[2:], spec.kernel))
+                if spec.ceil_mode:
+                    raise Refused("oneDNN has no ceil_mode")
+                name, arguments = (
+                    "pooling_forward",
+                    (_INFERENCE, dnnl.algs[f"pooling_{spec.alg}"], src, dst, *window),
+                )
+            case "batch_normalization" | "group_normalization" | "layer_normalization":
+                flags = (
+                    spec.use_global_stats
+                    + 2 * spec.use_scale
+                    + 4 * spec.use_shift
+                    + 32 * getattr(spec, "rms", 0)
+                )
+                extra = {"group": [c_int64(getattr(spec, "groups", 0))], "layer": [None]}.get(
+                    spec.kind[:5], []
+                )
+                propagation = _INFERENCE if spec.use_global_stats else _TRAINING
+                name, arguments = (
+                    f"{spec.kind}_forward",
+                    (propagation, src, dst, *extra, c_float(spec.epsilon), flags),
+                )
+            case "softmax":
+                alg = dnnl.algs["softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"]
+                name, arguments = (
+                    "softmax_forward",
+                    (_INFERENCE, alg, src, dst, spec.axis % self._problem["src"].rank),
+                )
+            case "reduction":
+                name, arguments = (
+                    "reduction",
+                    (
+                        dnnl.algs[f"reduction_{spec.alg}"],
+                        src,
+                        dst,
+                        c_float(spec.p),
+                        c_float(spec.eps),
+                    ),
+                )
+            case "resampling":
+                name, arguments = (
+                    "resampling_forward",
+                    (_INFERENCE, dnnl.algs[f"resampling_{spec.alg}"], None, src, dst),
+                )
+            case "shuffle":
+                name, arguments = (
+                    "shuffle_forward",
+                    (_INFERENCE, src, dst, spec.axis, c_int64(spec.group_size)),
+                )
+            case "lrn":
+                scalars = map(c_float, (spec.alpha, spec.beta, spec.k))
+                head = (
+                    _INFERENCE,
+                    dnnl.algs[f"lrn_{spec.alg}"],
+                    src,
+                    dst,
+                    c_int64(spec.local_size),
+                )
+                name, arguments = "lrn_forward", (*head, *scalars)
             case _:
                 raise Refused(f"oneDNN has no {spec.kind}")
         version = "_v2" if name == "binary" else ""

@@ -1,6 +1,6 @@
 """The problems that primd and oneDNN are compared on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from engine.core.verbose import crossed
@@ -97,4 +97,119 @@ STREAMING = [
     reorder(MIDDLE, "nhwc", "nhwc", "s8"),
 ]
 
-GROUPS = {"matmul": MATMUL, "streaming": STREAMING}
+SUM = {"kind": "sum"}
+
+
+def convolution(
+    name: str,
+    tag: str,
+    n: int,
+    ic: int,
+    size: int,
+    oc: int,
+    kernel: int,
+    stride: int = 1,
+    groups: int = 1,
+) -> Case:
+    spec = {
+        "kind": "convolution",
+        "src": laid_out([n, ic, size, size], tag),
+        "weights": [oc, ic // groups, kernel, kernel],
+        "bias": [oc],
+        "dst": {"tag": tag},
+        "strides": stride,
+        "padding_l": kernel // 2,
+        "groups": groups,
+        "post_ops": [SUM, RELU],
+    }
+    shape = f"{n}x{ic}x{size}x{size} to {oc}, {kernel}x{kernel}/{stride}"
+    return Case(f"{name} {tag} {shape}", spec, ("weights",), ("src", "dst"))
+
+
+def quantized(case: Case) -> Case:
+    """u8 by s8 into u8, with a scale for each output channel."""
+
+    def typed(md: Json | list[int], dtype: str) -> Json:
+        return {**(md if isinstance(md, dict) else {"dims": md}), "dtype": dtype}
+
+    spec = {**case.spec, "post_ops": [RELU]}
+    for name, dtype in (("src", "u8"), ("weights", "s8"), ("dst", "u8")):
+        spec[name] = typed(spec.get(name, {}), dtype)
+    spec["scales"] = {"src": 0, "weights": 2 if spec["kind"] == "matmul" else 1, "dst": 0}
+    return replace(case, spec=spec)
+
+
+_LAYERS = [
+    ("ResNet stem", 1, 3, 224, 64, 7, 2),
+    ("ResNet", 1, 64, 56, 64, 3),
+    ("ResNet", 8, 64, 56, 256, 1),
+    ("ResNet", 4, 128, 56, 128, 3, 2),
+    ("ResNet", 8, 256, 14, 256, 3),
+    ("ResNet", 1, 1024, 14, 256, 1),
+    ("ResNet", 4, 512, 28, 1024, 1, 2),
+    ("ResNet", 1, 512, 7, 512, 3),
+    ("MobileNet", 1, 24, 56, 144, 1),
+    ("MobileNet depthwise", 1, 144, 56, 144, 3, 1, 144),
+    ("MobileNet depthwise", 8, 576, 14, 576, 3, 2, 576),
+]
+CONVOLUTION = [convolution(name, tag, *rest) for tag in ("nhwc", "nchw") for name, *rest in _LAYERS]
+INT8 = [
+    *(
+        quantized(dense(name, *size))
+        for name, *size in [
+            ("BERT up", 128, 768, 3072),
+            ("BERT down", 128, 3072, 768),
+            ("ViT out", 197, 768, 768),
+            ("MiniLM up", 256, 384, 1536),
+            ("decode", 1, 768, 3072),
+        ]
+    ),
+    *(quantized(convolution(name, "nhwc", *rest)) for name, *rest in _LAYERS[1:6] + _LAYERS[7:8]),
+]
+
+
+def unary(name: str, kind: str, dims: list[int], tag: str = "abx", **options: Any) -> Case:
+    spec = {"kind": kind, "src": laid_out(dims, tag), "dst": {"tag": tag}, **options}
+    return Case(f"{name} {'' if tag == 'abx' else tag + ' '}{crossed(dims)}", spec)
+
+
+_AFFINE = {"use_scale": True, "use_shift": True}
+_MAX_3X3 = {"alg": "max", "kernel": 3, "strides": 2, "padding_l": 1}
+NORMALIZATION = [
+    unary("batch norm", "batch_normalization", [8, 64, 56, 56], "nchw", **_AFFINE),
+    unary("batch norm", "batch_normalization", [8, 256, 14, 14], "nhwc", **_AFFINE),
+    unary(
+        "batch norm, given statistics",
+        "batch_normalization",
+        MIDDLE,
+        "nhwc",
+        use_global_stats=True,
+        **_AFFINE,
+    ),
+    unary("layer norm", "layer_normalization", TOKENS, **_AFFINE),
+    unary("layer norm", "layer_normalization", [1, 197, 768], **_AFFINE),
+    unary("group norm", "group_normalization", [2, 320, 32, 32], "nhwc", groups=32, **_AFFINE),
+    unary("softmax", "softmax", [8, 12, 128, 128]),
+    unary("softmax", "softmax", [1, 12, 197, 197]),
+    unary("softmax", "softmax", [8, 30522]),
+    unary("max pooling", "pooling", [1, 64, 112, 112], "nhwc", **_MAX_3X3),
+    unary("max pooling", "pooling", [4, 64, 112, 112], "nchw", **_MAX_3X3),
+    unary(
+        "global average pooling",
+        "pooling",
+        [8, 2048, 7, 7],
+        "nhwc",
+        alg="avg_exclude_padding",
+        kernel=7,
+    ),
+    unary("mean of tokens", "reduction", TOKENS, alg="mean", axes=[1]),
+    unary("sum of rows", "reduction", TOKENS, alg="sum", axes=[2]),
+]
+
+GROUPS = {
+    "matmul": MATMUL,
+    "streaming": STREAMING,
+    "convolution": CONVOLUTION,
+    "normalization": NORMALIZATION,
+    "int8": INT8,
+}

@@ -10,7 +10,7 @@ from typing import Any
 
 from engine.core import verbose
 from engine.core.cache import Cache
-from engine.core.dtypes import DType, aligned_empty
+from engine.core.dtypes import aligned_empty
 from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.payloads import as_payload
@@ -22,8 +22,9 @@ from engine.jit.kernel import Kernel
 from engine.kernels.driver_cache import load_driver
 from engine.kernels.launch import Machine
 from engine.kernels.pool import usable_cpus
+from engine.kernels.products import Product
 from engine.kernels.program import Program
-from engine.kernels.tile import Product, tile_table
+from engine.kernels.tile import tile_table
 from engine.primitive import Primitive
 from engine.primitives import KINDS
 from engine.primitives.builder import Builder
@@ -78,7 +79,7 @@ class Engine:
         )
         self._warm: list[Primitive] = []
         load_driver(cache_dir)
-        tile_table(self.machine.isa, Product(DType.f32))
+        tile_table(self.machine.isa, Product())
 
     def warm(self) -> None:
         """Compiles the kernels that pack f32 weights of any width, so no new shape waits for one."""

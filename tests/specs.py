@@ -7,6 +7,7 @@ from tests.strategies import (
     EXTENTS,
     broadcast_descriptors,
     descriptors,
+    dtypes,
     eltwise_options,
     finished,
     shapes,
@@ -46,13 +47,9 @@ def matmul(draw):
     batch = draw(shapes(0, 2, limit=8))
     m, k, n = (draw(st.sampled_from((*EXTENTS, 1, 0))) for _ in range(3))
     src, weights = ([b if draw(st.booleans()) else 1 for b in batch] for _ in range(2))
-    spec = {
-        "kind": "matmul",
-        "src": draw(descriptors([*src, m, k])),
-        "weights": draw(descriptors([*weights[draw(st.integers(0, len(batch))) :], k, n])),
-    }
-    if draw(st.booleans()):
-        spec["bias"] = draw(broadcast_descriptors([m, n]))
+    weights = [*weights[draw(st.integers(0, len(batch))) :], k, n]
+    bias = [extent if draw(st.booleans()) else 1 for extent in (m, n)]
+    spec = {"kind": "matmul", **draw(factors([*src, m, k], weights, bias))}
     return draw(finished(spec))
 
 
@@ -99,7 +96,152 @@ def gather(draw):
     return draw(finished({**spec, "axis": draw(st.integers(-1, len(dims) - 1))}))
 
 
+@st.composite
+def factors(draw, src, weights, bias):
+    """Often both 8-bit, which takes the integer kernels."""
+    dtype = draw(st.sampled_from([dtypes, st.sampled_from(["u8", "s8"])]))
+    spec = {
+        "src": draw(descriptors(src, dtype=dtype)),
+        "weights": draw(descriptors(weights, dtype=dtype)),
+    }
+    return spec | ({"bias": draw(descriptors(bias))} if draw(st.booleans()) else {})
+
+
+@st.composite
+def windows(draw, pooling=False):
+    """Extents, a kernel and the options, such that every window fits."""
+    rows = []
+    for _ in range(rank := draw(st.integers(1, 3))):
+        kernel, stride = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 3]))
+        dilation = draw(st.sampled_from([1, 1, 2, 3]))
+        reach = (kernel - 1) * dilation + 1
+        before, after = (draw(st.integers(0, reach // 2 if pooling else reach)) for _ in range(2))
+        least = max(reach - before - after, dilation if pooling else 1)
+        rows.append(
+            (least + draw(st.integers(0, 24 // rank**2)), kernel, stride, dilation, before, after)
+        )
+    extents, kernel, *options = map(list, zip(*rows, strict=True))
+    return (
+        extents,
+        kernel,
+        dict(zip(["strides", "dilations", "padding_l", "padding_r"], options, strict=True)),
+    )
+
+
+@st.composite
+def convolution(draw, kind):
+    extents, kernel, options = draw(windows())
+    if kind == "deconvolution":
+        extents = [
+            n + a + b
+            for n, a, b in zip(extents, options["padding_l"], options["padding_r"], strict=True)
+        ]
+        extents = extents if len(extents) < 3 else [min(n, 2) for n in extents]
+        options |= {"padding_l": 0, "padding_r": 0} if len(extents) == 3 else {}
+    small = st.sampled_from([1, 2, 3, 8, 17])
+    groups, ic, oc = draw(
+        st.tuples(st.sampled_from([1, 1, 2]), small, small)
+        | st.tuples(small, st.just(1), st.just(1))
+    )
+    weights = [groups, oc, ic, *kernel] if draw(st.booleans()) else [groups * oc, ic, *kernel]
+    arguments = draw(
+        factors([draw(st.integers(1, 2)), groups * ic, *extents], weights, [groups * oc])
+    )
+    return draw(finished({"kind": kind, "groups": groups, **options, **arguments}))
+
+
+@st.composite
+def inner_product(draw):
+    inner, (n, oc) = draw(shapes(most=3, limit=300)), draw(shapes(2, 2, limit=600))
+    return draw(
+        finished({"kind": "inner_product", **draw(factors([n, *inner], [oc, *inner], [oc]))})
+    )
+
+
+@st.composite
+def pooling(draw):
+    extents, kernel, options = draw(windows(pooling=True))
+    if draw(st.sampled_from([False] * 4 + [True])):
+        kernel, options = extents, {}
+    alg = draw(st.sampled_from(["max", "avg_include_padding", "avg_exclude_padding"]))
+    src = draw(descriptors([*draw(shapes(2, 2, limit=70)), *extents]))
+    spec = {"kind": "pooling", "alg": alg, "src": src, "kernel": kernel, **options}
+    return draw(finished({**spec, "ceil_mode": draw(st.booleans())}))
+
+
+@st.composite
+def normalization(draw, kind):
+    dims = draw(shapes(1 if kind == "layer" else 2))
+    spec = {flag: draw(st.booleans()) for flag in ("use_global_stats", "use_scale", "use_shift")}
+    if kind == "layer":
+        spec["rms"] = draw(st.booleans())
+    if kind == "group":
+        spec["groups"] = draw(st.sampled_from([g for g in range(1, 66) if dims[1] % g == 0]))
+    return draw(finished({"kind": f"{kind}_normalization", "src": draw(descriptors(dims)), **spec}))
+
+
+@st.composite
+def softmax(draw):
+    dims = draw(shapes())
+    spec = {"kind": "softmax", "src": draw(descriptors(dims)), "inf_as_zero": draw(st.booleans())}
+    alg, axis = (
+        draw(st.sampled_from(["softmax", "logsoftmax"])),
+        draw(st.integers(-1, len(dims) - 1)),
+    )
+    return draw(finished({**spec, "alg": alg, "axis": axis}))
+
+
+@st.composite
+def reduction(draw):
+    norms = [f"norm_lp_{power}{floor}" for power in ("", "power_p_") for floor in ("max", "sum")]
+    alg = draw(st.sampled_from(["sum", "mean", "max", "min", "mul", *norms]))
+    dims = draw(shapes(empty=alg in ("sum", "mul")))
+    axes = draw(st.lists(st.integers(0, len(dims) - 1), min_size=1, unique=True))
+    spec = {"kind": "reduction", "alg": alg, "src": draw(descriptors(dims)), "axes": axes}
+    p, eps = draw(st.sampled_from([(2, 0), (1, 0.5), (2.5, 3), (3, 0)]))
+    return draw(finished({**spec, "p": p, "eps": eps}))
+
+
+@st.composite
+def resampling(draw):
+    head, extents = draw(shapes(2, 2, limit=34)), draw(shapes(1, 3, limit=200, empty=False))
+    dst = [*head, *draw(shapes(len(extents), len(extents), limit=200))]
+    spec = {"kind": "resampling", "alg": draw(st.sampled_from(["nearest", "linear"])), "dst": dst}
+    return draw(finished({**spec, "src": draw(descriptors([*head, *extents]))}))
+
+
+@st.composite
+def shuffle(draw):
+    dims = draw(shapes())
+    axis = draw(st.integers(-1, len(dims) - 1))
+    size = draw(st.sampled_from([g for g in (2, 3, 4, 5, 8, 1) if dims[axis] % g == 0]))
+    return draw(
+        finished(
+            {"kind": "shuffle", "src": draw(descriptors(dims)), "axis": axis, "group_size": size}
+        )
+    )
+
+
+@st.composite
+def lrn(draw):
+    alg, size = (
+        draw(st.sampled_from(["across_channels", "within_channel"])),
+        draw(st.sampled_from([3, 5, 1])),
+    )
+    spec = {"kind": "lrn", "alg": alg, "local_size": size, "alpha": 0.5, "beta": 0.75, "k": 2}
+    return draw(finished({**spec, "src": draw(descriptors(draw(shapes(2))))}))
+
+
 SPECS = {
+    **{kind: convolution(kind) for kind in ("convolution", "deconvolution")},
+    **{f"{kind}_normalization": normalization(kind) for kind in ("batch", "group", "layer")},
+    "inner_product": inner_product(),
+    "lrn": lrn(),
+    "pooling": pooling(),
+    "reduction": reduction(),
+    "resampling": resampling(),
+    "shuffle": shuffle(),
+    "softmax": softmax(),
     "concat": concat(),
     "gather": gather(),
     "split": split(),

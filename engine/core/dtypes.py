@@ -21,6 +21,7 @@ class DType(StrEnum):
     s32 = "s32"
     s8 = "s8"
     u8 = "u8"
+    s16 = "s16"  # never in a spec: 8-bit values, less their zero points
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -47,6 +48,7 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.s32: np.dtype(np.int32),
     DType.s8: np.dtype(np.int8),
     DType.u8: np.dtype(np.uint8),
+    DType.s16: np.dtype(np.int16),
 }
 CONVERTIBLE: dict[np.dtype[Any], DType] = {
     np.dtype(np.float64): DType.f32,

@@ -1,7 +1,7 @@
 """Memory descriptors: where each logical element lies in a buffer."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class Memory:
     parent: Dims
     origin: Dims
     offset: int = 0
+    also_shaped: Dims | None = field(default=None, compare=False, repr=False)  # on the wire
 
     @staticmethod
     def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from engine.core.dtypes import Array, Dims
 from engine.core.memory import Memory
 
+FAULT_BIAS = 1 << 40  # kernels add it to a bad value that they report, so that no fault is 0
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -44,15 +46,25 @@ class Tensor:
     def slice(self, axis: int, start: int, count: int) -> "Tensor":
         return Tensor(self.buffer, self.md.slice(axis, start, count))
 
-    def with_rank(self, rank: int) -> "Tensor":
-        return Tensor(self.buffer, self.md.with_rank(rank))
-
     def expanded(self, axis: int, count: int = 1) -> "Tensor":
         """With `count` dims of size 1 before `axis`."""
         dims, strides = self.md.dims, self.md.strides
         return self.restrided(
             (*dims[:axis], *[1] * count, *dims[axis:]),
             (*strides[:axis], *[0] * count, *strides[axis:]),
+        )
+
+    def reshaped(self, dims: Dims) -> "Tensor":
+        """For a tensor that is dense and row-major."""
+        return Tensor(self.buffer, Memory.dense(dims, self.md.dtype))
+
+    def divided(self, axis: int, parts: int) -> "Tensor":
+        """`axis` as two: `parts`, and the rest. If it broadcasts, both do."""
+        dims, strides = self.md.dims, self.md.strides
+        two = (1, 1) if dims[axis] == 1 else (parts, dims[axis] // parts)
+        steps = (strides[axis] * two[1], strides[axis])
+        return self.restrided(
+            (*dims[:axis], *two, *dims[axis + 1 :]), (*strides[:axis], *steps, *strides[axis + 1 :])
         )
 
     def permuted(self, *order: int) -> "Tensor":
@@ -86,7 +98,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Check:
-    """A launch writes a fault here when it meets bad data; `explain` makes the refusal."""
+    """A launch writes a bad value here when it meets one; `explain` makes the refusal."""
 
     slot: Scratch
     explain: Callable[[int], Exception]

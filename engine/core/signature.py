@@ -54,6 +54,15 @@ class Signature:
             self.inputs[name] = replace(memory, dtype=DType.s32)
         return self.inputs[name]
 
+    def bias(self, md: Descriptor | None, channels: int) -> None:
+        if self.has("bias", md) and (dims := self.source("bias", md).dims) != (channels,):
+            message = f"bias has dims {list(dims)}; give [{channels}], one for each output channel"
+            raise InvalidArgument(message, field="bias")
+
+    def fixed(self, name: str, dims: Dims, *, output: bool = False) -> None:
+        """A dense f32 argument, which no field of the spec describes."""
+        (self.outputs if output else self.inputs)[name] = Memory.dense(dims)
+
     def operand(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
         field = self._fields[name] = field or name
         known = self.known.get(name)

@@ -12,6 +12,7 @@ from engine.core.tags import Tag
 from schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
 
 PREFIX = "onednn_verbose,v1,primitive"
+WEIGHTED = {"src": "src", "weights": "wei", "bias": "bia", "dst": "dst"}
 _QUANTIZED_NAMES = {"src": "src0", "weights": "wei"}
 
 
@@ -24,6 +25,7 @@ class Summary:
     auxiliary: str = ""
     propagation: str = "forward_inference"
     suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
+    shown: Mapping[str, Memory] = field(default_factory=dict)  # where oneDNN spells an md otherwise
     has_line: bool = True  # false for a kind whose nested primitives' lines say it all
 
 
@@ -47,7 +49,7 @@ def dispatch(kind: str, body: str, reason: str) -> str:
 def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
     """Every field of a line between its operation and its time."""
     descriptors = (
-        f"{label}:{_descriptor(problem[name])}{summary.suffixes.get(name, '')}"
+        f"{label}:{_descriptor(summary.shown.get(name) or problem[name])}{summary.suffixes.get(name, '')}"
         for name, label in summary.arguments.items()
     )
     auxiliary = filter(None, (summary.auxiliary, *_unsaid(problem, summary)))

@@ -16,7 +16,7 @@ from engine.jit.convert import STORAGE, narrow, widen
 from engine.jit.function import Function
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
-from engine.jit.values import I32, Number, Value, Vec, at_most, lane_indices, pack
+from engine.jit.values import F64, I32, Number, Value, Vec, at_most, lane_indices, pack
 
 
 class Pattern(StrEnum):
@@ -32,6 +32,10 @@ class Span(NamedTuple):
     lanes: int
     fresh: Value
 
+    @property
+    def may_overlap(self) -> bool:
+        return self.fresh is not self.start
+
     def fresh_lanes(self) -> Value:
         """A mask for reductions, which must not count the overlap twice."""
         return lane_indices(self.start.code, self.lanes) >= (self.fresh - self.start).to(I32)
@@ -41,13 +45,15 @@ def lanes_for(extent: int, isa: Isa) -> int:
     return next(lanes for lanes in (isa.lanes, 8, 4, 1) if lanes <= min(max(extent, 1), isa.lanes))
 
 
-def spans(f: Function, count: Value, lanes: int, unroll: int = 1) -> Iterator[Span]:
-    """Emits loops that cover `count` elements, which is at least `lanes`; yields inside each."""
-    done = f.integer(0)
-    if unroll > 1:
+def spans(
+    f: Function, count: Value, lanes: int, unroll: int = 1, first: Number = 0
+) -> Iterator[Span]:
+    """Emits loops from `first` up to `count`, which is at least `lanes`; yields inside each."""
+    done = first
+    if unroll > 1 and lanes > 1:
         wide = lanes * unroll
         done = count - count % wide
-        with f.loop(done, step=wide) as start:
+        with f.loop(done, start=first, step=wide) as start:
             yield Span(start, wide, start)
     last = count - lanes
     with f.loop(count, start=done, step=lanes) as start:
@@ -88,6 +94,10 @@ class Row:
         if self._pattern == Pattern.broadcast:
             return self._real.shuffle([0] * span.lanes)
         return widen(self.load_stored(span), self._dtype)
+
+    def load_exact(self, span: Span) -> Vec:
+        """Integers, as f64."""
+        return self.load_stored(span).to(F64, signed=self._dtype != DType.u8)
 
     def load_stored(self, span: Span) -> Value:
         if self._pattern == Pattern.broadcast:

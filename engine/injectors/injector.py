@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from engine.core.dtypes import DType
 from engine.core.space import Space
 from engine.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
 from engine.injectors.expression import ARITY, FORMULAS, GIVEN, LOAD, SCALAR, Expr, cost
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
-from engine.jit.values import Value, Vec
+from engine.jit.values import I32, Value, Vec, clamp
+
+_WHOLE_TOKENS = {GIVEN, LOAD, "add", "sub"}
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,19 @@ class Injector:
     def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
         return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
 
-    def evaluate(self, k: KernelCode, rows: list[Row], span: Span, given: Vec | None = None) -> Vec:
+    def evaluate(
+        self,
+        k: KernelCode,
+        rows: list[Row],
+        span: Span,
+        given: Vec | None = None,
+        read: Callable[[Row, Span], Vec] = Row.load,
+    ) -> Vec:
         stack: list[Vec] = []
         operands, scalars = iter(rows), 0
         for token in self.tokens:
             if token == LOAD:
-                stack.append(next(operands).load(span))
+                stack.append(read(next(operands), span))
             elif token == SCALAR:
                 with k.hoisted():
                     stack.append(k.scalar(f"{self.prefix}.scalar{scalars}").splat(span.lanes))
@@ -75,6 +85,13 @@ class Epilogue:
         return self.injector.tokens == (LOAD,) and self.injector.accesses[0].dtype == self.dst.dtype
 
     @property
+    def is_whole(self) -> bool:
+        """Whether an s32 result only has integers added to it, and so can skip f32."""
+        injector = self.injector
+        integers = all(access.dtype.is_integer for access in injector.accesses)
+        return self.dst.dtype == DType.s32 and integers and set(injector.tokens) <= _WHOLE_TOKENS
+
+    @property
     def unroll(self) -> int:
         """Independent vectors hide latency, but each is compiled, so long chains take fewer."""
         return 1 if self.lanes == 1 or self.cost > 100 else 2 if self.cost > 12 else 4
@@ -88,6 +105,13 @@ class Epilogue:
         if self.is_copy:
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
         return lambda span, given: dst.store(span, self.injector.evaluate(k, operands, span, given))
+
+    def write_whole_row(self, k: KernelCode, along: str, at: dict[str, Value], given: Row) -> None:
+        """As `write_row` for s32 sums, where `is_whole`: in f64, which holds them exactly."""
+        rows, dst = self.injector.rows(k, along, at), self.dst.row(k, "dst", along, at)
+        for span in spans(k, k.count(along), self.lanes):
+            total = self.injector.evaluate(k, rows, span, given.load_exact(span), Row.load_exact)
+            dst.store_stored(span, clamp(total, -(2**31), 2**31 - 1).to(I32))
 
     def write_row(
         self, k: KernelCode, along: str, at: dict[str, Value], given: Callable[[Span], Vec]

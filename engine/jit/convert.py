@@ -12,6 +12,7 @@ STORAGE: dict[DType, Type] = {
     DType.s32: I32,
     DType.s8: I8,
     DType.u8: I8,
+    DType.s16: I16,
 }
 _LAST_BELOW_2_31 = 2.0**31 - 128
 
@@ -33,6 +34,8 @@ def narrow(x: Vec, dtype: DType) -> Value:
         return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
     if not dtype.is_integer:
         return x
+    if dtype == DType.s16:  # these are always whole, and fit
+        return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     limits = np.iinfo(dtype.numpy)
     bounded = clamp(where(x.is_nan(), 0.0, x), limits.min, min(limits.max, _LAST_BELOW_2_31))
     whole = bounded.apply("roundeven").to(I32)

@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from engine.jit.isa import Isa
@@ -84,15 +84,17 @@ class Function:
         return Variable(place, initial)
 
     @contextmanager
-    def loop(self, stop: Number, *, start: Number = 0, step: Number = 1) -> Iterator[Value]:
-        """As `for i in range(start, stop, step)`, with a positive step."""
+    def loop(
+        self, stop: Number, *, start: Number = 0, step: Number | Callable[[], Value] = 1
+    ) -> Iterator[Value]:
+        """As `for i in range(start, stop, step)`, with a positive step that the body may choose."""
         body, done = self._labels(2)
         start = self.integer(start)
         counter = self.variable(start)
         self._branch(start < stop, body, done, then=body)
         index = counter.value
         yield index
-        counter.value = following = index + step
+        counter.value = following = index + (step() if callable(step) else step)
         self._branch(following < stop, body, done, then=done)
 
     @contextmanager

@@ -120,8 +120,16 @@ def _with_sign_of(x: Vec, magnitude: Vec) -> Vec:
 
 def maximum(a: Vec, b: Vec) -> Vec:
     """NaN if either is."""
-    return where(b.is_nan(), b, at_least(a, b))
+    return _or_nan_of(b, at_least(a, b))
 
 
 def minimum(a: Vec, b: Vec) -> Vec:
-    return where(b.is_nan(), b, at_most(a, b))
+    return _or_nan_of(b, at_most(a, b))
+
+
+def _or_nan_of(x: Vec, value: Vec) -> Vec:
+    return (value.bits(I32) | x.is_nan().to(I32)).bits(F32)  # all ones is a NaN; a blend is slower
+
+
+def finite_or_zero(x: Vec) -> Vec:
+    return where(abs(x) < math.inf, x, 0.0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.core.dtypes import CACHE_LINE, DType, ceil_div, round_up
+from engine.core.dtypes import CACHE_LINE, Array, DType, ceil_div, round_up
 from engine.core.plan import Constant, Launch
 from engine.core.space import Operand, Space
 from engine.injectors.expression import Expr
@@ -14,7 +14,8 @@ from engine.injectors.injector import Epilogue
 from engine.jit.isa import level2_bytes
 from engine.kernels.gemm import ROW_LEVELS, Gemm
 from engine.kernels.launch import Loop, Machine, even_step
-from engine.kernels.tile import SEGMENT_BYTES, Product, tile_table
+from engine.kernels.products import Product
+from engine.kernels.tile import SEGMENT_BYTES, tile_table
 from engine.kernels.transpose import QUAD
 
 # Steps summed in one register. It keeps a strip of A in L1, and rounding within the contract.
@@ -27,9 +28,10 @@ _MAX_ROWS, _MAX_COLUMNS = 256, 512
 class Depth:
     """The reduction: runs of `length` steps, each at an offset in A's rows and in B's panels."""
 
-    runs: Sequence[tuple[int, int]]  # (bytes into a row of A, steps into a panel of B)
+    runs: Sequence[tuple[int, int]] | Array  # (bytes into a row of A, steps into a panel of B)
     length: int
     panel_steps: int  # in a whole panel of B
+    largest_product: int  # if the factors are integers
 
     @property
     def steps(self) -> int:
@@ -57,7 +59,9 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     operands = {name: Operand(table, DType.u8, 0, still) for name, table in tables.items()}
     space = replace(space, operands=space.operands | operands)
 
-    deep = passes > _DEEP_PASSES
+    is_integer = product.rows.is_integer
+    may_overflow = depth.steps * product.group * depth.largest_product >= 2**31
+    deep = may_overflow if is_integer else passes > _DEEP_PASSES
     most_rows = height + (epilogue.lanes if turned else 0)
     pitch = 4 * (width + isa.panel)  # the last block may be wider, and the odd size spreads sets
     whole_block = turned or passes > 1  # otherwise each strip reuses the first one's place
@@ -87,7 +91,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
         loops.reverse()  # B does not fit, so finish with each part of it before the next
     vectors = space.count / columns * round_up(columns, isa.panel) / isa.lanes
     nanoseconds = vectors * (depth.steps / min(rows, 3) / 2 + epilogue.cost / 8)
-    recipe = Gemm(epilogue, "m" if turned else "n", deep)
+    recipe = Gemm(epilogue, "m" if turned else "n", DType.s32 if is_integer else DType.f32, deep)
     scratch = totals_at + 2 * block_bytes * deep
     return machine.launch(recipe, space, loops, params, nanoseconds, scratch)
 
@@ -110,7 +114,7 @@ def _with_rows(space: Space) -> tuple[Space, list[tuple[int, int]]]:
     return replace(space, operands=operands), levels + [(1, 0)] * (ROW_LEVELS - len(levels))
 
 
-def _segments(depth: Depth, row_bytes: int) -> tuple[np.ndarray, int]:
+def _segments(depth: Depth, row_bytes: int) -> tuple[Array, int]:
     """The tile's list of segments, and how many of them make a pass."""
     length = even_step(depth.length, MAX_PASS_DEPTH, 16)
     starts = np.arange(0, depth.length, length)

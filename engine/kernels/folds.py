@@ -1,17 +1,76 @@
-"""Folds across the lanes of a vector."""
+"""Folding many values into one, along a row and across a vector's lanes."""
 
+import math
 from collections.abc import Callable
+from enum import StrEnum
 
-from engine.jit.values import Value
+from engine.injectors.access import Span, spans
+from engine.jit import maths
+from engine.jit.function import Function, Variable
+from engine.jit.values import F32, Value, Vec, at_least, at_most, where
+
+_UNROLL = 4
+_RUN = 256  # terms that one lane sums in a row; rounding grows with this
 
 
-def fold_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """Combines halves down to one scalar, always in the same order."""
-    while vector.lanes > 1:
+class Fold(StrEnum):
+    sum = "sum"
+    mul = "mul"
+    max = "max"
+    min = "min"
+    peak = "peak"  # a max that may lose a NaN, for callers that will meet it again
+    moments = "moments"  # two sums: of the values, and of their squares
+
+    @property
+    def identity(self) -> float:
+        return {"mul": 1.0, "max": -math.inf, "peak": -math.inf, "min": math.inf}.get(self, 0.0)
+
+    @property
+    def slots(self) -> int:
+        return 2 if self == Fold.moments else 1
+
+    def terms(self, x: Vec) -> list[Vec]:
+        return [x, x * x] if self == Fold.moments else [x]
+
+    def combine(self, total: Vec, term: Vec) -> Vec:
+        return _COMBINE.get(self, Value.__add__)(total, term)
+
+
+_COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
+    Fold.mul: Value.__mul__,
+    Fold.max: maths.maximum,
+    Fold.min: maths.minimum,
+    Fold.peak: at_least,
+}
+
+
+def fold_row(
+    f: Function, fold: Fold, count: Value, lanes: int, load: Callable[[Span], Vec]
+) -> list[Value]:
+    """A scalar for each of the fold's slots. The order of operations depends on `count` alone."""
+    unroll = _UNROLL if lanes > 1 else 1
+    chunk = _RUN * lanes * unroll
+
+    def start(width: int) -> list[Variable]:
+        return [f.variable(f.constant(fold.identity, F32.times(width))) for _ in range(fold.slots)]
+
+    totals = start(lanes)
+    with f.loop(count, step=chunk) as first:
+        runs = {width: start(width) for width in (lanes * unroll, lanes)}
+        for span in spans(f, at_most(first + chunk, count), lanes, unroll, first):
+            x = load(span)
+            if span.may_overlap and fold not in (Fold.max, Fold.min, Fold.peak):
+                x = where(span.fresh_lanes(), x, fold.identity)
+            for run, term in zip(runs[span.lanes], fold.terms(x), strict=True):
+                run.value = fold.combine(run.value, term)
+        for some in runs.values():
+            for total, run in zip(totals, some, strict=True):
+                total.value = fold.combine(total.value, _halved(fold, run.value, lanes))
+    return [_halved(fold, total.value, 1)[0] for total in totals]
+
+
+def _halved(fold: Fold, vector: Vec, lanes: int) -> Vec:
+    while vector.lanes > lanes:
         half = vector.lanes // 2
-        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-    return vector[0]
-
-
-def total_of_lanes(vector: Value) -> Value:
-    return fold_lanes(vector, Value.__add__)
+        vector = fold.combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector

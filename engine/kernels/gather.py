@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from engine.core.plan import Launch
+from engine.core.plan import FAULT_BIAS, Launch
 from engine.core.space import Space
 from engine.injectors.access import Access, Pattern, Row, Span, spans
 from engine.injectors.expression import Expr
@@ -10,8 +10,6 @@ from engine.injectors.injector import Epilogue
 from engine.jit.kernel import KernelCode
 from engine.jit.values import I64, Value, where
 from engine.kernels.launch import Loop, Machine, even_step
-
-FAULT_BIAS = 1 << 40  # added to a bad index, so that no fault is 0
 
 
 class _IndexedRow(Row):

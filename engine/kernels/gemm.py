@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from engine.core.dtypes import DType
 from engine.injectors.access import Access, Row, spans
 from engine.injectors.injector import Epilogue
+from engine.jit.convert import STORAGE
 from engine.jit.kernel import KernelCode
-from engine.jit.values import F32, F64, I64, PTR, Value, at_most, where
+from engine.jit.values import F32, F64, I64, PTR, Value, at_most, clamp, where
 from engine.kernels.transpose import QUAD, transposed
 
 ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
@@ -21,7 +22,8 @@ class Gemm:
 
     epilogue: Epilogue
     along: str  # the axis that dst's vectors follow
-    deep: bool = False  # so many passes that their sum is kept in f64
+    total: DType  # of the tile's sums: f32 or s32
+    deep: bool  # so many passes that they are added up in f64
 
     def emit(self, k: KernelCode) -> None:
         rows, pitch = k.count("m"), k.param("pitch")
@@ -42,11 +44,10 @@ class Gemm:
                 b = (k.pointer("b"), k.param("panel_bytes"), panels)
                 k.call(tile, table + 8 * top, segments + start, segments + stop, *b, c, pitch, add)
                 if self.deep:
-                    _carry(k, c, top * pitch, height * pitch, first=start.equals(0))
+                    self._carry(k, c, top * pitch, height * pitch, first=start.equals(0))
                 if self.along == "n":
                     with k.when(stop.equals(end)), k.loop(height) as i:
-                        row = Row(Access(DType.f32), c + i * pitch)
-                        self.epilogue.write_row(k, "n", {"m": top + i}, row.load)
+                        self._write(k, {"m": top + i}, c + i * pitch)
         if self.along == "m":
             self._write_columns(k, block, pitch)
 
@@ -60,8 +61,27 @@ class Gemm:
                 for index, column in enumerate(transposed(quads)):
                     (turned + turned_pitch * index + 4 * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
-                row = Row(Access(DType.f32), turned + turned_pitch * j)
-                self.epilogue.write_row(k, "m", {"n": left + j}, row.load)
+                self._write(k, {"n": left + j}, turned + turned_pitch * j)
+
+    def _write(self, k: KernelCode, at: dict[str, Value], sums: Value) -> None:
+        row = Row(Access(self.total), sums)
+        if self.total == DType.s32 and self.epilogue.is_whole:
+            self.epilogue.write_whole_row(k, self.along, at, row)
+        else:
+            self.epilogue.write_row(k, self.along, at, row.load)
+
+    def _carry(
+        self, k: KernelCode, strip: Value, offset: Value, nbytes: Value, first: Value
+    ) -> None:
+        """Adds a pass to the strip's f64 totals, and leaves them in the strip, narrowed again."""
+        lanes, totals = k.isa.lanes, k.scratch + k.param("totals_at") + 2 * offset
+        narrow = STORAGE[self.total]
+        with k.loop(nbytes, step=4 * lanes) as at:
+            earlier = where(first, 0.0, (totals + 2 * at).load(F64.times(lanes)))
+            total = earlier + (strip + at).load(narrow.times(lanes)).to(F64)
+            (totals + 2 * at).store(total)
+            bounded = total if narrow.is_float else clamp(total, -(2**31), 2**31 - 1)
+            (strip + at).store(bounded.to(narrow))
 
 
 def _locate_rows(k: KernelCode, table: Value) -> None:
@@ -76,13 +96,3 @@ def _locate_rows(k: KernelCode, table: Value) -> None:
             base, rest = base + rest % extent * k.param(f"a_stride{level}"), rest // extent
         with k.loop(at_most(begin + run, stop), start=where(begin < first, first, begin)) as row:
             (table + 8 * (row - first)).store((base + (row - begin) * stride).to(PTR))
-
-
-def _carry(k: KernelCode, strip: Value, offset: Value, nbytes: Value, first: Value) -> None:
-    """Adds a pass to the strip's f64 totals, and leaves them in the strip, rounded."""
-    lanes, totals = k.isa.lanes, k.scratch + k.param("totals_at") + 2 * offset
-    with k.loop(nbytes, step=4 * lanes) as at:
-        earlier = where(first, 0.0, (totals + 2 * at).load(F64.times(lanes)))
-        total = earlier + (strip + at).load(F32.times(lanes)).to(F64)
-        (totals + 2 * at).store(total)
-        (strip + at).store(total.to(F32))

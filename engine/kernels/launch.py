@@ -23,6 +23,7 @@ class Loop(NamedTuple):
     step: int = 1
     name: str = ""
     least: int = 1
+    by_tile: str = ""  # an operand whose stride counts tiles, not elements
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ class Machine:
         around = [Loop(a) for a, n in enumerate(space.extents) if a not in listed and n != 1]
         tail: list[int] = []
         tiles = 1
-        for axis, step, name, least in reversed([*around, *loops]):
+        for axis, step, name, least, by_tile in reversed([*around, *loops]):
             extent = space.extents[axis]
             count = ceil_div(extent, step) - (extent > step and 0 < extent % step < least)
             tiles *= count
             tail += [extent, step, count, 16 * kernel.axes.get(name, MAX_NAMED_AXES)]
-            tail += [step * op.strides[axis] * op.dtype.size * (count > 1) for op in operands]
+            for operand, op in zip(kernel.operands, operands, strict=True):
+                elements = op.strides[axis] * (1 if operand == by_tile else step)
+                tail.append(elements * op.dtype.size if count > 1 else 0)
         axes = {loop.name: loop.axis for loop in loops}
         tail += [_word(param, space, axes, params) for param in kernel.params]
         frame_bytes = round_up(8 * (OPERANDS_AT + len(operands)), CACHE_LINE)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.core.dtypes import CACHE_LINE, Array, address, aligned_empty, round_up
-from engine.core.plan import Argument, Buffer, Constant, Plan, Scratch
+from engine.core.plan import FAULT_BIAS, Argument, Buffer, Constant, Plan, Scratch
 from engine.kernels import driver
 from engine.kernels.pool import pool_of
 
@@ -72,7 +72,7 @@ class Program:
         )
         for check, fault in faults:
             if fault[0]:
-                raise check.explain(int(fault[0]))
+                raise check.explain(int(fault[0]) - FAULT_BIAS)
 
 
 def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:

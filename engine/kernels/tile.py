@@ -11,46 +11,20 @@ if `add` is set.
 Tiles know nothing of shapes or post-ops, so each is compiled once for the life of the process.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from engine.core.dtypes import DType
 from engine.core.plan import Constant
 from engine.jit.compiler import Code
-from engine.jit.convert import STORAGE, widen
 from engine.jit.function import Function, Variable
 from engine.jit.isa import Isa
-from engine.jit.values import F32, I64, PTR, Type, Value, fma
+from engine.jit.values import I64, PTR, Value
+from engine.kernels.products import Product
 
 SEGMENT_BYTES = 24
 _UNROLL = 4
 _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
-
-
-@dataclass(frozen=True)
-class Product:
-    """How one step of depth multiplies: a 4-byte word of A by a row of a panel of B."""
-
-    weights: DType
-
-    @property
-    def total(self) -> Type:
-        return F32
-
-    @property
-    def column_bytes(self) -> int:
-        return self.weights.size
-
-    def load_a(self, pointer: Value, lanes: int) -> Value:
-        return pointer.load(F32).splat(lanes)
-
-    def load_b(self, pointer: Value, lanes: int) -> Value:
-        return widen(pointer.load(STORAGE[self.weights].times(lanes)), self.weights)
-
-    def accumulate(self, total: Value, a: Value, b: Value) -> Value:
-        return fma(a, b, total)
 
 
 class _Tile(Function):

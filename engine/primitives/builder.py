@@ -1,18 +1,28 @@
 """What a strategy plans with: the problem's tensors, scratch, streams and nested primitives."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
-from engine.core.dtypes import DType
+from engine.core.dtypes import Dims, DType
 from engine.core.memory import Memory
-from engine.core.plan import Argument, Buffer, Constant, Launch, Plan, Scratch, Section, Tensor
+from engine.core.plan import (
+    Argument,
+    Buffer,
+    Check,
+    Constant,
+    Launch,
+    Plan,
+    Scratch,
+    Section,
+    Tensor,
+)
 from engine.core.problem import Problem, wire_name
 from engine.core.tags import Tag
 from engine.injectors.chain import Chain
-from engine.injectors.expression import Expr, scalar
+from engine.injectors.expression import Expr, load, scalar
 from engine.kernels.launch import Machine
 from engine.kernels.map import stream
 from schemas.errors import Unsupported
@@ -73,15 +83,24 @@ class Builder(Generic[S]):
         self.stream(self[name], self.chain.finish(result, name))
 
     def zero_padding(self, tensor: Tensor) -> None:
-        self.add(*_padding_launches(self.machine, tensor))
+        self.add(*_border_launches(self.machine, tensor, tensor.md.parent, (0,) * tensor.md.rank))
+
+    def zero_around(self, view: Tensor) -> None:
+        self.add(*_border_launches(self.machine, view, view.md.dims, view.md.origin))
+
+    def fault(self, explain: Callable[[int], Exception]) -> Scratch:
+        """A word for a kernel to report a bad value in. The call then raises `explain(value)`."""
+        self.plan.checks.append(Check(Scratch(8), explain))
+        return self.plan.checks[-1].slot
 
     def packed(self, expr: Expr, md: Memory) -> Tensor:
-        """`expr` in a private layout. If it is constant, it is computed once for all its users."""
+        """`expr` in a private layout, amid zeros. A constant is computed once for all its users."""
         buffers = [tensor.buffer for tensor in expr.tensors]
         keys = [buffer.key for buffer in buffers if isinstance(buffer, Constant)]
         is_constant = len(keys) == len(buffers)
         dst = Tensor(Argument("dst"), md) if is_constant else self.temporary(md)
-        launches = _padding_launches(self.machine, dst) + stream(self.machine, dst, expr)
+        launches = _border_launches(self.machine, dst, md.dims, md.origin)
+        launches += stream(self.machine, dst, expr)
         if not is_constant:
             self.add(*launches)
             return dst
@@ -143,6 +162,8 @@ class Builder(Generic[S]):
         """`tensor` itself if strides can describe it, and otherwise a copy that they can."""
         if not tensor.md.is_blocked:
             return tensor
+        if isinstance(tensor.buffer, Constant):
+            return self.packed(load(tensor), _without_blocks(tensor.md))
         self.notes.append(f"an operand blocked as {tensor.md.layout} is reordered first")
         copy = self.temporary(_without_blocks(tensor.md))
         self.reorder(tensor, copy)
@@ -167,14 +188,17 @@ def _without_blocks(md: Memory) -> Memory:
     return Memory.dense(md.dims, md.dtype, Tag(tuple(order)))
 
 
-def _padding_launches(machine: Machine, tensor: Tensor) -> list[Launch]:
-    md = tensor.md
+def _border_launches(machine: Machine, tensor: Tensor, dims: Dims, origin: Dims) -> list[Launch]:
+    """Zeroes all of a tensor's buffer but the box of `dims` at `origin`."""
+    padded = tensor.md.padded
+    if dims == padded:
+        return []
     whole = Tensor(
-        tensor.buffer, replace(md, dims=md.padded, parent=md.padded, origin=(0,) * md.rank)
+        tensor.buffer, replace(tensor.md, dims=padded, parent=padded, origin=(0,) * len(dims))
     )
-    margins: Iterable[Tensor] = (
-        whole.slice(dim, n, padded - n)
-        for dim, (n, padded) in enumerate(zip(md.parent, md.padded, strict=True))
-        if padded > n
+    margins = (
+        whole.slice(dim, start, stop - start)
+        for dim, extent in enumerate(padded)
+        for start, stop in ((0, origin[dim]), (origin[dim] + dims[dim], extent))
     )
     return [launch for margin in margins for launch in stream(machine, margin, scalar(0))]

@@ -5,13 +5,13 @@ import numpy as np
 
 from engine.core.dtypes import Array, DType
 from engine.core.memory import Memory
-from engine.core.plan import Check, Scratch, Tensor
+from engine.core.plan import Tensor
 from engine.core.problem import Problem
 from engine.core.signature import Signature, checked_axis
 from engine.core.space import Space
 from engine.core.verbose import Summary, crossed
 from engine.injectors.expression import RESULT
-from engine.kernels.gather import FAULT_BIAS, gather
+from engine.kernels.gather import gather
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
 from engine.reference.estimate import Estimate
@@ -48,8 +48,7 @@ def plan(build: Builder[GatherSpec]) -> None:
     source = build.chain.source("src").over(as_table)
     rest = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).expanded(rank))
     expr = rest.given(source)
-    fault = Scratch(8)
-    build.plan.checks.append(Check(fault, lambda word: _out_of_range(extent, word - FAULT_BIAS)))
+    fault = build.fault(partial(_out_of_range, extent))
     with build.unblocked_output() as dst:
         tensors = {
             "dst": dst.expanded(rank),

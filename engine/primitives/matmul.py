@@ -1,3 +1,4 @@
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -6,10 +7,11 @@ from engine.core.broadcast import broadcast_together, mask_of_dims
 from engine.core.dtypes import Array, DType
 from engine.core.problem import Problem
 from engine.core.signature import Signature
-from engine.core.verbose import Summary, crossed
-from engine.primitives import products
+from engine.core.verbose import WEIGHTED, Summary, crossed
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
+from engine.primitives.shared.factors import Factors
+from engine.primitives.shared.matrices import Matrices
 from engine.reference.estimate import Estimate, sum_of_products
 from schemas.errors import InvalidArgument
 from schemas.ops.matmul import MatmulSpec
@@ -44,21 +46,29 @@ def infer(spec: MatmulSpec, args: Signature) -> MatmulSpec:
     return spec
 
 
-def _matrices(build: Builder[MatmulSpec]) -> products.Matrices:
-    bias = build.chain.source("bias") if "bias" in build.tensors else None
-    return products.Matrices(build, bias)
+def _matrices(build: Builder[MatmulSpec]) -> Matrices:
+    rank = build["dst"].md.rank
+    return Matrices(build, Factors(build, [rank - 1], [rank - 2]))
+
+
+def plan_in_place(build: Builder[MatmulSpec]) -> None:
+    *batch, depth, _ = build["weights"].md.dims
+    _matrices(build).multiply_in_place(math.prod(batch), depth)
+
+
+def plan_packed(build: Builder[MatmulSpec]) -> None:
+    _matrices(build).multiply_packed(build["src"].md.dims[-1])
 
 
 def reference(problem: Problem[MatmulSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    return {"dst": sum_of_products(problem, np.matmul, x["src"], x["weights"], x.get("bias"))}
+    return {"dst": sum_of_products(np.matmul, x["src"], x["weights"], x.get("bias"))}
 
 
 def summarize(problem: Problem[MatmulSpec]) -> Summary:
-    labels = {"src": "src", "weights": "wei", "bias": "bia", "dst": "dst"}
     bias = problem.inputs.get("bias")
     return Summary(
         f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}",
-        {name: label for name, label in labels.items() if name != "bias" or bias},
+        {name: label for name, label in WEIGHTED.items() if name != "bias" or bias},
         propagation="undef",
         suffixes={"bias": f"_mask{mask_of_dims(bias.dims)}"} if bias else {},
     )
@@ -66,10 +76,7 @@ def summarize(problem: Problem[MatmulSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {
-        "jit_gemv": lambda build: _matrices(build).multiply_in_place(),
-        "jit": lambda build: _matrices(build).multiply_packed(),
-    },
+    {"jit_gemv": plan_in_place, "jit": plan_packed},
     reference,
     summarize,
     lambda problem: 2 * problem["src"].dims[-1],

@@ -84,7 +84,6 @@ def of_sum(total: Array, magnitude: Array) -> Estimate:
 
 
 def sum_of_products(
-    problem: Problem[Any],
     product: Callable[[Array, Array], Array],
     src: Array,
     weights: Array,

@@ -7,22 +7,46 @@ from schemas.errors import InvalidArgument, brief
 from schemas.ops.base import Spec
 from schemas.ops.binary import BinarySpec
 from schemas.ops.concat import ConcatSpec
+from schemas.ops.convolution import ConvolutionSpec
 from schemas.ops.eltwise import EltwiseSpec
 from schemas.ops.gather import GatherSpec
+from schemas.ops.inner_product import InnerProductSpec
+from schemas.ops.lrn import LrnSpec
 from schemas.ops.matmul import MatmulSpec
+from schemas.ops.normalization import (
+    BatchNormalizationSpec,
+    GroupNormalizationSpec,
+    LayerNormalizationSpec,
+)
+from schemas.ops.pooling import PoolingSpec
 from schemas.ops.prelu import PreluSpec
+from schemas.ops.reduction import ReductionSpec
 from schemas.ops.reorder import ReorderSpec
+from schemas.ops.resampling import ResamplingSpec
+from schemas.ops.shuffle import ShuffleSpec
+from schemas.ops.softmax import SoftmaxSpec
 from schemas.ops.split import SplitSpec
 from schemas.ops.sum import SumSpec
 
 _MODELS: tuple[type[Spec], ...] = (
+    BatchNormalizationSpec,
     BinarySpec,
     ConcatSpec,
+    ConvolutionSpec,
     EltwiseSpec,
     GatherSpec,
+    GroupNormalizationSpec,
+    InnerProductSpec,
+    LayerNormalizationSpec,
+    LrnSpec,
     MatmulSpec,
+    PoolingSpec,
     PreluSpec,
+    ReductionSpec,
     ReorderSpec,
+    ResamplingSpec,
+    ShuffleSpec,
+    SoftmaxSpec,
     SplitSpec,
     SumSpec,
 )

@@ -1,10 +1,10 @@
 """The fields that every kind of primitive has."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from schemas.base import Mask, Model
+from schemas.base import Mask, Model, Positive
 from schemas.descriptor import Md
 from schemas.post_ops import MAX_POST_OPS, PostOp
 
@@ -20,3 +20,30 @@ class Spec(Model):
 class UnarySpec(Spec):
     src: Md | None = None
     dst: Md | None = None
+
+
+def _listed(found: Any) -> Any:
+    return found if isinstance(found, list | tuple) else [found]
+
+
+def _not_zero_based(dilations: tuple[int, ...]) -> tuple[int, ...]:
+    if 0 in dilations:
+        raise ValueError(
+            "found 0, but dilations count from 1 here, as in PyTorch; add 1 to oneDNN's"
+        )
+    return dilations
+
+
+_ONE_OR_EACH = BeforeValidator(_listed, json_schema_input_type=int | list[int])
+_UP_TO_3D = Field(min_length=1, max_length=3)
+Steps = Annotated[tuple[Positive, ...], _UP_TO_3D, _ONE_OR_EACH]
+Margins = Annotated[
+    tuple[Annotated[StrictInt, Field(ge=0, le=2**31)], ...], _UP_TO_3D, _ONE_OR_EACH
+]
+
+
+class WindowSpec(UnarySpec):
+    strides: Steps = (1,)
+    padding_l: Margins = (0,)
+    padding_r: Margins | None = None
+    dilations: Annotated[Margins, AfterValidator(_not_zero_based)] = (1,)

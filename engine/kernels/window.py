@@ -1,0 +1,175 @@
+"""Sliding windows over each channel alone: pooling and depthwise convolution.
+
+Vectors run along the channels. Taps that fall in padding are skipped, so nothing is copied.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from engine.core.dtypes import DType, ceil_div
+from engine.core.geometry import Slide
+from engine.core.plan import Launch, Tensor
+from engine.core.space import Space
+from engine.injectors.access import Access, Row, Span, spans
+from engine.injectors.expression import Expr
+from engine.injectors.injector import Epilogue
+from engine.jit import maths
+from engine.jit.kernel import KernelCode
+from engine.jit.values import F32, F64, Value, at_least, at_most, fma, where
+from engine.kernels.launch import Loop, Machine, even_step
+
+_GROUP = 4  # pixels that share each load of the weights
+_MAX_CHANNELS = 512
+_PITCH = 4 * (_MAX_CHANNELS + 32)
+_MAX_F32_TAPS = 512
+
+
+class Mix(StrEnum):
+    max = "max"
+    avg_include_padding = "avg_include_padding"
+    avg_exclude_padding = "avg_exclude_padding"
+    weighted = "weighted"
+
+
+class _Taps(NamedTuple):
+    """Along one dim: the taps that land on src, the first one's index there, and all that count."""
+
+    first: Value
+    stop: Value
+    origin: Value
+    counted: Value
+
+
+@dataclass(frozen=True)
+class Window:
+    """Over the axes "d", "h", "w" of dst and "c"; weights are f32, with channels innermost."""
+
+    epilogue: Epilogue
+    src: Access
+    mix: Mix
+    wide: bool  # so many taps that they are summed in f64
+
+    def emit(self, k: KernelCode) -> None:
+        depth = self._taps(k, "d", k.start("d"))
+        with k.loop(k.count("h")) as y:
+            height = self._taps(k, "h", k.start("h") + y)
+            pixels = k.variable(1)
+            with k.loop(k.count("w"), step=lambda: pixels.value) as x:
+                at = k.start("w") + x
+                room = at_most(k.param("inside_stop") - at, k.count("w") - x)
+                together = (at >= k.param("inside_start")) & (room >= _GROUP)
+                pixels.value = where(together, k.integer(_GROUP), 1)
+                taps = (depth, height, self._taps(k, "w", at))
+                for count, unroll in ((_GROUP, 2), (1, 4)):
+                    with k.when(pixels.value.equals(count)):
+                        for span in spans(k, k.count("c"), self.epilogue.lanes, unroll):
+                            self._mix(k, taps, span, count)
+                with k.loop(pixels.value) as i:
+                    row = Row(Access(DType.f32), k.scratch + _PITCH * i)
+                    self.epilogue.write_row(k, "c", {"h": y, "w": x + i}, row.load)
+
+    def _taps(self, k: KernelCode, axis: str, at: Value) -> _Taps:
+        size, dilation, extent = (k.param(f"{n}_{axis}") for n in ("kernel", "dilation", "extent"))
+        origin = at * k.param(f"stride_{axis}") - k.param(f"before_{axis}")
+
+        def below(limit: Value) -> Value:
+            return at_most((at_least(limit - origin, 0) + dilation - 1) // dilation, size)
+
+        first, stop, counted = k.variable(0), k.variable(size), k.variable(size)
+        with k.when((origin < 0) | (origin + (size - 1) * dilation >= extent)):
+            first.value, stop.value = below(k.integer(0)), below(extent)
+            if self.mix == Mix.avg_include_padding:  # but not what overhangs the padding
+                counted.value = below(extent + k.param(f"after_{axis}"))
+            elif self.mix == Mix.avg_exclude_padding:
+                counted.value = stop.value - first.value
+        return _Taps(first.value, stop.value, origin, counted.value)
+
+    def _mix(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
+        kind = F64 if self.wide else F32
+        start = k.constant(-math.inf if self.mix == Mix.max else 0, kind.times(span.lanes))
+        totals = [k.variable(start) for _ in range(pixels)]
+
+        def visit(dim: int, src: Value, weights: Value) -> None:
+            if dim < len(taps):
+                axis, along = "dhw"[dim], taps[dim]
+                with k.loop(along.stop, start=along.first) as tap:
+                    index = along.origin + tap * k.param(f"dilation_{axis}")
+                    step = tap * k.param(f"weights_{axis}")
+                    visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
+                return
+            weight = Row(Access(DType.f32), weights).load(span).to(kind)
+            for i, total in enumerate(totals):
+                x = (
+                    Row(self.src, src + i * k.param("src_pixel"), k.stride("src", "c"))
+                    .load(span)
+                    .to(kind)
+                )
+                if self.mix == Mix.max:
+                    total.value = maths.maximum(total.value, x)
+                else:
+                    total.value = (
+                        fma(x, weight, total.value) if self.mix == Mix.weighted else total.value + x
+                    )
+
+        visit(0, k.pointer("src"), k.pointer("weights" if self.mix == Mix.weighted else "src"))
+        for i, total in enumerate(totals):
+            result = total.value.to(F32)
+            if self.mix in (Mix.avg_include_padding, Mix.avg_exclude_padding):
+                result /= math.prod(
+                    (along.counted.to(F32) for along in taps[1:]), start=taps[0].counted.to(F32)
+                )
+            (k.scratch + _PITCH * i + 4 * span.start).store(result)
+
+
+def slide(
+    machine: Machine,
+    mix: Mix,
+    slides: Sequence[Slide],
+    src: Tensor,
+    weights: Tensor | None,
+    dst: Tensor,
+    finish: Expr,
+) -> Launch:
+    """Every tensor is [N, C, spatial...]; the weights are [1, C, kernel...]."""
+    missing = 3 - len(slides)
+    slides = [*[Slide(1, 1)] * missing, *slides]
+    inputs = {"src": src, "weights": weights or src}
+    strides = {name: t.expanded(2, missing).md.strides for name, t in inputs.items()}
+    tensors = {
+        name: t.expanded(2, missing) for name, t in {"dst": dst, **finish.named_tensors()}.items()
+    }
+    tensors |= {
+        name: t.restrided((*t.md.dims[:2], 1, 1, 1), strides[name]) for name, t in inputs.items()
+    }
+    space = Space.of(tensors["dst"].md.dims, tensors)
+    params: dict[str, int | float] = {**finish.named_scalars()}
+    for dim, (axis, along) in enumerate(zip("dhw", slides, strict=True), 2):
+        params |= {f"{name}_{axis}": value for name, value in along._asdict().items()}
+        params |= {
+            f"{name}_{axis}": strides[name][dim] * t.md.dtype.size for name, t in inputs.items()
+        }
+    last = slides[-1]
+    params["src_pixel"] = last.stride * params["src_w"]
+    params["inside_start"] = ceil_div(last.before, last.stride)
+    params["inside_stop"] = (last.extent + last.before - last.reach) // last.stride + 1
+    epilogue = Epilogue.of(finish, space, 1, machine.isa)
+    _, channels, _, height, width = space.extents
+    taps = math.prod(along.kernel for along in slides)
+    most = _MAX_CHANNELS if space.count // channels >= 8 else 128
+    c_step, w_step = even_step(channels, most, 32), even_step(width, 256)
+    h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * taps))
+    loops = [
+        Loop(0),
+        Loop(1, c_step, "c", epilogue.lanes),
+        Loop(2, 1, "d"),
+        Loop(3, h_step, "h"),
+        Loop(4, w_step, "w"),
+    ]
+    recipe = Window(
+        epilogue, Access.of(space.operands["src"], 1), mix, taps > _MAX_F32_TAPS and mix != Mix.max
+    )
+    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
+    return machine.launch(recipe, space, loops, params, nanoseconds, _GROUP * _PITCH)

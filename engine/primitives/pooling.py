@@ -1,0 +1,125 @@
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from engine.core import geometry
+from engine.core.dtypes import Array, ceil_div
+from engine.core.geometry import Slide
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.core.verbose import Summary
+from engine.injectors.expression import RESULT
+from engine.kernels.folds import Fold
+from engine.kernels.reduce import reduce
+from engine.kernels.window import Mix
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Declined, Kind
+from engine.primitives.shared.windows import over_windows
+from engine.reference.estimate import Estimate, of_sum
+from engine.reference.windows import taps
+from schemas.errors import InvalidArgument
+from schemas.ops.pooling import PoolingSpec
+
+
+def _slides(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Slide]:
+    return geometry.slides_of(spec, extents, geometry.per_dim(spec.kernel, len(extents), "kernel"))
+
+
+def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
+    src = args.source("src", spec.src)
+    slides = _slides(spec, geometry.spatial_dims("pooling", src))
+    overhangs = [s._replace(after=s.after + (s.stride - 1) * spec.ceil_mode) for s in slides]
+    geometry.require_fit(overhangs, "kernel")
+    outputs = [_outputs(slide, spec.ceil_mode) for slide in slides]
+    for dim, (slide, count) in enumerate(zip(slides, outputs, strict=True)):
+        if _misses_src(slide, count):
+            raise InvalidArgument(
+                f"a window along spatial dim {dim} lies wholly in padding; "
+                f"pad by less than the window's span of {slide.reach}",
+                field="padding_r" if slide.before < slide.reach <= slide.after else "padding_l",
+            )
+    args.result("dst", spec.dst, (*src.dims[:2], *outputs), src.dtype)
+    # An overhang differs from padding only to the one algorithm that counts padding.
+    needed = [slide.needed_after(count) for slide, count in zip(slides, outputs, strict=True)]
+    pairs = list(zip(slides, needed, strict=True))
+    ceil_mode = spec.alg == "avg_include_padding" and any(n > slide.after for slide, n in pairs)
+    slides = [slide._replace(after=min(n, slide.after) if ceil_mode else n) for slide, n in pairs]
+    options = {"kernel": tuple(s.kernel for s in slides), "ceil_mode": ceil_mode}
+    return spec.model_copy(update=options | geometry.canonical_options(slides))
+
+
+def _outputs(slide: Slide, ceil_mode: bool) -> int:
+    if not ceil_mode:
+        return slide.room // slide.stride + 1
+    count = ceil_div(slide.room, slide.stride) + 1  # as in PyTorch, no window starts past src
+    return max(count - ((count - 1) * slide.stride >= slide.extent + slide.before), 1)
+
+
+def _misses_src(slide: Slide, count: int) -> bool:
+    if slide.before >= slide.reach or (count - 1) * slide.stride - slide.before >= slide.extent:
+        return True
+    # Taps may step over a short src. Where they land repeats after at most extent + 1 windows.
+    windows = min(count, slide.extent + 1, 1 << 20) if slide.dilation > slide.extent else 0
+    origins = np.arange(windows) * slide.stride - slide.before
+    return bool((origins[origins < 0] % slide.dilation >= slide.extent).any())
+
+
+def plan_global(build: Builder[PoolingSpec]) -> None:
+    dims = build["src"].md.dims
+    slides = _slides(build.spec, dims[2:])
+    if any(s.before or s.after or not s.reach == s.kernel == s.extent for s in slides):
+        raise Declined("the window is not the whole image")
+    is_max = build.spec.alg == "max"
+    finish = build.chain.finish(RESULT if is_max else RESULT / math.prod(dims[2:])).over(
+        build.unblocked
+    )
+    src = build.chain.source("src").over(build.unblocked)
+    with build.unblocked_output() as dst:
+        fold = Fold.max if is_max else Fold.sum
+        build.add(*reduce(build.machine, src, dims, range(2, len(dims)), fold, dst, finish))
+
+
+def plan(build: Builder[PoolingSpec]) -> None:
+    slides, chain = _slides(build.spec, build["src"].md.dims[2:]), build.chain
+    over_windows(
+        build, Mix(build.spec.alg), slides, chain.source("src"), None, chain.finish(RESULT)
+    )
+
+
+def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    src, dims = Estimate.of_input(problem, "src", x), problem["dst"].dims
+    slides = _slides(problem.spec, src.value.shape[2:])
+
+    def pooled(values: Array, combine: np.ufunc, start: float, slides: list[Slide]) -> Array:
+        result = np.full((*values.shape[:2], *dims[2:]), start)
+        for _, written, read in taps(slides, dims[2:]):
+            result[written] = combine(result[written], values[read])
+        return result
+
+    if problem.spec.alg == "max":
+        return {"dst": Estimate(*(pooled(part, np.maximum, -np.inf, slides) for part in src))}
+    counted = slides
+    if problem.spec.alg == "avg_include_padding":
+        counted = [s._replace(extent=s.before + s.extent + s.after, before=0) for s in slides]
+    count = pooled(np.ones((1, 1, *(s.extent for s in counted))), np.add, 0.0, counted)
+    total, magnitude = (pooled(v, np.add, 0.0, slides) for v in (src.value, np.abs(src.value)))
+    mean = of_sum(total, magnitude)
+    return {"dst": Estimate(mean.value / count, mean.error / count)}
+
+
+def summarize(problem: Problem[PoolingSpec]) -> Summary:
+    spec, src = problem.spec, problem["src"].dims
+    slides = _slides(spec, src[2:])
+    overhang = f" ceil_mode:1 padding_r:{'x'.join(str(s.after) for s in slides)}" * spec.ceil_mode
+    window = geometry.benchdnn_window(slides, problem["dst"].dims[2:])
+    return Summary(f"mb{src[0]}ic{src[1]}_{window}", auxiliary=f"alg:pooling_{spec.alg}{overhang}")
+
+
+KIND = Kind(
+    infer,
+    {"jit_global": plan_global, "jit": plan},
+    reference,
+    summarize,
+    lambda problem: math.prod(problem.spec.kernel),
+)

@@ -1,0 +1,122 @@
+from collections.abc import Mapping
+
+import numpy as np
+
+from engine.core.dtypes import Array, DType
+from engine.core.geometry import spatial_dims
+from engine.core.memory import Memory
+from engine.core.plan import Constant, Tensor
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.core.space import Space
+from engine.core.tags import Tag
+from engine.core.verbose import Summary
+from engine.injectors.expression import RESULT, Expr, apply, load
+from engine.kernels.gather import gather
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate, of_sum
+from schemas.errors import InvalidArgument
+from schemas.ops.resampling import ResamplingSpec
+
+_TABLE_BYTES = 64  # for each output along a dim, while its tables are being made
+
+
+def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
+    src = args.source("src", spec.src)
+    extents = spatial_dims("resampling", src)
+    given = spec.dst and (spec.dst.view or spec.dst).dims
+    if not given or len(given) != src.rank:
+        message = f"resampling needs dst's {src.rank} dims, to know the new size; give them"
+        raise InvalidArgument(message, field="dst.dims")
+    if (0 in extents and 0 not in given) or max(extents) >= 2**31:
+        message = f"src {list(src.dims)} cannot be resampled; spatial dims go from 1 to 2**31 - 1"
+        raise InvalidArgument(message, field="src.dims")
+    args.limits.check("max_scratch_bytes", _TABLE_BYTES * sum(given[2:]), "bytes of tables", "dst")
+    args.result("dst", spec.dst, (*src.dims[:2], *given[2:]), src.dtype)
+    return spec
+
+
+def plan(build: Builder[ResamplingSpec]) -> None:
+    """One spatial dim at a time. The last goes first, so that the largest pass moves whole rows."""
+    value = (
+        build.real("src") if build.problem.is_quantized("src") else build.unblocked(build["src"])
+    )
+    wanted = build["dst"].md.dims
+    changing = [d for d in range(len(wanted) - 1, 1, -1) if value.md.dims[d] != wanted[d]]
+    changing.sort(key=lambda dim: wanted[dim] > value.md.dims[dim])  # but shrink before growing
+    if not changing:
+        build.write(load(value))
+        return
+    tag = Tag(tuple(sorted(range(len(wanted)), key=lambda dim: -value.md.levels[dim][0].stride)))
+    dtype = value.md.dtype if build.spec.alg == "nearest" else DType.f32
+    for dim in changing[:-1]:
+        dims = (*value.md.dims[:dim], wanted[dim], *value.md.dims[dim + 1 :])
+        resized = build.temporary(Memory.dense(dims, dtype, tag))
+        _resize(build, value, resized, dim, RESULT)
+        value = resized
+    with build.unblocked_output() as dst:
+        _resize(build, value, dst, changing[-1], build.chain.finish(RESULT).over(build.unblocked))
+
+
+def _resize(
+    build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, finish: Expr
+) -> None:
+    rank, before, after = src.md.rank, src.md.dims[dim], dst.md.dims[dim]
+
+    def table(values: Array, dtype: DType) -> Tensor:
+        dims = tuple(after if d == dim else 1 for d in range(rank + 1))
+        return Tensor(Constant(values.astype(dtype.numpy)), Memory.dense(dims, dtype))
+
+    x = load(src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim))
+    centers = (2 * np.arange(after) + 1) * before  # in units of 1 / (2 * after), so exact
+    if build.spec.alg == "nearest":
+        tables, lookups = {"low": table(centers // (2 * after), DType.s32)}, {0: "low"}
+    else:
+        low, part = np.divmod(np.clip(centers - after, 0, 2 * after * (before - 1)), 2 * after)
+        # On a sample, both halves read it: a weight of 0 on an infinite neighbour would give NaN.
+        share = np.where(part > 0, part / (2 * after), 0.5)
+        tables = {"low": table(low, DType.s32), "high": table(low + (part > 0), DType.s32)}
+        lookups = {0: "low", 2: "high"}
+        x = apply(
+            "add_scaled", x * load(table(1 - share, DType.f32)), x, load(table(share, DType.f32))
+        )
+    expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
+    space = Space.of(
+        (*dst.md.dims, before), {"dst": dst.expanded(rank), **tables, **expr.named_tensors()}
+    )
+    build.add(gather(build.machine, space, expr, lookups))
+
+
+def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    def resized(values: Array) -> Array:
+        for dim, after in list(enumerate(problem["dst"].dims))[2:]:
+            before = values.shape[dim]
+            position = (np.arange(after) + 0.5) * before / after
+            if problem.spec.alg == "nearest":
+                values = values.take(np.floor(position).astype(int), dim)
+                continue
+            position = np.clip(position - 0.5, 0, before - 1)
+            low, high = (values.take(f(position).astype(int), dim) for f in (np.floor, np.ceil))
+            share = (position % 1).reshape(-1, *[1] * (values.ndim - dim - 1))
+            values = np.where(share > 0, (1 - share) * low + share * high, low)
+        return values
+
+    if problem["dst"].count == 0:
+        return {"dst": Estimate.exact(np.zeros(problem["dst"].dims))}
+    if problem.spec.alg == "nearest":
+        return {"dst": Estimate(*map(resized, Estimate.of_copy(problem, "src", x)))}
+    return {"dst": of_sum(resized(x["src"]), resized(np.abs(x["src"])))}
+
+
+def summarize(problem: Problem[ResamplingSpec]) -> Summary:
+    src, dst = problem["src"].dims, problem["dst"].dims
+    sizes = (
+        f"i{x}{i}o{x}{o}" for x, i, o in zip("dhw"[5 - len(src) :], src[2:], dst[2:], strict=True)
+    )
+    return Summary(
+        "_".join([f"mb{src[0]}ic{src[1]}", *sizes]), auxiliary=f"alg:resampling_{problem.spec.alg}"
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

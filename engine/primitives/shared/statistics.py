@@ -1,0 +1,66 @@
+"""Reductions into scratch, and normalization by statistics that take one pass over memory."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from engine.core.dtypes import Dims, ceil_div
+from engine.core.memory import Memory
+from engine.core.plan import Tensor
+from engine.injectors.expression import RESULT, Expr, apply, load
+from engine.kernels.folds import Fold
+from engine.kernels.reduce import reduce
+from engine.primitives.builder import Builder
+
+# The mean of a 16th of the data is within 4 standard deviations of the mean of all of it, so
+# moments about it lose at most 4 bits to cancellation, however large the mean is.
+_SAMPLE = 16
+
+
+def kept(dims: Dims, axes: Collection[int]) -> Dims:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(dims))
+
+
+def folded(
+    build: Builder[Any],
+    x: Expr,
+    dims: Dims,
+    axes: Collection[int],
+    fold: Fold,
+    finish: Expr = RESULT,
+) -> Tensor:
+    total = build.temporary(Memory.dense(kept(dims, axes)))
+    build.add(*reduce(build.machine, x, dims, axes, fold, total, finish))
+    return total
+
+
+def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
+    sample, spare = list(dims), _SAMPLE
+    for axis in sorted(axes, key=lambda a: -x.tensors[0].md.strides[a]):
+        sample[axis] = ceil_div(dims[axis], spare)
+        spare = max(spare * sample[axis] // dims[axis], 1)
+
+    def part(tensor: Tensor) -> Tensor:
+        return tensor.restrided(tuple(map(min, tensor.md.dims, sample)), tensor.md.strides)
+
+    mean = RESULT / math.prod(sample[axis] for axis in axes)
+    return folded(build, x.over(part), tuple(sample), axes, Fold.sum, apply("finite_or_zero", mean))
+
+
+def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
+    """The means of `x` and of its square, along a new first axis."""
+    both = build.temporary(Memory.dense((2, *kept(dims, axes))))
+    mean = RESULT / math.prod(dims[axis] for axis in axes)
+    stacked = x.over(lambda tensor: tensor.expanded(0))
+    build.add(
+        *reduce(build.machine, stacked, (1, *dims), [a + 1 for a in axes], Fold.moments, both, mean)
+    )
+    return both
+
+
+def separated(both: Tensor) -> tuple[Expr, Expr]:
+    first, second = (
+        both.restrided(both.md.dims[1:], both.md.strides[1:], i * both.md.strides[0])
+        for i in (0, 1)
+    )
+    return load(first), load(second)

@@ -1,0 +1,53 @@
+from collections.abc import Mapping
+
+from engine.core.dtypes import Array
+from engine.core.plan import Tensor
+from engine.core.problem import Problem
+from engine.core.signature import Signature, checked_axis
+from engine.core.verbose import Summary, crossed
+from engine.injectors.expression import RESULT
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.errors import InvalidArgument
+from schemas.ops.shuffle import ShuffleSpec
+
+
+def infer(spec: ShuffleSpec, args: Signature) -> ShuffleSpec:
+    src = args.source("src", spec.src)
+    axis = checked_axis(spec.axis, src.rank)
+    if src.dims[axis] % spec.group_size:
+        message = f"group_size {spec.group_size} does not divide the axis of {src.dims[axis]}; use a divisor"
+        raise InvalidArgument(message, field="group_size")
+    args.result("dst", spec.dst, src.dims, src.dtype)
+    return spec.model_copy(update={"axis": axis})
+
+
+def plan(build: Builder[ShuffleSpec]) -> None:
+    """The axis, read as a matrix of groups, is transposed."""
+    axis, size, dims = build.spec.axis, build.spec.group_size, build["src"].md.dims
+
+    def dealt(tensor: Tensor) -> Tensor:
+        order = (*range(axis), axis + 1, axis, *range(axis + 2, len(dims) + 1))
+        return build.unblocked(tensor).divided(axis, dims[axis] // size).permuted(*order)
+
+    finish = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).divided(axis, size))
+    expr = finish.given(build.chain.source("src").over(dealt))
+    with build.unblocked_output() as dst:
+        build.stream(dst.divided(axis, size), expr)
+
+
+def reference(problem: Problem[ShuffleSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    axis, size = problem.spec.axis, problem.spec.group_size
+    order = sorted(range(problem["src"].dims[axis]), key=lambda index: index % size)
+    return {
+        "dst": Estimate(*(part.take(order, axis) for part in Estimate.of_copy(problem, "src", x)))
+    }
+
+
+def summarize(problem: Problem[ShuffleSpec]) -> Summary:
+    auxiliary = f"axis:{problem.spec.axis} group:{problem.spec.group_size}"
+    return Summary(crossed(problem["src"].dims), auxiliary=auxiliary)
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

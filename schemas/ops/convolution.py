@@ -1,0 +1,14 @@
+from typing import Literal
+
+from schemas.base import Positive
+from schemas.descriptor import Md
+from schemas.ops.base import WindowSpec
+
+
+class ConvolutionSpec(WindowSpec):
+    """A convolution in 1 to 3 spatial dims, or its transpose."""
+
+    kind: Literal["convolution", "deconvolution"]
+    weights: Md | None = None
+    bias: Md | None = None
+    groups: Positive = 1

@@ -1,0 +1,12 @@
+from typing import Literal
+
+from schemas.descriptor import Md
+from schemas.ops.base import UnarySpec
+
+
+class InnerProductSpec(UnarySpec):
+    """A fully connected layer."""
+
+    kind: Literal["inner_product"]
+    weights: Md | None = None
+    bias: Md | None = None

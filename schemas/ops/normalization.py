@@ -1,0 +1,33 @@
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool
+
+from schemas.base import F32, Positive
+from schemas.ops.base import UnarySpec
+
+
+class NormalizationSpec(UnarySpec):
+    epsilon: Annotated[F32, Field(ge=0)] = 1e-5
+    use_global_stats: StrictBool = False
+    use_scale: StrictBool = False
+    use_shift: StrictBool = False
+
+
+class BatchNormalizationSpec(NormalizationSpec):
+    """Normalizes each channel, over the batch and the spatial dims."""
+
+    kind: Literal["batch_normalization"]
+
+
+class LayerNormalizationSpec(NormalizationSpec):
+    """Normalizes along the last axis."""
+
+    kind: Literal["layer_normalization"]
+    rms: StrictBool = False
+
+
+class GroupNormalizationSpec(NormalizationSpec):
+    """Normalizes each group of channels of each sample."""
+
+    kind: Literal["group_normalization"]
+    groups: Positive

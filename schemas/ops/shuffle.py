@@ -1,0 +1,12 @@
+from typing import Literal
+
+from schemas.base import Axis, Positive
+from schemas.ops.base import UnarySpec
+
+
+class ShuffleSpec(UnarySpec):
+    """Deals an axis out of groups of `group_size`, as ShuffleNet does."""
+
+    kind: Literal["shuffle"]
+    axis: Axis = 1
+    group_size: Positive
