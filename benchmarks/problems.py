@@ -136,7 +136,7 @@ def quantized(case: Case) -> Case:
     for name, dtype in (("src", "u8"), ("weights", "s8"), ("dst", "u8")):
         spec[name] = typed(spec.get(name, {}), dtype)
     spec["scales"] = {"src": 0, "weights": 2 if spec["kind"] == "matmul" else 1, "dst": 0}
-    return replace(case, spec=spec)
+    return replace(case, name=f"u8 {case.name}", spec=spec)
 
 
 _LAYERS = [

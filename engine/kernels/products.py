@@ -70,7 +70,9 @@ def dot_pairs(total: Value, a: Value, b: Value) -> Value:
         return code.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", total.type, total, a, b)
     if code.isa.arch == "x86_64":
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
-        return total + code.intrinsic(f"llvm.x86.{name}", total.type, a, b)
+        total += code.intrinsic(f"llvm.x86.{name}", total.type, a, b)
+        # Empty assembly, or LLVM regroups the sums of unrolled steps and runs out of registers.
+        return code.emit(total.type, f'call {total.type} asm "", "=v,0"({total})')
     for first in (0, 1):
         half = range(first, 2 * lanes, 2)
         total += a.shuffle(half).to(I32) * b.shuffle(half).to(I32)

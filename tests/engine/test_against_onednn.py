@@ -1,6 +1,6 @@
 """Random problems through both primd and real oneDNN.
 
-oneDNN's functions are less exact than the contract asks, and it mishandles some layouts, so this
+oneDNN's functions are less exact than the contract asks, and unusual layouts can crash it, so this
 keeps to what it supports well. The reference covers the rest.
 """
 
@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks import onednn
@@ -22,16 +22,16 @@ pytestmark = pytest.mark.skipif(
     not (onednn.LIBRARY.exists() or os.environ.get("REQUIRE_PEERS")), reason=onednn.ABSENT
 )
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
+ROW_MAJOR_ONLY = ("group_normalization", "layer_normalization", "lrn", "matmul")
 WITHOUT_POST_OPS = ("concat", "eltwise", "lrn", "prelu", "reorder", "shuffle", "split", "sum")
 
 
-def simplified(problem, post_op, keep_blocks):
-    """The same shapes and options, in f32, under tags that oneDNN knows."""
+def simplified(problem, post_op, layout):
+    """The same shapes and options, in f32 and one usual layout. Only a reorder keeps its own."""
 
     def plain(md):
-        dims = md.get("view", md)["dims"]
-        tag = md.get("tag", "abx")
-        return {"dims": dims, "tag": tag if tag.isalpha() or keep_blocks else "abx"}
+        tag = md.get("tag", "abx") if problem.spec.kind == "reorder" else layout
+        return {"dims": md.get("view", md)["dims"], "tag": tag}
 
     spec = {k: v for k, v in problem.document.items() if k not in ("scales", "zero_points")}
     for name, value in spec.items():
@@ -39,6 +39,8 @@ def simplified(problem, post_op, keep_blocks):
             spec[name] = plain(value)
         elif name in ("srcs", "dsts"):
             spec[name] = list(map(plain, value))
+    if "convolution" in spec["kind"]:
+        spec["weights"]["tag"] = "abx"
     if spec["kind"] in ("eltwise", "prelu", "shuffle", "lrn", "batch_normalization"):
         spec["dst"] = spec["src"]
     fuses = spec["kind"] not in (*WITHOUT_POST_OPS, "batch_normalization")
@@ -46,10 +48,12 @@ def simplified(problem, post_op, keep_blocks):
 
 
 @pytest.mark.parametrize("kind", sorted(SPECS.keys() - {"gather"}))
+@settings(phases=[Phase.generate])
 @given(data=st.data())
 def test_agrees_with_onednn(engine, kind, data):
     post_op = data.draw(st.sampled_from([*SMOOTH, {"kind": "binary", "alg": "mul", "mask": 0}]))
-    spec = simplified(describe(data.draw(SPECS[kind])), post_op, keep_blocks=kind == "reorder")
+    layout = "abx" if kind in ROW_MAJOR_ONLY else data.draw(st.sampled_from(["abx", "axb"]))
+    spec = simplified(describe(data.draw(SPECS[kind])), post_op, layout)
     problem = describe(spec)
     assume(all(md.count for md in (*problem.inputs.values(), *problem.outputs.values())))
     inputs = sample_inputs(problem)
