@@ -3,7 +3,20 @@
 import numpy as np
 
 from engine.core.dtypes import DType
-from engine.jit.values import F16, F32, I8, I16, I32, Type, Value, Vec, at_most, clamp, where
+from engine.jit.values import (
+    F16,
+    F32,
+    I8,
+    I16,
+    I32,
+    Type,
+    Value,
+    Vec,
+    at_least,
+    at_most,
+    clamp,
+    where,
+)
 
 STORAGE: dict[DType, Type] = {
     DType.f32: F32,
@@ -37,8 +50,13 @@ def narrow(x: Vec, dtype: DType) -> Value:
     if dtype == DType.s16:  # these are always whole, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     limits = np.iinfo(dtype.numpy)
-    bounded = clamp(where(x.is_nan(), 0.0, x), limits.min, min(limits.max, _LAST_BELOW_2_31))
-    whole = bounded.apply("roundeven").to(I32)
+    low = (
+        where(x > 0, x, 0.0)
+        if dtype == DType.u8
+        else at_least(where(x.is_nan(), 0.0, x), limits.min)
+    )
+    bounded, result = at_most(low, min(limits.max, _LAST_BELOW_2_31)), I32.times(x.lanes)
+    whole = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
     if dtype == DType.s32:
         return where(x > _LAST_BELOW_2_31, limits.max, whole)
     return clamp(whole, limits.min, limits.max).to(I8)  # the clamp selects saturating packs

@@ -7,8 +7,11 @@ from enum import StrEnum
 from engine.injectors.access import Span, spans
 from engine.jit import maths
 from engine.jit.function import Function, Variable
-from engine.jit.values import F32, Value, Vec, at_least, at_most, where
+from engine.jit.values import F32, Value, Vec, at_least, at_most, fma, where
 
+# The mean of a 16th of the data is within 4 standard deviations of the mean of all of it, so
+# moments about it lose at most 4 bits to cancellation, however large the mean is.
+PIVOT_SAMPLE = 16
 _UNROLL = 4
 _RUN = 256  # terms that one lane sums in a row; rounding grows with this
 
@@ -29,8 +32,10 @@ class Fold(StrEnum):
     def slots(self) -> int:
         return 2 if self == Fold.moments else 1
 
-    def terms(self, x: Vec) -> list[Vec]:
-        return [x, x * x] if self == Fold.moments else [x]
+    def take(self, x: Vec, totals: list[Variable]) -> None:
+        totals[0].value = self.combine(totals[0].value, x)
+        if self == Fold.moments:
+            totals[1].value = fma(x, x, totals[1].value)
 
     def combine(self, total: Vec, term: Vec) -> Vec:
         return _COMBINE.get(self, Value.__add__)(total, term)
@@ -61,8 +66,7 @@ def fold_row(
             x = load(span)
             if span.may_overlap and fold not in (Fold.max, Fold.min, Fold.peak):
                 x = where(span.fresh_lanes(), x, fold.identity)
-            for run, term in zip(runs[span.lanes], fold.terms(x), strict=True):
-                run.value = fold.combine(run.value, term)
+            fold.take(x, runs[span.lanes])
         for some in runs.values():
             for total, run in zip(totals, some, strict=True):
                 total.value = fold.combine(total.value, _halved(fold, run.value, lanes))

@@ -69,8 +69,7 @@ class Reduce:
                 runs = [k.variable(identity) for _ in range(fold.slots)]
                 with k.loop(at_most(first + _STREAMS, depth), start=first) as p:
                     x = self.source.evaluate(k, self.source.rows(k, "kept", {"folded": p}), span)
-                    for run, term in zip(runs, fold.terms(x), strict=True):
-                        run.value = fold.combine(run.value, term)
+                    fold.take(x, runs)
                 for slot, run in enumerate(runs):
                     place = k.scratch + slot * _SLOT_BYTES + 4 * span.fresh  # overlaps stay apart
                     earlier = where(first.equals(0), identity, place.load(identity.type))

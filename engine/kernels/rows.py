@@ -16,11 +16,11 @@ from engine.injectors.injector import Epilogue, Injector
 from engine.jit import maths
 from engine.jit.kernel import KernelCode, Recipe
 from engine.jit.values import F32, Value, Vec, at_least, fma, pack, where
-from engine.kernels.folds import Fold, fold_row
+from engine.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
 from engine.kernels.launch import Loop, Machine, even_step
 
 MAX_ROW = 1 << 16
-_TILE, _MAX_ROWS = 2048, 64
+_TILE, _MAX_ROWS = 4096, 64
 _NOTE_BYTES = 16  # a few scalars for each row, kept between phases
 
 
@@ -90,9 +90,11 @@ class Normalize(_Rows):
             (k.pointer(name) + i * k.stride(name, "rows")).store(value)
 
         if not self.rms:
+            stretch = PIVOT_SAMPLE * self.epilogue.lanes
+            sample = (k.count("cols") + (stretch - 1)) // stretch * self.epilogue.lanes
             with k.loop(k.count("rows")) as i:
-                (total,) = self._fold(k, Fold.sum, self._reader(k, i))
-                _note(k, i, 0).store(maths.finite_or_zero(total * share))
+                (total,) = fold_row(k, Fold.sum, sample, self.epilogue.lanes, self._reader(k, i))
+                _note(k, i, 0).store(maths.finite_or_zero(total / sample.to(F32)))
         with k.loop(k.count("rows")) as i:
             # Moments about a rough mean; the first then corrects it, below f32's last place.
             first, second = (m * share for m in self._fold(k, Fold.moments, self._centered(k, i)))

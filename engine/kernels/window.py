@@ -17,6 +17,7 @@ from engine.injectors.access import Access, Row, Span, spans
 from engine.injectors.expression import Expr
 from engine.injectors.injector import Epilogue
 from engine.jit import maths
+from engine.jit.function import Variable
 from engine.jit.kernel import KernelCode
 from engine.jit.values import F32, F64, Value, at_least, at_most, fma, where
 from engine.kernels.launch import Loop, Machine, even_step
@@ -25,6 +26,7 @@ _GROUP = 4  # pixels that share each load of the weights
 _MAX_CHANNELS = 512
 _PITCH = 4 * (_MAX_CHANNELS + 32)
 _MAX_F32_TAPS = 512
+_USUAL = ((2, 2), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
 
 
 class Mix(StrEnum):
@@ -51,6 +53,7 @@ class Window:
     src: Access
     mix: Mix
     wide: bool  # so many taps that they are summed in f64
+    unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are usual ones
 
     def emit(self, k: KernelCode) -> None:
         depth = self._taps(k, "d", k.start("d"))
@@ -92,27 +95,35 @@ class Window:
         start = k.constant(-math.inf if self.mix == Mix.max else 0, kind.times(span.lanes))
         totals = [k.variable(start) for _ in range(pixels)]
 
+        def read(src: Value) -> Value:
+            return Row(self.src, src, k.stride("src", "c")).load(span).to(kind)
+
+        def take(total: Variable, x: Value, weights: Value) -> None:
+            if self.mix == Mix.weighted:
+                weight = Row(Access(DType.f32), weights).load(span).to(kind)
+                total.value = fma(x, weight, total.value)
+            else:
+                total.value = (
+                    maths.maximum(total.value, x) if self.mix == Mix.max else total.value + x
+                )
+
         def visit(dim: int, src: Value, weights: Value) -> None:
-            if dim < len(taps):
+            if dim == len(taps):
+                for i, total in enumerate(totals):
+                    take(total, read(src + i * k.param("src_pixel")), weights)
+            elif dim == len(taps) - 1 and self.unrolled and pixels > 1:
+                size, stride = self.unrolled
+                for column in range(size + stride * (pixels - 1)):  # each is loaded once
+                    x = read(src + (taps[dim].origin + column) * k.param("src_w"))
+                    for i, total in enumerate(totals):
+                        if 0 <= (tap := column - stride * i) < size:
+                            take(total, x, weights + tap * k.param("weights_w"))
+            else:
                 axis, along = "dhw"[dim], taps[dim]
                 with k.loop(along.stop, start=along.first) as tap:
                     index = along.origin + tap * k.param(f"dilation_{axis}")
                     step = tap * k.param(f"weights_{axis}")
                     visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
-                return
-            weight = Row(Access(DType.f32), weights).load(span).to(kind)
-            for i, total in enumerate(totals):
-                x = (
-                    Row(self.src, src + i * k.param("src_pixel"), k.stride("src", "c"))
-                    .load(span)
-                    .to(kind)
-                )
-                if self.mix == Mix.max:
-                    total.value = maths.maximum(total.value, x)
-                else:
-                    total.value = (
-                        fma(x, weight, total.value) if self.mix == Mix.weighted else total.value + x
-                    )
 
         visit(0, k.pointer("src"), k.pointer("weights" if self.mix == Mix.weighted else "src"))
         for i, total in enumerate(totals):
@@ -168,8 +179,9 @@ def slide(
         Loop(3, h_step, "h"),
         Loop(4, w_step, "w"),
     ]
-    recipe = Window(
-        epilogue, Access.of(space.operands["src"], 1), mix, taps > _MAX_F32_TAPS and mix != Mix.max
-    )
+    wide = taps > _MAX_F32_TAPS and mix != Mix.max
+    usual = last.dilation == 1 and (last.kernel, last.stride) in _USUAL
+    access = Access.of(space.operands["src"], 1)
+    recipe = Window(epilogue, access, mix, wide, (last.kernel, last.stride) if usual else None)
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
     return machine.launch(recipe, space, loops, params, nanoseconds, _GROUP * _PITCH)

@@ -53,13 +53,19 @@ def test_scratch_stays_within_src_plus_dst(engine):
 
 def test_spellings_of_one_convolution_share_an_id_and_both_shapes_are_taken(engine):
     flat = conv([1, 4, 8, 8], [6, 2, 3, 3], groups=2, strides=2, scales={"weights": 1})
-    grouped = conv([1, 4, 8, 8], [2, 3, 2, 3, 3], strides=[2, 2], dilations=1, scales={"weights": 3})
+    grouped = conv(
+        [1, 4, 8, 8], [2, 3, 2, 3, 3], strides=[2, 2], dilations=1, scales={"weights": 3}
+    )
     assert describe(flat).id == describe(grouped).id
     padded = {**flat, "src": [1, 4, 7, 7]}
     assert describe(padded).id == describe({**padded, "padding_r": 1}).id
     primitive = create(engine, flat)
     for shape in [(6, 2, 3, 3), (2, 3, 2, 3, 3)]:
-        inputs = {"src": np.ones((1, 4, 8, 8)), "weights": np.ones(shape), "scales.weights": np.ones(6)}
+        inputs = {
+            "src": np.ones((1, 4, 8, 8)),
+            "weights": np.ones(shape),
+            "scales.weights": np.ones(6),
+        }
         assert (primitive.execute(inputs).outputs["dst"] == 18).all()
 
 
@@ -89,8 +95,23 @@ def test_nan_reaches_only_the_windows_that_hold_it(engine):
         (conv([1, 3, 8, 8], [4, 3, 3, 3], strides=[1, 1, 1]), "strides", "2 spatial dims"),
         (conv([1, 3, 2, 2], [4, 3, 3, 3]), "src.dims", "spans 3"),
         (conv([1, 3, 8, 8], [4, 3, 3, 3], bias=[3]), "bias", "[4]"),
-        ({"kind": "pooling", "alg": "max", "src": [1, 1, 4], "kernel": 2, "padding_l": 2}, "padding_l", "wholly in padding"),
-        ({"kind": "pooling", "alg": "max", "src": [1, 1, 1], "kernel": 2, "dilations": 2, "padding_l": 1}, "padding_l", "wholly in padding"),
+        (
+            {"kind": "pooling", "alg": "max", "src": [1, 1, 4], "kernel": 2, "padding_l": 2},
+            "padding_l",
+            "wholly in padding",
+        ),
+        (
+            {
+                "kind": "pooling",
+                "alg": "max",
+                "src": [1, 1, 1],
+                "kernel": 2,
+                "dilations": 2,
+                "padding_l": 1,
+            },
+            "padding_l",
+            "wholly in padding",
+        ),
         ({"kind": "reduction", "alg": "max", "src": [2, 0], "axes": [1]}, "src.dims", "empty axis"),
         ({"kind": "softmax", "src": [2, 3], "axis": 2}, "axis", "-2 to 1"),
         ({"kind": "group_normalization", "src": [2, 6], "groups": 4}, "groups", "do not divide"),

@@ -19,8 +19,19 @@ from tests.harness import check, create
 SHAPES = {
     "matmul": {"src": [7, 2501], "weights": [2501, 19], "bias": [19]},
     "inner_product": {"src": [1, 277, 3, 3], "weights": [19, 277, 3, 3], "bias": [19]},
-    "convolution": {"src": [1, 301, 5, 5], "weights": [19, 301, 3, 3], "bias": [19], "padding_l": 1},
-    "deconvolution": {"src": [1, 6, 5, 5], "weights": [4, 3, 3, 3], "bias": [4], "groups": 2, "strides": 2},
+    "convolution": {
+        "src": [1, 301, 5, 5],
+        "weights": [19, 301, 3, 3],
+        "bias": [19],
+        "padding_l": 1,
+    },
+    "deconvolution": {
+        "src": [1, 6, 5, 5],
+        "weights": [4, 3, 3, 3],
+        "bias": [4],
+        "groups": 2,
+        "strides": 2,
+    },
 }
 
 
@@ -45,7 +56,9 @@ def assert_exact(engine, spec):
 @pytest.mark.parametrize(("src", "weights"), list(itertools.product(["u8", "s8"], repeat=2)))
 def test_sums_reach_an_s32_dst_whole(each_isa, kind, src, weights):
     assert_exact(each_isa, typed(kind, src, weights))
-    assert_exact(each_isa, typed(kind, src, weights, zero_points={"src": 2, "weights": 1, "dst": 0}))
+    assert_exact(
+        each_isa, typed(kind, src, weights, zero_points={"src": 2, "weights": 1, "dst": 0})
+    )
 
 
 def test_a_sum_past_s32_saturates(engine):
@@ -70,7 +83,9 @@ def test_the_byte_layout_of_vnni_and_neon(engine, monkeypatch, kind, src):
     def dot_bytes(total, a, b):
         for first in range(4):
             every_fourth = range(first, 4 * total.lanes, 4)
-            total += a.shuffle(every_fourth).to(I32, signed=src == "s8") * b.shuffle(every_fourth).to(I32)
+            total += a.shuffle(every_fourth).to(I32, signed=src == "s8") * b.shuffle(
+                every_fourth
+            ).to(I32)
         return total
 
     monkeypatch.setattr(products, "dot_bytes", dot_bytes)

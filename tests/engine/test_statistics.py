@@ -15,8 +15,16 @@ NORMS = [
 ]
 FOLDS = [
     *NORMS,
-    *({"kind": "softmax", "axis": axis, "alg": alg} for axis in (1, 2) for alg in ("softmax", "logsoftmax")),
-    *({"kind": "reduction", "alg": alg, "axes": axes} for alg in ("sum", "max", "min") for axes in ([2], [0, 2], [0, 1, 2])),
+    *(
+        {"kind": "softmax", "axis": axis, "alg": alg}
+        for axis in (1, 2)
+        for alg in ("softmax", "logsoftmax")
+    ),
+    *(
+        {"kind": "reduction", "alg": alg, "axes": axes}
+        for alg in ("sum", "max", "min")
+        for axes in ([2], [0, 2], [0, 1, 2])
+    ),
     *({"kind": "pooling", "alg": alg, "kernel": 3} for alg in ("max", "avg_exclude_padding")),
     {"kind": "lrn", "alg": "across_channels", "local_size": 3, "alpha": 1, "beta": 0.75, "k": 1},
 ]
@@ -42,7 +50,9 @@ def test_variance_survives_a_large_mean_and_an_unlike_start(each_isa, spec, tag)
 
 @pytest.mark.parametrize("spec", NORMS[:3], ids=name)
 def test_constant_data_has_no_variance(engine, spec):
-    outputs = check(engine, on(spec, [3, 4, 1000], "abc"), {"src": np.full((3, 4, 1000), 1234.567, "f4")})
+    outputs = check(
+        engine, on(spec, [3, 4, 1000], "abc"), {"src": np.full((3, 4, 1000), 1234.567, "f4")}
+    )
     assert not outputs["variance"].any()
 
 

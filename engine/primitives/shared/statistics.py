@@ -8,13 +8,9 @@ from engine.core.dtypes import Dims, ceil_div
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.injectors.expression import RESULT, Expr, apply, load
-from engine.kernels.folds import Fold
+from engine.kernels.folds import PIVOT_SAMPLE, Fold
 from engine.kernels.reduce import reduce
 from engine.primitives.builder import Builder
-
-# The mean of a 16th of the data is within 4 standard deviations of the mean of all of it, so
-# moments about it lose at most 4 bits to cancellation, however large the mean is.
-_SAMPLE = 16
 
 
 def kept(dims: Dims, axes: Collection[int]) -> Dims:
@@ -35,7 +31,7 @@ def folded(
 
 
 def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
-    sample, spare = list(dims), _SAMPLE
+    sample, spare = list(dims), PIVOT_SAMPLE
     for axis in sorted(axes, key=lambda a: -x.tensors[0].md.strides[a]):
         sample[axis] = ceil_div(dims[axis], spare)
         spare = max(spare * sample[axis] // dims[axis], 1)
