@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.core.dtypes import Array, DType
+from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.plan import Constant
 from engine.core.problem import ADDEND, Problem
@@ -40,6 +41,13 @@ class Comparison:
     max_abs_diff: float
 
 
+def input_bytes(problem: Problem[Any], limits: Limits) -> int:
+    """Refuses a problem whose inputs are too large to generate."""
+    size = sum(md.nbytes for md in problem.free_inputs.values())
+    limits.check("max_output_bytes", size, "bytes of input to generate")
+    return size
+
+
 class Trial:
     """A problem with generated inputs, and its weights bound as they would be in service."""
 
@@ -47,8 +55,7 @@ class Trial:
         self, engine: Engine, problem: Problem[Any], constants: Mapping[str, Constant]
     ) -> None:
         engine.check(problem)
-        size = sum(md.nbytes for md in problem.free_inputs.values())
-        engine.limits.check("max_output_bytes", size, "bytes of input to generate")
+        input_bytes(problem, engine.limits)
         self._engine, self._inputs, self._constants = (
             engine,
             sample_inputs(problem),

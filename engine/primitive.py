@@ -27,7 +27,10 @@ class Primitive:
         self.problem, self.plan = problem, plan
         self.line = line  # the body of its verbose lines; empty if its parts speak for it
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], threads)
-        self.nanoseconds = sum(launch.nanoseconds for launch in plan.launches)
+        outputs = problem.outputs.values()
+        self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
+        filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
+        self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
         self._inputs = {wire_name(name): md for name, md in problem.free_inputs.items()}
         buffers = (buffer for launch in plan.launches for buffer, _ in launch.places)
         constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}

@@ -180,3 +180,10 @@ def bound(spec: Spec, *constants: Mapping[str, TensorLike]) -> Spec:
         name: x for some in (spec.get("constants", {}), *constants) for name, x in some.items()
     }
     return {**spec, "constants": every} if every else spec
+
+
+def verify(
+    spec: Spec, inputs: Mapping[str, TensorLike], actual: Mapping[str, TensorLike]
+) -> Call[Json]:
+    results = {f"actual.{name}": x for name, x in actual.items()}
+    return message("/v1/verify", _document, {**inputs, **results}, primitive=spec)

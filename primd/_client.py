@@ -19,6 +19,7 @@ from primd._results import Result, StoredTensor
 
 T = TypeVar("T")
 Tensors = Mapping[str, TensorLike]
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256)
 _NONE: Tensors = MappingProxyType({})
 
 
@@ -46,6 +47,7 @@ class _Connection(ABC):
             "base_url": base,
             "params": {"verbose": verbose},
             "headers": {"authorization": f"Bearer {key}".encode()} if key and url else {},
+            "limits": _LIMITS,
             "timeout": httpx.Timeout(timeout, connect=10),
         }
         self._open()
@@ -144,6 +146,10 @@ class Client(_Connection):
         body = {"primitive": self._bound(spec), "max_ms": max_ms}
         return self._send(_calls.plain("POST", "/v1/compare", body))
 
+    def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
+        """Judges your own outputs, `actual` by name, by the float64 reference."""
+        return self._send(_calls.verify(self._bound(spec), inputs, actual))
+
     def info(self) -> Json:
         return self._send(_calls.plain("GET", "/v1/info"))
 
@@ -212,6 +218,9 @@ class AsyncClient(_Connection):
     async def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
         body = {"primitive": await self._bound(spec), "max_ms": max_ms}
         return await self._send(_calls.plain("POST", "/v1/compare", body))
+
+    async def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
+        return await self._send(_calls.verify(await self._bound(spec), inputs, actual))
 
     async def info(self) -> Json:
         return await self._send(_calls.plain("GET", "/v1/info"))

@@ -8,6 +8,7 @@ from schemas.base import Model
 from schemas.descriptor import Descriptor
 
 T = TypeVar("T")
+Number = float | Literal["NaN", "Infinity", "-Infinity"]
 
 
 class Measurement(Model):
@@ -44,7 +45,7 @@ class Description(BaseModel):
 
 
 class Output(TensorInfo):
-    data: list[float | Literal["NaN", "Infinity", "-Infinity"]] | None = None
+    data: list[Number] | None = None
     parameters: dict[str, int] | None = None
 
 
@@ -79,4 +80,67 @@ class Comparison(BaseModel):
     fused: Timing
     chained: Timing
     speedup: float
-    max_abs_diff: float | Literal["Infinity"]
+    max_abs_diff: Number
+
+
+class InputParameters(BaseModel):
+    binary_data_size: int | None = Field(None, description="The tensor's bytes follow the header.")
+    tensor_id: str | None = Field(None, description="The tensor is a stored one.")
+
+
+class Input(BaseModel):
+    name: str
+    datatype: (
+        Literal["FP32", "BF16", "FP16", "INT32", "INT8", "UINT8", "FP64", "INT64", "BOOL"] | None
+    ) = None
+    shape: list[Annotated[int, Field(ge=0)]] | None = None
+    data: list[Any] | None = Field(None, description="Numbers, flat or nested.")
+    parameters: InputParameters | None = None
+
+
+class WantedOutput(BaseModel):
+    name: str
+    parameters: dict[Literal["binary_data"], bool] | None = None
+
+
+class Message(BaseModel):
+    """For the OpenAPI document; requests are read by hand, which is faster."""
+
+    inputs: list[Input]
+    outputs: list[WantedOutput] | None = None
+    parameters: dict[Literal["binary_data_output"], bool] | None = None
+
+
+class Inference(BaseModel):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: list[Output]
+    parameters: dict[str, str]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+class JudgedElement(BaseModel):
+    index: list[int] = Field(description="Logical coordinates, whatever the layout.")
+    actual: Number
+    expected: Number
+    tolerance: Number
+
+
+class Verdict(BaseModel):
+    mismatches: int
+    elements: int
+    max_abs_error: Number
+    worst: list[JudgedElement]
+
+
+class Verification(BaseModel):
+    ok: bool
+    outputs: dict[str, Verdict]

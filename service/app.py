@@ -1,19 +1,32 @@
 """The FastAPI application."""
 
+from functools import cache, partial
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 import primd
+from service import openapi
 from service.core import Core
 from service.gateway import Gateway, error_reply
-from service.routes import execute, measure, primitives, status, tensors
+from service.routes import execute, inference, measure, primitives, status, tensors, verify
 
 
 def create_app(core: Core) -> FastAPI:
-    app = FastAPI(title="primd", version=primd.__version__, docs_url=None, redoc_url=None)
-    for module in (execute, primitives, tensors, measure, status):
+    app: FastAPI = FastAPIOffline(
+        title="primd",
+        version=primd.__version__,
+        description="oneDNN's programming model as a service.",
+        redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None},
+        redirect_slashes=False,
+    )
+    for module in (execute, verify, primitives, tensors, measure, status, inference):
         app.include_router(module.router)
+    app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     app.add_middleware(Gateway, core=core)
 
     @app.exception_handler(HTTPException)

@@ -1,32 +1,49 @@
 """A request's body as a bounded stream of decompressed bytes."""
 
 import asyncio
+import time
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
-from schemas.errors import OverLimit, Unreadable, brief
+from schemas.errors import OverLimit, Stalled, Unreadable, brief
 from service.formats import json_text
 from service.settings import Settings
 
 _INFLATE_STEP = 1 << 20
+_JSON_GROWTH = 12  # parsed numbers take about this many times the room of their text
+_SLOWEST = 16 << 10  # bytes a second that an upload must average
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
 
 
 class Body:
-    def __init__(self, headers: dict[str, str], receive: Receive, settings: Settings) -> None:
-        self._receive, self._settings = receive, settings
-        self._more, self._pending, self._seen = True, b"", 0
-        encoding = headers.get("content-encoding", "identity").strip().lower()
-        if encoding not in ("identity", "", *_ENCODINGS):
-            raise Unreadable(
-                f"Content-Encoding {brief(encoding)} is not known; use gzip or deflate"
-            )
-        self._compressed = encoding in _ENCODINGS
+    def __init__(
+        self,
+        headers: dict[str, str],
+        receive: Receive,
+        settings: Settings,
+        reserve: Callable[[int], None],
+    ) -> None:
+        self._headers, self._receive, self._settings, self._reserve = (
+            headers,
+            receive,
+            settings,
+            reserve,
+        )
+        self._encoding = headers.get("content-encoding", "identity").strip().lower()
+        self._more, self._pending, self._reserved = True, b"", 0
         self._inflater: Any = None
-        self.check_size(int(headers.get("content-length", 0)))
+        self.size = 0  # so far, decompressed
+        self.reading = 0.0  # seconds spent waiting for it
+
+    def check_headers(self) -> None:
+        if self._encoding not in ("identity", "", *_ENCODINGS):
+            found = brief(self._encoding)
+            raise Unreadable(f"Content-Encoding {found} is not known; use gzip or deflate")
+        self.check_size(int(self._headers.get("content-length", 0)))
 
     def check_size(self, size: int) -> None:
         if size > self._settings.max_body_bytes:
@@ -34,6 +51,9 @@ class Body:
                 f"the body needs {size:,} bytes, over the limit of "
                 f"{self._settings.max_body_bytes:,}; send less, or raise PRIMD_MAX_BODY_BYTES"
             )
+        if size > self._reserved:
+            self._reserve(size - self._reserved)
+            self._reserved = size
 
     def check_json_size(self, size: int) -> None:
         if size > self._settings.max_json_bytes:
@@ -47,9 +67,9 @@ class Body:
         if self._pending:
             data, self._pending = self._pending, b""
             return data
-        data = await self._inflated() if self._compressed else await self._received()
-        self._seen += len(data)
-        self.check_size(self._seen)
+        data = await self._inflated() if self._encoding in _ENCODINGS else await self._received()
+        self.size += len(data)
+        self.check_size(self.size)
         return data
 
     async def read(self, count: int) -> bytes:
@@ -75,18 +95,34 @@ class Body:
 
     async def json(self) -> Any:
         text = await self.read(self._settings.max_json_bytes + 1)
+        return self.parse(text, "the body")
+
+    def parse(self, text: bytes, what: str) -> Any:
         self.check_json_size(len(text))
-        return json_text.loads(text, self._settings.max_json_depth)
+        self._reserve(_JSON_GROWTH * len(text))
+        return json_text.loads(text, self._settings.max_json_depth, what)
 
     async def _received(self) -> bytes:
         while self._more:
-            message = await self._receive()
+            message = await self._next_message()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             self._more = message.get("more_body", False)
             if data := message.get("body", b""):
                 return bytes(data)
         return b""
+
+    async def _next_message(self) -> Message:
+        """Waits the timeout at most, and less for a sender who has only dripped so far."""
+        patience, began = self._settings.read_timeout_seconds, time.perf_counter()
+        try:
+            async with asyncio.timeout(patience + min(self.size / _SLOWEST - self.reading, 0)):
+                return await self._receive()
+        except TimeoutError:
+            message = f"the body stalled after {self.size:,} bytes; send it again, without pausing"
+            raise Stalled(message) from None
+        finally:
+            self.reading += time.perf_counter() - began
 
     async def _inflated(self) -> bytes:
         while True:

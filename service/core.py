@@ -13,14 +13,18 @@ from engine.core.problem import Problem
 from engine.engine import Creation, describe
 from engine.primitive import Primitive
 from primd._wire import Head
-from schemas.errors import Refusal
+from schemas.errors import OverLimit, Refusal
+from service.admission import Admission
 from service.formats import json_text
 from service.lanes import Lanes
+from service.metrics import Metrics
 from service.settings import Settings
 from service.stores.folder import DataFolder
 from service.stores.specs import SpecStore
 from service.stores.tensors import TensorStore
 from service.verbosity import Verbosity
+
+_MAX_SPEC_BYTES = 2 << 20
 
 
 class Core:
@@ -31,6 +35,8 @@ class Core:
         self.specs = SpecStore(folder, self.tensors)
         self.engine = settings.engine()
         self.lanes = Lanes()
+        self.admission = Admission(settings.max_queue, settings.max_bytes_in_flight)
+        self.metrics = Metrics(self.engine, self.admission, self.lanes)
         self.logged = Verbosity.parse(settings.verbose)
         # By a spec's own spelling, so that a repeated request is not validated and hashed again.
         self._problems: Cache[Problem[Any]] = Cache(min(settings.cache_capacity, 1024))
@@ -38,7 +44,11 @@ class Core:
 
     async def problem(self, document: object, sent: Mapping[str, Head] = {}) -> Problem[Any]:
         """`sent` tensors, and bound ones, fill in what the spec leaves out."""
-        key = (json_text.dumps(document), *sent.items())
+        text = json_text.dumps(document)
+        if len(text) > _MAX_SPEC_BYTES:
+            raise OverLimit(f"the spec is over {_MAX_SPEC_BYTES:,} bytes; put tensors in inputs")
+        # A NaN is dumped as null, and must not pass for the spec that has null there.
+        key = (repr(document) if b"null" in text else text, *sent.items())
         problem = self._problems.get(key)
         if problem is None:
             problem = await self.lanes.files.run(lambda: self._describe(document, sent))

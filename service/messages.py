@@ -10,7 +10,7 @@ from engine.core.dtypes import Array, aligned_empty
 from primd._wire import HEADER_LENGTH, Head, Payloads
 from schemas.errors import InvalidArgument, Unreadable, brief
 from service.body import Body
-from service.formats import json_text, multipart, npy, safetensors
+from service.formats import multipart, npy, safetensors
 from service.formats.tensors import read_data, read_datatype, read_shape
 from service.settings import Settings
 
@@ -54,9 +54,7 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
             f"Inference-Header-Content-Length is {brief(length)}; give a count of bytes"
         )
     text = await _read_header(body, int(length))
-    return _from_header(
-        json_text.loads(text, settings.max_json_depth, "the header"), body, settings
-    )
+    return _from_header(body.parse(text, "the header"), body, settings)
 
 
 async def read_upload(headers: dict[str, str], body: Body, settings: Settings) -> Message:
@@ -87,9 +85,7 @@ async def _from_form(content_type: str, body: Body, settings: Settings) -> Messa
     message = Message(body)
     for name, content in form.finish().items():
         if name == "primitive":
-            body.check_json_size(len(content))
-            depth = settings.max_json_depth
-            message.header[name] = json_text.loads(bytes(content), depth, "the primitive part")
+            message.header[name] = body.parse(bytes(content), "the primitive part")
         else:
             message.arrays[name] = npy.read(name, content)
     return message
@@ -114,6 +110,7 @@ def _from_header(header: object, body: Body, settings: Settings) -> Message:
             raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
         names.add(name)
         _add_entry(message, name, entry)
+    body.check_size(sum(head.nbytes for head in message.pending.values()))
     return message
 
 

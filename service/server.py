@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ import uvicorn
 
 from service.app import create_app
 from service.core import Core
+from service.protocol import patient_for
 from service.settings import Settings
 
 
@@ -27,10 +29,14 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_keep_alive=75,
+        http=patient_for(settings.read_timeout_seconds),
+        timeout_keep_alive=75,  # longer than proxies keep theirs, so that they close first
+        timeout_graceful_shutdown=settings.drain_seconds,
     )
     config.load()
     gc.freeze()  # Numba's objects would make every full collection a long pause
+    sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn calls it after draining
     if listener is None:
         core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
         listener = _listen(settings.host, settings.port)
@@ -45,7 +51,8 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     try:
         uvicorn.Server(config).run([listener])
     finally:
-        core.lanes.close()
+        for lane in core.lanes.all:
+            lane.close()
 
 
 def _listen(host: str, port: int) -> socket.socket:

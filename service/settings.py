@@ -62,6 +62,14 @@ class Settings(BaseSettings):
     max_steps: PositiveInt = Field(Limits.max_steps, description="Steps in a graph.")
     max_benchmark_ms: PositiveFloat = Field(10_000, description="`max_ms` of a benchmark.")
     max_store_bytes: PositiveInt = Field(64 << 30, description="The data folder.")
+    max_queue: PositiveInt = Field(256, description="Requests in flight; more get a 503.")
+    max_bytes_in_flight: PositiveInt = Field(
+        4 << 30, description="Their inputs, outputs and scratch."
+    )
+    read_timeout_seconds: PositiveFloat = Field(30, description="How long a connection may stall.")
+    drain_seconds: PositiveInt = Field(
+        30, description="How long SIGTERM waits for running requests."
+    )
 
     @property
     def limits(self) -> Limits:

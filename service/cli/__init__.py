@@ -7,11 +7,12 @@ import typer
 
 import primd
 from schemas.errors import Refusal
-from service.cli import run, serve
+from service.cli import load, run, serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
 app.command("run")(run.command)
+app.command("load")(load.command)
 
 
 @app.callback(invoke_without_command=True)

@@ -17,6 +17,7 @@ TensorArguments = Annotated[
     list[str] | None,
     typer.Argument(metavar="NAME=FILE.npy...", help="The inputs.", show_default=False),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]

@@ -50,3 +50,11 @@ def number(value: float) -> float | str:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def with_special_numbers(document: Any) -> Any:
+    if isinstance(document, dict):
+        return {key: with_special_numbers(value) for key, value in document.items()}
+    if isinstance(document, list):
+        return [with_special_numbers(value) for value in document]
+    return number(document) if isinstance(document, float) else document

@@ -8,15 +8,17 @@ from engine.core.payloads import check_payload, expected_inputs
 from engine.engine import Creation
 from schemas.errors import InvalidArgument
 from schemas.replies import Outputs
+from service import openapi
 from service.exchange import Current, Exchange
 from service.messages import Message, read_message
 from service.replies import Reply, Selection
 
 router = APIRouter(prefix="/v1", tags=["execution"])
-_NS_PER_BYTE, _NS_PER_JSON_NUMBER = 0.1, 50
+_NS_PER_BYTE, _NS_PER_JSON_NUMBER = 0.05, 50
+_BYTES_PER_JSON_NUMBER = 24
 
 
-@router.post("/execute", response_model=Outputs)
+@router.post("/execute", response_model=Outputs, openapi_extra=openapi.EXECUTE)
 async def execute(exchange: Current) -> Response:
     """Creates and executes at once. It caches the primitive, and stores nothing."""
     message = await receive(exchange)
@@ -25,7 +27,7 @@ async def execute(exchange: Current) -> Response:
     return await run(exchange, message, await exchange.core.create(problem))
 
 
-@router.post("/primitives/{id}/execute", response_model=Outputs)
+@router.post("/primitives/{id}/execute", response_model=Outputs, openapi_extra=openapi.MESSAGE)
 async def execute_primitive(exchange: Current, id: str) -> Response:
     """Executes a stored primitive."""
     creation = await stored(exchange, id)
@@ -62,6 +64,7 @@ async def run(
     """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
     core, primitive, verbosity = exchange.core, creation.primitive, exchange.verbosity
     problem, heads = primitive.problem, message.heads
+    exchange.kind = problem.spec.kind
     for name, md in expected_inputs(problem, heads).items():
         check_payload(name, md, *heads[name])
     named = [name for names in exchange.query.get("output", ()) for name in names.split(",")]
@@ -69,16 +72,14 @@ async def run(
         problem.outputs, message.header, named, exchange.headers.get("accept", "")
     )
     selection.check(core.settings.max_json_elements)
+    exchange.reserve(primitive.memory + _BYTES_PER_JSON_NUMBER * selection.json_elements)
     inputs = await message.read_tensors()
 
     def work() -> Reply:
         execution = primitive.execute(inputs, lines=verbosity.execute or core.logged.execute)
+        core.metrics.kernel(exchange.kind).observe(execution.milliseconds / 1e3)
         lines = core.report(verbosity, creation, execution.lines)
         return selection.reply(execution.outputs, fields(lines))
 
-    moved = sum(x.nbytes for x in inputs.values()) + sum(
-        md.nbytes for md in problem.outputs.values()
-    )
-    around = _NS_PER_BYTE * moved + _NS_PER_JSON_NUMBER * selection.json_elements
-    lane = core.lanes.for_work(primitive.nanoseconds + around)
-    return work() if lane is None else await lane.run(work)
+    around = _NS_PER_BYTE * exchange.body.size + _NS_PER_JSON_NUMBER * selection.json_elements
+    return await exchange.compute(core.lanes.for_work(primitive.nanoseconds + around), work)

@@ -2,34 +2,38 @@ from dataclasses import asdict
 
 from fastapi import APIRouter, Response
 
-from engine.measure import Trial
+from engine.measure import Trial, input_bytes
 from schemas.base import validated
 from schemas.errors import OverLimit
 from schemas.replies import Comparison, Measurement, Timing
+from service import openapi
 from service.exchange import Current, Exchange
-from service.formats.json_text import number
+from service.formats.json_text import with_special_numbers
 from service.replies import json_reply
 
 router = APIRouter(prefix="/v1", tags=["measurement"])
 
 
-@router.post("/benchmark", response_model=Timing)
+@router.post("/benchmark", response_model=Timing, openapi_extra=openapi.MEASUREMENT)
 async def benchmark(exchange: Current) -> Response:
     """Times a spec on generated data, with its weights packed as if they were bound."""
     lanes = exchange.core.lanes
     trial, max_ms = await _trial(exchange)
-    primitive = await lanes.compile.run(trial.fused)
-    return json_reply(asdict(await lanes.long.run(lambda: trial.benchmark(primitive, max_ms))))
+    primitive = await exchange.compute(lanes.compile, trial.fused)
+    exchange.reserve(primitive.memory)
+    timing = await exchange.compute(lanes.long, lambda: trial.benchmark(primitive, max_ms))
+    return json_reply(asdict(timing))
 
 
-@router.post("/compare", response_model=Comparison)
+@router.post("/compare", response_model=Comparison, openapi_extra=openapi.MEASUREMENT)
 async def compare(exchange: Current) -> Response:
     """Times a spec fused, and as the chain of separate primitives that it replaces."""
     lanes = exchange.core.lanes
     trial, max_ms = await _trial(exchange)
-    fused, chained = await lanes.compile.run(lambda: (trial.fused(), trial.chained()))
-    result = await lanes.long.run(lambda: trial.compare(fused, chained, max_ms))
-    return json_reply(asdict(result) | {"max_abs_diff": number(result.max_abs_diff)})
+    fused, chained = await exchange.compute(lanes.compile, lambda: (trial.fused(), trial.chained()))
+    exchange.reserve(fused.memory + chained.memory)
+    comparison = await exchange.compute(lanes.long, lambda: trial.compare(fused, chained, max_ms))
+    return json_reply(with_special_numbers(asdict(comparison)))
 
 
 async def _trial(exchange: Exchange) -> tuple[Trial, float]:
@@ -41,5 +45,9 @@ async def _trial(exchange: Exchange) -> tuple[Trial, float]:
             field="max_ms",
         )
     problem = await core.problem(request.primitive)
-    trial = await core.lanes.long.run(lambda: Trial(core.engine, problem, core.constants(problem)))
+    exchange.kind = problem.spec.kind
+    exchange.reserve(input_bytes(problem, core.engine.limits))
+    trial = await exchange.compute(
+        core.lanes.long, lambda: Trial(core.engine, problem, core.constants(problem))
+    )
     return trial, request.max_ms

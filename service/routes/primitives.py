@@ -3,6 +3,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from schemas.replies import Description, Page
+from service import openapi
 from service.exchange import Current
 from service.replies import description, json_reply
 from service.routes.paging import After, Limit, page
@@ -11,12 +12,17 @@ router = APIRouter(prefix="/v1/primitives", tags=["primitives"])
 
 
 @router.post(
-    "", status_code=201, response_model=Description, responses={200: {"model": Description}}
+    "",
+    status_code=201,
+    response_model=Description,
+    responses={200: {"model": Description}},
+    openapi_extra=openapi.SPEC,
 )
 async def create_primitive(exchange: Current) -> Response:
     """Compiles a spec and stores it. 201 on a cache miss, 200 on a hit."""
     core, verbosity = exchange.core, exchange.verbosity
     problem = await core.problem(await exchange.body.json())
+    exchange.kind = problem.spec.kind
     creation = await core.create(problem)
     await core.lanes.files.run(lambda: core.specs.put(problem.document))
     reply = description(creation.primitive, creation.hit, core.report(verbosity, creation))

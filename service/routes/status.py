@@ -1,6 +1,8 @@
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 
 import primd
 from engine.jit.kernel import loaded_kernels
@@ -27,13 +29,8 @@ async def info(exchange: Current) -> dict[str, Any]:
     }
 
 
-@router.get("/v2/health/live")
-async def live() -> dict[str, bool]:
-    """Whether the process answers."""
-    return {"live": True}
-
-
-@router.get("/v2/health/ready")
-async def ready() -> dict[str, bool]:
-    """Whether it takes work. The server listens only once its engine is warm."""
-    return {"ready": True}
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(exchange: Current) -> Response:
+    """Prometheus metrics."""
+    text = generate_latest(exchange.core.metrics.registry)
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

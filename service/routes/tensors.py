@@ -7,6 +7,7 @@ from engine.core.payloads import converted
 from primd._wire import DATATYPE_OF, Head
 from schemas.errors import InvalidArgument
 from schemas.replies import Page, StoredTensor, Uploaded
+from service import openapi
 from service.exchange import Current
 from service.formats import npy
 from service.messages import read_upload
@@ -20,7 +21,7 @@ def _summary(head: Head) -> dict[str, Any]:
     return {"datatype": DATATYPE_OF[head.dtype], "shape": head.shape}
 
 
-@router.post("", response_model=Uploaded)
+@router.post("", response_model=Uploaded, openapi_extra=openapi.UPLOAD)
 async def upload_tensors(exchange: Current) -> Response:
     """Stores the tensors of a message, a `.npy` file or a `.safetensors` file."""
     core = exchange.core

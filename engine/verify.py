@@ -1,0 +1,101 @@
+"""A second opinion: someone else's outputs, judged by the float64 reference."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.core.limits import Limits
+from engine.core.memory import Memory
+from engine.core.payloads import as_payload, expected_inputs
+from engine.core.problem import Problem, wire_name
+from engine.engine import operations
+from engine.primitives import KINDS
+from engine.reference.estimate import Estimate
+from engine.reference.evaluate import evaluate, mismatches, rounded
+from engine.reference.layouts import logical
+from schemas.base import suggestion
+from schemas.errors import InvalidArgument, brief
+
+ACTUAL = "actual."
+_WORST = 10
+_BYTES_PER_ELEMENT = 128  # the reference keeps a dozen or so float64 arrays of each tensor's size
+_SLOWDOWN = 30  # of the reference, against the kernels
+
+
+@dataclass(frozen=True)
+class Element:
+    index: list[int]  # logical, whatever the layout
+    actual: float
+    expected: float
+    tolerance: float  # before rounding to the dtype
+
+
+@dataclass(frozen=True)
+class Verdict:
+    mismatches: int
+    elements: int
+    max_abs_error: float
+    worst: list[Element]  # the mismatches, or if there are none the largest errors
+
+
+def memory_needed(problem: Problem[Any], limits: Limits) -> int:
+    """Refuses a problem that is too large for the reference."""
+    mds = (*problem.inputs.values(), *problem.outputs.values())
+    size = _BYTES_PER_ELEMENT * sum(max(md.count, math.prod(md.shape)) for md in mds)
+    limits.check("max_scratch_bytes", size, "bytes for the float64 reference")
+    limits.check("max_work", _SLOWDOWN * operations(problem), "the reference's work, in operations")
+    return size
+
+
+def verify(
+    problem: Problem[Any], tensors: Mapping[str, Array], constants: Mapping[str, Array]
+) -> dict[str, Verdict]:
+    """`tensors` are the inputs, and `actual.<output>` for one output or more."""
+    actual = {
+        name.removeprefix(ACTUAL): x for name, x in tensors.items() if name.startswith(ACTUAL)
+    }
+    inputs = {name: x for name, x in tensors.items() if not name.startswith(ACTUAL)}
+    for name in actual or [""]:
+        if name not in problem.outputs:
+            found = f"there is no output {brief(name)}" if actual else "there is no result to judge"
+            hint = suggestion(ACTUAL + name, (ACTUAL + output for output in problem.outputs))
+            raise InvalidArgument(f"{found}; {hint}", field=ACTUAL + name if actual else "inputs")
+    expected_inputs(problem, inputs)
+    given = {**constants, **inputs}
+    payloads = {
+        wire_name(n): as_payload(wire_name(n), md, given[wire_name(n)])
+        for n, md in problem.inputs.items()
+    }
+    actual = {name: as_payload(ACTUAL + name, problem[name], x) for name, x in actual.items()}
+    expected = evaluate(problem, KINDS[problem.spec.kind].reference, payloads)
+    return {name: _judge(problem[name], expected[name], x) for name, x in actual.items()}
+
+
+def _judge(md: Memory, expected: Estimate, payload: Array) -> Verdict:
+    found = logical(md, payload)
+    wrong = mismatches(expected, found, md.dtype).ravel()
+    with np.errstate(all="ignore"):
+        values = found.astype(np.float64)
+        # An integer is judged by what saturation allows, and a float by the exact value.
+        exact = (
+            rounded(expected.value, md.dtype).astype(np.float64)
+            if md.dtype.is_integer
+            else expected.value
+        )
+        same = (values == exact) | (np.isnan(values) & np.isnan(exact))
+        errors = np.where(
+            same, 0, np.nan_to_num(np.abs(values - exact), nan=np.inf, posinf=np.inf)
+        ).ravel()
+    candidates = np.flatnonzero(wrong if wrong.any() else errors)
+    worst = candidates[np.argsort(-errors[candidates], kind="stable")[:_WORST]]
+    elements = [
+        Element(
+            [int(i) for i in at], float(values[at]), float(exact[at]), float(expected.error[at])
+        )
+        for at in (np.unravel_index(flat, md.dims) for flat in worst)
+    ]
+    return Verdict(int(wrong.sum()), md.count, float(errors.max(initial=0)), elements)

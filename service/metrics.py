@@ -1,0 +1,68 @@
+"""Prometheus metrics. Every label comes from a fixed set: routes, statuses and kinds."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from engine.engine import Engine
+from engine.jit.kernel import loaded_kernels
+from service.admission import Admission
+from service.lanes import Lanes
+
+_BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, admission: Admission, lanes: Lanes) -> None:
+        self._engine, self._admission, self._lanes = engine, admission, lanes
+        self.received = self.sent = 0
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        requests = Counter(
+            "primd_requests", "Requests answered.", ["route", "status", "kind"], registry=registry
+        )
+        latency, kernel = (
+            Histogram(f"primd_{name}_seconds", text, labels, buckets=_BUCKETS, registry=registry)
+            for name, text, labels in (
+                (
+                    "request",
+                    "From a request's headers to its reply's last byte.",
+                    ["route", "kind"],
+                ),
+                ("kernel", "The engine's time for one execution.", ["kind"]),
+            )
+        )
+        # Finding a series by its labels costs more than updating it.
+        self.requests, self.latency = cache(requests.labels), cache(latency.labels)
+        self.kernel = cache(kernel.labels)
+
+    def collect(self) -> Iterator[Metric]:
+        primitives = self._engine.cache
+        for name, text, count in (
+            ("cache_hits", "Primitives found compiled.", primitives.hits),
+            ("cache_misses", "Primitives built.", primitives.misses),
+            ("cache_evictions", "Primitives dropped for room.", primitives.evictions),
+            ("received_bytes", "Bytes of request bodies, decompressed.", self.received),
+            ("sent_bytes", "Bytes of reply bodies.", self.sent),
+        ):
+            yield CounterMetricFamily(f"primd_{name}", text, count)
+        for name, text, count in (
+            ("cache_size", "Primitives in the cache.", len(primitives)),
+            ("cache_bytes", "Packed weights and tables that they hold.", primitives.bytes),
+            ("kernels", "Generated kernels that are loaded.", loaded_kernels()),
+            (
+                "requests_in_flight",
+                "Requests admitted and not yet answered.",
+                self._admission.requests,
+            ),
+            ("bytes_in_flight", "Memory reserved for them.", self._admission.bytes),
+        ):
+            yield GaugeMetricFamily(f"primd_{name}", text, count)
+        queues = GaugeMetricFamily("primd_queue_depth", "Jobs waiting or running.", labels=["lane"])
+        for lane in self._lanes.all:
+            queues.add_metric([lane.name], lane.depth)
+        yield queues

@@ -1,0 +1,34 @@
+from dataclasses import asdict
+
+from fastapi import APIRouter, Response
+
+from engine import verify
+from schemas.replies import Verification
+from service import openapi
+from service.exchange import Current
+from service.formats.json_text import with_special_numbers
+from service.replies import json_reply
+from service.routes.execute import receive, spec_of
+
+router = APIRouter(prefix="/v1", tags=["execution"])
+
+
+@router.post("/verify", response_model=Verification, openapi_extra=openapi.VERIFY)
+async def verify_outputs(exchange: Current) -> Response:
+    """Judges the caller's own results, sent as `actual.<output>`, by the float64 reference."""
+    core, message = exchange.core, await receive(exchange)
+    inputs = {
+        name: head for name, head in message.heads.items() if not name.startswith(verify.ACTUAL)
+    }
+    problem = await core.problem(spec_of(message), inputs)
+    exchange.kind = problem.spec.kind
+    exchange.reserve(verify.memory_needed(problem, core.engine.limits))
+    tensors = await message.read_tensors()
+
+    def judge() -> dict[str, verify.Verdict]:
+        constants = {name: constant.array for name, constant in core.constants(problem).items()}
+        return verify.verify(problem, tensors, constants)
+
+    verdicts = await exchange.compute(core.lanes.long, judge)
+    outputs = {name: with_special_numbers(asdict(verdict)) for name, verdict in verdicts.items()}
+    return json_reply({"ok": not any(v.mismatches for v in verdicts.values()), "outputs": outputs})

@@ -1,0 +1,234 @@
+"""Limits, admission, stalls, draining, the key, and what the server reports of itself."""
+
+import gzip
+import json
+import re
+import signal
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import primd
+from engine.kernels.pool import usable_cpus
+from tests.servers import PRIMD, Server, environment
+from tests.service.wire import RELU, X, binary_message, json_input, refused
+
+SMALL = {"primitive": RELU, "inputs": [json_input()]}
+MATMUL = {"kind": "matmul", "src": [64, 64], "weights": [64, 64]}
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    limits = {"max_body_bytes": 100_000, "max_json_bytes": 20_000, "max_json_elements": 1000}
+    limits |= {"max_output_bytes": 1 << 20, "max_scratch_bytes": 1 << 20, "max_work": 10**8}
+    limits |= {"max_arguments": 8, "max_queue": 3, "max_bytes_in_flight": 150_000}
+    with Server(tmp_path_factory.mktemp("strict"), read_timeout_seconds=2, **limits) as server:
+        yield server
+
+
+def metric(http, name):
+    return sum(
+        float(value) for value in re.findall(rf"^{name} (\S+)$", http.get("/metrics").text, re.M)
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def begin(server, text):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    connection.sendall(text.encode())
+    return connection
+
+
+def post(path, body, length=None):
+    return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n{body}"
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "setting"),
+    [
+        ("execute", {"content": b" " * 100_001}, "BODY_BYTES"),
+        (
+            "tensors",
+            {
+                "content": gzip.compress(b"\x93NUMPY" + bytes(10**7), mtime=0),
+                "headers": {"Content-Encoding": "gzip"},
+            },
+            "BODY_BYTES",
+        ),
+        (
+            "execute",
+            binary_message(shape=[30_000], parameters={"binary_data_size": 120_000}),
+            "BODY_BYTES",
+        ),
+        ("execute", {"content": b" " * 20_001}, "JSON_BYTES"),
+        (
+            "primitives",
+            {"json": {**RELU, "src": {"dims": [10**9], "strides": [0]}}},
+            "OUTPUT_BYTES",
+        ),
+        (
+            "primitives",
+            {"json": {**MATMUL, "src": [4, 6000], "weights": [6000, 64]}},
+            "SCRATCH_BYTES",
+        ),
+        ("primitives", {"json": {**MATMUL, "src": [500, 500], "weights": [500, 500]}}, "WORK"),
+        ("primitives", {"json": {"kind": "sum", "srcs": [[1]] * 9}}, "ARGUMENTS"),
+        (
+            "primitives",
+            {"json": {"kind": "split", "src": [0], "axis": 0, "sections": 10**9}},
+            "ARGUMENTS",
+        ),
+        ("execute", {"json": {"inputs": [{}] * 9}}, "ARGUMENTS"),
+        ("benchmark", {"json": {"primitive": MATMUL, "max_ms": 1e9}}, "BENCHMARK_MS"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_limit_names_its_setting(strict, path, request_, setting):
+    with strict.http() as http:
+        refused(http.post(f"/v1/{path}", **request_), 413, words=f"PRIMD_MAX_{setting}")
+
+
+def test_a_large_reply_must_be_binary(strict):
+    spec = {**RELU, "src": {"dims": [2000], "strides": [0]}}
+    with strict.http() as http, strict.client() as client:
+        refused(http.post("/v1/execute", json={**SMALL, "primitive": spec}), 413, words="binary")
+        assert client.execute(spec, src=[1.0])["dst"].sum() == 2000
+
+
+@pytest.mark.parametrize(("stalls", "length"), [(3, 10), (1, 99_000)], ids=["queue", "bytes"])
+def test_a_full_server_is_busy_until_stalled_uploads_time_out(strict, stalls, length):
+    with (
+        strict.http() as http,
+        strict.client(retries=0) as hasty,
+        strict.client(retries=60) as patient,
+    ):
+        eventually(lambda: metric(http, "primd_requests_in_flight") == 0)
+        stalled = [begin(strict, post("/v1/execute", "{", length)) for _ in range(stalls)]
+        eventually(lambda: metric(http, "primd_requests_in_flight") == stalls)
+        x = np.ones(20_000, "f4")
+        with pytest.raises(primd.Error) as error:
+            hasty.execute(RELU, src=x)
+        assert (error.value.status, error.value.code) == (503, "busy")
+        assert http.post("/v1/execute", content=bytes(90_000)).headers["retry-after"] == "1"
+        assert http.get("/v2/health/ready").is_success
+        assert patient.execute(RELU, src=x)["dst"].sum() == 20_000
+        for connection in stalled:
+            with connection:
+                assert connection.recv(100).startswith(b"HTTP/1.1 408")
+        eventually(lambda: metric(http, "primd_bytes_in_flight") == 0)
+
+
+def test_headers_that_never_end_are_let_go(strict):
+    with begin(strict, "GET /v1/info HTTP/1.1\r\nHo") as slow, begin(strict, "") as silent:
+        assert slow.recv(1) == silent.recv(1) == b""
+
+
+def test_small_work_passes_long_work_and_abandoned_work_is_dropped(tmp_path):
+    long_lane = re.escape('primd_queue_depth{lane="long"}')
+    with Server(tmp_path) as server, server.http() as http, server.client() as client:
+        client.execute(RELU, src=X)
+        body = json.dumps({"primitive": {**MATMUL, "src": [4000, 64]}, "max_ms": 10_000})
+        with begin(server, post("/v1/benchmark", body)):
+            eventually(
+                lambda: (
+                    metric(http, "primd_bytes_in_flight") > 2_000_000
+                    and metric(http, long_lane) == 1
+                )
+            )
+            with begin(server, post("/v1/benchmark", body)):
+                eventually(lambda: metric(http, long_lane) == 2)
+            eventually(lambda: metric(http, r'primd_requests_total{.*status="499"}') == 1)
+            client.execute(RELU, src=X)
+            assert metric(http, long_lane) == 1
+
+
+def test_sigterm_drains(tmp_path):
+    with (
+        Server(tmp_path) as server,
+        server.http() as http,
+        server.client(retries=0) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        running = pool.submit(client.benchmark, {**MATMUL, "src": [4000, 64]}, max_ms=1500)
+        eventually(lambda: metric(http, "primd_requests_in_flight") == 1)
+        server.process.send_signal(signal.SIGTERM)
+        assert running.result()["runs"] > 0
+        assert server.process.wait(60) == 0
+
+
+def test_the_key(tmp_path):
+    with Server(tmp_path, api_key="sesame") as server, server.http() as http:
+        assert server.url.startswith("http://127.0.0.1:")
+        for path in ("/docs", "/openapi.json", "/v2/health/live", "/docs/assets/swagger-ui.css"):
+            assert http.get(path).is_success
+        for key in (b"", b"Bearer wrong", b"Basic sesame", b"Bearer s\xe9same"):
+            for path in ("/v1/info", "/metrics", "/v2", "/v1/nothing"):
+                refused(http.get(path, headers={"Authorization": key}), 401)
+        refused(http.post("/v1/execute", json=SMALL), 401)
+        with server.client(api_key="sesame") as client:
+            assert client.info()["limits"]["max_body_bytes"] == 1 << 30
+
+
+def test_request_ids_timings_and_metrics(http):
+    before = metric(http, 'primd_kernel_seconds_count{kind="eltwise"}')
+    reply = http.post("/v1/execute", json=SMALL, headers={"X-Request-Id": "abc-1"})
+    assert reply.headers["x-request-id"] == "abc-1"
+    assert re.fullmatch(
+        r"read;dur=[\d.]+, queue;dur=[\d.]+, compute;dur=[\d.]+", reply.headers["server-timing"]
+    )
+    assert (
+        " "
+        not in http.get("/v1/tensors/odd-name", headers={"X-Request-Id": "a b"}).headers[
+            "x-request-id"
+        ]
+    )
+    http.get("/odd-path")
+    text = http.get("/metrics").text
+    assert "odd-" not in text and 'route="/v1/tensors/{id}"' in text
+    assert metric(http, 'primd_kernel_seconds_count{kind="eltwise"}') == before + 1
+
+
+@pytest.mark.parametrize(
+    ("files", "most"),
+    [
+        ({"cpu.max": "max 100000", "pod/cpu.max": "50000 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_follow_the_cgroups_quota(tmp_path, monkeypatch, files, most):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    for name, text in {**files, "own": "0::/pod/app\n"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path, tmp_path / "own") == most
+
+
+@pytest.mark.parametrize(
+    "pace", [["--concurrency", "3"], ["--rate", "40"]], ids=["callers", "rate"]
+)
+def test_the_load_command(server, pace):
+    arguments = [
+        "load",
+        json.dumps(MATMUL),
+        "--url",
+        server.url,
+        "--duration",
+        "0.5",
+        "--json",
+        *pace,
+    ]
+    report = json.loads(subprocess.check_output([*PRIMD, *arguments], env=environment()))
+    assert report["requests"] > 0 and report["errors"] == 0 and report["p50_ms"] <= report["p99_ms"]
+    assert report["checked_by"] == "the float64 reference"

@@ -1,0 +1,113 @@
+"""The real tritonclient, the OpenAPI document, and Schemathesis over it."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tritonclient.http as triton
+from tritonclient.utils import InferenceServerException
+
+from engine.primitives import KINDS
+from tests.servers import Server
+from tests.service.wire import RELU, X, Y
+
+
+@pytest.fixture
+def tritons(server):
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as connected:
+        yield connected
+
+
+@pytest.fixture
+def model(client):
+    return client.create({**RELU, "src": [2, 3]}).id
+
+
+def source(x=X, datatype="FP32", binary=True):
+    return [triton.InferInput("src", list(x.shape), datatype).set_data_from_numpy(x, binary)]
+
+
+def test_metadata(tritons, model):
+    assert tritons.is_server_live() and tritons.is_server_ready()
+    assert "binary_tensor_data" in tritons.get_server_metadata()["extensions"]
+    assert tritons.is_model_ready(model) and tritons.is_model_ready(model, "1")
+    assert not tritons.is_model_ready(model, "2") and not tritons.is_model_ready("0" * 32)
+    assert tritons.get_model_metadata(model)["inputs"] == [
+        {"name": "src", "datatype": "FP32", "shape": [2, 3]}
+    ]
+    assert tritons.get_model_config(model)["output"] == [
+        {"name": "dst", "data_type": "TYPE_FP32", "dims": [2, 3]}
+    ]
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
+@pytest.mark.parametrize("binary", [True, False])
+def test_inference(tritons, model, binary, compression):
+    result = tritons.infer(
+        model,
+        source(binary=binary),
+        model_version="1" if binary else "",
+        outputs=[triton.InferRequestedOutput("dst", binary)],
+        request_id="seven",
+        request_compression_algorithm=compression,
+        response_compression_algorithm=compression,
+    )
+    np.testing.assert_array_equal(result.as_numpy("dst"), Y)
+    assert result.get_response()["id"] == "seven"
+    assert ",exec,cpu,eltwise," in result.get_response()["parameters"]["verbose"]
+
+
+def test_bf16_and_nan(tritons, client, model):
+    narrow = client.create({**RELU, "src": {"dims": [2, 3], "dtype": "bf16"}}).id
+    result = tritons.infer(narrow, source(X.astype(ml_dtypes.bfloat16), "BF16"))
+    np.testing.assert_array_equal(result.as_numpy("dst").astype("f4"), Y)
+    result = tritons.infer(
+        model, source(X * np.nan, binary=False), outputs=[triton.InferRequestedOutput("dst", False)]
+    )
+    assert np.isnan(result.as_numpy("dst")).all()
+
+
+def test_errors(tritons, model):
+    with pytest.raises(InferenceServerException, match=r"need \[2, 3\]"):
+        tritons.infer(model, source(X.T))
+    with pytest.raises(InferenceServerException, match="no primitive"):
+        tritons.infer("absent", source())
+
+
+def test_the_document_is_complete_and_its_examples_run(http):
+    document = http.get("/openapi.json").json()
+    text, schemas = str(document), document["components"]["schemas"]
+    assert set(re.findall(r"#/components/schemas/([\w-]+)", text)) <= schemas.keys()
+    assert all(repr(kind) in text for kind in KINDS)
+    posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
+    for path, operation in posts.items():
+        media_type, content = next(iter(operation["requestBody"]["content"].items()))
+        path = path.format(
+            id=http.post("/v1/primitives", json={**RELU, "src": [2, 2]}).json()["id"], version=1
+        )
+        body = {"json" if "json" in media_type else "content": content["example"]}
+        assert http.post(path, **body).is_success, path
+
+
+def test_the_docs_page_needs_no_other_host(http):
+    links = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
+    assert links and all(link.startswith("/") and http.get(link).is_success for link in links)
+
+
+def test_schemathesis_finds_no_server_error(tmp_path):
+    limits = {"max_benchmark_ms": 300, "max_output_bytes": 1 << 20, "max_work": 10**8}
+    with Server(tmp_path, **limits) as server:
+        options = "--checks not_a_server_error --phases examples,fuzzing --max-examples 15 --seed 1"
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{server.url}/openapi.json",
+        ]
+        done = subprocess.run(
+            [*command, *options.split()], cwd=tmp_path, capture_output=True, text=True, timeout=200
+        )
+    assert done.returncode == 0, done.stdout[-4000:]
