@@ -19,9 +19,8 @@ from benchmarks.timing import geomean, heading, interleaved, row
 from engine.core.dtypes import Array
 from engine.core.plan import Constant
 from engine.core.problem import Problem
-from engine.engine import Engine, describe, operations
-from engine.primitives import KINDS
-from engine.reference.evaluate import evaluate, mismatches
+from engine.engine import Engine, describe, expected, operations
+from engine.reference.evaluate import mismatches
 from engine.reference.layouts import logical
 from engine.samples import sample_inputs
 from service.settings import Settings
@@ -46,11 +45,11 @@ def check(
 ) -> str:
     """Stops if primd breaks its contract. Returns a remark if oneDNN's result is far off."""
     remark = ""
-    expected = evaluate(problem, KINDS[problem.spec.kind].reference, inputs)
+    reference = expected(problem, inputs)
     for (name, md), output in zip(problem.outputs.items(), own, strict=True):
-        if mismatches(expected[name], logical(md, output), md.dtype).any():
+        if mismatches(reference[name], logical(md, output), md.dtype).any():
             sys.exit(f"primd's {name} is wrong for {problem.document}")
-        lenient = expected[name]._replace(error=100 * expected[name].error + 1e-4)
+        lenient = reference[name]._replace(error=100 * reference[name].error + 1e-4)
         if mismatches(lenient, logical(md, peer[name]), md.dtype).any():
             remark = " (wrong result)"
     return remark

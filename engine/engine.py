@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from engine import graph, primitives
 from engine.core import verbose
 from engine.core.cache import Cache
-from engine.core.dtypes import aligned_empty
+from engine.core.dtypes import Array, aligned_empty
 from engine.core.limits import Limits
 from engine.core.memory import Memory
-from engine.core.payloads import as_payload
+from engine.core.payloads import check_payload
 from engine.core.plan import Constant, Launch, Plan
 from engine.core.problem import Problem, wire_name
 from engine.core.signature import Signature
@@ -26,12 +27,13 @@ from engine.kernels.products import Product
 from engine.kernels.program import Program
 from engine.kernels.tile import tile_table
 from engine.primitive import Primitive
-from engine.primitives import KINDS
 from engine.primitives.builder import Builder
-from engine.primitives.kind import Declined
+from engine.primitives.kind import Declined, Kind
+from engine.reference.estimate import Estimate
 from schemas.errors import brief
 from schemas.ops import parse_spec
 
+KINDS: dict[str, Kind[Any]] = {**primitives.KINDS, "graph": graph.KIND}
 _DEFAULT_LIMITS = Limits()
 
 
@@ -48,7 +50,7 @@ def describe(
     """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
     for field, found in document.items() if isinstance(document, dict) else ():
         if isinstance(found, list | dict) and field != "post_ops":  # before each entry is validated
-            limit = "max_steps" if field in ("steps", "constants") else "max_arguments"
+            limit = "max_steps" if field in ("steps", "constants", "inputs") else "max_arguments"
             limits.check(limit, len(found), f"entries in {brief(field)}", field)
     spec = parse_spec(document)
     signature = Signature(known, limits)
@@ -56,8 +58,11 @@ def describe(
 
 
 def operations(problem: Problem[Any]) -> int:
-    each = max(KINDS[problem.spec.kind].intensity(problem), 1) + len(problem.spec.post_ops)
-    return int(each * sum(md.count for md in problem.outputs.values()))
+    return KINDS[problem.spec.kind].operations(problem)
+
+
+def expected(problem: Problem[Any], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
+    return KINDS[problem.spec.kind].expected(problem, payloads)
 
 
 class Engine:
@@ -109,7 +114,7 @@ class Engine:
 
     def check(self, problem: Problem[Any]) -> None:
         limits, outputs = self.limits, problem.outputs
-        limits.check("max_arguments", len(problem.inputs) + len(outputs), "arguments")
+        limits.check("max_arguments", len(problem.free_inputs) + len(outputs), "arguments")
         size = sum(md.nbytes for md in outputs.values())
         limits.check("max_output_bytes", size, "bytes of output", next(iter(outputs), None))
         limits.check("max_work", operations(problem), "operations")
@@ -124,7 +129,8 @@ class Engine:
         """A new primitive, outside the cache. `lines` gets those of nested creations."""
         kind, isa = KINDS[problem.spec.kind], self.machine.isa.name
         summary = kind.summarize(problem)
-        build = Builder(self, problem, _checked(problem, constants))
+        _check_constants(problem, constants)
+        build = Builder(self, problem, constants)
         for name in problem.outputs:
             build.zero_padding(build[name])
         notes: list[tuple[str, str]] = []
@@ -157,6 +163,23 @@ class Engine:
         lines += creation.lines
         return creation.primitive
 
+    def evaluated(
+        self, document: Mapping[str, Any], constants: Mapping[str, Constant]
+    ) -> dict[str, Constant]:
+        """The outputs of a primitive whose inputs are all bound."""
+        keys = {name: constant.key for name, constant in constants.items()}
+        problem = describe({**document, "constants": keys}, {}, self.limits)
+        names = {name: f"{problem.id}:{name}" for name in problem.outputs}
+        known = {name: x for name, key in names.items() if (x := self._precomputed.get(key))}
+        if len(known) == len(names):
+            return known
+        self.check(problem)
+        outputs = self.build(problem, constants, []).execute({}).outputs
+        return {
+            n: self._precomputed.setdefault(names[n], Constant(x, names[n]))
+            for n, x in outputs.items()
+        }
+
     def precomputed(self, key: str, md: Memory, launches: list[Launch]) -> Constant:
         """What `launches` write into the argument "dst", shared while any primitive holds it."""
         constant = self._precomputed.get(key)
@@ -165,18 +188,19 @@ class Engine:
             array = aligned_empty(md.shape, md.dtype.numpy)
             Program(Plan(launches=launches), ["dst"], self.machine.threads).run([array])
             constant = self._precomputed.setdefault(key, Constant(array, key))
+            for source in {buffer for launch in launches for buffer, _ in launch.places}:
+                if isinstance(source, Constant):
+                    source.release_pages()
         return constant
 
 
-def _checked(problem: Problem[Any], constants: Mapping[str, Constant]) -> dict[str, Constant]:
-    checked = {}
+def _check_constants(problem: Problem[Any], constants: Mapping[str, Constant]) -> None:
+    """Only their extents: a graph may reshape one. Shapes are checked where a user binds them."""
     for name, md in problem.inputs.items():
         if name not in problem.free_inputs:
-            constant = constants[wire_name(name)]
-            array = as_payload(f"constants.{wire_name(name)}", md, constant.array)
-            converted = Constant(array, f"{constant.key}:{md.dtype}")
-            checked[wire_name(name)] = constant if array is constant.array else converted
-    return checked
+            array = constants[wire_name(name)].array
+            check_payload(f"constants.{wire_name(name)}", md, array.dtype, (array.size,))
+            assert array.flags.c_contiguous and array.dtype == md.dtype.numpy
 
 
 def _created(primitive: Primitive, outcome: str, start: float) -> list[str]:

@@ -17,7 +17,7 @@ from engine.core.tags import Tag
 from engine.engine import Engine, describe
 from engine.primitive import Primitive
 from engine.primitives.builder import Builder
-from engine.samples import sample_inputs
+from engine.samples import role_of, sample_inputs
 from schemas.errors import InvalidArgument
 
 _WEIGHTS = ("weights", "scales.weights", "zero_points.weights")
@@ -61,18 +61,27 @@ class Trial:
             sample_inputs(problem),
             dict(constants),
         )
-        for name in _WEIGHTS:
-            if name in self._inputs:
+        for name in list(self._inputs):
+            if role_of(problem, name)[1] in _WEIGHTS:
                 self._constants[name] = Constant(
                     self._inputs.pop(name), f"sample {problem.id} {name}"
                 )
         keys = {name: constant.key for name, constant in self._constants.items()}
         self._problem = describe({**problem.document, "constants": keys}, {}, engine.limits)
 
-    def fused(self) -> Primitive:
+    def as_given(self) -> Primitive:
         return self._engine.build(self._problem, self._constants, [])
 
+    def fused(self) -> Primitive:
+        return self._graph(fuse=True) if self._problem.steps else self.as_given()
+
+    def _graph(self, *, fuse: bool) -> Primitive:
+        problem = describe({**self._problem.document, "fuse": fuse}, {}, self._engine.limits)
+        return self._engine.build(problem, self._constants, [])
+
     def chained(self) -> Primitive:
+        if self._problem.steps:
+            return self._graph(fuse=False)
         if not self._problem.spec.post_ops:
             raise InvalidArgument("there are no post-ops to compare; add some", field="post_ops")
         return self._engine.build(self._problem, self._constants, [], {"chain": _plan_chain})

@@ -12,10 +12,9 @@ from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.payloads import as_payload, expected_inputs
 from engine.core.problem import Problem, wire_name
-from engine.engine import operations
-from engine.primitives import KINDS
+from engine.engine import expected, operations
 from engine.reference.estimate import Estimate
-from engine.reference.evaluate import evaluate, mismatches, rounded
+from engine.reference.evaluate import mismatches, rounded
 from engine.reference.layouts import logical
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, brief
@@ -44,7 +43,11 @@ class Verdict:
 
 def memory_needed(problem: Problem[Any], limits: Limits) -> int:
     """Refuses a problem that is too large for the reference."""
-    mds = (*problem.inputs.values(), *problem.outputs.values())
+    mds = [
+        md
+        for part in problem.steps or [problem]
+        for md in (*part.inputs.values(), *part.outputs.values())
+    ]
     size = _BYTES_PER_ELEMENT * sum(max(md.count, math.prod(md.shape)) for md in mds)
     limits.check("max_scratch_bytes", size, "bytes for the float64 reference")
     limits.check("max_work", _SLOWDOWN * operations(problem), "the reference's work, in operations")
@@ -71,20 +74,20 @@ def verify(
         for n, md in problem.inputs.items()
     }
     actual = {name: as_payload(ACTUAL + name, problem[name], x) for name, x in actual.items()}
-    expected = evaluate(problem, KINDS[problem.spec.kind].reference, payloads)
-    return {name: _judge(problem[name], expected[name], x) for name, x in actual.items()}
+    reference = expected(problem, payloads)
+    return {name: _judge(problem[name], reference[name], x) for name, x in actual.items()}
 
 
-def _judge(md: Memory, expected: Estimate, payload: Array) -> Verdict:
+def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
     found = logical(md, payload)
-    wrong = mismatches(expected, found, md.dtype).ravel()
+    wrong = mismatches(estimate, found, md.dtype).ravel()
     with np.errstate(all="ignore"):
         values = found.astype(np.float64)
         # An integer is judged by what saturation allows, and a float by the exact value.
         exact = (
-            rounded(expected.value, md.dtype).astype(np.float64)
+            rounded(estimate.value, md.dtype).astype(np.float64)
             if md.dtype.is_integer
-            else expected.value
+            else estimate.value
         )
         same = (values == exact) | (np.isnan(values) & np.isnan(exact))
         errors = np.where(
@@ -94,7 +97,7 @@ def _judge(md: Memory, expected: Estimate, payload: Array) -> Verdict:
     worst = candidates[np.argsort(-errors[candidates], kind="stable")[:_WORST]]
     elements = [
         Element(
-            [int(i) for i in at], float(values[at]), float(exact[at]), float(expected.error[at])
+            [int(i) for i in at], float(values[at]), float(exact[at]), float(estimate.error[at])
         )
         for at in (np.unravel_index(flat, md.dims) for flat in worst)
     ]

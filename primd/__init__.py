@@ -2,6 +2,7 @@
 
 from primd._client import AsyncClient, AsyncPrimitive, Client, Primitive
 from primd._errors import Error
+from primd._graph import Graph, Value
 from primd._results import Result, StoredTensor
 
 __version__ = "0.1.0"
@@ -10,7 +11,9 @@ __all__ = [
     "AsyncPrimitive",
     "Client",
     "Error",
+    "Graph",
     "Primitive",
     "Result",
     "StoredTensor",
+    "Value",
 ]

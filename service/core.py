@@ -8,8 +8,9 @@ from typing import Any
 from engine.core.cache import Cache
 from engine.core.dtypes import DType
 from engine.core.memory import Memory
+from engine.core.payloads import check_payload
 from engine.core.plan import Constant
-from engine.core.problem import Problem
+from engine.core.problem import Problem, wire_name
 from engine.engine import Creation, describe
 from engine.primitive import Primitive
 from primd._wire import Head
@@ -116,5 +117,8 @@ class Core:
             name: Memory.dense(h.shape or (1,), DType.of(h.dtype)) for name, h in heads.items()
         }
         problem = describe(document, known, self.engine.limits)
+        for name, md in problem.inputs.items():
+            if name not in problem.free_inputs:
+                check_payload(f"constants.{wire_name(name)}", md, *heads[wire_name(name)])
         self.engine.check(problem)
         return problem

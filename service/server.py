@@ -2,7 +2,6 @@
 
 import gc
 import resource
-import signal
 import socket
 import sys
 from contextlib import suppress
@@ -36,7 +35,6 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     config.load()
     gc.freeze()  # Numba's objects would make every full collection a long pause
     sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn calls it after draining
     if listener is None:
         core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
         listener = _listen(settings.host, settings.port)

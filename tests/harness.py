@@ -8,10 +8,9 @@ import numpy as np
 
 from engine.core.dtypes import address, round_up
 from engine.core.plan import Constant
-from engine.engine import describe
+from engine.engine import describe, expected
 from engine.kernels import program
-from engine.primitives import KINDS
-from engine.reference.evaluate import evaluate, mismatches
+from engine.reference.evaluate import mismatches
 from engine.reference.layouts import laid_out, logical
 from engine.samples import sample_inputs
 from service.stores.tensors import tensor_id
@@ -75,13 +74,13 @@ def check(engine, spec, inputs=None, *, bound=(), seed=0):
     inputs = sample_inputs(problem, seed) | (inputs or {})
     primitive = create(engine, spec, {name: inputs[name] for name in bound})
     outputs = run_guarded(primitive, {n: x for n, x in inputs.items() if n not in bound})
-    expected = evaluate(problem, KINDS[problem.spec.kind].reference, inputs)
+    reference = expected(problem, inputs)
     for name, md in problem.outputs.items():
         values = logical(md, outputs[name])
-        wrong = mismatches(expected[name], values, md.dtype)
+        wrong = mismatches(reference[name], values, md.dtype)
         if wrong.any():
             at = tuple(np.argwhere(wrong)[0])
-            value, error = (part[at] for part in expected[name])
+            value, error = (part[at] for part in reference[name])
             raise AssertionError(
                 f"{name}{list(map(int, at))} is {values[at]}, not {value} +- {error}; "
                 f"{wrong.sum()} of {wrong.size} are wrong in {problem.document}"

@@ -1,10 +1,12 @@
 """Plans: kernel launches over buffers that get their addresses only when a call runs."""
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from engine.core.dtypes import Array, Dims
 from engine.core.memory import Memory
+from schemas.errors import Refusal
 
 FAULT_BIAS = 1 << 40  # kernels add it to a bad value that they report, so that no fault is 0
 
@@ -27,7 +29,16 @@ class Constant:
 
     array: Array
     key: str = ""
-    borrowed: bool = False  # the memory is a mapped file's, not the engine's
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the memory is a mapped file's, and not the engine's."""
+        return isinstance(self.array.base, mmap.mmap)
+
+    def release_pages(self) -> None:
+        """A mapped file's pages leave this process, until they are read again."""
+        if isinstance(mapping := self.array.base, mmap.mmap):
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 Buffer = Argument | Scratch | Constant
@@ -101,7 +112,7 @@ class Check:
     """A launch writes a bad value here when it meets one; `explain` makes the refusal."""
 
     slot: Scratch
-    explain: Callable[[int], Exception]
+    explain: Callable[[int], Refusal]
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -32,6 +32,7 @@ class Problem(Generic[S_co]):
     outputs: Mapping[str, Memory]
     document: Mapping[str, Any]  # the canonical spec, as JSON
     broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
+    steps: Sequence["Problem[Any]"] = ()  # of a graph
 
     @cached_property
     def id(self) -> str:

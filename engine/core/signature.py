@@ -28,6 +28,7 @@ class Signature:
         self.known, self.limits = known, limits
         self.inputs: dict[str, Memory] = {}
         self.outputs: dict[str, Memory] = {}
+        self.steps: list[Problem[Any]] = []
         self._fields: dict[str, str] = {}  # argument -> the spec's field that describes it
         self._broadcasts: dict[str, str] = {}
         self._quantizable: list[str] = []
@@ -161,7 +162,9 @@ class Signature:
                     f"{suggestion(name, bindable)}",
                     field=f"constants.{name}",
                 )
-        return Problem(spec, self.inputs, self.outputs, self._document(spec), self._broadcasts)
+        return Problem(
+            spec, self.inputs, self.outputs, self._document(spec), self._broadcasts, self.steps
+        )
 
     def _post_op(self, index: int, op: AnyPostOp) -> AnyPostOp:
         if isinstance(op, EltwisePostOp):
@@ -208,14 +211,16 @@ class Signature:
     def _document(self, spec: Spec) -> dict[str, Any]:
         document = spec.model_dump(mode="json", exclude_defaults=True)
         for name, field in self._fields.items():
-            *path, last = field.split(".")
-            md = (self.outputs.get(name) or self.inputs[name]).to_json()
-            if last.isdigit():  # one of a list, such as srcs
-                listed = document.setdefault(path[0], [])
-                listed[int(last) : int(last) + 1] = [md]
-            else:
-                (document["post_ops"][int(path[1])] if path else document)[last] = md
+            place_descriptor(document, field, self.outputs.get(name) or self.inputs[name])
         return document
+
+
+def place_descriptor(document: dict[str, Any], field: str, md: Memory) -> None:
+    *path, last = field.split(".")
+    if last.isdigit():  # one of a list, such as srcs
+        document.setdefault(path[0], [])[int(last) : int(last) + 1] = [md.to_json()]
+    else:
+        (document["post_ops"][int(path[1])] if path else document)[last] = md.to_json()
 
 
 def checked_axis(axis: int, rank: int, field: str = "axis") -> int:

@@ -63,7 +63,8 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     may_overflow = depth.steps * product.group * depth.largest_product >= 2**31
     deep = may_overflow if is_integer else passes > _DEEP_PASSES
     most_rows = height + (epilogue.lanes if turned else 0)
-    pitch = 4 * (width + isa.panel)  # the last block may be wider, and the odd size spreads sets
+    absorbing = 0 < columns % width < isa.lanes  # the last block then takes the few columns left
+    pitch = 4 * (width + isa.panel * (absorbing or turned))  # an odd size spreads a turn over sets
     whole_block = turned or passes > 1  # otherwise each strip reuses the first one's place
     block_bytes = pitch * (most_rows if whole_block else isa.tile_rows)
     block_at = round_up(8 * most_rows, CACHE_LINE)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from engine.core.dtypes import Dims, DType
@@ -25,7 +26,7 @@ from engine.injectors.chain import Chain
 from engine.injectors.expression import Expr, load, scalar
 from engine.kernels.launch import Machine
 from engine.kernels.map import stream
-from schemas.errors import Unsupported
+from schemas.errors import Refusal, Unsupported
 from schemas.ops.base import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -44,6 +45,10 @@ class Host(Protocol):
     def nested(
         self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
     ) -> Nested: ...
+
+    def evaluated(
+        self, document: Mapping[str, Any], constants: Mapping[str, Constant]
+    ) -> dict[str, Constant]: ...
 
     def precomputed(self, key: str, md: Memory, launches: list[Launch]) -> Constant: ...
 
@@ -88,7 +93,7 @@ class Builder(Generic[S]):
     def zero_around(self, view: Tensor) -> None:
         self.add(*_border_launches(self.machine, view, view.md.dims, view.md.origin))
 
-    def fault(self, explain: Callable[[int], Exception]) -> Scratch:
+    def fault(self, explain: Callable[[int], Refusal]) -> Scratch:
         """A word for a kernel to report a bad value in. The call then raises `explain(value)`."""
         self.plan.checks.append(Check(Scratch(8), explain))
         return self.plan.checks[-1].slot
@@ -108,7 +113,9 @@ class Builder(Generic[S]):
         key = hashlib.sha256(repr(content).encode()).hexdigest()
         return Tensor(self.host.precomputed(key, md, launches), md)
 
-    def nest(self, document: Mapping[str, Any], buffers: Mapping[str, Buffer]) -> None:
+    def nest(
+        self, document: Mapping[str, Any], buffers: Mapping[str, Buffer], label: str = ""
+    ) -> None:
         """Runs another primitive on `buffers`, by argument. It is created and cached as any is."""
         constants = {
             wire_name(name): buffer
@@ -124,13 +131,14 @@ class Builder(Generic[S]):
                 return own.setdefault(buffer, Scratch(buffer.nbytes))
             return own.get(buffer, buffer)
 
+        for check in child.plan.checks:
+            own[check.slot] = self.fault(partial(_explain, check, label))
         plan, start = self.plan, len(self.plan.launches)
         self.add(*(launch.rebound(rebind) for launch in child.plan.launches))
         sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
         plan.sections += [
             Section(s.line, start + s.start, start + s.stop) for s in sections if s.line
         ]
-        plan.checks += [replace(c, slot=rebind(c.slot)) for c in child.plan.checks]  # type: ignore[arg-type]
         plan.dispatch += child.plan.dispatch
         plan.nested.append(child)
 
@@ -179,6 +187,11 @@ class Builder(Generic[S]):
         self.notes.append(f"{name} is reordered to {output.md.layout} afterwards")
         yield (copy := self.temporary(_without_blocks(output.md)))
         self.reorder(copy, output)
+
+
+def _explain(check: Check, label: str, value: int) -> Refusal:
+    refusal = check.explain(value)
+    return refusal.within("steps", label) if label else refusal
 
 
 def _without_blocks(md: Memory) -> Memory:

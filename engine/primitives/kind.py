@@ -10,6 +10,7 @@ from engine.core.signature import Signature
 from engine.core.verbose import Summary
 from engine.primitives.builder import Builder
 from engine.reference.estimate import Estimate
+from engine.reference.evaluate import evaluate
 from schemas.ops.base import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -30,3 +31,11 @@ class Kind(Generic[S]):
     summarize: Callable[[Problem[S]], Summary]
     # Operations for each element of the outputs.
     intensity: Callable[[Problem[S]], float] = lambda _: 1
+
+    def expected(self, problem: Problem[S], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
+        """By the reference: each output's logical values, before they are rounded to its dtype."""
+        return evaluate(problem, self.reference, payloads)
+
+    def operations(self, problem: Problem[S]) -> int:
+        each = max(self.intensity(problem), 1) + len(problem.spec.post_ops)
+        return int(each * sum(md.count for md in problem.outputs.values()))

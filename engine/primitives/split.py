@@ -26,27 +26,25 @@ def infer(spec: SplitSpec, args: Signature) -> SplitSpec:
             f"sizes add up to {sum(spec.sizes)} but axis {axis} has {extent}; make them cover it"
         )
         raise InvalidArgument(message, field="sizes")
-    pieces = _pieces(spec, extent)
-    if spec.dsts and len(spec.dsts) != len(pieces):
-        message = f"there are {len(spec.dsts)} dsts for {len(pieces)} pieces; give one for each"
+    cuts = pieces(spec, extent)
+    if spec.dsts and len(spec.dsts) != len(cuts):
+        message = f"there are {len(spec.dsts)} dsts for {len(cuts)} pieces; give one for each"
         raise InvalidArgument(message, field="dsts")
-    for index, piece in enumerate(pieces):
+    for index, piece in enumerate(cuts):
         dims = (*src.dims[:axis], len(piece), *src.dims[axis + 1 :])
         md = spec.dsts[index] if spec.dsts else None
         args.result(f"dst.{index}", md, dims, src.dtype, f"dsts.{index}")
-    sizes = tuple(map(len, pieces))
+    sizes = tuple(map(len, cuts))
     # Only indices that go backwards, and so repeat elements, cannot be said as sizes.
     cut = (
-        {"sizes": sizes}
-        if sum(sizes) == extent
-        else {"indices": tuple(p.start for p in pieces[1:])}
+        {"sizes": sizes} if sum(sizes) == extent else {"indices": tuple(p.start for p in cuts[1:])}
     )
     return spec.model_copy(
         update={"axis": axis, "sizes": None, "indices": None, "sections": None} | cut
     )
 
 
-def _pieces(spec: SplitSpec, extent: int) -> list[range]:
+def pieces(spec: SplitSpec, extent: int) -> list[range]:
     sizes = [extent // spec.sections] * spec.sections if spec.sections else spec.sizes
     cuts = spec.indices if sizes is None else list(itertools.accumulate(sizes))[:-1]
     return [range(extent)[low:high] for low, high in itertools.pairwise([0, *(cuts or ()), None])]
@@ -57,7 +55,7 @@ def plan(build: Builder[SplitSpec]) -> None:
     if (spec.scales.get("src", 0) | spec.zero_points.get("src", 0)) >> spec.axis & 1:
         src, quantized = build.real("src"), {}  # a piece would need a slice of the scales
     for name, piece in zip(
-        build.problem.outputs, _pieces(spec, src.md.dims[spec.axis]), strict=True
+        build.problem.outputs, pieces(spec, src.md.dims[spec.axis]), strict=True
     ):
         build.reorder(
             src.slice(spec.axis, piece.start, len(piece)), build[name], {**quantized, "dst": name}
@@ -66,12 +64,12 @@ def plan(build: Builder[SplitSpec]) -> None:
 
 def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     axis = problem.spec.axis
-    pieces = _pieces(problem.spec, problem["src"].dims[axis])
+    cuts = pieces(problem.spec, problem["src"].dims[axis])
     return {
         name: Estimate(
             *(part.take(piece, axis) for part in Estimate.of_copy(problem, "src", x, name))
         )
-        for name, piece in zip(problem.outputs, pieces, strict=True)
+        for name, piece in zip(problem.outputs, cuts, strict=True)
     }
 
 

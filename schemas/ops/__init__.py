@@ -10,6 +10,7 @@ from schemas.ops.concat import ConcatSpec
 from schemas.ops.convolution import ConvolutionSpec
 from schemas.ops.eltwise import EltwiseSpec
 from schemas.ops.gather import GatherSpec
+from schemas.ops.graph import GraphSpec
 from schemas.ops.inner_product import InnerProductSpec
 from schemas.ops.lrn import LrnSpec
 from schemas.ops.matmul import MatmulSpec
@@ -35,6 +36,7 @@ _MODELS: tuple[type[Spec], ...] = (
     ConvolutionSpec,
     EltwiseSpec,
     GatherSpec,
+    GraphSpec,
     GroupNormalizationSpec,
     InnerProductSpec,
     LayerNormalizationSpec,

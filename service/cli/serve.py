@@ -1,6 +1,7 @@
 """`primd serve`, whose flags are the settings."""
 
 import inspect
+import signal
 import socket
 import sys
 from typing import Annotated, Any
@@ -17,6 +18,8 @@ def command(**flags: str | None) -> None:
 
 
 def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = None) -> None:
+    # For a start that is stopped as process 1; and uvicorn calls it once it has drained.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         settings = Settings(**flags)
         from service.server import serve  # late, because Numba takes a second to load

@@ -19,7 +19,7 @@ async def benchmark(exchange: Current) -> Response:
     """Times a spec on generated data, with its weights packed as if they were bound."""
     lanes = exchange.core.lanes
     trial, max_ms = await _trial(exchange)
-    primitive = await exchange.compute(lanes.compile, trial.fused)
+    primitive = await exchange.compute(lanes.compile, trial.as_given)
     exchange.reserve(primitive.memory)
     timing = await exchange.compute(lanes.long, lambda: trial.benchmark(primitive, max_ms))
     return json_reply(asdict(timing))

@@ -69,23 +69,22 @@ class TensorStore:
         with self._file(id) as stream:
             stamp = _stamp(os.fstat(stream.fileno()))
             head = self._read_head(id, stream)
-            mapped = head.nbytes >= _MAPPED_FROM
-            if mapped:
+            if head.nbytes >= _MAPPED_FROM:
                 memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
                 array: Array = np.ndarray(head.shape, head.dtype, memory, stream.tell())
             else:
                 array = aligned_empty(head.shape, head.dtype)
                 stream.readinto(raw(array))  # type: ignore[attr-defined]
+        constant = Constant(array, id)
         if self._verified.get(id) != stamp:
             if tensor_id(array) != id:
                 raise _damaged(id)
-            if mapped:
-                memory.madvise(mmap.MADV_DONTNEED)  # hashing touched pages that may never be used
+            constant.release_pages()  # hashing touched pages that may never be used
         with self._lock:
             self._verified[id] = stamp
             if len(self._verified) > _REMEMBERED:
                 self._verified.popitem(last=False)
-            return self._open.setdefault((id, stamp), Constant(array, id, borrowed=mapped))
+            return self._open.setdefault((id, stamp), constant)
 
     def _is_sound(self, id: str) -> bool:
         try:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.engine import Engine, describe
+from engine.engine import Engine, describe, expected
 from engine.jit.values import I32
 from engine.kernels import products
-from engine.primitives import KINDS
-from engine.reference.evaluate import evaluate, rounded
+from engine.reference.evaluate import rounded
 from engine.reference.layouts import logical
 from engine.samples import sample_inputs
 from schemas.errors import Unsupported
@@ -47,9 +46,9 @@ def assert_exact(engine, spec):
     for name in ("src", "weights"):  # large, so that the sums pass 2**24
         inputs[name] = np.iinfo(inputs[name].dtype).max - (inputs[name] & 7)
     inputs["bias"] = inputs["bias"] + 2**26
-    expected = evaluate(problem, KINDS[spec["kind"]].reference, inputs)["dst"].value
+    reference = expected(problem, inputs)["dst"].value
     found = logical(problem["dst"], check(engine, spec, inputs)["dst"])
-    np.testing.assert_array_equal(found, rounded(expected, problem["dst"].dtype))
+    np.testing.assert_array_equal(found, rounded(reference, problem["dst"].dtype))
 
 
 @pytest.mark.parametrize("kind", SHAPES)

@@ -6,13 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.primitives import KINDS
-
 CASES = [
     case
     for path in sorted((Path(__file__).parents[1] / "cases").glob("*.json"))
     for case in json.loads(path.read_text())
-    if case["spec"]["kind"] in KINDS
 ]
 
 

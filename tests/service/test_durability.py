@@ -29,14 +29,13 @@ def refusal(call):
 
 def test_what_was_acknowledged_survives_a_kill(tmp_path):
     acknowledged = {}
-    with Server(tmp_path) as server, server.client(retries=0) as client:
-        with pytest.raises(primd.Error):
-            for n in range(10_000):
-                acknowledged[n] = client.create(
-                    {"kind": "binary", "alg": "add", "src0": [1]}, {"src1": BIG + n}
-                ).id
-                if n == 3:
-                    threading.Timer(0.03, server.process.kill).start()
+    with Server(tmp_path) as server, server.client(retries=0) as client, pytest.raises(primd.Error):
+        for n in range(10_000):
+            acknowledged[n] = client.create(
+                {"kind": "binary", "alg": "add", "src0": [1]}, {"src1": BIG + n}
+            ).id
+            if n == 3:
+                threading.Timer(0.03, server.process.kill).start()
     with Server(tmp_path) as server, server.client() as client:
         for n, id in acknowledged.items():
             np.testing.assert_array_equal(client.primitive(id)(src0=[1.0])["dst"], BIG + n + 1)

@@ -162,3 +162,17 @@ def test_stored_things_outlive_eviction_and_a_kill(tmp_path):
         assert logged == {"create:cache_miss", "create:dispatch", "exec"}
     with Server(tmp_path) as second, second.client() as client:
         np.testing.assert_array_equal(client.primitive(dense.id)(src=X)["dst"], X)
+
+
+def test_a_graph_through_every_route(client):
+    g = primd.Graph()
+    w = np.arange(12, dtype="f4").reshape(3, 4) - 5
+    y = (g.step("matmul", src=g.input("x"), weights=w) + 1).apply("relu")
+    result = client.execute(g.spec(y=y), x=X)
+    np.testing.assert_array_equal(result["y"], np.maximum(X @ w + 1, 0))
+    assert [line.split(",")[5] for line in result.verbose if ",exec," in line] == ["matmul"]
+    spec = {**g.spec(y=y), "inputs": {"x": [2, 3]}}
+    assert operations(client.create({**spec, "fuse": False})(x=X).verbose) == ["exec"] * 3
+    assert client.compare(spec, max_ms=10)["max_abs_diff"] < 1e-5
+    assert client.verify(spec, {"x": X}, actual=result)["ok"]
+    assert not client.verify(spec, {"x": X}, actual={"y": result["y"] + np.float32(0.01)})["ok"]

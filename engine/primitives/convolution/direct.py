@@ -141,7 +141,10 @@ def _bordered(
     groups, tensor = build.spec.groups, src.tensors[0]
     batch, channels, *extents = tensor.md.dims
     offsets = [-indices.start for indices in reached]
-    if dtype == DType.f32 and (src.tokens == (LOAD,) or tensor == build["src"]):
+    only_padded = (
+        not tensor.md.is_blocked and tensor.md.strides[1] <= 1 and tensor.md.dtype == dtype
+    )
+    if dtype == DType.f32 and not only_padded and (src.tokens == (LOAD,) or tensor == build["src"]):
         whole = Memory.dense(
             (batch, channels, *map(len, reached)), dtype, Tag.channels_last(tensor.md.rank)
         )

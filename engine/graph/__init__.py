@@ -1,0 +1,52 @@
+"""Graphs: a primitive whose plan is its steps' plans, after passes that rewrite the steps."""
+
+from collections.abc import Mapping
+
+from engine.core.dtypes import Array
+from engine.core.problem import Problem
+from engine.core.verbose import Summary
+from engine.graph import constants, fusion, layouts, reference, views
+from engine.graph.dataflow import Dataflow
+from engine.graph.inference import infer
+from engine.graph.lowering import lower
+from engine.primitives import KINDS
+from engine.primitives.builder import Builder
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.ops.graph import GraphSpec
+
+PASSES = (
+    Dataflow.drop_unused,
+    fusion.sums_as_adds,
+    views.replace_copies,
+    constants.run_once,
+    constants.fold_batch_normalization,
+    fusion.fuse_post_ops,
+    layouts.reorder_inputs_once,
+    layouts.keep_channels_last,
+    views.concatenate_in_place,
+)
+
+
+def plan(build: Builder[GraphSpec]) -> None:
+    flow = Dataflow(build)
+    for rewrite in PASSES if build.spec.fuse else ():
+        rewrite(flow)
+    lower(flow)
+
+
+class _Graph(Kind[GraphSpec]):
+    def expected(
+        self, problem: Problem[GraphSpec], payloads: Mapping[str, Array]
+    ) -> dict[str, Estimate]:
+        return reference.expected(problem, payloads)
+
+    def operations(self, problem: Problem[GraphSpec]) -> int:
+        return sum(KINDS[step.spec.kind].operations(step) for step in problem.steps)
+
+
+def _summarize(problem: Problem[GraphSpec]) -> Summary:
+    return Summary(f"{len(problem.steps)}steps", {}, propagation="undef", has_line=False)
+
+
+KIND = _Graph(infer, {"jit": plan}, lambda *_: {}, _summarize)

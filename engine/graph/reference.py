@@ -1,0 +1,53 @@
+"""A graph by the reference: its steps as written, one after another."""
+
+import itertools
+from collections.abc import Callable, Mapping
+
+import ml_dtypes
+import numpy as np
+
+from engine.core.dtypes import Array, Dims
+from engine.core.problem import ADDEND, Problem, wire_name
+from engine.primitives import KINDS
+from engine.reference.estimate import Estimate
+from engine.reference.evaluate import rounded
+from engine.reference.layouts import laid_out
+from schemas.ops.graph import GraphSpec
+
+_MARGIN = 2
+
+
+def expected(problem: Problem[GraphSpec], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
+    """The tolerance is sampled: further runs push every step's result to an end of its own."""
+    random = np.random.default_rng(0)
+    results = _run(problem, payloads, lambda _: 0)
+    pushes = [lambda _: 1, lambda _: -1, *itertools.repeat(lambda s: random.choice([-1, 1], s), 3)]
+    errors = {name: result.error for name, result in results.items()}
+    with np.errstate(all="ignore"):
+        for push in pushes:
+            for name, (value, error) in _run(problem, payloads, push).items():
+                exact = results[name].value
+                same = (value == exact) | (np.isnan(value) & np.isnan(exact))
+                moved = np.where(same, 0, np.nan_to_num(np.abs(value - exact), nan=np.inf))
+                errors[name] = np.maximum(errors[name], error + _MARGIN * moved)
+    return {name: Estimate(result.value, errors[name]) for name, result in results.items()}
+
+
+def _run(
+    problem: Problem[GraphSpec], payloads: Mapping[str, Array], push: Callable[[Dims], Array | int]
+) -> dict[str, Estimate]:
+    values, results = dict(payloads), {}
+    for step, entry in zip(problem.steps, problem.spec.steps, strict=True):
+        names = entry["args"]
+        inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
+        for argument, estimate in KINDS[step.spec.kind].expected(step, inputs).items():
+            md, (value, error) = step[argument], estimate
+            if (name := names.get(argument)) is None:
+                continue
+            if not md.dtype.is_integer and md.dtype.size < 4:  # fusing may skip this rounding
+                error = error + np.abs(value) * float(ml_dtypes.finfo(md.dtype.numpy).eps)
+            pushed = value + push(md.dims) * np.where(np.isfinite(error), error, 0)
+            around = values.get(names.get(ADDEND)) if argument == "dst" else None
+            values[name] = laid_out(md, rounded(pushed, md.dtype), around)
+            results[name] = estimate
+    return {name: results[name] for name in problem.outputs}

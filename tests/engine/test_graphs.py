@@ -1,0 +1,271 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import primd
+from engine.core.dtypes import DType
+from engine.core.memory import Memory
+from engine.engine import describe
+from engine.samples import sample_inputs
+from schemas.errors import InvalidArgument
+from tests.harness import check, create
+
+random = np.random.default_rng(0)
+
+
+def weights(*shape):
+    return random.standard_normal(shape, "f4") / np.float32(math.sqrt(math.prod(shape[1:])))
+
+
+def declared(spec):
+    """The spec with its constants as inputs, and the arrays to bind to them."""
+    arrays = spec["constants"]
+    known = {name: Memory.dense(x.shape, DType.of(x.dtype)) for name, x in arrays.items()}
+    return dict(describe({**spec, "constants": {}}, known).document), arrays
+
+
+def checked(engine, spec):
+    """Holds the graph to the reference, fused and as written. Returns the fused primitive."""
+    spec, arrays = declared(spec)
+    for fuse in (False, True):
+        check(engine, {**spec, "fuse": fuse}, arrays, bound=list(arrays))
+    return create(engine, spec, arrays)
+
+
+def kinds(primitive):
+    return [section.line.split(",")[1] for section in primitive.plan.sections]
+
+
+def notes(primitive):
+    return "\n".join(line.rpartition(",")[2] for line in primitive.plan.dispatch)
+
+
+def conv_bn(g, x, w, statistics):
+    x = g.step("convolution", src=x, weights=w, padding_l=w.shape[-1] // 2)
+    return g.step(
+        "batch_normalization",
+        src=x,
+        use_global_stats=True,
+        use_scale=True,
+        use_shift=True,
+        **statistics,
+    )
+
+
+STATISTICS = {name: np.abs(weights(24)) + 0.5 for name in ("mean", "variance", "scale", "shift")}
+FILTERS = [weights(24, 24, 3, 3) for _ in range(2)]
+
+
+def residual_block(batch):
+    g = primd.Graph()
+    x = g.input("x", [batch, 24, 9, 9])
+    y = conv_bn(g, conv_bn(g, x, FILTERS[0], STATISTICS).apply("relu"), FILTERS[1], STATISTICS)
+    return g.spec(
+        y=g.step("pooling", alg="avg_exclude_padding", kernel=9, src=(x + y).apply("relu"))
+    )
+
+
+def test_a_residual_block_folds_fuses_and_reorders_once(each_isa):
+    primitive = checked(each_isa, residual_block(2))
+    assert kinds(primitive) == ["reorder", "convolution", "convolution", "pooling"]
+    assert "step 1 (batch_normalization) is folded into step 0 (convolution)" in notes(primitive)
+
+
+def test_a_new_batch_size_repacks_nothing_and_compiles_nothing(engine):
+    first, second = (create(engine, *declared(residual_block(batch))) for batch in (2, 5))
+    packed = [
+        {c for c, size in p.holdings.items() if size >= FILTERS[0].nbytes} for p in (first, second)
+    ]
+    assert len(packed[0]) == 2 and packed[0] == packed[1]
+    assert {x.kernel for x in first.plan.launches} == {x.kernel for x in second.plan.launches}
+
+
+def test_an_encoder_layer(each_isa):
+    batch, length, heads, width = 2, 11, 4, 32
+    g = primd.Graph()
+
+    def dense(x, k, n):
+        return g.step("matmul", src=x, weights=g.constant(weights(n, k)).read(tag="ba")) + weights(
+            n
+        )
+
+    x, size = g.input("x", [batch, length, width]), width // heads
+    q, k, v = g.split(dense(x, width, 3 * width), -1, [width] * 3)
+    q, v = (t.read([batch, heads, length, size], tag="acbd") for t in (q, v))
+    scores = g.step("matmul", src=q, weights=k.read([batch, heads, size, length], tag="adbc"))
+    mixed = g.step(
+        "matmul",
+        src=g.step("softmax", src=scores / math.sqrt(size)),
+        weights=v,
+        dst={"tag": "acbd"},
+    )
+    x = g.step(
+        "layer_normalization", src=x + dense(mixed.read([batch, length, width]), width, width)
+    )
+    y = dense(dense(x, width, 64).apply("gelu_erf"), 64, width) + x
+    primitive = checked(each_isa, g.spec(y=g.step("layer_normalization", src=y)))
+    assert set(kinds(primitive)) == {"matmul", "softmax", "layer_normalization"}
+
+
+def test_values_that_are_outputs_or_read_again_are_spared(engine):
+    g = primd.Graph()
+    h = g.step("matmul", src=g.input("x", [3, 8]), weights=weights(8, 8))
+    t = h.apply("tanh")
+    h.apply("exp")
+    primitive = checked(engine, g.spec(h=h, y=1 - (t.apply("abs") * t)))
+    for words in (
+        "is an output",
+        "is read again",
+        "cannot be mirrored",
+        "step 2 (eltwise) is dropped",
+    ):
+        assert words in notes(primitive)
+
+
+def test_steps_on_constants_run_once(engine):
+    g = primd.Graph()
+    w = (g.constant(weights(8, 8)) * 2).apply("tanh")
+    assert kinds(
+        checked(engine, g.spec(y=g.step("matmul", src=g.input("x", [5, 8]), weights=w)))
+    ) == ["matmul"]
+
+
+def test_producers_write_into_a_concat(engine):
+    g = primd.Graph()
+    x = g.input("x", [2, 8, 5, 5], tag="nhwc")
+    a = g.step("convolution", src=x, weights=weights(9, 8, 1, 1))
+    b = g.step("convolution", src=a, weights=weights(4, 9, 3, 3), padding_l=1)
+    joined = g.step(
+        "concat", axis=1, srcs=[g.step("concat", axis=1, srcs=[a, b]), x], dst={"tag": "nhwc"}
+    )
+    assert kinds(checked(engine, g.spec(y=joined))) == ["convolution", "convolution", "reorder"]
+
+
+def test_gaps_between_steps_are_zero_or_the_addends(engine):
+    g = primd.Graph()
+    x, dst = g.input("x", [2, 3]), {"dims": [4, 3], "view": {"dims": [2, 3], "offsets": [1, 0]}}
+    zeros, kept = (
+        g.step("reorder", args, src=x, dst=dst) for args in ({}, {"dst.in": weights(4, 3)})
+    )
+    checked(engine, g.spec(y=zeros.read([12]) - kept.read([12])))
+
+
+def test_buffers_are_reused_and_calls_do_not_share_them(engine):
+    g = primd.Graph()
+    x = g.input("x", [256, 256])
+    for _ in range(12):
+        x = g.step("softmax", src=x) * 100
+    primitive = create(engine, *declared(g.spec(y=x)))
+    assert primitive.program.scratch_bytes < 2.5 * 256 * 256 * 4
+    inputs = [sample_inputs(primitive.problem, seed) for seed in range(4)] * 5
+    alone = [primitive.execute(x).outputs["y"] for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(
+            [r.outputs["y"] for r in pool.map(primitive.execute, inputs)], alone
+        )
+
+
+@st.composite
+def graphs(draw):
+    g, dims = primd.Graph(), [2, 8, 4, 4]
+    values = [g.input("x", dims, tag=draw(st.sampled_from(["nchw", "nhwc", "nChw8c"])))]
+
+    def pick():
+        return draw(st.sampled_from(values[-1:] * 3 + values))
+
+    def fixed(*shape):
+        return np.random.default_rng(len(values)).standard_normal(shape, "f4") / 4
+
+    def rejoined():
+        a, b = g.split(pick(), 1, [3, 5])
+        return g.step("concat", axis=1, srcs=[b.apply("tanh"), draw(st.sampled_from([a, a * 2]))])
+
+    statistics = {"mean": fixed(8), "variance": fixed(8) ** 2 + 1, "use_global_stats": True}
+    steps = [
+        lambda: g.step("convolution", src=pick(), weights=fixed(8, 8, 3, 3), padding_l=1),
+        lambda: g.step(
+            "convolution",
+            {"dst.in": pick() * 1},
+            src=pick(),
+            weights=fixed(8, 1, 1, 1),
+            groups=8,
+            post_ops=[{"kind": "sum", "scale": draw(st.sampled_from([1, 2]))}],
+        ),
+        lambda: g.step("batch_normalization", src=pick(), **statistics),
+        lambda: g.step("pooling", alg="max", src=pick(), kernel=3, padding_l=1),
+        lambda: g.step("matmul", src=pick(), weights=draw(st.sampled_from([fixed(4, 4), pick()]))),
+        lambda: pick().apply(draw(st.sampled_from(["relu", "tanh"]))),
+        lambda: g.step(
+            "binary", alg=draw(st.sampled_from(["add", "sub", "max"])), src0=pick(), src1=pick()
+        ),
+        lambda: fixed(8, 1, 1) * pick(),
+        lambda: g.step(
+            "prelu",
+            src=pick(),
+            weights=fixed(1, 8, 1, 1),
+            post_ops=[{"kind": "eltwise", "alg": "abs"}],
+        ),
+        lambda: g.step(
+            "reorder", src=pick(), dst={"tag": draw(st.sampled_from(["abdc", "nhwc", "nChw4c"]))}
+        ),
+        lambda: pick().read(dims, tag=draw(st.sampled_from(["abcd", "abdc", "bacd"]))),
+        lambda: g.step("softmax", src=pick().read([16, 16])).read(dims),
+        rejoined,
+    ]
+    for step in draw(st.lists(st.sampled_from(steps), min_size=2, max_size=9)):
+        values.append(step())
+    return g.spec(y=values[-1], z=pick())
+
+
+@given(spec=graphs())
+def test_random_graphs_agree_fused_and_unfused(engine, spec):
+    spec, arrays = declared(spec)
+    fused, unfused = (
+        check(engine, {**spec, "fuse": fuse}, arrays, bound=list(arrays)) for fuse in (True, False)
+    )
+    for name in fused:
+        np.testing.assert_allclose(
+            fused[name], unfused[name], rtol=1e-4, atol=1e-5 * np.abs(unfused[name]).max()
+        )
+
+
+RELU = {"kind": "eltwise", "alg": "relu", "args": {"src": "x", "dst": "y"}}
+
+
+@pytest.mark.parametrize(
+    ("step", "field", "words"),
+    [
+        ({**RELU, "args": {"src": "yy", "dst": "z"}}, "steps.1.args.src", "did you mean 'y'"),
+        (RELU, "steps.1.args.dst", "assigned again"),
+        ({**RELU, "args": {"src": "y", "out": "x"}}, "steps.1.args.out", "no argument"),
+        (
+            {**RELU, "src": [7], "args": {"src": "y", "dst": "z"}},
+            "steps.1.args.src",
+            "reads 7 elements",
+        ),
+        (
+            {"kind": "matmul", "args": {"src": "x", "weights": "y", "dst": "z"}},
+            "steps.1.weights.dims",
+            "step 1 (matmul)",
+        ),
+        ({"kind": "graph", "args": {}}, "steps.1.kind", "cannot be a graph"),
+        ({**RELU, "args": {"src": "y", "dst": "w"}}, "outputs.0", "not written"),
+    ],
+)
+def test_a_refusal_names_the_step(step, field, words):
+    with pytest.raises(InvalidArgument) as refusal:
+        describe(
+            {"kind": "graph", "inputs": {"x": [2, 3]}, "steps": [RELU, step], "outputs": ["z"]}
+        )
+    assert refusal.value.field == field and words in refusal.value.message
+
+
+def test_a_bad_index_names_its_step(engine):
+    g = primd.Graph()
+    y = g.step("gather", src=weights(4, 8), indices=g.input("ids", [1], dtype="s32"))
+    with pytest.raises(InvalidArgument, match=r"step 0 \(gather\): index 9"):
+        create(engine, *declared(g.spec(y=y))).execute({"ids": np.array([9])})
