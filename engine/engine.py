@@ -4,7 +4,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ from engine.primitive import Primitive
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined, Kind
 from engine.reference.estimate import Estimate
-from schemas.errors import brief
+from schemas.errors import Refusal, brief
+from schemas.notation import read_problem
 from schemas.ops import parse_spec
 
 KINDS: dict[str, Kind[Any]] = {**primitives.KINDS, "graph": graph.KIND}
@@ -48,6 +49,12 @@ def describe(
     document: object, known: Mapping[str, Memory] = {}, limits: Limits = _DEFAULT_LIMITS
 ) -> Problem[Any]:
     """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
+    if isinstance(document, dict) and "problem" in document:
+        spec_of_text, alternatives = read_problem(document)
+        try:
+            return replace(describe(spec_of_text, known, limits), alternatives=alternatives)
+        except Refusal as refusal:
+            raise type(refusal)(refusal.message, field="problem") from None
     for field, found in document.items() if isinstance(document, dict) else ():
         if isinstance(found, list | dict) and field != "post_ops":  # before each entry is validated
             limit = "max_steps" if field in ("steps", "constants", "inputs") else "max_arguments"

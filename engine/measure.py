@@ -89,6 +89,9 @@ class Trial:
     def benchmark(self, primitive: Primitive, max_ms: float) -> Timing:
         return _timed([primitive], [primitive.arguments(self._inputs)], max_ms)[0]
 
+    def lines(self, primitive: Primitive) -> list[str]:
+        return primitive.execute(self._inputs, lines=True).lines
+
     def compare(self, fused: Primitive, chained: Primitive, max_ms: float) -> Comparison:
         arguments = [primitive.arguments(self._inputs) for primitive in (fused, chained)]
         first, second = _timed([fused, chained], arguments, max_ms)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Spec = Mapping[str, Any]
 TensorLike = ArrayLike | StoredTensor
+Log = os.PathLike[str] | str | bytes
 Upload = Mapping[str, ArrayLike] | str | os.PathLike[str]
 
 
@@ -33,6 +34,7 @@ class Call(Generic[T]):
     header: bytes = b""
     arrays: Sequence[Array] = ()
     file: Path | None = None
+    progress: Callable[[int], object] | None = None  # gets the bytes of `file` sent so far
 
     @property
     def headers(self) -> dict[str, str]:
@@ -49,7 +51,10 @@ class Call(Generic[T]):
             yield from _wire.framed(self.header, self.arrays)
             return
         with self.file.open("rb") as stream:
-            yield from iter(lambda: stream.read(1 << 20), b"")
+            while piece := stream.read(1 << 20):
+                yield piece
+                if self.progress:
+                    self.progress(stream.tell())
 
 
 class Reply:
@@ -187,3 +192,14 @@ def verify(
 ) -> Call[Json]:
     results = {f"actual.{name}": x for name, x in actual.items()}
     return message("/v1/verify", _document, {**inputs, **results}, primitive=spec)
+
+
+def analyze_log(log: Log, progress: Callable[[int], object] | None) -> Call[Json]:
+    if isinstance(log, os.PathLike):
+        return Call("POST", "/v1/logs/analyze", _document, file=Path(log), progress=progress)
+    return Call(
+        "POST",
+        "/v1/logs/analyze",
+        _document,
+        log if isinstance(log, bytes) else log.encode(errors="replace"),
+    )

@@ -5,14 +5,14 @@ import itertools
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import httpx
 
 from primd import _calls
-from primd._calls import Call, Json, Reply, Spec, TensorLike, Upload
+from primd._calls import Call, Json, Log, Reply, Spec, TensorLike, Upload
 from primd._embedded import EmbeddedServer
 from primd._errors import Error
 from primd._results import Result, StoredTensor
@@ -150,6 +150,16 @@ class Client(_Connection):
         """Judges your own outputs, `actual` by name, by the float64 reference."""
         return self._send(_calls.verify(self._bound(spec), inputs, actual))
 
+    def explain(self, spec: Spec, *, asm: bool = False) -> Json:
+        """Describes a spec and how it would run, without storing it."""
+        return self._send(
+            _calls.plain("POST", "/v1/explain", {"primitive": self._bound(spec), "asm": asm})
+        )
+
+    def analyze_log(self, log: Log, *, progress: Callable[[int], object] | None = None) -> Json:
+        """Adds up a oneDNN verbose log: its text, or a `Path`, whose bytes sent go to `progress`."""
+        return self._send(_calls.analyze_log(log, progress))
+
     def info(self) -> Json:
         return self._send(_calls.plain("GET", "/v1/info"))
 
@@ -221,6 +231,15 @@ class AsyncClient(_Connection):
 
     async def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
         return await self._send(_calls.verify(await self._bound(spec), inputs, actual))
+
+    async def explain(self, spec: Spec, *, asm: bool = False) -> Json:
+        body = {"primitive": await self._bound(spec), "asm": asm}
+        return await self._send(_calls.plain("POST", "/v1/explain", body))
+
+    async def analyze_log(
+        self, log: Log, *, progress: Callable[[int], object] | None = None
+    ) -> Json:
+        return await self._send(_calls.analyze_log(log, progress))
 
     async def info(self) -> Json:
         return await self._send(_calls.plain("GET", "/v1/info"))

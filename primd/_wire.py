@@ -67,7 +67,7 @@ def raw(array: Array) -> memoryview:
 def framed(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes | memoryview]:
     """The message in pieces: one if it is small, and otherwise slices that copy nothing."""
     if sum(array.nbytes for array in arrays) < _SLICE // 16:
-        yield b"".join([header, *map(raw, arrays)])
+        yield b"".join([header, *[array.tobytes() for array in arrays]])
         return
     yield header
     for view in map(raw, arrays):

@@ -42,6 +42,7 @@ class Description(BaseModel):
     outputs: list[Argument]
     spec: dict[str, Any] = Field(description="The canonical spec, whose hash is the id.")
     verbose: list[str]
+    alternatives: list[str] | None = Field(None, description="All that a problem string lists.")
 
 
 class Output(TensorInfo):
@@ -144,3 +145,59 @@ class Verdict(BaseModel):
 class Verification(BaseModel):
     ok: bool
     outputs: dict[str, Verdict]
+
+
+class Benchmark(Timing):
+    verbose: list[str] = Field(description="The lines of one more execution.")
+
+
+class ExplainRequest(Model):
+    primitive: dict[str, Any]
+    asm: bool = False
+
+
+class Decision(BaseModel):
+    kind: str
+    impl: str
+    reason: str
+
+
+class Explanation(Description):
+    dispatch: list[Decision]
+    flops: int
+    bytes: int
+    scratch_bytes: int
+    asm: dict[str, str] | None = None
+
+
+class LoggedKind(BaseModel):
+    kind: str
+    count: int
+    total_ms: float
+
+
+class LoggedProblem(LoggedKind):
+    line: int = Field(description="The number of its first line.")
+    text: str
+    shape: str
+    impl: str
+    is_reference: bool
+    spec: dict[str, Any] | None
+    assumed: list[str]
+    why_no_spec: str | None
+
+
+class SkippedLine(BaseModel):
+    line: int
+    why: str
+
+
+class LogReport(BaseModel):
+    executions: int
+    total_ms: float
+    reorder_share: float
+    reference_share: float
+    by_primitive: list[LoggedKind]
+    problems: list[LoggedProblem]
+    skipped: list[SkippedLine] = Field(description="The first thousand.")
+    skipped_count: int

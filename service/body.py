@@ -12,11 +12,13 @@ from starlette.types import Message, Receive
 from schemas.errors import OverLimit, Stalled, Unreadable, brief
 from service.formats import json_text
 from service.settings import Settings
+from service.stalls import Watchdog
 
 _INFLATE_STEP = 1 << 20
 _JSON_GROWTH = 12  # parsed numbers take about this many times the room of their text
 _SLOWEST = 16 << 10  # bytes a second that an upload must average
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
+_watchdog = Watchdog()
 
 
 class Body:
@@ -67,6 +69,8 @@ class Body:
         if self._pending:
             data, self._pending = self._pending, b""
             return data
+        if not self._more and self._inflater is None:
+            return b""
         data = await self._inflated() if self._encoding in _ENCODINGS else await self._received()
         self.size += len(data)
         self.check_size(self.size)
@@ -116,8 +120,8 @@ class Body:
         """Waits the timeout at most, and less for a sender who has only dripped so far."""
         patience, began = self._settings.read_timeout_seconds, time.perf_counter()
         try:
-            async with asyncio.timeout(patience + min(self.size / _SLOWEST - self.reading, 0)):
-                return await self._receive()
+            seconds = patience + min(self.size / _SLOWEST - self.reading, 0)
+            return await _watchdog.within(seconds, self._receive())
         except TimeoutError:
             message = f"the body stalled after {self.size:,} bytes; send it again, without pausing"
             raise Stalled(message) from None

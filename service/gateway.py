@@ -38,7 +38,7 @@ _EXTRA_HEADERS = {
 }
 _OPEN = re.compile(r"/|/docs|/openapi\.json|/v2/health/(live|ready)|/(docs/)?assets/.*")
 _SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
-# These skip FastAPI's routing and dependency solving, which cost more than a small execution.
+# These skip FastAPI's middleware, routing and dependencies, which cost more than a small execution.
 _DIRECT: dict[str, Callable[..., Awaitable[Response]]] = {
     "/v1/primitives/{id}/execute": execute.execute_primitive,
     "/v1/execute": execute.execute,
@@ -128,10 +128,21 @@ class Gateway:
                 )
 
     async def _route(self, scope: Scope, exchange: Exchange, receive: Receive, send: Send) -> None:
+        if "direct" in scope:
+            reply = await _DIRECT[scope["direct"]](exchange, *scope["path_ids"])
+            await reply(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+
+def with_direct_routes(app: ASGIApp, core: Core) -> ASGIApp:
+    gateway = Gateway(app, core)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         for pattern, route in _DIRECT_PATHS if scope["method"] == "POST" else ():
             if match := pattern.fullmatch(scope["path"]):
-                scope["direct"] = route
-                reply = await _DIRECT[route](exchange, *match.groups())
-                await reply(scope, receive, send)
-                return
-        await self._app(scope, receive, send)
+                scope["direct"], scope["path_ids"] = route, match.groups()
+                return await gateway(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return dispatch

@@ -3,9 +3,11 @@
 The header is read first, so that a request can be refused before its buffers are allocated.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from engine.core.cache import Cache
 from engine.core.dtypes import Array, aligned_empty
 from primd._wire import HEADER_LENGTH, Head, Payloads
 from schemas.errors import InvalidArgument, Unreadable, brief
@@ -15,6 +17,18 @@ from service.formats.tensors import read_data, read_datatype, read_shape
 from service.settings import Settings
 
 
+class _Parsed(NamedTuple):
+    header: dict[str, Any]
+    pending: dict[str, Head]
+    stored: dict[str, str]
+    checked: dict[Hashable, Any]
+
+
+# A client in a loop sends one header again and again, and reading it costs more than a small kernel.
+_headers: Cache[_Parsed] = Cache(256)
+_REMEMBERED_BYTES = 4096
+
+
 @dataclass
 class Message:
     body: Body
@@ -22,14 +36,14 @@ class Message:
     arrays: dict[str, Array] = field(default_factory=dict)
     pending: dict[str, Head] = field(default_factory=dict)  # whose bytes are still in the body
     stored: dict[str, str] = field(default_factory=dict)  # name -> tensor id
+    checked: dict[Hashable, Any] = field(default_factory=dict)  # shared by all with this header
 
     @property
     def heads(self) -> dict[str, Head]:
         return {name: Head(x.dtype, x.shape) for name, x in self.arrays.items()} | self.pending
 
     async def read_tensors(self) -> dict[str, Array]:
-        size = sum(head.nbytes for head in self.pending.values())
-        self.body.check_size(size)
+        self.body.check_size(size := sum([head.nbytes for head in self.pending.values()]))
         payloads = Payloads(self.pending.values(), aligned_empty)
         while payloads.missing >= 0 and (chunk := await self.body.chunk()):
             payloads.feed(chunk)
@@ -54,7 +68,14 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
             f"Inference-Header-Content-Length is {brief(length)}; give a count of bytes"
         )
     text = await _read_header(body, int(length))
-    return _from_header(body.parse(text, "the header"), body, settings)
+    if known := _headers.get(text):
+        return Message(body, known.header, {}, known.pending, known.stored, known.checked)
+    message = _from_header(body.parse(text, "the header"), body, settings)
+    if not message.arrays and len(text) <= _REMEMBERED_BYTES:
+        _headers.put(
+            text, _Parsed(message.header, message.pending, message.stored, message.checked)
+        )
+    return message
 
 
 async def read_upload(headers: dict[str, str], body: Body, settings: Settings) -> Message:

@@ -94,6 +94,15 @@ MEASUREMENT = _operation(
         {"primitive": _DENSE, "max_ms": 100},
     )
 )
+EXPLAIN = _operation(
+    _json(
+        _object({"primitive": _ref("Spec")}, asm={"type": "boolean"}),
+        {"primitive": {"problem": "--matmul 16x32:32x64"}},
+    ),
+    _VERBOSE,
+)
+_LINE = "dnnl_verbose,exec,cpu,reorder,jit:uni,undef,src_f32::blocked:ab:f0 dst_f32::blocked:ba:f0,,,8x8,1"
+LOG = _operation({"text/plain": {"schema": {"type": "string"}, "example": _LINE}})
 
 
 def document(app: FastAPI) -> Json:
@@ -109,7 +118,9 @@ def document(app: FastAPI) -> Json:
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     components["schemas"] |= models["$defs"] | {
-        "Spec": {"anyOf": [_ref(m.__name__) for m in specs]}
+        "Spec": {
+            "anyOf": [*(_ref(m.__name__) for m in specs), _object({"problem": {"type": "string"}})]
+        }
     }
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     components["responses"] = {

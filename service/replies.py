@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from engine.core.dtypes import Array
 from engine.core.memory import Memory
 from engine.core.problem import Problem, wire_name
-from engine.primitive import Primitive
+from engine.engine import Creation
 from primd import _wire
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, OverLimit, brief
@@ -105,17 +105,17 @@ class Selection:
         return reply
 
 
-def description(primitive: Primitive, hit: bool, lines: list[str]) -> dict[str, Any]:
-    problem = primitive.problem
+def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> dict[str, Any]:
     return {
         "id": problem.id,
         "kind": problem.spec.kind,
-        "impl": primitive.plan.impl,
-        "cache": "hit" if hit else "miss",
+        "impl": creation.primitive.plan.impl,
+        "cache": "hit" if creation.hit else "miss",
         "inputs": arguments(problem, problem.free_inputs),
         "outputs": arguments(problem, problem.outputs),
         "spec": problem.document,
         "verbose": lines,
+        **({"alternatives": problem.alternatives} if problem.alternatives else {}),
     }
 
 

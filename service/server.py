@@ -10,6 +10,7 @@ import uvicorn
 
 from service.app import create_app
 from service.core import Core
+from service.gateway import with_direct_routes
 from service.protocol import patient_for
 from service.settings import Settings
 
@@ -21,7 +22,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     core = Core(settings)
     config = uvicorn.Config(
-        create_app(core),
+        with_direct_routes(create_app(core), core),
         log_level="warning",
         access_log=False,
         lifespan="off",

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -23,11 +24,11 @@ class DType(StrEnum):
     u8 = "u8"
     s16 = "s16"  # never in a spec: 8-bit values, less their zero points
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return _NUMPY[self]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return _NUMPY[self].itemsize
 

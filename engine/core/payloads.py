@@ -57,6 +57,8 @@ def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
 
 def as_payload(name: str, md: Memory, array: Array) -> Array:
     """`array`, checked, converted from NumPy's default types, and safe to hand to a kernel."""
+    if array.shape == md.shape and array.dtype is md.dtype.numpy and array.flags.c_contiguous:
+        return array
     check_payload(name, md, array.dtype, array.shape)
     return np.ascontiguousarray(converted(name, array, md.dtype))
 

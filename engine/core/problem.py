@@ -33,6 +33,7 @@ class Problem(Generic[S_co]):
     document: Mapping[str, Any]  # the canonical spec, as JSON
     broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
     steps: Sequence["Problem[Any]"] = ()  # of a graph
+    alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
 
     @cached_property
     def id(self) -> str:

@@ -92,7 +92,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
         loops.reverse()  # B does not fit, so finish with each part of it before the next
     vectors = space.count / columns * round_up(columns, isa.panel) / isa.lanes
     nanoseconds = vectors * (depth.steps / min(rows, 3) / 2 + epilogue.cost / 8)
-    recipe = Gemm(epilogue, "m" if turned else "n", DType.s32 if is_integer else DType.f32, deep)
+    recipe = Gemm(epilogue, "m" if turned else "n", product, deep)
     scratch = totals_at + 2 * block_bytes * deep
     return machine.launch(recipe, space, loops, params, nanoseconds, scratch)
 

@@ -8,6 +8,7 @@ from engine.injectors.injector import Epilogue
 from engine.jit.convert import STORAGE
 from engine.jit.kernel import KernelCode
 from engine.jit.values import F32, F64, I64, PTR, Value, at_most, clamp, where
+from engine.kernels.products import Product
 from engine.kernels.transpose import QUAD, transposed
 
 ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
@@ -22,8 +23,12 @@ class Gemm:
 
     epilogue: Epilogue
     along: str  # the axis that dst's vectors follow
-    total: DType  # of the tile's sums: f32 or s32
+    product: Product
     deep: bool  # so many passes that they are added up in f64
+
+    @property
+    def total(self) -> DType:
+        return DType.s32 if self.product.rows.is_integer else DType.f32
 
     def emit(self, k: KernelCode) -> None:
         rows, pitch = k.count("m"), k.param("pitch")

@@ -7,12 +7,20 @@ import typer
 
 import primd
 from schemas.errors import Refusal
-from service.cli import load, run, serve
+from service.cli import load, log, run, serve, workbench
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
-app.command("run")(run.command)
-app.command("load")(load.command)
+app.command("log")(log.command)
+for _name, _command in {
+    "run": run.command,
+    "explain": workbench.explain,
+    "bench": workbench.bench,
+    "compare": workbench.compare,
+    "verify": workbench.verify,
+    "load": load.command,
+}.items():  # a problem string's own options are part of SPEC
+    app.command(_name, context_settings={"ignore_unknown_options": True})(_command)
 
 
 @app.callback(invoke_without_command=True)

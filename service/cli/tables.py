@@ -18,7 +18,7 @@ def cell(value: object) -> str:
     return "-" if value is None else "".join(c if c.isprintable() else "?" for c in str(value))
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title: str = "") -> None:
     table = Table(
         box=box.SIMPLE_HEAD, show_header=any(columns), title=title or None, title_justify="left"
     )

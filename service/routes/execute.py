@@ -1,10 +1,10 @@
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from engine.core.payloads import check_payload, expected_inputs
+from engine.core.problem import Problem
 from engine.engine import Creation
 from schemas.errors import InvalidArgument
 from schemas.replies import Outputs
@@ -22,8 +22,10 @@ _BYTES_PER_JSON_NUMBER = 24
 async def execute(exchange: Current) -> Response:
     """Creates and executes at once. It caches the primitive, and stores nothing."""
     message = await receive(exchange)
-    problem = await exchange.core.problem(spec_of(message), message.heads)
-    expected_inputs(problem, message.heads)
+    heads = message.heads
+    problem = await exchange.core.problem(spec_of(message), heads)
+    if not message.checked:
+        expected_inputs(problem, heads)  # before anything is compiled
     return await run(exchange, message, await exchange.core.create(problem))
 
 
@@ -37,7 +39,7 @@ async def execute_primitive(exchange: Current, id: str) -> Response:
 async def stored(exchange: Exchange, id: str) -> Creation:
     """Executing by id is no creation, unless the primitive had to be compiled again."""
     creation = await exchange.core.stored(id)
-    return replace(creation, lines=[]) if creation.hit else creation
+    return Creation(creation.primitive, True, []) if creation.hit else creation
 
 
 def spec_of(message: Message) -> object:
@@ -63,15 +65,8 @@ async def run(
 ) -> Reply:
     """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
     core, primitive, verbosity = exchange.core, creation.primitive, exchange.verbosity
-    problem, heads = primitive.problem, message.heads
-    exchange.kind = problem.spec.kind
-    for name, md in expected_inputs(problem, heads).items():
-        check_payload(name, md, *heads[name])
-    named = [name for names in exchange.query.get("output", ()) for name in names.split(",")]
-    selection = Selection(
-        problem.outputs, message.header, named, exchange.headers.get("accept", "")
-    )
-    selection.check(core.settings.max_json_elements)
+    exchange.kind = primitive.problem.spec.kind
+    selection = _selection(exchange, message, primitive.problem)
     exchange.reserve(primitive.memory + _BYTES_PER_JSON_NUMBER * selection.json_elements)
     inputs = await message.read_tensors()
 
@@ -83,3 +78,20 @@ async def run(
 
     around = _NS_PER_BYTE * exchange.body.size + _NS_PER_JSON_NUMBER * selection.json_elements
     return await exchange.compute(core.lanes.for_work(primitive.nanoseconds + around), work)
+
+
+def _selection(exchange: Exchange, message: Message, problem: Problem[Any]) -> Selection:
+    """Also checks the inputs' shapes, unless the last request with this header was the same."""
+    wanted, accept = exchange.query.get("output", ()), exchange.headers.get("accept", "")
+    key = (problem.id, accept, *wanted)
+    selection: Selection | None = message.checked.get(key)
+    if selection is None:
+        heads = message.heads
+        for name, md in expected_inputs(problem, heads).items():
+            check_payload(name, md, *heads[name])
+        named = [name for names in wanted for name in names.split(",")]
+        selection = Selection(problem.outputs, message.header, named, accept)
+        selection.check(exchange.core.settings.max_json_elements)
+        message.checked.clear()
+        message.checked[key] = selection
+    return selection

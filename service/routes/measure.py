@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from engine.measure import Trial, input_bytes
 from schemas.base import validated
 from schemas.errors import OverLimit
-from schemas.replies import Comparison, Measurement, Timing
+from schemas.replies import Benchmark, Comparison, Measurement
 from service import openapi
 from service.exchange import Current, Exchange
 from service.formats.json_text import with_special_numbers
@@ -14,15 +14,19 @@ from service.replies import json_reply
 router = APIRouter(prefix="/v1", tags=["measurement"])
 
 
-@router.post("/benchmark", response_model=Timing, openapi_extra=openapi.MEASUREMENT)
+@router.post("/benchmark", response_model=Benchmark, openapi_extra=openapi.MEASUREMENT)
 async def benchmark(exchange: Current) -> Response:
     """Times a spec on generated data, with its weights packed as if they were bound."""
     lanes = exchange.core.lanes
     trial, max_ms = await _trial(exchange)
     primitive = await exchange.compute(lanes.compile, trial.as_given)
     exchange.reserve(primitive.memory)
-    timing = await exchange.compute(lanes.long, lambda: trial.benchmark(primitive, max_ms))
-    return json_reply(asdict(timing))
+    return await exchange.compute(
+        lanes.long,
+        lambda: json_reply(
+            {**asdict(trial.benchmark(primitive, max_ms)), "verbose": trial.lines(primitive)}
+        ),
+    )
 
 
 @router.post("/compare", response_model=Comparison, openapi_extra=openapi.MEASUREMENT)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -25,7 +26,7 @@ async def create_primitive(exchange: Current) -> Response:
     exchange.kind = problem.spec.kind
     creation = await core.create(problem)
     await core.lanes.files.run(lambda: core.specs.put(problem.document))
-    reply = description(creation.primitive, creation.hit, core.report(verbosity, creation))
+    reply = description(problem, creation, core.report(verbosity, creation))
     return json_reply(reply, 200 if creation.hit else 201)
 
 
@@ -49,7 +50,8 @@ async def describe_primitive(exchange: Current, id: str) -> Response:
     verbosity = exchange.verbosity
     creation = await exchange.core.stored(id)
     lines = exchange.core.report(verbosity, creation)
-    return json_reply(description(creation.primitive, creation.hit, lines))
+    problem = replace(creation.primitive.problem, alternatives=())  # those were its first caller's
+    return json_reply(description(problem, creation, lines))
 
 
 @router.delete("/{id}", status_code=204)

@@ -59,7 +59,9 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
     }
     shape = crossed(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
     return Summary(
-        f"g{spec.groups}{shape}" if isinstance(spec, GroupNormalizationSpec) else shape,
+        f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
+        if isinstance(spec, GroupNormalizationSpec)
+        else shape,
         auxiliary=f"flags:{''.join(flag for flag, on in flags.items() if on)} eps:{number(spec.epsilon)}",
         propagation="forward_inference" if spec.use_global_stats else "forward_training",
     )

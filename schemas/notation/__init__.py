@@ -1,0 +1,27 @@
+"""oneDNN's own notations for a problem, read into specs: benchdnn arguments and verbose lines."""
+
+from typing import Any
+
+from schemas.errors import InvalidArgument, Refusal, brief
+from schemas.notation import benchdnn, lines, verbose
+
+_MAX_LENGTH = 1 << 17
+
+
+def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The spec of {"problem": text}, and the text's alternatives if it lists any."""
+    text = document["problem"]
+    for name in document.keys() - {"problem", "constants"}:
+        message = f"{brief(name)} cannot stand beside a problem string; say it in the string"
+        raise InvalidArgument(message, field=name)
+    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+        message = f"problem is {brief(text)}; give benchdnn arguments or one verbose line, as text"
+        raise InvalidArgument(message, field="problem")
+    try:
+        if lines.MARKER.search(text):
+            spec, alternatives = verbose.read(lines.only_entry(text))[0], []
+        else:
+            spec, alternatives = benchdnn.read(text)
+    except Refusal as refusal:
+        raise type(refusal)(refusal.message, field="problem") from None
+    return spec | {k: v for k, v in document.items() if k == "constants"}, alternatives

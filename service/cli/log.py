@@ -1,0 +1,119 @@
+"""`primd log`: where the time in a oneDNN verbose log went."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+import primd
+from schemas.errors import InvalidArgument
+from service.cli.arguments import AsJson, Url
+from service.cli.tables import print_pairs, print_table
+
+Json = dict[str, Any]
+
+
+def command(
+    file: Annotated[str, typer.Argument(help="The log, or - for standard input.")],
+    top: Annotated[int, typer.Option(min=1, help="How many problems to list.")] = 10,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Also time each problem on primd.")
+    ] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a verbose log's costliest problems, its reorders and its reference implementations."""
+    with (
+        primd.Client(url) as client,
+        tempfile.NamedTemporaryFile() as spool,
+        Progress(console=Console(stderr=True), transient=True) as progress,
+    ):
+        path = Path(file)
+        if not path.is_file():  # a pipe has no length, and cannot be read again for a retry
+            with sys.stdin.buffer if file == "-" else path.open("rb") as stream:
+                shutil.copyfileobj(stream, spool)
+            spool.flush()
+            path = Path(spool.name)
+        bar = progress.add_task("reading", total=path.stat().st_size)
+        report = client.analyze_log(
+            path, progress=lambda done: progress.update(bar, completed=done)
+        )
+        for problem in (
+            progress.track(report["problems"], description="replaying") if replay else ()
+        ):
+            problem |= _replayed(client, problem)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    elif report["executions"] or report["skipped"]:
+        _print(report, top, replay)
+    else:
+        raise InvalidArgument(f"{file} has no exec lines; run the program with ONEDNN_VERBOSE=1")
+
+
+def _replayed(client: primd.Client, problem: Json) -> Json:
+    if problem["spec"] is None:
+        return {"primd_ms": None, "why_not_replayed": problem["why_no_spec"]}
+    try:
+        return {"primd_ms": client.benchmark(problem["spec"], max_ms=50)["median_ms"]}
+    except primd.Error as error:
+        if error.status not in (413, 422):
+            raise
+        return {"primd_ms": None, "why_not_replayed": str(error)}
+
+
+def _print(report: Json, top: int, replay: bool) -> None:
+    total = report["total_ms"] or 1
+    shares = {
+        "in reorders": report["reorder_share"],
+        "in ref implementations": report["reference_share"],
+    }
+    print_pairs(
+        {"executions": report["executions"], "total ms": report["total_ms"]}
+        | {k: f"{v:.1%}" for k, v in shares.items()}
+    )
+    kinds = ([*x.values(), f"{x['total_ms'] / total:.1%}"] for x in report["by_primitive"])
+    print_table(["primitive", "count", "ms", "share"], kinds)
+    costliest = report["problems"][:top]
+    references = [problem for problem in report["problems"] if problem["is_reference"]][:top]
+    columns = [
+        "line",
+        "primitive",
+        "shape",
+        "impl",
+        "count",
+        "ms",
+        "ms each",
+        *["primd here, ms each"] * replay,
+    ]
+    for title, problems in (
+        ("The costliest problems", costliest),
+        ("On ref implementations", references),
+    ):
+        keys = ("line", "kind", "shape", "impl", "count", "total_ms")
+        rows = [
+            [*(p[key] for key in keys), p["total_ms"] / p["count"], *[p.get("primd_ms")] * replay]
+            for p in problems
+        ]
+        if rows:
+            print_table(columns, rows, title)
+    remarks = {
+        (p["line"], f"assumed: {text}") for p in costliest + references for text in p["assumed"]
+    }
+    remarks |= {
+        (p["line"], why)
+        for p in costliest
+        if (why := p["why_no_spec"] or p.get("why_not_replayed"))
+    }
+    remarks |= {
+        (skipped["line"], f"skipped: {skipped['why']}") for skipped in report["skipped"][:top]
+    }
+    if remarks:
+        print_table(["line", "remark"], sorted(remarks))
+    if report["skipped_count"] > top:
+        print(f"{report['skipped_count']:,} lines were skipped in all; --json lists more")

@@ -1,0 +1,187 @@
+"""`primd explain`, `bench`, `compare` and `verify`."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+import primd
+from engine.core import broadcast
+from schemas.errors import InvalidArgument
+from service.cli.arguments import (
+    AsJson,
+    ProblemWords,
+    SpecArgument,
+    TensorArguments,
+    Url,
+    read_spec,
+    read_tensors,
+)
+from service.cli.tables import print_pairs, print_table
+
+Json = dict[str, Any]
+MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
+
+
+def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Json]]:
+    """Each problem's name and explanation. Commas in a problem string make several."""
+    first = client.explain(read_spec(" ".join(words)))
+    named = [(text, client.explain({"problem": text})) for text in first.get("alternatives", [])]
+    words_of = [name.split() for name, _ in named]
+    differing = (
+        " ".join(w for w in some if any(w not in x for x in words_of)) for some in words_of
+    )
+    return [(name, x) for name, (_, x) in zip(differing, named, strict=True)] or [
+        (first["kind"], first)
+    ]
+
+
+def _print_json(reports: list[Json]) -> None:
+    print(json.dumps(reports[0] if len(reports) == 1 else reports, indent=2))
+
+
+def explain(
+    spec: ProblemWords,
+    asm: Annotated[bool, typer.Option("--asm", help="Show the generated kernels.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a problem's wire shapes, broadcasts, implementation and cost."""
+    with primd.Client(url) as client:
+        named = [
+            (n, client.explain(x["spec"], asm=True) if asm else x)
+            for n, x in _alternatives(client, spec)
+        ]
+    if as_json:
+        _print_json([report for _, report in named])
+        return
+    for name, report in named:
+        figures = ("id", "impl", "flops", "bytes", "scratch_bytes")
+        print_pairs({"problem": name, **{figure: report[figure] for figure in figures}})
+        print_table(
+            ["argument", "datatype", "wire shape", "descriptor", "broadcast"],
+            (
+                [x["name"], x["datatype"], x["shape"], x["md"], x.get("broadcast")]
+                for x in report["inputs"] + report["outputs"]
+            ),
+        )
+        print_table(
+            ["primitive", "implementation", "decision"], (x.values() for x in report["dispatch"])
+        )
+        for kernel, listing in report.get("asm", {}).items():
+            print(f"# {kernel}\n{listing}")
+
+
+def bench(
+    spec: ProblemWords, max_ms: MaxMs = 300, url: Url = None, as_json: AsJson = False
+) -> None:
+    """Time a problem on generated data."""
+    reports = []
+    with primd.Client(url) as client:
+        for name, explained in _alternatives(client, spec):
+            timing = client.benchmark(explained["spec"], max_ms=max_ms)
+            rates = {"gflops": explained["flops"], "gb_per_second": explained["bytes"]}
+            reports.append(
+                {
+                    "problem": name,
+                    **timing,
+                    **{k: v / timing["median_ms"] / 1e6 for k, v in rates.items()},
+                }
+            )
+    if as_json:
+        _print_json(reports)
+        return
+    keys = ("problem", "impl", "min_ms", "median_ms", "runs", "gflops", "gb_per_second")
+    columns = ["problem", "impl", "min ms", "median ms", "runs", "GFLOP/s", "GB/s"]
+    print_table(columns, ([report[key] for key in keys] for report in reports))
+
+
+def _mask_sweep(explained: Json) -> Iterator[tuple[str, Json]]:
+    """The first binary post-op, or else a new add, under one mask of each strategy."""
+    spec = explained["spec"]
+    if "dst" not in spec:
+        raise InvalidArgument(f"--sweep-masks needs a single dst, which a {spec['kind']} has not")
+    dims, ops = tuple(spec["dst"].get("view", spec["dst"])["dims"]), spec.get("post_ops", [])
+    at = next((i for i, op in enumerate(ops) if op["kind"] == "binary"), len(ops))
+    op = (
+        {k: v for k, v in ops[at].items() if k != "src1"}
+        if at < len(ops)
+        else {"kind": "binary", "alg": "add"}
+    )
+    masks: dict[str, int] = {}
+    for mask in range(2 ** len(dims)):
+        masks.setdefault(broadcast.strategy(broadcast.dims_of_mask(mask, dims, "mask"), dims), mask)
+    for strategy, mask in masks.items():
+        yield (
+            f"{strategy} (mask {mask})",
+            {**spec, "post_ops": [*ops[:at], {**op, "mask": mask}, *ops[at + 1 :]]},
+        )
+
+
+def compare(
+    spec: ProblemWords,
+    sweep_masks: Annotated[
+        bool, typer.Option("--sweep-masks", help="Try every broadcast strategy.")
+    ] = False,
+    max_ms: MaxMs = 300,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time a problem fused, and as the chain of primitives that it replaces."""
+    with primd.Client(url) as client:
+        named = _alternatives(client, spec)
+        specs = (
+            _mask_sweep(named[0][1]) if sweep_masks else ((name, x["spec"]) for name, x in named)
+        )
+        reports = [{"problem": name, **client.compare(each, max_ms=max_ms)} for name, each in specs]
+    if as_json:
+        _print_json(reports)
+        return
+    print_table(
+        ["problem", "fused ms", "chained ms", "speedup", "max abs diff"],
+        (
+            [
+                x["problem"],
+                x["fused"]["median_ms"],
+                x["chained"]["median_ms"],
+                x["speedup"],
+                x["max_abs_diff"],
+            ]
+            for x in reports
+        ),
+    )
+
+
+def verify(
+    spec: SpecArgument, tensors: TensorArguments = None, url: Url = None, as_json: AsJson = False
+) -> None:
+    """Judge your own result, given as actual.dst=FILE.npy, by float64. Exits with 1 if it is wrong."""
+    document, given = read_spec(spec), read_tensors(tensors)
+    actual = {
+        name.removeprefix("actual."): x for name, x in given.items() if name.startswith("actual.")
+    }
+    with primd.Client(url) as client:
+        report = client.verify(
+            document, {n: x for n, x in given.items() if not n.startswith("actual.")}, actual=actual
+        )
+    if as_json:
+        _print_json([report])
+    for name, verdict in () if as_json else report["outputs"].items():
+        outcome = (
+            f"{verdict['mismatches']:,} of {verdict['elements']:,} wrong"
+            if verdict["mismatches"]
+            else "right"
+        )
+        print(f"{name}: {outcome}; the largest error is {float(verdict['max_abs_error']):.3g}")
+        if verdict["mismatches"]:
+            rows = (
+                [
+                    x["index"],
+                    *(f"{float(x[k]):.8g}" for k in ("actual", "expected")),
+                    x["tolerance"],
+                ]
+                for x in verdict["worst"]
+            )
+            print_table(["index", "actual", "expected", "tolerance"], rows)
+    raise typer.Exit(int(not report["ok"]))

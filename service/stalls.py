@@ -1,0 +1,42 @@
+"""Times out reads that stall. One timer serves them all, as a timer for each slows every request."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import TypeVar
+
+T = TypeVar("T")
+_TICK = 0.25
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._deadlines: dict[asyncio.Task[object], float] = {}
+        self._is_ticking = False
+
+    async def within(self, seconds: float, awaitable: Awaitable[T]) -> T:
+        """Raises TimeoutError once `seconds`, and up to a tick more, have passed."""
+        task = asyncio.current_task()
+        assert task
+        self._deadlines[task] = time.monotonic() + seconds
+        if not self._is_ticking:
+            self._tick()
+        try:
+            return await awaitable
+        except asyncio.CancelledError:
+            if task in self._deadlines or task.uncancel():  # someone else cancelled it
+                raise
+            raise TimeoutError from None
+        finally:
+            self._deadlines.pop(task, None)
+
+    def _tick(self) -> None:
+        now, was_ticking = time.monotonic(), self._is_ticking
+        for task in [
+            task for task, deadline in self._deadlines.items() if was_ticking and deadline < now
+        ]:
+            del self._deadlines[task]
+            task.cancel()
+        self._is_ticking = bool(self._deadlines)
+        if self._is_ticking:
+            asyncio.get_running_loop().call_later(_TICK, self._tick)
