@@ -26,7 +26,7 @@ _ROUNDS, _SECONDS = 5, 1
 def echo_server() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        options = ["--fd", str(listener.fileno()), "--log-level", "warning", "--no-access-log"]
+        options = ["--fd", str(listener.fileno()), "--log-level", "critical", "--no-access-log"]
         command = [sys.executable, "-m", "uvicorn", "benchmarks.echo:app", *options]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:

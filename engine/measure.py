@@ -62,7 +62,7 @@ class Trial:
             dict(constants),
         )
         for name in list(self._inputs):
-            if role_of(problem, name)[1] in _WEIGHTS:
+            if role_of(problem, name) in _WEIGHTS:
                 self._constants[name] = Constant(
                     self._inputs.pop(name), f"sample {problem.id} {name}"
                 )

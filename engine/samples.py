@@ -12,30 +12,31 @@ from engine.core.problem import Problem, wire_name
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    return {
-        wire_name(name): _sample(md, *role_of(problem, name), random)
-        for name, md in problem.free_inputs.items()
-    }
+    gathers = [step for step in problem.steps or [problem] if step.spec.kind == "gather"]
+    extent = min((step["src"].dims[step.spec.axis] for step in gathers), default=0)
+    samples = {}
+    for name, md in problem.free_inputs.items():
+        role = role_of(problem, name)
+        # In a graph, any s32 input may reach a gather, by way of other steps.
+        is_index = role == "indices" or (problem.steps and md.dtype == DType.s32)
+        samples[wire_name(name)] = _sample(md, role, extent if is_index else 0, random)
+    return samples
 
 
-def role_of(problem: Problem[Any], name: str) -> tuple[Problem[Any], str]:
-    """The primitive that reads an input, and as which argument. In a graph, that is a step."""
-    if not problem.steps:
-        return problem, name
-    for step, entry in zip(problem.steps, problem.spec.steps, strict=True):
-        for argument, value in entry["args"].items():
-            if value == name:
-                return step, argument
-    return problem, ""
+def role_of(problem: Problem[Any], name: str) -> str:
+    """The argument that an input is. In a graph, that is an argument of a step."""
+    steps = problem.spec.steps if problem.steps else ()
+    return next(
+        (role for step in steps for role, value in step["args"].items() if value == name), name
+    )
 
 
-def _sample(md: Memory, problem: Problem[Any], name: str, random: np.random.Generator) -> Array:
+def _sample(md: Memory, name: str, extent: int, random: np.random.Generator) -> Array:
     payload = aligned_empty(md.shape, md.dtype.numpy)
     if name.startswith("scales.") or name == "variance":
         payload[...] = random.uniform(0.5, 1.5, md.shape)
-    elif name == "indices":
-        extent = min(problem["src"].dims[problem.spec.axis], np.iinfo(md.dtype.numpy).max)
-        payload[...] = random.integers(0, max(extent, 1), md.shape)
+    elif extent:
+        payload[...] = random.integers(0, min(extent, np.iinfo(md.dtype.numpy).max), md.shape)
     elif name.startswith("zero_points."):
         payload[...] = random.integers(-8, 8, md.shape)
     elif md.dtype.is_integer:

@@ -15,7 +15,7 @@ from engine.core.problem import Problem, wire_name
 from engine.engine import expected, operations
 from engine.reference.estimate import Estimate
 from engine.reference.evaluate import mismatches, rounded
-from engine.reference.layouts import logical
+from engine.reference.layouts import laid_out, logical
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, brief
 
@@ -35,7 +35,7 @@ class Element:
 
 @dataclass(frozen=True)
 class Verdict:
-    mismatches: int
+    mismatches: int  # block padding that is not zero counts too
     elements: int
     max_abs_error: float
     worst: list[Element]  # the mismatches, or if there are none the largest errors
@@ -101,4 +101,11 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         )
         for at in (np.unravel_index(flat, md.dims) for flat in worst)
     ]
-    return Verdict(int(wrong.sum()), md.count, float(errors.max(initial=0)), elements)
+    # With the same elements and gaps, only the padding can differ, and ours is zero.
+    padding = (
+        laid_out(md, found, payload).ravel().view(np.uint8) != payload.ravel().view(np.uint8)
+        if md.is_blocked
+        else []
+    )
+    stray = np.reshape(padding, (-1, md.dtype.size)).any(1).sum()
+    return Verdict(int(wrong.sum() + stray), md.count, float(errors.max(initial=0)), elements)

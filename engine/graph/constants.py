@@ -11,6 +11,10 @@ from engine.core.problem import ADDEND, wire_name
 from engine.graph.dataflow import Dataflow, Node, Use
 from engine.graph.fusion import obstacle
 
+_MAX_CANCELLED = (
+    64  # folding subtracts after rounding, which costs this many times f32's last place
+)
+
 
 def run_once(flow: Dataflow) -> None:
     for node in list(flow.nodes):
@@ -52,7 +56,14 @@ def fold_batch_normalization(flow: Dataflow) -> None:
             bias = (vector(conv, "bias", 0) - vector(node, "mean", 0)) * factor + vector(
                 node, "shift", 0
             )
-        if not np.isfinite(np.array([factor, bias], np.float32)).all():
+            cancelled = np.abs(bias - vector(node, "shift", 0))
+        if (
+            not np.isfinite(np.array([factor, bias], np.float32)).all()
+            or cancelled.max(initial=0) > _MAX_CANCELLED
+        ):
+            flow.note(
+                f"{node.label} is not folded into {conv.label}: its mean is too large to fold accurately"
+            )
             continue
         grouped = conv.reads["weights"].md.rank > conv.reads["src"].md.rank
         conv.reads |= {"scales.weights": _constant(flow, factor), "bias": _constant(flow, bias)}

@@ -1,6 +1,7 @@
 """A graph's steps in the form that passes rewrite."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from engine.core.problem import ADDEND
 from engine.core.signature import place_descriptor
 from engine.graph.addressing import translated
 from engine.primitives.builder import Builder
+from schemas.errors import Refusal
 from schemas.ops import SPECS
 from schemas.ops.graph import GraphSpec
 
@@ -25,7 +27,7 @@ class Use:
 
 @dataclass(eq=False)
 class Node:
-    label: str
+    index: int  # of the step that it came from
     options: dict[str, Any]  # a spec; the descriptors in it are overridden by the uses
     reads: dict[str, Use]
     writes: dict[str, Use]
@@ -33,6 +35,15 @@ class Node:
     @property
     def kind(self) -> str:
         return str(self.options["kind"])
+
+    @property
+    def label(self) -> str:
+        return f"step {self.index} ({self.kind})"
+
+    @property
+    def blame(self) -> Callable[[Refusal], Refusal]:
+        field, label = f"steps.{self.index}", self.label
+        return lambda refusal: refusal.within(field, label)
 
     @property
     def post_ops(self) -> list[dict[str, Any]]:
@@ -79,9 +90,7 @@ class Dataflow:
             inputs = {**step.inputs, **({ADDEND: step["dst"]} if ADDEND in names else {})}
             reads = {argument: Use(names[argument], md) for argument, md in inputs.items()}
             writes = {a: Use(names.get(a) or self.new_name(), md) for a, md in step.outputs.items()}
-            self.nodes.append(
-                Node(f"step {index} ({step.spec.kind})", dict(step.document), reads, writes)
-            )
+            self.nodes.append(Node(index, dict(step.document), reads, writes))
 
     def new_name(self) -> str:
         name = f"#{len(self._names)}"

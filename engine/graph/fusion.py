@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from engine.core.dtypes import DType
 from engine.core.problem import ADDEND
 from engine.graph.addressing import same_elements
 from engine.graph.dataflow import Dataflow, Node, Use
@@ -56,6 +57,8 @@ def obstacle(flow: Dataflow, producer: Node, node: Node, argument: str) -> str |
         return "the value between them is reshaped or broadcast"
     if use.md.dtype.is_integer or producer.is_quantized("dst"):
         return "the value between them is quantized"
+    if producer.kind == "reorder" and use.md.dtype != DType.f32:
+        return "the first is a cast, whose rounding is meant"
     if ADDEND in producer.reads:
         return "a sum post-op ties the first to its own dst"
     if any(flow.readers(value) for value in others):

@@ -30,7 +30,8 @@ def reorder_inputs_once(flow: Dataflow) -> None:
             given, moved = Use(name, md), Use(flow.new_name(), _channels_last(md))
             if flow.redirect(given, moved):
                 flow.nodes.insert(
-                    0, Node("a reorder", {"kind": "reorder"}, {"src": given}, {"dst": moved})
+                    0,
+                    Node(readers[0][0].index, {"kind": "reorder"}, {"src": given}, {"dst": moved}),
                 )
                 flow.note(
                     f"an input is reordered to {moved.md.layout} once, for {len(readers)} readers"

@@ -21,9 +21,9 @@ def lower(flow: Dataflow) -> None:
         if all(op["kind"] != "sum" for op in node.post_ops):
             arguments.pop(ADDEND, None)
         try:
-            build.nest(node.document(), arguments, node.label)
+            build.nest(node.document(), arguments, node.blame)
         except Refusal as refusal:
-            raise refusal.within("steps", node.label) from None
+            raise node.blame(refusal) from None
 
 
 def _fill_gaps(flow: Dataflow, node: Node, buffers: dict[str, Buffer]) -> None:

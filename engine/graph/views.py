@@ -49,7 +49,7 @@ def concatenate_in_place(flow: Dataflow) -> None:
             piece = Use(dst.value, dst.md.slice(axis, start, src.md.dims[axis]), is_piece=True)
             start += src.md.dims[axis]
             if not _written_in_place(flow, src, piece):
-                copies.append(Node(node.label, {"kind": "reorder"}, {"src": src}, {"dst": piece}))
+                copies.append(Node(node.index, {"kind": "reorder"}, {"src": src}, {"dst": piece}))
         if len(copies) < len(sources):
             at = flow.nodes.index(node)
             flow.nodes[at : at + 1] = copies

@@ -37,7 +37,7 @@ ISAS = (
     Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, 8, 2, optional=("avx512vnni",)),
     Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, 6, 2, optional=("avxvnni",)),
     Isa("baseline", "x86_64", "x86-64-v2", (), 4, 16, 4, 2, converts_f16=False),
-    Isa("neon", "aarch64", "generic", (), 4, 32, 5, 4, optional=("dotprod",)),
+    Isa("neon", "aarch64", "generic", (), 4, 32, 4, 4, optional=("dotprod",)),
     Isa("baseline", "aarch64", "generic", (), 4, 32, 4, 2),
 )
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)

@@ -71,9 +71,10 @@ def dot_pairs(total: Value, a: Value, b: Value) -> Value:
     if code.isa.arch == "x86_64":
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
         total += code.intrinsic(f"llvm.x86.{name}", total.type, a, b)
-        # Empty assembly, or LLVM regroups the sums of unrolled steps and runs out of registers.
-        return code.emit(total.type, f'call {total.type} asm "", "=v,0"({total})')
-    for first in (0, 1):
-        half = range(first, 2 * lanes, 2)
-        total += a.shuffle(half).to(I32) * b.shuffle(half).to(I32)
-    return total
+    else:
+        for first in (0, 1):
+            half = range(first, 2 * lanes, 2)
+            total += a.shuffle(half).to(I32) * b.shuffle(half).to(I32)
+    # Empty assembly, or LLVM regroups the sums of unrolled steps and runs out of registers.
+    register = "v" if code.isa.arch == "x86_64" else "w"
+    return code.emit(total.type, f'call {total.type} asm "", "={register},0"({total})')

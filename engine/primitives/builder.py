@@ -114,7 +114,10 @@ class Builder(Generic[S]):
         return Tensor(self.host.precomputed(key, md, launches), md)
 
     def nest(
-        self, document: Mapping[str, Any], buffers: Mapping[str, Buffer], label: str = ""
+        self,
+        document: Mapping[str, Any],
+        buffers: Mapping[str, Buffer],
+        blame: Callable[[Refusal], Refusal] = lambda refusal: refusal,
     ) -> None:
         """Runs another primitive on `buffers`, by argument. It is created and cached as any is."""
         constants = {
@@ -132,7 +135,7 @@ class Builder(Generic[S]):
             return own.get(buffer, buffer)
 
         for check in child.plan.checks:
-            own[check.slot] = self.fault(partial(_explain, check, label))
+            own[check.slot] = self.fault(partial(_explain, check, blame))
         plan, start = self.plan, len(self.plan.launches)
         self.add(*(launch.rebound(rebind) for launch in child.plan.launches))
         sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
@@ -189,9 +192,8 @@ class Builder(Generic[S]):
         self.reorder(copy, output)
 
 
-def _explain(check: Check, label: str, value: int) -> Refusal:
-    refusal = check.explain(value)
-    return refusal.within("steps", label) if label else refusal
+def _explain(check: Check, blame: Callable[[Refusal], Refusal], value: int) -> Refusal:
+    return blame(check.explain(value))
 
 
 def _without_blocks(md: Memory) -> Memory:

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Mapping
+from functools import reduce as reduce_with
 
 import numpy as np
 
@@ -99,10 +100,17 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
 
     if problem.spec.alg == "max":
         return {"dst": Estimate(*(pooled(part, np.maximum, -np.inf, slides) for part in src))}
-    counted = slides
-    if problem.spec.alg == "avg_include_padding":
-        counted = [s._replace(extent=s.before + s.extent + s.after, before=0) for s in slides]
-    count = pooled(np.ones((1, 1, *(s.extent for s in counted))), np.add, 0.0, counted)
+    count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, slides)
+    if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
+        ends = (
+            s.before + s.extent + s.after - np.arange(n) * s.stride
+            for s, n in zip(slides, dims[2:], strict=True)
+        )
+        each = [
+            np.minimum(np.ceil(end / s.dilation), s.kernel)
+            for end, s in zip(ends, slides, strict=True)
+        ]
+        count = reduce_with(np.multiply.outer, each)
     total, magnitude = (pooled(v, np.add, 0.0, slides) for v in (src.value, np.abs(src.value)))
     mean = of_sum(total, magnitude)
     return {"dst": Estimate(mean.value / count, mean.error / count)}
@@ -121,5 +129,5 @@ KIND = Kind(
     {"jit_global": plan_global, "jit": plan},
     reference,
     summarize,
-    lambda problem: math.prod(problem.spec.kernel),
+    lambda problem: math.prod(map(min, problem.spec.kernel, problem["src"].dims[2:])),
 )

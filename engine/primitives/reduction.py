@@ -7,12 +7,14 @@ from engine.core.dtypes import Array, Dims
 from engine.core.problem import Problem
 from engine.core.signature import Signature, checked_axis
 from engine.core.verbose import Summary, crossed, number
-from engine.injectors.expression import RESULT, apply, function_of, scalar
+from engine.injectors.expression import RESULT, Expr, apply, function_of, load, scalar
 from engine.kernels.folds import Fold
 from engine.kernels.reduce import reduce
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
-from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum, overflowed, propagate
+from engine.primitives.shared.statistics import folded
+from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum, overflowed
+from schemas.base import F32_MAX
 from schemas.errors import InvalidArgument
 from schemas.ops.reduction import ReductionSpec
 
@@ -63,16 +65,7 @@ def plan(build: Builder[ReductionSpec]) -> None:
     if spec.alg == "mean":
         result /= count
     elif spec.alg.startswith("norm"):
-        src = (
-            apply("square", src)
-            if spec.p == 2
-            else function_of(apply("abs", src), "pow", 1, spec.p)
-        )
-        result = apply("max" if spec.alg.endswith("max") else "add", result, spec.eps)
-        if "power_p" not in spec.alg:
-            result = (
-                apply("sqrt", result) if spec.p == 2 else function_of(result, "pow", 1, 1 / spec.p)
-            )
+        src, result = _norm(build, apply("abs", src))
     finish = build.chain.finish(result).over(build.unblocked)
     with build.unblocked_output() as dst:
         build.add(
@@ -80,6 +73,21 @@ def plan(build: Builder[ReductionSpec]) -> None:
                 build.machine, src, build["src"].md.dims, _axes(build.problem), fold, dst, finish
             )
         )
+
+
+def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
+    """The terms, and what becomes of their sum."""
+    spec = build.spec
+    floored = "max" if spec.alg.endswith("max") else "add"
+    if "power_p" in spec.alg or spec.p == 1:
+        return function_of(x, "pow", 1, spec.p), apply(floored, RESULT, spec.eps)
+    # In units of the largest term, or the powers would leave f32's range long before the norm does.
+    least = spec.eps ** (1 / spec.p)
+    bounded = apply("clip", RESULT, max(least, 2.0**-126), F32_MAX)
+    unit = load(folded(build, x, build["src"].md.dims, _axes(build.problem), Fold.peak, bounded))
+    total = apply(floored, RESULT, function_of(scalar(least) / unit, "pow", 1, spec.p))
+    root = apply("sqrt", total) if spec.p == 2 else function_of(total, "pow", 1, 1 / spec.p)
+    return function_of(x / unit, "pow", 1, spec.p), root * unit
 
 
 def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -98,17 +106,17 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
             np.maximum(*(np.maximum(s, 0).sum(axes, keepdims=True) for s in (sizes, -sizes))) > 126
         )
         return {"dst": Estimate(y, np.where(risky, np.inf, 4 * ULP * count * np.abs(y)))}
-    p, eps = float(np.float32(spec.p)), float(np.float32(spec.eps))
-    terms = np.abs(src) ** p if spec.alg.startswith("norm") else src
-    total = of_sum(terms.sum(axes, keepdims=True), np.abs(terms).sum(axes, keepdims=True))
     if spec.alg in ("sum", "mean"):
+        total = of_sum(src.sum(axes, keepdims=True), np.abs(src).sum(axes, keepdims=True))
         return {"dst": Estimate(*(part / (count if spec.alg == "mean" else 1) for part in total))}
-
-    def norm(value: Array) -> Array:
-        floored = np.maximum(value, eps) if spec.alg.endswith("max") else value + eps
-        return np.asarray(floored if "power_p" in spec.alg else floored ** (1 / p))
-
-    return {"dst": propagate(norm, lambda y: TOLERANCE * y + TINY, total)}
+    # By logarithms, since even float64 is too short for a high power.
+    p, eps = float(np.float32(spec.p)), np.log(float(np.float32(spec.eps)))
+    logarithm = np.logaddexp.reduce(p * np.log(np.abs(src)), axes, keepdims=True)
+    floored = (
+        np.maximum(logarithm, eps) if spec.alg.endswith("max") else np.logaddexp(logarithm, eps)
+    )
+    y = overflowed(np.exp(floored if "power_p" in spec.alg else floored / p))
+    return {"dst": Estimate(y, np.where(np.isfinite(y), 2 * TOLERANCE * y + TINY, 0))}
 
 
 def summarize(problem: Problem[ReductionSpec]) -> Summary:

@@ -1,22 +1,36 @@
 """Sliding windows in NumPy."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from engine.core.dtypes import Dims
 from engine.core.geometry import Slide
+from schemas.errors import OverLimit
 
+_MAX_TAPS = 1 << 17  # each is a step of a Python loop
 Index = tuple[slice, ...]
 
 
 def taps(slides: Sequence[Slide], outputs: Dims) -> Iterator[tuple[Dims, Index, Index]]:
     """Each tap, the outputs for which it lands inside the input, and where it lands for them."""
     along = []
+    spans = (
+        min(s.kernel, (s.extent + n * s.stride) // s.dilation + 2)
+        for s, n in zip(slides, outputs, strict=True)
+    )
+    if math.prod(spans) > _MAX_TAPS:
+        raise OverLimit(
+            f"the reference takes windows of up to {_MAX_TAPS:,} taps; use a smaller kernel"
+        )
     for slide, count in zip(slides, outputs, strict=True):
         landings = []
-        for tap in range(slide.kernel):
+        lowest = max((slide.before - (count - 1) * slide.stride) // slide.dilation, 0)
+        for tap in range(
+            lowest, min((slide.extent + slide.before) // slide.dilation + 1, slide.kernel)
+        ):
             at = np.arange(count) * slide.stride - slide.before + tap * slide.dilation
             (inside,) = np.nonzero((at >= 0) & (at < slide.extent))
             if inside.size:

@@ -73,7 +73,8 @@ def split(api: str, rest: str) -> tuple[Entry, float] | None:
     if api != "primitive":
         return Entry(engine, api, fields[-1], "", ",".join(fields[:-1]), ""), float(milliseconds)
     shape = fields[-1].strip()
-    if len(fields) < 5 or not (_SHAPE.fullmatch(shape) or (not shape and len(fields) > 6)):
+    whole = len(fields) >= 7  # with every field there, the shape may be any
+    if len(fields) < 5 or not (whole or _SHAPE.fullmatch(shape)):
         return None
     details = re.sub(r"(?<=[:0-9]:|[a-z]:)(-?[0-9]+),(?=[0-9])", r"\1.", ",".join(fields[3:-1]))
     return Entry(engine, *fields[:3], details, shape), float(milliseconds)

@@ -1,5 +1,7 @@
 """`multipart/form-data`, read into memory: the server may have nowhere to spool it."""
 
+import logging
+
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
@@ -7,6 +9,7 @@ from python_multipart.multipart import parse_options_header
 from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
 
 MEDIA_TYPE = "multipart/form-data"
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the sender is told instead
 
 
 class Form:

@@ -269,3 +269,30 @@ def test_a_bad_index_names_its_step(engine):
     y = g.step("gather", src=weights(4, 8), indices=g.input("ids", [1], dtype="s32"))
     with pytest.raises(InvalidArgument, match=r"step 0 \(gather\): index 9"):
         create(engine, *declared(g.spec(y=y))).execute({"ids": np.array([9])})
+
+
+def test_a_large_mean_is_not_folded(engine):
+    g = primd.Graph()
+    x = g.step("convolution", src=g.input("x", [1, 1, 2]), weights=np.ones((1, 1, 1), "f4"))
+    statistics = {"mean": np.float32([1e4]), "variance": np.float32([0.5]), "epsilon": 0}
+    y = g.step("batch_normalization", src=x, use_global_stats=True, **statistics)
+    found = create(engine, *declared(g.spec(y=y))).execute({"x": np.float32([10001, 10000])})
+    np.testing.assert_allclose(found.outputs["y"].ravel(), [math.sqrt(2), 0], rtol=1e-6)
+
+
+def test_a_cast_keeps_its_rounding(engine):
+    g = primd.Graph()
+    y = g.step("reorder", src=g.input("x", [1]), dst={"dtype": "f16"}).apply(
+        "relu", dst={"dtype": "f32"}
+    )
+    assert (
+        create(engine, *declared(g.spec(y=y))).execute({"x": np.float32([1000.2])}).outputs["y"]
+        == 1000
+    )
+
+
+def test_generated_indices_suit_every_gather(engine):
+    g = primd.Graph()
+    ids = g.step("reorder", src=g.input("ids", [50], dtype="s32"))
+    large, small = (g.step("gather", src=weights(rows, 4), indices=ids) for rows in (500, 3))
+    checked(engine, g.spec(y=large + small))

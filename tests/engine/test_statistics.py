@@ -92,3 +92,31 @@ def test_masked_rows(each_isa, tag, alg, inf_as_zero):
 def test_a_huge_pooling_window_sums_accurately(engine):
     spec = {"kind": "pooling", "alg": "avg_include_padding", "src": [1, 4, 200, 200], "kernel": 199}
     check(engine, spec, {"src": np.full((1, 4, 200, 200), 0.1, "f4")})
+
+
+@pytest.mark.parametrize(
+    ("p", "values", "norm"),
+    [
+        (50, [10, 10], 10.139595),
+        (50, [0.1, 0.1], 0.10139595),
+        (2, [3e20, 4e20], 5e20),
+        (2, [0, 0], 0),
+    ],
+)
+def test_a_norm_survives_powers_that_f32_cannot_hold(engine, p, values, norm):
+    spec = {"kind": "reduction", "alg": "norm_lp_sum", "src": [2], "axes": [0], "p": p}
+    assert check(engine, spec, {"src": np.float32(values)})["dst"][0] == pytest.approx(norm, 1e-6)
+
+
+@pytest.mark.parametrize("alg", ["max", "avg_include_padding"])
+def test_a_window_that_is_nearly_all_padding_costs_nothing(engine, alg):
+    check(
+        engine,
+        {
+            "kind": "pooling",
+            "alg": alg,
+            "src": [1, 1, 1, 1, 1],
+            "kernel": 2_000_001,
+            "padding_l": 10**6,
+        },
+    )

@@ -84,3 +84,12 @@ def test_tolerances_follow_the_dtype_and_the_length_of_the_sum(client):
 
     assert ok(10_000, 0.01) and not ok(10, 0.01)
     assert ok(100, 2**-10, "f2") and not ok(100, 2**-9, "f2")
+
+
+def test_block_padding_must_be_zero(client):
+    spec, x = {"kind": "reorder", "dst": {"tag": "A4a"}}, np.float32([1, 2])
+    verdicts = [
+        client.verify(spec, {"src": x}, actual={"dst": np.float32([1, 2, pad, 0])})
+        for pad in (0, 9)
+    ]
+    assert [verdict["ok"] for verdict in verdicts] == [True, False]

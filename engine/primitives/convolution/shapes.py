@@ -45,7 +45,7 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
     groups, channels = (
         (outer[0], outer[0] * outer[1]) if len(outer) == 2 else (spec.groups, outer[0])
     )
-    if groups == 0 or ("groups" in spec.model_fields_set and spec.groups != groups):
+    if groups == 0 or spec.groups not in (1, groups):
         message = f"groups is {spec.groups} but weights {list(weights.dims)} have {groups}; make them agree"
         raise InvalidArgument(message, field="groups")
     if channels % groups or src.dims[1] % groups:

@@ -1,0 +1,42 @@
+"""Kernels for CPUs that this machine may not have: compiled and read, but not run."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from engine.core.dtypes import DType
+from engine.jit.compiler import assembly
+from engine.jit.isa import ISAS
+from engine.jit.kernel import KernelCode
+from engine.kernels.products import Product, byte_rows
+from engine.kernels.tile import tile_source
+from tests.engine.test_notation import PROBLEMS
+from tests.harness import create
+
+TARGETS = [*ISAS, *(replace(isa, extras=isa.optional) for isa in ISAS if isa.optional)]
+MULTIPLY = re.compile(r"\t(vfmadd|mulps|fmla|v?pmaddwd|(\{vex\}\s+)?vpdp|smlal|sdot)")
+STACK = re.compile(r"%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\b[qd][0-9]+, \[sp")
+
+
+def label(isa):
+    return "-".join([isa.arch, isa.name, *isa.extras])
+
+
+@pytest.mark.parametrize("isa", TARGETS, ids=label)
+def test_the_gemm_inner_loop_does_not_spill(isa):
+    products = [Product(), Product(weights=DType.bf16), Product(DType.s16, DType.s8)]
+    products += [Product(rows, DType.s8) for rows in [byte_rows(isa)] if rows]
+    for product in products:
+        blocks = re.split(r"\n\.?LBB\w+:", assembly(tile_source(isa, product, isa.tile_rows)))
+        loop = max(blocks, key=lambda block: len(MULTIPLY.findall(block)))
+        assert len(MULTIPLY.findall(loop)) >= 4 * isa.tile_rows * isa.tile_vectors, product
+        assert not STACK.findall(loop), product
+
+
+@pytest.mark.parametrize("isa", [isa for isa in ISAS if isa.name in ("avx512", "neon")], ids=label)
+def test_every_family_compiles_without_calling_a_library(engine, isa):
+    primitives = [create(engine, spec) for spec in PROBLEMS.values()]
+    for recipe in {launch.kernel.recipe for p in primitives for launch in p.plan.launches}:
+        recipe.emit(code := KernelCode(isa))
+        assert not re.findall(r"\t(?:callq?|bl)\t[a-z_]", assembly(code)), recipe
