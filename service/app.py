@@ -11,7 +11,7 @@ import primd
 from service import openapi
 from service.core import Core
 from service.gateway import Gateway, error_reply
-from service.routes import execute, inference, measure, primitives, status, tensors, verify
+from service.routes import execute, inference, measure, page, primitives, status, tensors, verify
 
 
 def create_app(core: Core) -> FastAPI:
@@ -24,7 +24,7 @@ def create_app(core: Core) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         redirect_slashes=False,
     )
-    for module in (execute, verify, primitives, tensors, measure, status, inference):
+    for module in (execute, verify, primitives, tensors, measure, status, inference, page):
         app.include_router(module.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     app.add_middleware(Gateway, core=core)
