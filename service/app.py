@@ -11,7 +11,17 @@ import primd
 from service import openapi
 from service.core import Core
 from service.gateway import Gateway, error_reply
-from service.routes import execute, inference, measure, page, primitives, status, tensors, verify
+from service.routes import (
+    execute,
+    inference,
+    measure,
+    page,
+    primitives,
+    status,
+    tensors,
+    verify,
+    workbench,
+)
 
 
 def create_app(core: Core) -> FastAPI:
@@ -24,8 +34,9 @@ def create_app(core: Core) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         redirect_slashes=False,
     )
-    for module in (execute, verify, primitives, tensors, measure, status, inference, page):
+    for module in (execute, verify, primitives, tensors, measure, workbench, status, inference):
         app.include_router(module.router)
+    app.include_router(page.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     app.add_middleware(Gateway, core=core)
 
