@@ -22,13 +22,14 @@ export function logReport(report, { open, reveal }) {
     executions && section("problems", "Costliest problems", table(
       { line: "", primitive: "", shape: "prose", calls: "number", ms: "number", share: "number", "": "" },
       problems.map((x) => [
-        line(x.line_number), `${x.kind}\n${x.impl}${x.is_reference ? " (reference)" : ""}`, x.shape,
+        line(x.line), `${x.kind}\n${x.impl}${x.is_reference ? " (reference)" : ""}`,
+        [x.shape, x.why_no_spec && note(x.why_no_spec)],
         x.count, figure(x.total_ms), share(x.total_ms),
         x.spec ? el("button", { onclick: () => open(x.spec) }, "Run here") : "no spec",
       ]))),
     assumed.length && section("assumed", "Assumptions", table({ line: "", primitive: "", assumed: "prose" },
-      assumed.map((x) => [line(x.line_number), x.kind, x.assumed.join("\n")]))),
-    skipped.length && section("skipped", "Skipped lines", table({ line: "", why: "prose" },
+      assumed.map((x) => [line(x.line), x.kind, x.assumed.join("\n")]))),
+    skipped.length && section("skipped", count(report.skipped_count, "skipped line"), table({ line: "", why: "prose" },
       skipped.map((x) => [line(x.line), x.why]))),
   ].filter(Boolean);
 }

@@ -52,7 +52,7 @@ async function runPrimitive(post, primitive) {
   const timed = await post("/v1/benchmark", body);
   const timing = view.timing(timed, description);
   described.after(timing);
-  snippets.before(view.verboseTable(timed.verbose));
+  snippets.before(view.verboseTable([...description.verbose, ...timed.verbose]));
   timing.after(fusible
     ? view.comparison(await post("/v1/compare", body))
     : view.noComparison("Nothing to fuse: add post-ops, or run a graph."));

@@ -7,7 +7,7 @@ export function implementation({ kind, impl, cache, flops, bytes, dispatch, id, 
   return section("implementation", "Implementation",
     facts({ kind, implementation: impl, cache, work: scaled(flops, "FLOP"), memory: scaled(bytes, "B"), id }),
     dispatch.length
-      ? [el("h3", {}, "Why others declined"),
+      ? [el("h3", {}, "What was chosen, and why others declined"),
         table({ kind: "", implementation: "", reason: "prose" },
           dispatch.map((entry) => [entry.kind, entry.impl, entry.reason]))]
       : note("No faster implementation was passed over."),
@@ -52,7 +52,8 @@ export function comparison({ fused, chained, speedup, max_abs_diff }) {
 export const noComparison = (why) => section("comparison", "Fused against chained", note(why));
 
 export function verboseTable(lines) {
-  const rows = lines.map((line) => line.split(",")).filter((fields) => fields.length >= 13)
+  const rows = lines.map((line) => line.split(","))
+    .filter((fields) => fields.length >= 13 && fields[3] !== "create:dispatch")
     .map(([, , , event, , kind, impl, , mds, attributes, auxiliary, shape, time]) => [
       event, `${kind}\n${impl}`, time, mds.replaceAll(" ", "\n"),
       [shape, attributes.replaceAll("+", "\n+"), auxiliary].filter(Boolean).join("\n"),

@@ -6,6 +6,8 @@ import { pretty } from "./format.js";
 const MAX_INLINE_LOG = 20_000;
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const python = (x) => new Map([[true, "True"], [false, "False"], [null, "None"]]).get(x) ?? JSON.stringify(x);
+const connect = (keyed) =>
+  `with primd.Client(${python(location.origin)}) as client:${keyed ? "  # reads $PRIMD_API_KEY" : ""}`;
 
 function curl(path, type, data, keyed) {
   return [
@@ -24,7 +26,7 @@ export function primitiveSnippets(primitive, call, keyed) {
     "import primd",
     "",
     `spec = ${pretty(spec, python)}`,
-    `with primd.Client(${python(location.origin)}) as client:${keyed ? "  # reads $PRIMD_API_KEY" : ""}`,
+    connect(keyed),
     `    print(client.${call}(spec))`,
   ]);
 }
@@ -33,14 +35,13 @@ export function logSnippets(log, keyed) {
   const inline = log.length <= MAX_INLINE_LOG;
   const data = inline ? `--data-raw ${quoted(log)}` : "--data-binary @onednn.log";
   const lines = log.split("\n").map((line) => `    ${python(line)},`);
-  const headers = ', headers={"Authorization": "Bearer " + os.environ["PRIMD_API_KEY"]}';
   return shown(curl("/v1/logs/analyze", "text/plain", data, keyed), [
-    ...(keyed ? ["import os", ""] : []),
-    "import httpx",
+    ...(inline ? [] : ["from pathlib import Path", ""]),
+    "import primd",
     "",
-    inline ? `log = "\\n".join([\n${lines.join("\n")}\n])` : 'log = open("onednn.log", "rb").read()',
-    `url = ${python(`${location.origin}/v1/logs/analyze`)}`,
-    `print(httpx.post(url, content=log${keyed ? headers : ""}, timeout=600).json())`,
+    inline ? `log = "\\n".join([\n${lines.join("\n")}\n])` : 'log = Path("onednn.log")',
+    connect(keyed),
+    "    print(client.analyze_log(log))",
   ], !inline && note("This log is long: save it as onednn.log first."));
 }
 

@@ -79,7 +79,7 @@ def check_snippets(page, expected):
 def test_a_spec(page):
     press(page, "#run")
     assert "per_oc" in page.inner_text("#arguments")
-    assert "exec" in page.inner_text("#verbose table")
+    assert all(event in page.inner_text("#verbose table") for event in ("create:", "exec"))
     assert page.locator("#comparison .bar").count() == 2
     assert "misses" in page.inner_text("#server")
     check_snippets(page, "speedup")
@@ -106,6 +106,8 @@ def test_a_log(page):
     press(page, "#examples >> text=Verbose log")
     assert page.locator("#by-primitive .bar").count() == 4
     assert "convolution" in page.inner_text("#problems tbody tr >> nth=0")
+    page.click("#problems button >> nth=0")
+    assert selection(page).endswith(",2.91")
     page.click("#skipped button")
     assert selection(page).endswith("gemm:ji")
     check_snippets(page, "by_primitive")
@@ -137,9 +139,10 @@ def test_a_wrong_key_is_shown_at_the_key(page):
 def test_markup_stays_text(page):
     run(page, f'{{"kind": "eltwise", "alg": "relu", "src": [4], "{MARKUP}": 1}}')
     assert MARKUP in page.inner_text("#error")
-    line = f"onednn_verbose,v1,primitive,exec,cpu,matmul,{MARKUP},undef,,,,it's $HOME,1.5\n"
+    mds = "src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0"
+    line = f"onednn_verbose,v1,primitive,exec,cpu,matmul,{MARKUP},undef,{mds},,,it's $HOME,1.5\n"
     run(page, 2 * line)
-    assert MARKUP in page.inner_text("#problems")
+    assert MARKUP in page.inner_text("#problems", timeout=1000)
     assert page.locator("img").count() == 0
     check_snippets(page, "$HOME")
 
