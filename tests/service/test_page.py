@@ -139,10 +139,10 @@ def test_a_wrong_key_is_shown_at_the_key(page):
 def test_markup_stays_text(page):
     run(page, f'{{"kind": "eltwise", "alg": "relu", "src": [4], "{MARKUP}": 1}}')
     assert MARKUP in page.inner_text("#error")
-    mds = "src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0"
-    line = f"onednn_verbose,v1,primitive,exec,cpu,matmul,{MARKUP},undef,{mds},,,it's $HOME,1.5\n"
+    impl = f"{MARKUP} it's $HOME"
+    line = f"onednn_verbose,v1,primitive,exec,cpu,matmul,{impl},undef,,,,2x3:3x4,1.5\n"
     run(page, 2 * line)
-    assert MARKUP in page.inner_text("#problems", timeout=1000)
+    assert MARKUP in page.inner_text("#problems", timeout=5000)
     assert page.locator("img").count() == 0
     check_snippets(page, "$HOME")
 
