@@ -15,6 +15,7 @@ from service.routes import (
     execute,
     inference,
     measure,
+    page,
     primitives,
     status,
     tensors,
@@ -35,6 +36,7 @@ def create_app(core: Core) -> FastAPI:
     )
     for module in (execute, verify, primitives, tensors, measure, workbench, status, inference):
         app.include_router(module.router)
+    app.include_router(page.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     app.add_middleware(Gateway, core=core)
 
