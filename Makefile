@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test lint format peers examples bench
+.PHONY: serve test lint format peers examples models bench
 
 serve: .venv/base
 	$(BIN)/primd serve $(ARGS)
@@ -28,6 +28,11 @@ peers: .peers/onednn/lib/libdnnl.so
 
 examples: .venv/examples
 	$(BIN)/python examples/feed_forward.py
+	$(BIN)/python examples/embed.py
+
+# Real models beside PyTorch and ONNX Runtime. It fails if a result is wrong.
+models: .venv/examples .venv/peers
+	$(BIN)/python -m benchmarks.models $(ARGS)
 
 bench: .venv/base peers
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

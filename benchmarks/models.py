@@ -1,4 +1,4 @@
-"""Whole models over HTTP, beside in-process ONNX Runtime and PyTorch: `python -m benchmarks.models`.
+"""Whole models over HTTP, beside ONNX Runtime and PyTorch: `python -m benchmarks.models`.
 
 It fails if a result is wrong. With `--rounds 0` it checks the results and times nothing.
 """

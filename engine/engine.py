@@ -94,7 +94,7 @@ class Engine:
         tile_table(self.machine.isa, Product())
 
     def warm(self) -> None:
-        """Compiles the kernels that pack f32 weights of any width, so no new shape waits for one."""
+        """Compiles the kernels that pack f32 weights of any width, so no new shape waits."""
         panel = self.machine.isa.panel
         for tag, columns in itertools.product(("ab", "ba"), range(panel, 2 * panel)):
             weights = {"dims": [panel, columns], "tag": tag}

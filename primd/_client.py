@@ -157,7 +157,7 @@ class Client(_Connection):
         )
 
     def analyze_log(self, log: Log, *, progress: Callable[[int], object] | None = None) -> Json:
-        """Adds up a oneDNN verbose log: its text, or a `Path`, whose bytes sent go to `progress`."""
+        """Adds up a verbose log, as text or a `Path`. `progress` gets the bytes sent so far."""
         return self._send(_calls.analyze_log(log, progress))
 
     def info(self) -> Json:

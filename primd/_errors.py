@@ -1,5 +1,5 @@
 class Error(Exception):
-    """A refusal. `status` is HTTP's, or None if no server answered; `field` is the fault's place."""
+    """A refusal. `status` is HTTP's, or None if no server answered; `field` is where."""
 
     def __init__(
         self, message: str, status: int | None = None, code: str = "", field: str | None = None

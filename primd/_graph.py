@@ -29,7 +29,8 @@ class Value:
 
     def _binary(self, alg: str, a: "Operand", b: "Operand") -> "Value":
         src0, src1 = (
-            np.float32([x]) if isinstance(x, int | float | np.generic) else x for x in (a, b)
+            np.array([x], np.float32) if isinstance(x, int | float | np.generic) else x
+            for x in (a, b)
         )
         return self._graph.step("binary", alg=alg, src0=src0, src1=src1)
 

@@ -24,7 +24,7 @@ class _Parsed(NamedTuple):
     checked: dict[Hashable, Any]
 
 
-# A client in a loop sends one header again and again, and reading it costs more than a small kernel.
+# A client in a loop repeats one header, and reading it costs more than a small kernel.
 _headers: Cache[_Parsed] = Cache(256)
 _REMEMBERED_BYTES = 4096
 

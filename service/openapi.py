@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from schemas.ops import SPECS
@@ -101,7 +102,7 @@ EXPLAIN = _operation(
     ),
     _VERBOSE,
 )
-_LINE = "dnnl_verbose,exec,cpu,reorder,jit:uni,undef,src_f32::blocked:ab:f0 dst_f32::blocked:ba:f0,,,8x8,1"
+_LINE = "dnnl_verbose,exec,cpu,reorder,jit,undef,src_f32::blocked:ab:f0,,,8x8,0.5"
 LOG = _operation({"text/plain": {"schema": {"type": "string"}, "example": _LINE}})
 
 
@@ -110,8 +111,9 @@ def document(app: FastAPI) -> Json:
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
     specs = list(dict.fromkeys(SPECS.values()))
+    bodies: list[type[BaseModel]] = [*specs, Message, ErrorReply]
     _, models = models_json_schema(
-        [(model, "validation") for model in (*specs, Message, ErrorReply)],
+        [(model, "validation") for model in bodies],
         ref_template="#/components/schemas/{model}",
     )
     components = whole["components"]

@@ -1,4 +1,4 @@
-"""Times out reads that stall. One timer serves them all, as a timer for each slows every request."""
+"""Times out reads that stall. One timer serves all, as one for each slows every request."""
 
 import asyncio
 import time

@@ -4,7 +4,6 @@ python -m tests.fuzz [SECONDS] [SEED]
 """
 
 import asyncio
-import contextlib
 import json
 import random
 import re
@@ -104,19 +103,17 @@ TARGETS = {
 }
 
 
-def attempt(target, content):
-    with contextlib.suppress(Refusal, Error):
-        TARGETS[target][0](content)
-
-
 def fuzz(target, rng):
     seeds = TARGETS[target][1]
     content = mutated(rng.choice(seeds), seeds, rng)
     try:
-        attempt(target, content)
+        TARGETS[target][0](content)
+    except (Refusal, Error):
+        return "refused"
     except Exception as error:
         error.add_note(f"{target}: {content!r}")
         raise
+    return "read"
 
 
 def main(seconds="60", seed="0"):

@@ -67,7 +67,7 @@ def require_fit(slides: Sequence[Slide], field: str) -> None:
         if slide.room < 0:
             raise InvalidArgument(
                 f"the window spans {slide.reach} along spatial dim {dim}, but src has only "
-                f"{slide.room + slide.reach} with padding; dims are always N, C, H, W, whatever the tag",
+                f"{slide.room + slide.reach} with padding; pad more (dims are always N, C, H, W)",
                 field=field,
             )
 

@@ -74,7 +74,7 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
         if unfit.any():
             raise InvalidArgument(
                 f"{name} holds {array[unfit].flat[0]}, which does not fit {dtype}; send whole "
-                f"numbers from {limits.min} to {limits.max}, or use a reorder to round and saturate",
+                f"numbers from {limits.min} to {limits.max}, or let a reorder round and saturate",
                 field=name,
             )
     with np.errstate(over="ignore", invalid="ignore"):

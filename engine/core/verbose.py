@@ -49,7 +49,8 @@ def dispatch(kind: str, body: str, reason: str) -> str:
 def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
     """Every field of a line between its operation and its time."""
     descriptors = (
-        f"{label}:{_descriptor(summary.shown.get(name) or problem[name])}{summary.suffixes.get(name, '')}"
+        f"{label}:{_descriptor(summary.shown.get(name) or problem[name])}"
+        + summary.suffixes.get(name, "")
         for name, label in summary.arguments.items()
     )
     auxiliary = filter(None, (summary.auxiliary, *_unsaid(problem, summary)))

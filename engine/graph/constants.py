@@ -62,7 +62,7 @@ def fold_batch_normalization(flow: Dataflow) -> None:
             or cancelled.max(initial=0) > _MAX_CANCELLED
         ):
             flow.note(
-                f"{node.label} is not folded into {conv.label}: its mean is too large to fold accurately"
+                f"{node.label} is not folded into {conv.label}: its large mean would cost accuracy"
             )
             continue
         grouped = conv.reads["weights"].md.rank > conv.reads["src"].md.rank

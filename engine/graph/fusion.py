@@ -69,7 +69,7 @@ def obstacle(flow: Dataflow, producer: Node, node: Node, argument: str) -> str |
 def _as_post_op(node: Node) -> list[tuple[str, dict[str, Any], dict[str, Use]]]:
     """Each source that could be the running value, with the post-op and its operands."""
     reads = node.reads
-    op = {
+    op: dict[str, Any] = {
         name: node.options[name]
         for name in ("kind", "alg", "alpha", "beta")
         if name in node.options
@@ -81,7 +81,7 @@ def _as_post_op(node: Node) -> list[tuple[str, dict[str, Any], dict[str, Use]]]:
     if node.kind != "binary":
         return []
     mirrored = {**op, "alg": _MIRRORED.get(op["alg"])}
-    operands = {role: reads[role] for role in ("src1", "src2") if role in reads}
+    operands: dict[str, Use] = {role: reads[role] for role in ("src1", "src2") if role in reads}
     return [("src0", op, operands), ("src1", mirrored, {"src1": reads["src0"]})]
 
 

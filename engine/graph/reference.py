@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Callable, Mapping
 
-import ml_dtypes
 import numpy as np
 
-from engine.core.dtypes import Array, Dims
+from engine.core.dtypes import Array, Dims, DType
 from engine.core.problem import ADDEND, Problem, wire_name
 from engine.primitives import KINDS
 from engine.reference.estimate import Estimate
@@ -15,6 +14,7 @@ from engine.reference.layouts import laid_out
 from schemas.ops.graph import GraphSpec
 
 _MARGIN = 2
+_LAST_PLACE = {DType.bf16: 2.0**-7, DType.f16: 2.0**-10}
 
 
 def expected(problem: Problem[GraphSpec], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -44,8 +44,8 @@ def _run(
             md, (value, error) = step[argument], estimate
             if (name := names.get(argument)) is None:
                 continue
-            if not md.dtype.is_integer and md.dtype.size < 4:  # fusing may skip this rounding
-                error = error + np.abs(value) * float(ml_dtypes.finfo(md.dtype.numpy).eps)
+            if md.dtype in _LAST_PLACE:  # fusing may skip this rounding
+                error = error + np.abs(value) * _LAST_PLACE[md.dtype]
             pushed = value + push(md.dims) * np.where(np.isfinite(error), error, 0)
             around = values.get(names.get(ADDEND)) if argument == "dst" else None
             values[name] = laid_out(md, rounded(pushed, md.dtype), around)

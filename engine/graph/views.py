@@ -53,9 +53,7 @@ def concatenate_in_place(flow: Dataflow) -> None:
         if len(copies) < len(sources):
             at = flow.nodes.index(node)
             flow.nodes[at : at + 1] = copies
-            flow.note(
-                f"{node.label}: {len(sources) - len(copies)} of {len(sources)} sources are written in place"
-            )
+            flow.note(f"{node.label}: all but {len(copies)} of its sources are written in place")
 
 
 def _written_in_place(flow: Dataflow, src: Use, piece: Use) -> bool:

@@ -116,8 +116,8 @@ class Window:
                 for column in range(size + stride * (pixels - 1)):  # each is loaded once
                     x = read(src + (taps[dim].origin + column) * k.param("src_w"))
                     for i, total in enumerate(totals):
-                        if 0 <= (tap := column - stride * i) < size:
-                            take(total, x, weights + tap * k.param("weights_w"))
+                        if 0 <= (which := column - stride * i) < size:
+                            take(total, x, weights + which * k.param("weights_w"))
             else:
                 axis, along = "dhw"[dim], taps[dim]
                 with k.loop(along.stop, start=along.first) as tap:

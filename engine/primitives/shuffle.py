@@ -17,7 +17,7 @@ def infer(spec: ShuffleSpec, args: Signature) -> ShuffleSpec:
     src = args.source("src", spec.src)
     axis = checked_axis(spec.axis, src.rank)
     if src.dims[axis] % spec.group_size:
-        message = f"group_size {spec.group_size} does not divide the axis of {src.dims[axis]}; use a divisor"
+        message = f"{spec.group_size} does not divide the axis of {src.dims[axis]}; use a divisor"
         raise InvalidArgument(message, field="group_size")
     args.result("dst", spec.dst, src.dims, src.dtype)
     return spec.model_copy(update={"axis": axis})

@@ -17,9 +17,10 @@ def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     if not isinstance(text, str) or len(text) > _MAX_LENGTH:
         message = f"problem is {brief(text)}; give benchdnn arguments or one verbose line, as text"
         raise InvalidArgument(message, field="problem")
+    alternatives: list[str] = []
     try:
         if lines.MARKER.search(text):
-            spec, alternatives = verbose.read(lines.only_entry(text))[0], []
+            spec, _ = verbose.read(lines.only_entry(text))
         else:
             spec, alternatives = benchdnn.read(text)
     except Refusal as refusal:

@@ -96,7 +96,7 @@ def _arguments(text: str) -> tuple[str, dict[str, str], list[str]]:
     for name, _, _ in flags:
         if name in (*_OTHER_DRIVERS, *_UNSUPPORTED):
             raise Unsupported(
-                f"--{name} is not supported; primd runs one forward problem of: {', '.join(_DRIVERS)}"
+                f"--{name} is not supported; give one forward problem of: {', '.join(_DRIVERS)}"
             )
     drivers = [name for name, _, _ in flags if name in _DRIVERS] or ["conv"]  # benchdnn's default
     if len(set(drivers)) > 1:

@@ -77,7 +77,7 @@ def split(api: str, rest: str) -> tuple[Entry, float] | None:
     if len(fields) < 5 or not (whole or _SHAPE.fullmatch(shape)):
         return None
     details = re.sub(r"(?<=[:0-9]:|[a-z]:)(-?[0-9]+),(?=[0-9])", r"\1.", ",".join(fields[3:-1]))
-    return Entry(engine, *fields[:3], details, shape), float(milliseconds)
+    return Entry(engine, fields[0], fields[1], fields[2], details, shape), float(milliseconds)
 
 
 def only_entry(text: str) -> Entry:

@@ -10,7 +10,8 @@ from schemas.notation.tokens import dims, integer, real
 
 _LABELS = {"src": "src", "data": "src", "in": "src", "wei": "weights", "bia": "bias"}
 _LABELS |= {"dst": "dst", "out": "dst", "indices": "indices"}
-# Since v1.0: src_f32::blocked:ab:f0, then src:f32::blocked:ab:8x1:f0. Before: fsrc:nchw, in:f32_nchw.
+# Since v1.0: src_f32::blocked:ab:f0, then src:f32::blocked:ab:8x1:f0.
+# Before: fsrc:nchw, in:f32_nchw.
 _MD = re.compile(
     r"([a-z_]+?)[:_](undef|bf16|[a-z][0-9]\w*):(\w*):(\w+):(\w*):(?:([0-9x*]*):)?(?:f[0-9]+)?(?::[a-z0-9.]+)*(?:_mask([0-9]+))?"
 )

@@ -12,15 +12,13 @@ from service.cli import load, log, run, serve, workbench
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
 app.command("log")(log.command)
-for _name, _command in {
-    "run": run.command,
-    "explain": workbench.explain,
-    "bench": workbench.bench,
-    "compare": workbench.compare,
-    "verify": workbench.verify,
-    "load": load.command,
-}.items():  # a problem string's own options are part of SPEC
-    app.command(_name, context_settings={"ignore_unknown_options": True})(_command)
+_with_spec = {"ignore_unknown_options": True}  # a problem string's own options are part of SPEC
+app.command("run", context_settings=_with_spec)(run.command)
+app.command("explain", context_settings=_with_spec)(workbench.explain)
+app.command("bench", context_settings=_with_spec)(workbench.bench)
+app.command("compare", context_settings=_with_spec)(workbench.compare)
+app.command("verify", context_settings=_with_spec)(workbench.verify)
+app.command("load", context_settings=_with_spec)(load.command)
 
 
 @app.callback(invoke_without_command=True)

@@ -156,7 +156,7 @@ def compare(
 def verify(
     spec: SpecArgument, tensors: TensorArguments = None, url: Url = None, as_json: AsJson = False
 ) -> None:
-    """Judge your own result, given as actual.dst=FILE.npy, by float64. Exits with 1 if it is wrong."""
+    """Judge your own result, given as actual.dst=FILE.npy, by float64. Exit status 1: wrong."""
     document, given = read_spec(spec), read_tensors(tensors)
     actual = {
         name.removeprefix("actual."): x for name, x in given.items() if name.startswith("actual.")

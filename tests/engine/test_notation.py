@@ -35,7 +35,7 @@ PROBLEMS = {
         "padding_l": 1,
         "dst": [2, 8, 14, 14],
     },
-    "--matmul --dt=u8:s8:f32 --wtag=ba --bia_dt=f32 --attr-scales=wei:per_oc+src:common:0.5 3x4:4x5": {
+    "--matmul --dt=u8:s8:f32 --wtag=ba --bia_dt=f32 --attr-scales=wei:per_oc+src:common 3x4:4x5": {
         "kind": "matmul",
         "src": {"dims": [3, 4], "dtype": "u8"},
         "weights": {"dims": [4, 5], "dtype": "s8", "tag": "ba"},
@@ -210,7 +210,7 @@ def test_what_primd_cannot_run_still_counts():
 onednn_verbose,v1,primitive,exec,gpu:0,rnn,ocl:ref,forward_inference,src_layer:f32::blocked:abc::f0,,alg:vanilla_lstm,l1t1mb1sic1slc1dhc1dic1,1
 onednn_verbose,v1,primitive,exec,cpu,matmul,brg,undef,src:f8_e5m2::blocked:ab::f0,,,?x8:8x8,2
 onednn_verbose,v1,graph,exec,cpu,100002,sdp,bmm1;softmax,,in0_f32:0:strided:undef:1x2:2s1,fpm:strict,dnnl_backend,4
-onednn_verbose,v1,primitive,exec,cpu,reorder,jit,undef,src:f32::blocked:a::f0 dst:f32::blocked:a::f0,,,16,8
+onednn_verbose,v1,primitive,exec,cpu,reorder,jit,undef,src:f32::blocked:a::f0,,,16,8
 onednn_verbose,v1,primitive,exec:check,matmul,bad dimension,src/common/matmul.cpp:16
 """
     report = analyzed(log)

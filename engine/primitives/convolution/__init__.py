@@ -30,7 +30,9 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
             written, read = (dense, sparse) if transposed else (sparse, dense)
             part = src[read]
             columns = part.reshape(dims[0], groups, shape[2], math.prod(part.shape[2:]))
-            total[written] += (weights[..., *tap] @ columns).reshape(total[written].shape)
+            total[written] += (weights[(slice(None),) * 3 + tap] @ columns).reshape(
+                total[written].shape
+            )
         return total
 
     bias = x["bias"].reshape(-1, *[1] * len(along)) if "bias" in x else None

@@ -13,7 +13,7 @@ class Band(NamedTuple):
 
     first: int
     step: int
-    count: int
+    outputs: int
     origin: int
     stride: int
     taps: range
@@ -23,7 +23,7 @@ class Band(NamedTuple):
     def span(self) -> tuple[int, int]:
         """The lowest and the highest input index read."""
         reach = (len(self.taps) - 1) * self.spacing
-        return self.origin + min(reach, 0), self.origin + (self.count - 1) * self.stride + max(
+        return self.origin + min(reach, 0), self.origin + (self.outputs - 1) * self.stride + max(
             reach, 0
         )
 
@@ -44,19 +44,21 @@ def transposed(slide: Slide, outputs: int) -> list[Band]:
         bands[first] = Band(
             first, slide.stride, count, (first - reached) // slide.stride, 1, taps, spacing
         )
-    return [band for band in bands.values() if band.count > 0]
+    return [band for band in bands.values() if band.outputs > 0]
 
 
 def within(band: Band, extent: int) -> list[Band]:
     """`band`, cut wherever a tap enters or leaves the input, without the taps that are outside."""
     offsets = [band.origin + t * band.spacing for t in range(len(band.taps))]
     edges = {ceil_div(edge - offset, band.stride) for offset in offsets for edge in (0, extent)}
-    cuts = sorted({0, band.count} | {edge for edge in edges if 0 < edge < band.count})
+    cuts = sorted({0, band.outputs} | {edge for edge in edges if 0 < edge < band.outputs})
     pieces = []
     for start, stop in itertools.pairwise(cuts):
         moved = start * band.stride
         if inside := [t for t, offset in enumerate(offsets) if 0 <= offset + moved < extent]:
             first, taps = band.first + start * band.step, band.taps[inside[0] : inside[-1] + 1]
             origin = offsets[inside[0]] + moved
-            pieces.append(band._replace(first=first, count=stop - start, origin=origin, taps=taps))
+            pieces.append(
+                band._replace(first=first, outputs=stop - start, origin=origin, taps=taps)
+            )
     return pieces

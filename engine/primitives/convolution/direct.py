@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.core.dtypes import DType, ceil_div, round_up
+from engine.core.dtypes import Array, DType, ceil_div, round_up
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.core.space import Space
@@ -35,7 +35,7 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
     finish, outputs = finish_of(build, factors), build["dst"].md.dims[2:]
     along = _bands(build) if src.count else [[]]
     with build.unblocked_output() as dst:
-        if math.prod(sum(band.count for band in some) for some in along) < math.prod(outputs):
+        if math.prod(sum(band.outputs for band in some) for some in along) < math.prod(outputs):
             build.stream(dst, finish.given(scalar(0)))  # for the outputs that no tap reaches
         if not all(along):
             return
@@ -49,11 +49,11 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
 
             def part(tensor: Tensor, choice: Sequence[Band] = choice) -> Tensor:
                 return _walk(
-                    _by_pixel(tensor, groups), [(x.first, x.step, x.count) for x in choice]
+                    _by_pixel(tensor, groups), [(x.first, x.step, x.outputs) for x in choice]
                 )
 
             expr = finish.over(part)
-            a = _walk(pixels, [(band.origin, band.stride, band.count) for band in choice])
+            a = _walk(pixels, [(band.origin, band.stride, band.outputs) for band in choice])
             tensors = {"a": a.slice(rank + 2, 0, 1), "b": b.expanded(1, rank + 1), "dst": part(dst)}
             space = Space.of(tensors["dst"].md.dims, tensors | expr.named_tensors())
             depth = _depth(build, factors, pixels, choice, panel_steps)
@@ -127,9 +127,9 @@ def _pixels(
         return _by_pixel(build["src"], groups), along
     if pointwise and not md.is_blocked and any(some[0].stride > 1 for some in along):
         build.notes.append("1x1: only the pixels that the strides reach are copied")
-        src = src.over(lambda t: _walk(t, [(x.origin, x.stride, x.count) for (x,) in along]))
+        src = src.over(lambda t: _walk(t, [(x.origin, x.stride, x.outputs) for (x,) in along]))
         along = [[band._replace(origin=0, stride=1)] for (band,) in along]
-        reached = [range(band.count) for (band,) in along]
+        reached = [range(band.outputs) for (band,) in along]
     pixels = _bordered(build, src, product.rows, reached, words)
     moved = zip(along, reached, strict=True)
     return pixels, [[x._replace(origin=x.origin - r.start) for x in some] for some, r in moved]
@@ -173,7 +173,8 @@ def _depth(
     md = pixels.md
     length = ceil_div(md.dims[-1], factors.product.group)
     kernel = [slide.kernel for slide in slides(build.problem)]
-    runs, merging = np.zeros((1, 2), np.int64), True
+    runs: Array = np.zeros((1, 2), np.int64)
+    merging = True
     for dim, band in reversed(list(enumerate(choice))):
         in_a = band.spacing * md.strides[2 + dim] * md.dtype.size
         in_b = panel_steps // math.prod(kernel[: dim + 1])

@@ -46,7 +46,7 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
         (outer[0], outer[0] * outer[1]) if len(outer) == 2 else (spec.groups, outer[0])
     )
     if groups == 0 or spec.groups not in (1, groups):
-        message = f"groups is {spec.groups} but weights {list(weights.dims)} have {groups}; make them agree"
+        message = f"groups is {spec.groups} but the weights have {groups}; make them agree"
         raise InvalidArgument(message, field="groups")
     if channels % groups or src.dims[1] % groups:
         raise InvalidArgument(

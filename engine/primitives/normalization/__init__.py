@@ -62,7 +62,7 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
         f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
         if isinstance(spec, GroupNormalizationSpec)
         else shape,
-        auxiliary=f"flags:{''.join(flag for flag, on in flags.items() if on)} eps:{number(spec.epsilon)}",
+        auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{number(spec.epsilon)}",
         propagation="forward_inference" if spec.use_global_stats else "forward_training",
     )
 

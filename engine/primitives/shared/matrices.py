@@ -34,7 +34,7 @@ class Matrices:
         return tensor
 
     def multiply_in_place(self, batches: int, depth: int) -> None:
-        """For a few rows, or one column: a reduction that reads the weights once, where they lie."""
+        """For a few rows, or one column: a reduction that reads the weights where they lie."""
         build, dims = self.build, self.build["dst"].md.dims
         rows = math.prod(dims[:-1]) // batches
         if depth == 0:
