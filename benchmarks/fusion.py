@@ -6,6 +6,7 @@ from engine.engine import describe
 from engine.measure import Trial
 from service.settings import Settings
 
+_STEPS = 200
 _DIMS = [8, 64, 56, 56]
 _PRODUCERS = {
     "relu, nchw": {**RELU, "src": _DIMS},
@@ -22,8 +23,13 @@ def main() -> None:
         for spec in _PRODUCERS.values():
             problem = describe({**spec, "post_ops": [add(mask)]})
             trial = Trial(engine, problem, {})
-            gains.append(f"{trial.compare(trial.fused(), trial.chained(), 500).speedup:.2f}")
+            gains.append(f"{trial.compare(trial.fused(), trial.chained(), 250).speedup:.2f}")
         row(problem.broadcasts["post_op.0.src1"], mask, *gains)
+    heading("a graph of tiny steps", "microseconds a step")
+    steps = [{**RELU, "args": {"src": f"v{i}", "dst": f"v{i + 1}"}} for i in range(_STEPS)]
+    graph = {"kind": "graph", "inputs": {"v0": [8]}, "steps": steps, "outputs": [f"v{_STEPS}"]}
+    trial = Trial(engine, describe({**graph, "fuse": False}), {})
+    row(f"{_STEPS}, unfused", 1e3 * trial.benchmark(trial.as_given(), 100).median_ms / _STEPS)
 
 
 if __name__ == "__main__":

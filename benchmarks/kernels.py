@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks import onednn
 from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.problems import GROUPS, Case
+from benchmarks.random_problems import random_groups
 from benchmarks.timing import geomean, heading, interleaved, row
 from engine.core.dtypes import Array
 from engine.core.plan import Constant
@@ -106,7 +107,9 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", help="run just the problems whose name has this")
+    parser.add_argument("--seed", type=int, help="run random shapes instead of the named ones")
     options = parser.parse_args()
+    groups = GROUPS if options.seed is None else random_groups(options.seed)
     if not onednn.LIBRARY.exists():
         sys.exit(onednn.ABSENT)
     engine = Settings().engine()
@@ -115,7 +118,7 @@ def main() -> None:
     print(f"{engine.machine.isa.name}, {threads} threads, oneDNN {onednn.library().version}")
     every = []
     for group in options.groups or GROUPS:
-        cases = [case for case in GROUPS[group] if options.only in case.name]
+        cases = [case for case in groups[group] if options.only in case.name]
         if not cases:
             continue
         ceiling = "of a copy" if group in _MEMORY_BOUND else "of f32 peak"

@@ -208,9 +208,9 @@ class Value:
     def store(self, value: "Value") -> None:
         self.code.effect(f"store {value}, {self}, align 1")
 
-    def prefetch(self, *, near: bool = True) -> None:
-        """Asks for this address in L1, or in L2; an address that is not mapped is harmless."""
-        hints = (constant(self.code, I32, n) for n in (0, 3 if near else 2, 1))
+    def prefetch(self) -> None:
+        """Asks for this address in L2. One that is not mapped is harmless."""
+        hints = (constant(self.code, I32, n) for n in (0, 2, 1))  # to read, locality, data
         self.code.intrinsic("llvm.prefetch.p0", None, self, *hints)
 
 

@@ -77,6 +77,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
         "depth_bytes": SEGMENT_BYTES * len(segments),
         "pass_bytes": SEGMENT_BYTES * per_pass,
         "panel_bytes": row_bytes * depth.panel_steps,
+        "next_block": (width // isa.panel) * row_bytes * depth.panel_steps * (rows <= height),
         "pitch": pitch,
         "block_pitch": pitch if whole_block else 0,
         "block_at": block_at,
@@ -135,7 +136,8 @@ def _block(
     isa, threads = machine.isa, machine.threads
     rows, columns = space.extents[-2:]
     batches, panels = space.count // (rows * columns), ceil_div(columns, isa.panel)
-    fitting = level2_bytes() // 2 // (ceil_div(steps, passes) * row_bytes)
+    # A third of L2, which also holds the B that is being fetched, and the block itself.
+    fitting = level2_bytes() // 3 // (ceil_div(steps, passes) * row_bytes)
     widest = max(1, min(fitting, _MAX_COLUMNS // isa.panel, panels))
     most_rows = _MAX_ROWS // 2 if turned else _MAX_ROWS
     fewest = ceil_div(rows, most_rows)

@@ -40,14 +40,33 @@ class Gemm:
         segments, end, step = k.pointer("segments"), k.param("depth_bytes"), k.param("pass_bytes")
         with k.loop(end, step=step) as start:
             stop = at_most(start + step, end)
+            last = stop.equals(end)
+            here, there = ((segments + at + 8).load(I64) for at in (start, where(last, 0, stop)))
+            onward = there - here + where(last, k.param("next_block"), 0)
             with k.loop(strips) as strip:
+                line = (
+                    strips - 1 - strip
+                )  # the last four strips fetch the next pass's B between them
+                ahead = where(
+                    line < 4, onward + line * (k.isa.panel * self.product.column_bytes), 0
+                )
                 top = strip * low + at_most(strip, taller)
                 height = where(strip < taller, low + 1, low)
                 c = block + top * k.param("block_pitch")
                 add = k.integer(0) if self.deep else start
                 tile = (k.pointer("tiles") + 8 * (height - 1)).load(I64)
                 b = (k.pointer("b"), k.param("panel_bytes"), panels)
-                k.call(tile, table + 8 * top, segments + start, segments + stop, *b, c, pitch, add)
+                k.call(
+                    tile,
+                    table + 8 * top,
+                    segments + start,
+                    segments + stop,
+                    *b,
+                    c,
+                    pitch,
+                    add,
+                    ahead,
+                )
                 if self.deep:
                     self._carry(k, c, top * pitch, height * pitch, first=start.equals(0))
                 if self.along == "n":

@@ -1,12 +1,12 @@
 """The batch-reduce tile: the inner loop of every matrix product.
 
-    tile(rows, segments, stop, b, panel_bytes, panels, c, pitch, add)
+    tile(rows, segments, stop, b, panel_bytes, panels, c, pitch, add, ahead)
 
 computes a strip of C that is a few rows high and `panels` panels wide. `rows` points to the address
 of each row of A. The depth is a list of segments, from `segments` up to `stop`. Each is three
 words: the bytes from a row's address to its part of A, the bytes from a panel's to its part of B,
 and a length. The strip goes to `c`, with `pitch` bytes between rows, and is added to what is there
-if `add` is set.
+if `add` is set. Every fourth row of B, moved on by `ahead` bytes, is prefetched.
 
 Tiles know nothing of shapes or post-ops, so each is compiled once for the life of the process.
 """
@@ -29,7 +29,7 @@ _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
 
 class _Tile(Function):
     def __init__(self, isa: Isa, product: Product, height: int) -> None:
-        super().__init__(isa, [PTR, PTR, PTR, PTR, I64, I64, PTR, I64, I64])
+        super().__init__(isa, [PTR, PTR, PTR, PTR, I64, I64, PTR, I64, I64, I64])
         self._product, self._height = product, height
         panels, done = self.arguments[5], self.integer(0)
         # A low strip has too few accumulators to keep the units busy, so it takes several panels.
@@ -42,7 +42,7 @@ class _Tile(Function):
             self._panels(panel, 1)
 
     def _panels(self, first: Value, count: int) -> None:
-        rows, segments, stop, b, panel_bytes, _, c, pitch, add = self.arguments
+        rows, segments, stop, b, panel_bytes, _, c, pitch, add, ahead = self.arguments
         isa, vector = self.isa, self._product.total.times(self.isa.lanes)
         zero = self.constant(0, vector)
         width = count * isa.tile_vectors
@@ -53,6 +53,9 @@ class _Tile(Function):
             panels = [b + b_offset + (first + j) * panel_bytes for j in range(count)]
             whole = depth - depth % _UNROLL
             with self.loop(whole, step=_UNROLL) as p:
+                if count == 1:
+                    row = panels[0] + p * (isa.panel * self._product.column_bytes)
+                    (row + ahead).prefetch()
                 self._steps(totals, a, panels, p, _UNROLL)
             with self.loop(depth, start=whole) as p:
                 self._steps(totals, a, panels, p, 1)

@@ -73,6 +73,7 @@ def test_round_trips_keep_every_bit(each_isa, data):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_rounding_and_saturation(each_isa, dtype):
     halves = np.arange(2**16, dtype=np.uint16).view("f2").astype("f4")
     near = halves.view("u4")[:, None] + np.array([0, 0xFFF, 0x1000, 0x1001, 0x8000], "u4")
