@@ -14,6 +14,7 @@ from schemas.notation.lines import Entry
 _MAX_PROBLEMS, _MAX_SKIPPED, _MAX_LINE, _MAX_WRAPS = 10_000, 1000, 1 << 15, 8
 _MAX_TEXT = 16 << 20  # kept for all the problems together
 _OTHERS = Entry("", "other", "", "", "", "")
+_PLAIN_TIME = re.compile(r"[0-9]{1,15}\.[0-9]+")
 _REFERENCE = re.compile(r"(^|[:+_])ref")
 
 
@@ -24,6 +25,10 @@ class _Tally:
     count: int = 0
     total_ms: float = 0.0
 
+    def add(self, milliseconds: float) -> None:
+        self.count += 1
+        self.total_ms += milliseconds
+
 
 class LogAnalysis:
     def __init__(self) -> None:
@@ -31,6 +36,7 @@ class LogAnalysis:
         self._start, self._partial, self._number = b"", "", 0
         self._open: tuple[int, str, int] | None = None  # a line cut short: its number, text, wraps
         self._problems: dict[Entry, _Tally] = {}
+        self._by_text: dict[str, _Tally] = {}  # so that a line seen before is not parsed again
         self._kept = self._skipped_count = 0
         self._skipped: list[dict[str, Any]] = []
 
@@ -102,6 +108,11 @@ class LogAnalysis:
             ):
                 self._open = (number, text, wraps)  # cut before it said what it was
             return
+        head, _, time = rest.rpartition(",")
+        is_plain = _PLAIN_TIME.fullmatch(time)
+        if is_plain and (known := self._by_text.get(head)):
+            known.add(float(time))
+            return
         if (found := lines.split(api, rest)) is None:
             self._open = (number, text, wraps)
             return
@@ -114,8 +125,9 @@ class LogAnalysis:
                 entry, _Tally(number, f"onednn_verbose,{text.strip('` ')}")
             )
             self._kept += len(text)
-        tally.count += 1
-        tally.total_ms += milliseconds
+            if is_plain and entry.engine:
+                self._by_text[head] = tally
+        tally.add(milliseconds)
 
     def _give_up(self) -> None:
         if self._open:

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, SerializeAsAny, StrictInt, model_validator
+from pydantic import PlainValidator, SerializeAsAny, model_validator
 
 from schemas.algorithms import BinaryAlg, EltwiseFunction
-from schemas.base import F32, FieldError, Mask, Model, suggestion
+from schemas.base import F32, FieldError, Mask, Model, suggestion, whole
 from schemas.descriptor import DTypeName, Md
 from schemas.errors import brief
 
@@ -50,7 +50,7 @@ class PreluPostOp(Model):
 class SumPostOp(Model):
     kind: Literal["sum"]
     scale: F32 = 1.0
-    zero_point: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] = 0
+    zero_point: Annotated[int, *whole(-(2**31), 2**31 - 1)] = 0
 
 
 AnyPostOp = EltwisePostOp | BinaryPostOp | PreluPostOp | SumPostOp

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 Dims = tuple[int, ...]
 CACHE_LINE = 64
+ARRAY_DATA = object.__basicsize__  # where NumPy's C struct has the address of the elements
 
 
 class DType(StrEnum):
@@ -60,8 +61,8 @@ _FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()} | CONVERTIBLE
 
 
 def address(array: Array) -> int:
-    # The first field of NumPy's C struct. `array.ctypes.data` is the same, ten times slower.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    # `array.ctypes.data` is the same, ten times slower.
+    return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA).value
 
 
 def aligned_empty(shape: Dims, dtype: DTypeLike) -> Array:

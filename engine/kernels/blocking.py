@@ -9,7 +9,8 @@ import numpy as np
 from engine.core.dtypes import CACHE_LINE, Array, DType, ceil_div, round_up
 from engine.core.plan import Constant, Launch
 from engine.core.space import Operand, Space
-from engine.injectors.expression import Expr
+from engine.injectors.access import Access
+from engine.injectors.expression import RESULT, Expr
 from engine.injectors.injector import Epilogue
 from engine.jit.isa import level2_bytes
 from engine.kernels.gemm import ROW_LEVELS, Gemm
@@ -93,7 +94,9 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
         loops.reverse()  # B does not fit, so finish with each part of it before the next
     vectors = space.count / columns * round_up(columns, isa.panel) / isa.lanes
     nanoseconds = vectors * (depth.steps / min(rows, 3) / 2 + epilogue.cost / 8)
-    recipe = Gemm(epilogue, "m" if turned else "n", product, deep)
+    bare = expr == RESULT and epilogue.dst == Access(DType.f32) and not (is_integer or turned)
+    in_place = bare and passes == 1 and columns % isa.panel == 0
+    recipe = Gemm(epilogue, "m" if turned else "n", product, deep, in_place)
     scratch = totals_at + 2 * block_bytes * deep
     return machine.launch(recipe, space, loops, params, nanoseconds, scratch)
 

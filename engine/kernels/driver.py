@@ -9,6 +9,7 @@ import time
 
 from numba import njit
 
+from engine.core.dtypes import ARRAY_DATA
 from engine.jit.intrinsics import (
     atomic_add,
     atomic_load,
@@ -31,6 +32,8 @@ OWNED, EPOCH, LAST_USED = range(128, 152, 8)
 OPEN, JOB, JOB_SLOTS, JOB_AREAS, JOB_AREA_BYTES = range(256, 296, 8)
 ACTIVE, SLEEPING, MUTEX, CONDITION, CURSORS = range(384, 1024, 128)
 CURSOR_BYTES = 128
+# An operand's offset counts from the address in its slot.
+SCRATCH_SLOT, ABSOLUTE_SLOT, ARGUMENT_SLOTS = range(3)
 
 _MONOTONIC = time.CLOCK_MONOTONIC
 _SPIN_NS = 200_000  # how long an idle worker polls before it sleeps
@@ -111,11 +114,15 @@ def _share(pool: int, launch: int, slots: int, areas: int, area_bytes: int) -> N
 
 
 @_compiled
-def run(pool: int, program: int, slots: int, areas: int, area_bytes: int, times: int) -> None:
+def run(
+    pool: int, program: int, slots: int, slot_count: int, areas: int, area_bytes: int, times: int
+) -> None:
     """Runs each launch of `program`. `times`, unless 0, gets the clock before and after each.
 
     Any thread may call this. While another has the workers, it runs its tiles alone.
     """
+    for slot in range(slots + 8 * ARGUMENT_SLOTS, slots + 8 * slot_count, 8):
+        store(slot, load(load(slot) + ARRAY_DATA))  # from an array's id; far quicker than in Python
     if times:
         store(times, _now(pool))
     for index in range(load(program)):

@@ -17,7 +17,7 @@ from engine.kernels import driver
 
 _log = logging.getLogger("primd")
 _lock = threading.Lock()
-_ENTRIES: tuple[tuple[Any, int], ...] = ((driver.run, 6), (driver.serve, 2))
+_ENTRIES: tuple[tuple[Any, int], ...] = ((driver.run, 7), (driver.serve, 2))
 _CHECKSUM = "checksum"
 
 

@@ -25,6 +25,7 @@ class Gemm:
     along: str  # the axis that dst's vectors follow
     product: Product
     deep: bool  # so many passes that they are added up in f64
+    in_place: bool  # the sums are the result, in whole panels, so the tile stores them into dst
 
     @property
     def total(self) -> DType:
@@ -33,6 +34,10 @@ class Gemm:
     def emit(self, k: KernelCode) -> None:
         rows, pitch = k.count("m"), k.param("pitch")
         table, block = k.scratch, k.scratch + k.param("block_at")
+        block_pitch = k.param("block_pitch")
+        if self.in_place:
+            block, pitch = k.pointer("dst"), k.stride("dst", "m")
+            block_pitch = pitch
         _locate_rows(k, table)
         panels = (k.count("n") + (k.isa.panel - 1)) // k.isa.panel
         strips = (rows + (k.isa.tile_rows - 1)) // k.isa.tile_rows
@@ -52,7 +57,7 @@ class Gemm:
                 )
                 top = strip * low + at_most(strip, taller)
                 height = where(strip < taller, low + 1, low)
-                c = block + top * k.param("block_pitch")
+                c = block + top * block_pitch
                 add = k.integer(0) if self.deep else start
                 tile = (k.pointer("tiles") + 8 * (height - 1)).load(I64)
                 b = (k.pointer("b"), k.param("panel_bytes"), panels)
@@ -69,7 +74,7 @@ class Gemm:
                 )
                 if self.deep:
                     self._carry(k, c, top * pitch, height * pitch, first=start.equals(0))
-                if self.along == "n":
+                if self.along == "n" and not self.in_place:
                     with k.when(stop.equals(end)), k.loop(height) as i:
                         self._write(k, {"m": top + i}, c + i * pitch)
         if self.along == "m":

@@ -11,7 +11,6 @@ from engine.core.plan import FAULT_BIAS, Argument, Buffer, Constant, Plan, Scrat
 from engine.kernels import driver
 from engine.kernels.pool import pool_of
 
-_SCRATCH_SLOT, _ABSOLUTE_SLOT, _ARGUMENT_SLOTS = 0, 1, 2
 _KEPT_SCRATCH = 128 << 20  # fresh pages fault, so each calling thread keeps up to this much
 
 
@@ -28,11 +27,12 @@ class Program:
         self._plan = plan
         self._pool = pool_of(threads)
         self._offsets, shared = _place_scratch(plan)
+        self._faults = {self._offsets[check.slot]: check for check in plan.checks}
         self._areas = round_up(shared, 4096)
         # Whole pages, so that no thread's prefetcher runs into another's area.
         self._area_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), 4096)
         self.scratch_bytes = self._areas + threads * self._area_bytes
-        slots = {name: _ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
+        slots = {name: driver.ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
         words = [len(plan.launches), *[0] * len(plan.launches)]
         for index, launch in enumerate(plan.launches):
             words[1 + index] = 8 * len(words)
@@ -48,8 +48,8 @@ class Program:
         if isinstance(buffer, Argument):
             return slots[buffer.name], 0
         if isinstance(buffer, Constant):
-            return _ABSOLUTE_SLOT, address(buffer.array)
-        return _SCRATCH_SLOT, self._offsets[buffer]
+            return driver.ABSOLUTE_SLOT, address(buffer.array)
+        return driver.SCRATCH_SLOT, self._offsets[buffer]
 
     def run(self, arrays: Sequence[Array], times: Array | None = None) -> None:
         """The caller has checked `arrays`, one for each argument: kernels trust their pointers."""
@@ -59,20 +59,15 @@ class Program:
             start = address(memory)
             if self.scratch_bytes <= _KEPT_SCRATCH:
                 _arena.memory, _arena.start = memory, start
-        faults = [
-            (c, np.ndarray(1, np.int64, memory, self._offsets[c.slot])) for c in self._plan.checks
-        ]
-        for _, fault in faults:
-            fault[0] = 0
-        slots = array("q", (start, 0, *map(address, arrays)))
+        for at in self._faults:
+            memory[at : at + 8] = 0
+        slots = array("q", (start, 0, *map(id, arrays)))
         clock = 0 if times is None else address(times)
         areas = start + self._areas
-        driver.run(
-            self._pool, self._address, slots.buffer_info()[0], areas, self._area_bytes, clock
-        )
-        for check, fault in faults:
-            if fault[0]:
-                raise check.explain(int(fault[0]) - FAULT_BIAS)
+        driver.run(self._pool, self._address, *slots.buffer_info(), areas, self._area_bytes, clock)
+        for at, check in self._faults.items():
+            if fault := int(memory[at : at + 8].view(np.int64)[0]):
+                raise check.explain(fault - FAULT_BIAS)
 
 
 def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:

@@ -169,26 +169,26 @@ class Builder(Generic[S]):
         self.reorder(self[name], real, {"src": name})
         return real
 
-    def unblocked(self, tensor: Tensor) -> Tensor:
+    def unblocked(self, tensor: Tensor, innermost: int | None = None) -> Tensor:
         """`tensor` itself if strides can describe it, and otherwise a copy that they can."""
         if not tensor.md.is_blocked:
             return tensor
         if isinstance(tensor.buffer, Constant):
-            return self.packed(load(tensor), _without_blocks(tensor.md))
+            return self.packed(load(tensor), _without_blocks(tensor.md, innermost))
         self.notes.append(f"an operand blocked as {tensor.md.layout} is reordered first")
-        copy = self.temporary(_without_blocks(tensor.md))
+        copy = self.temporary(_without_blocks(tensor.md, innermost))
         self.reorder(tensor, copy)
         return copy
 
     @contextmanager
-    def unblocked_output(self, name: str = "dst") -> Iterator[Tensor]:
-        """Where a kernel that knows only strides writes the output `name`."""
-        output = self[name]
+    def unblocked_output(self, innermost: int | None = None) -> Iterator[Tensor]:
+        """Where a kernel that knows only strides writes dst."""
+        output = self["dst"]
         if not output.md.is_blocked:
             yield output
             return
-        self.notes.append(f"{name} is reordered to {output.md.layout} afterwards")
-        yield (copy := self.temporary(_without_blocks(output.md)))
+        self.notes.append(f"dst is reordered to {output.md.layout} afterwards")
+        yield (copy := self.temporary(_without_blocks(output.md, innermost)))
         self.reorder(copy, output)
 
 
@@ -196,10 +196,9 @@ def _explain(check: Check, blame: Callable[[Refusal], Refusal], value: int) -> R
     return blame(check.explain(value))
 
 
-def _without_blocks(md: Memory) -> Memory:
-    """Blocked dims go innermost, as their blocks were."""
-    assert isinstance(md.layout, Tag)
-    order = sorted(md.layout.order, key=lambda dim: md.levels[dim][-1].stride, reverse=True)
+def _without_blocks(md: Memory, innermost: int | None) -> Memory:
+    """Unless another dim is asked for, blocked dims go innermost, as their blocks were."""
+    order = sorted(range(md.rank), key=lambda dim: (dim == innermost, -md.levels[dim][-1].stride))
     return Memory.dense(md.dims, md.dtype, Tag(tuple(order)))
 
 

@@ -36,10 +36,10 @@ def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
         or (not md.is_blocked and md.strides[axis] > 1 and 1 in md.strides)
     ):
         raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
-    src = build.chain.source("src").over(build.unblocked)
-    finish = build.chain.finish(RESULT).over(build.unblocked)
+    src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
+    finish = build.chain.finish(RESULT).over(partial(build.unblocked, innermost=axis))
     recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
-    with build.unblocked_output() as dst:
+    with build.unblocked_output(axis) as dst:
         build.add(over_rows(build.machine, recipe, src, axis, finish, {"dst": dst}))
 
 

@@ -72,9 +72,13 @@ class Draft:
                 self._operand(f"{prefix}.weights", a, "f32")
             elif alg in BINARY_ALGS:
                 self.post_ops.append({"kind": "binary", "alg": alg})
+                condition = ["per_tensor"]
+                if alg == "select" and "." in a:  # benchdnn's DT.MASK.TAG:MASK.TAG
+                    condition = b.split(".")[:2] if b else condition
+                    a, b, c, d = (*a.split("."), "", "")[:4]
                 self._operand(f"{prefix}.src1", b, a or "f32", c, d)
                 if alg == "select":
-                    self._operand(f"{prefix}.src2", "per_tensor", "s8")
+                    self._operand(f"{prefix}.src2", condition[0], "s8", *condition[1:])
             elif alg.startswith("dw"):
                 raise Unsupported(
                     "the depthwise post-op is not supported; use a graph of two steps"

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from schemas.base import Mask, Model, Positive
+from schemas.base import Mask, Model, Positive, whole
 from schemas.descriptor import Md
 from schemas.post_ops import MAX_POST_OPS, PostOp
 
@@ -37,9 +37,7 @@ def _not_zero_based(dilations: tuple[int, ...]) -> tuple[int, ...]:
 _ONE_OR_EACH = BeforeValidator(_listed, json_schema_input_type=int | list[int])
 _UP_TO_3D = Field(min_length=1, max_length=3)
 Steps = Annotated[tuple[Positive, ...], _UP_TO_3D, _ONE_OR_EACH]
-Margins = Annotated[
-    tuple[Annotated[StrictInt, Field(ge=0, le=2**31)], ...], _UP_TO_3D, _ONE_OR_EACH
-]
+Margins = Annotated[tuple[Annotated[int, *whole(0, 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH]
 
 
 class WindowSpec(UnarySpec):

@@ -1,8 +1,8 @@
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import StrictInt, model_validator
+from pydantic import model_validator
 
-from schemas.base import Axis, FieldError, Positive, Size
+from schemas.base import Axis, FieldError, Positive, Size, whole
 from schemas.descriptor import Md
 from schemas.ops.base import Spec
 
@@ -15,7 +15,7 @@ class SplitSpec(Spec):
     dsts: tuple[Md, ...] = ()
     axis: Axis
     sizes: tuple[Size, ...] | None = None
-    indices: tuple[StrictInt, ...] | None = None
+    indices: tuple[Annotated[int, *whole(-(2**63), 2**63)], ...] | None = None
     sections: Positive | None = None
 
     @model_validator(mode="after")

@@ -52,6 +52,14 @@ PROBLEMS = {
             {"kind": "binary", "alg": "mul", "mask": 2, "dtype": "s8"},
         ],
     },
+    "--matmul --attr-post-ops=select:f32.2:1 3x4:4x5": {
+        "kind": "matmul",
+        "src": [3, 4],
+        "weights": [4, 5],
+        "post_ops": [
+            {"kind": "binary", "alg": "select", "mask": 2, "src2": {"dims": [3, 1], "dtype": "s8"}}
+        ],
+    },
     "--ip mb3ic4oc5": {"kind": "inner_product", "src": [3, 4], "weights": [5, 4], "bias": [5]},
     "--pool --alg=avg_np ic4ih6kh2sh2": {
         "kind": "pooling",

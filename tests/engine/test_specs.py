@@ -25,6 +25,7 @@ def with_src(**md):
             RELU,
             {**RELU, "alg": "eltwise_relu", "alpha": -0.0, "beta": 7, "dst": {}, "post_ops": []},
         ),
+        (RELU, with_src(dims=[2.0, 3.0, 4, 5])),
         (RELU, with_src(tag="nchw", dtype="FLOAT32")),
         (RELU, with_src(tag="any", view={"dims": [2, 3, 4, 5]})),
         (with_src(tag="nhwc"), with_src(tag="axb")),

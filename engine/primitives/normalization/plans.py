@@ -26,9 +26,10 @@ def in_cache(build: Build) -> None:
     ):
         raise Declined(f"rows are not contiguous runs of 1 to {MAX_ROW}")
     layout = Layout.of(build.spec, md.dims)
-    src = build.chain.source("src").over(build.unblocked)
-    finish = build.chain.finish(_affine(build, layout, RESULT)).over(build.unblocked)
-    with build.unblocked_output() as dst:
+    unblocked = partial(build.unblocked, innermost=md.rank - 1)
+    src = build.chain.source("src").over(unblocked)
+    finish = build.chain.finish(_affine(build, layout, RESULT)).over(unblocked)
+    with build.unblocked_output(md.rank - 1) as dst:
         outputs = {"dst": dst, **_statistics(build, layout)}
         recipe = partial(Normalize, rms=is_rms(build.spec))
         build.add(

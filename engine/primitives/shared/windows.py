@@ -37,7 +37,8 @@ def over_windows(
         if weights
         else None
     )
-    if _follows_channels(dst.md):
+    whole = (tensor.md for tensor in (dst, *finish.tensors) if tensor.md.dims == dst.md.dims)
+    if all(map(_follows_channels, whole)):
         build.add(
             slide(build.machine, mix, slides, source, taps, dst, finish.over(build.unblocked))
         )
