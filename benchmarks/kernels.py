@@ -8,11 +8,12 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import onednn
+from benchmarks import chart, onednn
 from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.problems import GROUPS, Case
 from benchmarks.random_problems import random_groups
@@ -108,6 +109,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", help="run just the problems whose name has this")
     parser.add_argument("--seed", type=int, help="run random shapes instead of the named ones")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios, into this SVG file")
     options = parser.parse_args()
     groups = GROUPS if options.seed is None else random_groups(options.seed)
     if not onednn.LIBRARY.exists():
@@ -116,7 +118,7 @@ def main() -> None:
     threads = engine.machine.threads
     os.environ["OMP_NUM_THREADS"] = str(threads)
     print(f"{engine.machine.isa.name}, {threads} threads, oneDNN {onednn.library().version}")
-    every = []
+    every = {}
     for group in options.groups or GROUPS:
         cases = [case for case in groups[group] if options.only in case.name]
         if not cases:
@@ -126,8 +128,10 @@ def main() -> None:
         heading(group, *columns, *["vs NumPy"] * (group == "matmul"))
         ratios = [measure(engine, group, case, options.rounds) for case in cases]
         summarize(group, ratios)
-        every += ratios
-    summarize("all", every)
+        every[group] = ratios
+    summarize("all", [ratio for ratios in every.values() for ratio in ratios])
+    if options.chart:
+        options.chart.write_text(chart.dots(every))
 
 
 def summarize(name: str, ratios: list[float]) -> None:

@@ -50,11 +50,9 @@ def narrow(x: Vec, dtype: DType) -> Value:
     if dtype == DType.s16:  # these are always whole, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     limits = np.iinfo(dtype.numpy)
-    low = (
-        where(x > 0, x, 0.0)
-        if dtype == DType.u8
-        else at_least(where(x.is_nan(), 0.0, x), limits.min)
-    )
+    low = where(x > 0, x, 0.0) if dtype == DType.u8 else where(x.is_nan(), 0.0, x)
+    if dtype != DType.u8 and x.code.isa.arch != "x86_64":  # there, too low converts to the lowest
+        low = at_least(low, limits.min)
     bounded, result = at_most(low, min(limits.max, _LAST_BELOW_2_31)), I32.times(x.lanes)
     whole = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
     if dtype == DType.s32:

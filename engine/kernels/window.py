@@ -22,7 +22,7 @@ from engine.jit.kernel import KernelCode
 from engine.jit.values import F32, F64, Value, at_least, at_most, fma, where
 from engine.kernels.launch import Loop, Machine, even_step
 
-_GROUP = 4  # pixels that share each load of the weights
+_GROUP = 3  # pixels that share each load of the weights
 _MAX_CHANNELS = 512
 _PITCH = 4 * (_MAX_CHANNELS + 32)
 _MAX_F32_TAPS = 512
