@@ -1,10 +1,42 @@
-"""uvicorn's HTTP protocol, made to let go of connections that stall where no route can see it."""
+"""uvicorn's HTTP protocol, with timeouts where no route can see a stall, and with fewer writes."""
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEADER_BYTES = 1 << 16
+_SMALL = 1 << 14
+
+
+class _Corked:
+    """A transport that sends a reply's headers together with a small body, in one system call."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._held = transport, loop, b""
+
+    def write(self, data: bytes) -> None:
+        if len(data) > _SMALL:
+            self._flush()
+            self._transport.write(data)
+        elif self._held:
+            self._held += data
+            self._flush()
+        else:
+            self._held = bytes(data)
+            self._loop.call_soon(self._flush)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self._transport.is_closing():
+            self._transport.write(held)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 def patient_for(seconds: float) -> type[asyncio.Protocol]:
@@ -16,6 +48,7 @@ def patient_for(seconds: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
+            self.transport = _Corked(transport, self.loop)  # type: ignore[assignment]
             self._timer = self.loop.call_later(seconds / 2, self._inspect)
 
         def connection_lost(self, exc: Exception | None) -> None:

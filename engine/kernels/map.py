@@ -85,12 +85,17 @@ def _launch(machine: Machine, space: Space, expr: Expr) -> Launch:
     tile = _TILE if turned else max(min(4 * _TILE, space.count // (4 * machine.threads)), 1024)
     # An operand that is contiguous along neither axis of the tile wants its own axis next.
     follow = _next_axis(space, [axis for axis in others if axis != rows], rows)
+    if follow and not turned and width < 16 and space.extents[follow[0]] > height:
+        # Rows of under a cache line go along the longer of the two, or tiles would be tiny.
+        rows, follow, height = follow[0], [rows], space.extents[follow[0]]
     if turned or cols != len(others):  # the tile must hold whole cache lines both ways
         row_step = even_step(height, max(_TURNED_ROWS, tile // width), 16)
         col_step = even_step(width, tile // min(row_step, height), 16)
     else:
         col_step = even_step(width, tile, 64)
-        row_step = even_step(height, min(tile // width, _TURNED_ROWS if follow else height))
+        row_step = even_step(
+            height, min(tile // width, max(_TURNED_ROWS, _TILE // 2 // width) if follow else height)
+        )
     one_span = not turned and width in (lanes, 2 * lanes) and lanes > 1 and cost < 100
     recipe = Map(replace(epilogue, lanes=width) if one_span else epilogue, turned, one_span)
     loops = [
