@@ -25,8 +25,8 @@ def dots(groups: Mapping[str, Sequence[float]]) -> str:
         parts.append(f'<text x="{_LEFT - 14}" y="{y + 4}" text-anchor="end">{name}</text>')
         for rank, ratio in enumerate(sorted(ratios)):
             place = f'cx="{_x(ratio):.0f}" cy="{y + 6 * (rank % 3 - 1)}"'
-            parts.append(
-                f'<circle {place} r="4" fill="{"#c2410c" if ratio < 1 else "#1d4ed8"}" opacity=".7"/>'
-            )
-    size = f'width="{_LEFT + _WIDTH + 40}" height="{bottom + 30}" font-family="sans-serif" font-size="13"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
+            colour = "#c2410c" if ratio < 1 else "#1d4ed8"
+            parts.append(f'<circle {place} r="4" fill="{colour}" opacity=".7"/>')
+    size = f'width="{_LEFT + _WIDTH + 40}" height="{bottom + 30}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="Arial" font-size="13">'
+    return "\n".join([head, *parts, "</svg>\n"])

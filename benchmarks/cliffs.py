@@ -8,7 +8,8 @@ from functools import partial
 
 from benchmarks.problems import RELU, Json, add, eltwise, laid_out
 from benchmarks.timing import heading, row
-from engine.engine import Engine, describe
+from engine.catalog import describe
+from engine.engine import Engine
 from engine.measure import Trial
 from service.settings import Settings
 

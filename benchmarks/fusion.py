@@ -2,7 +2,7 @@
 
 from benchmarks.problems import RELU, add, laid_out
 from benchmarks.timing import heading, row
-from engine.engine import describe
+from engine.catalog import describe
 from engine.measure import Trial
 from service.settings import Settings
 

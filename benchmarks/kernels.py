@@ -18,10 +18,11 @@ from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.problems import GROUPS, Case
 from benchmarks.random_problems import random_groups
 from benchmarks.timing import geomean, heading, interleaved, row
+from engine.catalog import describe, expected, operations
 from engine.core.dtypes import Array
 from engine.core.plan import Constant
 from engine.core.problem import Problem
-from engine.engine import Engine, describe, expected, operations
+from engine.engine import Engine
 from engine.reference.evaluate import mismatches
 from engine.reference.layouts import logical
 from engine.samples import sample_inputs

@@ -15,8 +15,8 @@ from huggingface_hub import hf_hub_download
 from benchmarks.memory import megabytes, reset_peak
 from benchmarks.model_peers import minilm_peers, resnet_peers
 from benchmarks.timing import heading, interleaved, row
+from engine.catalog import describe
 from engine.core.dtypes import Array
-from engine.engine import describe
 from examples import embed, resnet
 from tests.servers import Server
 

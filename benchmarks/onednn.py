@@ -7,12 +7,12 @@ from functools import cache
 from typing import Any
 
 from benchmarks import ONEDNN_LIBRARY as LIBRARY
+from engine.catalog import describe
 from engine.core.broadcast import mask_of_dims
 from engine.core.dtypes import Array, DType, address, aligned_empty
 from engine.core.geometry import Slide, slides_of
 from engine.core.memory import Memory
 from engine.core.problem import Problem
-from engine.engine import describe
 from engine.primitives.convolution.shapes import grouped
 from engine.primitives.convolution.shapes import slides as convolution_slides
 

@@ -4,20 +4,19 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine import graph, primitives
+from engine.catalog import KINDS, describe, operations
 from engine.core import verbose
 from engine.core.cache import Cache
-from engine.core.dtypes import Array, aligned_empty
-from engine.core.limits import Limits
+from engine.core.dtypes import aligned_empty
+from engine.core.limits import DEFAULT_LIMITS, Limits
 from engine.core.memory import Memory
 from engine.core.payloads import check_payload
 from engine.core.plan import Constant, Launch, Plan
 from engine.core.problem import Problem, wire_name
-from engine.core.signature import Signature
 from engine.jit.isa import Isa, best_isa
 from engine.jit.kernel import Kernel
 from engine.kernels.driver_cache import load_driver
@@ -28,14 +27,7 @@ from engine.kernels.program import Program
 from engine.kernels.tile import tile_table
 from engine.primitive import Primitive
 from engine.primitives.builder import Builder
-from engine.primitives.kind import Declined, Kind
-from engine.reference.estimate import Estimate
-from schemas.errors import Refusal, brief
-from schemas.notation import read_problem
-from schemas.ops import parse_spec
-
-KINDS: dict[str, Kind[Any]] = {**primitives.KINDS, "graph": graph.KIND}
-_DEFAULT_LIMITS = Limits()
+from engine.primitives.kind import Declined
 
 
 @dataclass(frozen=True)
@@ -43,33 +35,6 @@ class Creation:
     primitive: Primitive
     hit: bool
     lines: list[str]  # those of nested primitives come first
-
-
-def describe(
-    document: object, known: Mapping[str, Memory] = {}, limits: Limits = _DEFAULT_LIMITS
-) -> Problem[Any]:
-    """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
-    if isinstance(document, dict) and "problem" in document:
-        spec_of_text, alternatives = read_problem(document)
-        try:
-            return replace(describe(spec_of_text, known, limits), alternatives=alternatives)
-        except Refusal as refusal:
-            raise type(refusal)(refusal.message, field="problem") from None
-    for field, found in document.items() if isinstance(document, dict) else ():
-        if isinstance(found, list | dict) and field != "post_ops":  # before each entry is validated
-            limit = "max_steps" if field in ("steps", "constants", "inputs") else "max_arguments"
-            limits.check(limit, len(found), f"entries in {brief(field)}", field)
-    spec = parse_spec(document)
-    signature = Signature(known, limits)
-    return signature.problem(KINDS[spec.kind].infer(spec, signature))
-
-
-def operations(problem: Problem[Any]) -> int:
-    return KINDS[problem.spec.kind].operations(problem)
-
-
-def expected(problem: Problem[Any], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
-    return KINDS[problem.spec.kind].expected(problem, payloads)
 
 
 class Engine:
@@ -80,7 +45,7 @@ class Engine:
         *,
         capacity: int = 1024,
         max_packed_bytes: int = 4 << 30,
-        limits: Limits = _DEFAULT_LIMITS,
+        limits: Limits = DEFAULT_LIMITS,
         cache_dir: Path | None = None,
     ) -> None:
         self.machine = Machine(isa or best_isa(), threads or usable_cpus())

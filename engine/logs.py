@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from engine.engine import describe
+from engine.catalog import describe
 from schemas.errors import Refusal
 from schemas.notation import lines, verbose
 from schemas.notation.lines import Entry

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from engine.catalog import describe
 from engine.core.dtypes import Array, DType
 from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.plan import Constant
 from engine.core.problem import ADDEND, Problem
 from engine.core.tags import Tag
-from engine.engine import Engine, describe
+from engine.engine import Engine
 from engine.primitive import Primitive
 from engine.primitives.builder import Builder
 from engine.samples import role_of, sample_inputs

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from engine.catalog import expected, operations
 from engine.core.dtypes import Array
 from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.payloads import as_payload, expected_inputs
 from engine.core.problem import Problem, wire_name
-from engine.engine import expected, operations
 from engine.reference.estimate import Estimate
 from engine.reference.evaluate import mismatches, rounded
 from engine.reference.layouts import laid_out, logical

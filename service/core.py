@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from engine.catalog import describe
 from engine.core.cache import Cache
 from engine.core.dtypes import DType
 from engine.core.memory import Memory
 from engine.core.payloads import check_payload
 from engine.core.plan import Constant
 from engine.core.problem import Problem, wire_name
-from engine.engine import Creation, describe
+from engine.engine import Creation
 from engine.primitive import Primitive
 from primd._wire import Head
 from schemas.errors import OverLimit, Refusal
@@ -25,7 +26,7 @@ from service.stores.specs import SpecStore
 from service.stores.tensors import TensorStore
 from service.verbosity import Verbosity
 
-_MAX_SPEC_BYTES = 2 << 20
+_MAX_SPEC_BYTES, _REMEMBERED_BYTES = 2 << 20, 1 << 17
 
 
 class Core:
@@ -53,7 +54,8 @@ class Core:
         problem = self._problems.get(key)
         if problem is None:
             problem = await self.lanes.files.run(lambda: self._describe(document, sent))
-            self._problems.put(key, problem)
+            if len(text) + sum(map(len, sent)) <= _REMEMBERED_BYTES:
+                self._problems.put(key, problem)
         else:
             for tensor in problem.spec.constants.values():
                 self.tensors.shelf.stat(tensor)

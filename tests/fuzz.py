@@ -14,7 +14,7 @@ import traceback
 
 import safetensors.numpy
 
-from engine.engine import describe
+from engine.catalog import describe
 from engine.logs import LogAnalysis
 from primd import Error
 from schemas.errors import Refusal

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from engine.catalog import describe, expected
 from engine.core.dtypes import address, round_up
 from engine.core.plan import Constant
-from engine.engine import describe, expected
 from engine.kernels import program
 from engine.reference.evaluate import mismatches
 from engine.reference.layouts import laid_out, logical

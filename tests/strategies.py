@@ -4,7 +4,7 @@ import string
 
 from hypothesis import strategies as st
 
-from engine.engine import describe
+from engine.catalog import describe
 from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 
 DTYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")

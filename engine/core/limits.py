@@ -21,3 +21,6 @@ class Limits:
                 f"split the work, or raise PRIMD_{limit.upper()}",
                 field=field,
             )
+
+
+DEFAULT_LIMITS = Limits()

@@ -181,14 +181,14 @@ class Builder(Generic[S]):
         return copy
 
     @contextmanager
-    def unblocked_output(self, innermost: int | None = None) -> Iterator[Tensor]:
+    def unblocked_output(self) -> Iterator[Tensor]:
         """Where a kernel that knows only strides writes dst."""
         output = self["dst"]
         if not output.md.is_blocked:
             yield output
             return
         self.notes.append(f"dst is reordered to {output.md.layout} afterwards")
-        yield (copy := self.temporary(_without_blocks(output.md, innermost)))
+        yield (copy := self.temporary(_without_blocks(output.md, None)))
         self.reorder(copy, output)
 
 

@@ -13,6 +13,7 @@ from engine.kernels.folds import Fold
 from engine.kernels.rows import MAX_ROW, Softmax, over_rows
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined, Kind
+from engine.primitives.shared.finishing import lies_along, written_along
 from engine.primitives.shared.statistics import folded
 from engine.reference.estimate import TINY, TOLERANCE, Estimate
 from schemas.base import F32_MAX
@@ -30,16 +31,11 @@ def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
     spec, md = build.spec, build["src"].md
     axis = spec.axis % md.rank
     short = md.dims[axis] < 4 and md.count > 256
-    if (
-        md.dims[axis] > MAX_ROW
-        or short
-        or (not md.is_blocked and md.strides[axis] > 1 and 1 in md.strides)
-    ):
+    if md.dims[axis] > MAX_ROW or short or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
     src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
-    finish = build.chain.finish(RESULT).over(partial(build.unblocked, innermost=axis))
     recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
-    with build.unblocked_output(axis) as dst:
+    with written_along(build, axis, build.chain.finish(RESULT)) as (dst, finish):
         build.add(over_rows(build.machine, recipe, src, axis, finish, {"dst": dst}))
 
 

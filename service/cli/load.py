@@ -45,7 +45,7 @@ class _Target:
     """Judges the first result by the reference, and each later one by having the same bits."""
 
     def __init__(self, client: primd.AsyncClient, primitive: primd.AsyncPrimitive) -> None:
-        from engine.engine import describe  # late, because these load Numba
+        from engine.catalog import describe  # late, because these load Numba
         from engine.samples import sample_inputs
 
         self._client, self._primitive = client, primitive

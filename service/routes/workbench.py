@@ -3,7 +3,7 @@ from functools import partial
 from fastapi import APIRouter, Response
 
 from engine import explain
-from engine.engine import operations
+from engine.catalog import operations
 from engine.logs import LogAnalysis
 from schemas.base import validated
 from schemas.replies import ExplainRequest, Explanation, LogReport

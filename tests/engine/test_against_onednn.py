@@ -12,7 +12,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks import onednn
-from engine.engine import describe
+from engine.catalog import describe
 from engine.reference.layouts import logical
 from engine.samples import sample_inputs
 from tests.harness import create

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from engine.catalog import describe
 from engine.core.cache import Cache
-from engine.engine import Engine, describe
+from engine.engine import Engine
 from engine.jit.kernel import loaded_kernels
 from tests.harness import create
 

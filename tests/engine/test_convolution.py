@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.problems import CONVOLUTION
-from engine.engine import describe
+from engine.catalog import describe
 from schemas.errors import InvalidArgument
 from tests.harness import check, create
 

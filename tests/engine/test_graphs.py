@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primd
+from engine.catalog import describe
 from engine.core.dtypes import DType
 from engine.core.memory import Memory
-from engine.engine import describe
 from engine.samples import sample_inputs
 from schemas.errors import InvalidArgument
 from tests.harness import check, create

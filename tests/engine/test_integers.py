@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.engine import Engine, describe, expected
+from engine.catalog import describe, expected
+from engine.engine import Engine
 from engine.jit.values import I32
 from engine.kernels import products
 from engine.reference.evaluate import rounded

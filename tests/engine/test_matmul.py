@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.engine import Engine, describe
+from engine.catalog import describe
+from engine.engine import Engine
 from engine.samples import sample_inputs
 from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import check, create

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from engine.engine import Engine, describe
+from engine.catalog import describe
+from engine.engine import Engine
 from engine.reference.evaluate import rounded
 from schemas.errors import InvalidArgument
 from tests.harness import check, create, run_guarded

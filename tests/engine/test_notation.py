@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine.catalog import KINDS, describe
 from engine.core import verbose
-from engine.engine import KINDS, describe
 from engine.logs import LogAnalysis
 from schemas.errors import InvalidArgument
 from tests.specs import SPECS

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.engine import describe
+from engine.catalog import describe
 from engine.primitives import KINDS
 from tests.harness import check
 from tests.specs import SPECS

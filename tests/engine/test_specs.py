@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.engine import describe
+from engine.catalog import describe
 from schemas.errors import InvalidArgument, OverLimit
 from tests.harness import create
 

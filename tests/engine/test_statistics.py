@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from engine.engine import Engine, describe
+from engine.catalog import describe
+from engine.engine import Engine
 from engine.samples import sample_inputs
 from tests.harness import check, create
 

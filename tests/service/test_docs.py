@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.engine import KINDS
+from engine.catalog import KINDS
 from service.settings import Settings
 from tests.servers import environment
 

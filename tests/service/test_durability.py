@@ -107,7 +107,7 @@ def test_a_damaged_spec_is_reported(tmp_path):
 
 def test_the_compiled_cache_may_be_shared_damaged_or_unwritable(tmp_path):
     script = (
-        "import numpy; from service.settings import Settings; from engine.engine import describe;"
+        "import numpy; from service.settings import Settings; from engine.catalog import describe;"
         "relu = Settings().engine().create(describe(dict(kind='eltwise', alg='relu', src=[2])));"
         "outputs = relu.primitive.execute({'src': numpy.array([-1., 2])}).outputs;"
         "assert outputs['dst'].tolist() == [0, 2]"

@@ -12,6 +12,7 @@ from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined
 from engine.primitives.normalization.shapes import Layout, is_rms
 from engine.primitives.shared import statistics
+from engine.primitives.shared.finishing import lies_along, written_along
 from schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 Build = Builder[NormalizationSpec]
@@ -19,22 +20,18 @@ Build = Builder[NormalizationSpec]
 
 def in_cache(build: Build) -> None:
     md = build["src"].md
+    axis = md.rank - 1
     if build.spec.use_global_stats:
         raise Declined("the statistics are given")
-    if not 0 < md.dims[-1] <= MAX_ROW or (
-        not md.is_blocked and md.strides[-1] > 1 and 1 in md.strides
-    ):
+    if not 0 < md.dims[-1] <= MAX_ROW or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 1 to {MAX_ROW}")
     layout = Layout.of(build.spec, md.dims)
-    unblocked = partial(build.unblocked, innermost=md.rank - 1)
-    src = build.chain.source("src").over(unblocked)
-    finish = build.chain.finish(_affine(build, layout, RESULT)).over(unblocked)
-    with build.unblocked_output(md.rank - 1) as dst:
+    src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
+    whole = build.chain.finish(_affine(build, layout, RESULT))
+    with written_along(build, axis, whole) as (dst, finish):
         outputs = {"dst": dst, **_statistics(build, layout)}
         recipe = partial(Normalize, rms=is_rms(build.spec))
-        build.add(
-            over_rows(build.machine, recipe, src, md.rank - 1, finish, outputs, build.spec.epsilon)
-        )
+        build.add(over_rows(build.machine, recipe, src, axis, finish, outputs, build.spec.epsilon))
 
 
 def by_row(build: Build) -> None:

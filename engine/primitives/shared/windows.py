@@ -6,13 +6,10 @@ from typing import Any
 from engine.core.geometry import Slide
 from engine.core.memory import Memory
 from engine.core.tags import Tag
-from engine.injectors.expression import LOAD, RESULT, Expr, load
+from engine.injectors.expression import LOAD, Expr
 from engine.kernels.window import Mix, slide
 from engine.primitives.builder import Builder
-
-
-def _follows_channels(md: Memory) -> bool:
-    return not md.is_blocked and (md.dims[1] < 4 or md.strides[1] == 1)
+from engine.primitives.shared.finishing import lies_along, written_along
 
 
 def over_windows(
@@ -28,7 +25,7 @@ def over_windows(
     last = Tag.channels_last(dst.md.rank)
     if src.tokens != (LOAD,):
         source = build.packed(src, Memory.dense(source.md.dims, tag=last))
-    elif not _follows_channels(source.md):
+    elif not lies_along(source.md, 1):
         build.notes.append(f"src is reordered to {last} first")
         source = build.temporary(Memory.dense(source.md.dims, source.md.dtype, last))
         build.reorder(src.tensors[0], source)
@@ -37,13 +34,5 @@ def over_windows(
         if weights
         else None
     )
-    whole = (tensor.md for tensor in (dst, *finish.tensors) if tensor.md.dims == dst.md.dims)
-    if all(map(_follows_channels, whole)):
-        build.add(
-            slide(build.machine, mix, slides, source, taps, dst, finish.over(build.unblocked))
-        )
-        return
-    build.notes.append(f"the result is made as {last}, and takes its post-ops on the way into dst")
-    result = build.temporary(Memory.dense(dst.md.dims, tag=last))
-    build.add(slide(build.machine, mix, slides, source, taps, result, RESULT))
-    build.stream(dst, finish.given(load(result)))
+    with written_along(build, 1, finish) as (result, applied):
+        build.add(slide(build.machine, mix, slides, source, taps, result, applied))

@@ -1,0 +1,46 @@
+"""Every kind of primitive, and what can be said of a spec without compiling it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from engine import graph, primitives
+from engine.core.dtypes import Array
+from engine.core.limits import DEFAULT_LIMITS, Limits
+from engine.core.memory import Memory
+from engine.core.problem import Problem
+from engine.core.signature import Signature
+from engine.primitives.kind import Kind
+from engine.reference.estimate import Estimate
+from schemas.errors import Refusal, brief
+from schemas.notation import read_problem
+from schemas.ops import parse_spec
+
+KINDS: dict[str, Kind[Any]] = {**primitives.KINDS, "graph": graph.KIND}
+
+
+def describe(
+    document: object, known: Mapping[str, Memory] = {}, limits: Limits = DEFAULT_LIMITS
+) -> Problem[Any]:
+    """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
+    if isinstance(document, dict) and "problem" in document:
+        spec_of_text, alternatives = read_problem(document)
+        try:
+            return replace(describe(spec_of_text, known, limits), alternatives=alternatives)
+        except Refusal as refusal:
+            raise type(refusal)(refusal.message, field="problem") from None
+    for field, found in document.items() if isinstance(document, dict) else ():
+        if isinstance(found, list | dict) and field != "post_ops":  # before each entry is validated
+            limit = "max_steps" if field in ("steps", "constants", "inputs") else "max_arguments"
+            limits.check(limit, len(found), f"entries in {brief(field)}", field)
+    spec = parse_spec(document)
+    signature = Signature(known, limits)
+    return signature.problem(KINDS[spec.kind].infer(spec, signature))
+
+
+def operations(problem: Problem[Any]) -> int:
+    return KINDS[problem.spec.kind].operations(problem)
+
+
+def expected(problem: Problem[Any], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
+    return KINDS[problem.spec.kind].expected(problem, payloads)
