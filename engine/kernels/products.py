@@ -76,5 +76,5 @@ def dot_pairs(total: Value, a: Value, b: Value) -> Value:
             half = range(first, 2 * lanes, 2)
             total += a.shuffle(half).to(I32) * b.shuffle(half).to(I32)
     # Empty assembly, or LLVM regroups the sums of unrolled steps and runs out of registers.
-    register = "v" if code.isa.arch == "x86_64" else "w"
-    return code.emit(total.type, f'call {total.type} asm "", "={register},0"({total})')
+    barrier = '"", "=v,0"' if code.isa.arch == "x86_64" else 'sideeffect "", "=w,0"'
+    return code.emit(total.type, f"call {total.type} asm {barrier}({total})")

@@ -56,6 +56,8 @@ def test_agrees_with_onednn(engine, kind, data):
     spec = simplified(describe(data.draw(SPECS[kind])), post_op, layout)
     problem = describe(spec)
     assume(all(md.count for md in (*problem.inputs.values(), *problem.outputs.values())))
+    # On two dims, oneDNN 3.13's group normalization writes past the end of dst.
+    assume(kind != "group_normalization" or problem["src"].rank > 2)
     inputs = sample_inputs(problem)
     try:
         peer = (onednn.OneDnnSplit if kind == "split" else onednn.OneDnn)(problem, inputs)
