@@ -24,6 +24,7 @@ _arena = _Arena()
 
 class Program:
     def __init__(self, plan: Plan, arguments: Sequence[str], threads: int) -> None:
+        self._plan = plan  # the table has only the addresses of its code and constants
         self._pool = pool_of(threads)
         self._offsets, shared = _place_scratch(plan)
         self._faults = {self._offsets[check.slot]: check for check in plan.checks}

@@ -1,5 +1,6 @@
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -104,3 +105,11 @@ def test_eviction_never_hurts_a_running_call(engine):
         stop.set()
     assert all(future.result() > 0 for future in running)
     assert own.cache.evictions == 8
+
+
+def test_a_program_keeps_its_code_loaded(engine):
+    primitive = create(Engine(capacity=0), chain(30))
+    program, kernel = primitive.program, weakref.ref(primitive.plan.launches[0].kernel)
+    del primitive
+    gc.collect()
+    assert program and kernel() is not None
