@@ -47,6 +47,11 @@ class Descriptor(Model):
     offset: Size = 0
     view: View | None = None
 
+    @property
+    def seen_dims(self) -> tuple[int, ...] | None:
+        """The dims that a primitive sees: the view's, if there is one."""
+        return (self.view or self).dims
+
     @model_validator(mode="after")
     def _one_layout(self) -> Self:
         if self.tag is not None and self.strides is not None:

@@ -37,6 +37,11 @@ class DType(StrEnum):
     def is_integer(self) -> bool:
         return _NUMPY[self].kind in "iu"
 
+    @property
+    def of_products(self) -> "DType":
+        """The default dst of a sum of products whose src has this type."""
+        return DType.f32 if self.is_integer else self
+
     @staticmethod
     def of(dtype: np.dtype[Any]) -> "DType":
         """The type that holds `dtype`'s values; NumPy's defaults narrow to f32, s32 and u8."""

@@ -125,6 +125,11 @@ class Memory:
             stride *= size
         return tuple(map(tuple, levels))
 
+    @property
+    def order(self) -> Dims:
+        """The dims from outermost to innermost; a blocked dim counts where its last block is."""
+        return tuple(sorted(range(self.rank), key=lambda dim: -self.levels[dim][-1].stride))
+
     def distance(self, dim: int, index: int) -> int:
         """What `index` along `dim` adds to an element's offset; a dim of size 1 broadcasts."""
         index = self.origin[dim] + (index if self.dims[dim] != 1 else 0)

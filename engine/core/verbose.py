@@ -12,7 +12,6 @@ from engine.core.tags import Tag
 from schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
 
 PREFIX = "onednn_verbose,v1,primitive"
-WEIGHTED = {"src": "src", "weights": "wei", "bias": "bia", "dst": "dst"}
 _QUANTIZED_NAMES = {"src": "src0", "weights": "wei"}
 
 
@@ -27,6 +26,11 @@ class Summary:
     suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
     shown: Mapping[str, Memory] = field(default_factory=dict)  # where oneDNN spells an md otherwise
     has_line: bool = True  # false for a kind whose nested primitives' lines say it all
+
+
+def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
+    bias = {"bias": "bia"} if "bias" in problem.inputs else {}
+    return {"src": "src", "weights": "wei", **bias, "dst": "dst"}
 
 
 def number(value: float) -> str:

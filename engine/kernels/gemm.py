@@ -49,9 +49,8 @@ class Gemm:
             here, there = ((segments + at + 8).load(I64) for at in (start, where(last, 0, stop)))
             onward = there - here + where(last, k.param("next_block"), 0)
             with k.loop(strips) as strip:
-                line = (
-                    strips - 1 - strip
-                )  # the last four strips fetch the next pass's B between them
+                # The last four strips fetch the next pass's B between them.
+                line = strips - 1 - strip
                 ahead = where(
                     line < 4, onward + line * (k.isa.panel * self.product.column_bytes), 0
                 )

@@ -198,7 +198,7 @@ def _explain(check: Check, blame: Callable[[Refusal], Refusal], value: int) -> R
 
 def _without_blocks(md: Memory, innermost: int | None) -> Memory:
     """Unless another dim is asked for, blocked dims go innermost, as their blocks were."""
-    order = sorted(range(md.rank), key=lambda dim: (dim == innermost, -md.levels[dim][-1].stride))
+    order = sorted(md.order, key=lambda dim: dim == innermost)
     return Memory.dense(md.dims, md.dtype, Tag(tuple(order)))
 
 

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from engine.core.dtypes import Array, DType
+from engine.core.dtypes import Array
 from engine.core.geometry import benchdnn_shape
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
@@ -11,7 +11,7 @@ from engine.core.problem import Problem
 from engine.core.signature import Signature
 from engine.core.space import Space
 from engine.core.tags import Tag
-from engine.core.verbose import WEIGHTED, Summary
+from engine.core.verbose import Summary, weighted_arguments
 from engine.injectors.expression import load
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
@@ -32,7 +32,7 @@ def infer(spec: InnerProductSpec, args: Signature) -> InnerProductSpec:
         )
     args.bias(spec.bias, weights.dims[0])
     dims = (src.dims[0], weights.dims[0])
-    args.result("dst", spec.dst, dims, DType.f32 if src.dtype.is_integer else src.dtype)
+    args.result("dst", spec.dst, dims, src.dtype.of_products)
     return spec
 
 
@@ -44,7 +44,7 @@ class _Flattened(Matrices):
         summed = range(1, md.rank)
         super().__init__(build, Factors(build, summed, summed))
         self._inner, self.depth = md.dims[1:], math.prod(md.dims[1:])
-        self._order = sorted(summed, key=lambda dim: -md.levels[dim][-1].stride)
+        self._order = [dim for dim in md.order if dim in summed]
 
     def as_src(self, tensor: Tensor) -> Tensor:
         if math.prod(tensor.md.dims[1:]) == 1 or self.depth == 0:
@@ -85,9 +85,7 @@ def reference(problem: Problem[InnerProductSpec], x: Mapping[str, Array]) -> dic
 
 
 def summarize(problem: Problem[InnerProductSpec]) -> Summary:
-    labels = {
-        name: label for name, label in WEIGHTED.items() if name != "bias" or name in problem.inputs
-    }
+    labels = weighted_arguments(problem)
     return Summary(f"{benchdnn_shape(problem['src'].dims)}oc{problem['dst'].dims[1]}", labels)
 
 

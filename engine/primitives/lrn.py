@@ -48,7 +48,7 @@ def plan(build: Builder[LrnSpec]) -> None:
     spec, dims = build.spec, build["src"].md.dims
     rank, (reach, factor) = len(dims), _window(build.problem)
     src = build.chain.source("src").over(build.unblocked)
-    tag = Tag(tuple(sorted(range(rank), key=lambda dim: -src.tensors[0].md.levels[dim][0].stride)))
+    tag = Tag(src.tensors[0].md.order)
     bordered = Memory.dense(tuple(n + 2 * r for n, r in zip(dims, reach, strict=True)), tag=tag)
     squares = build.packed(apply("square", src), bordered.view(dims, tuple(reach)))
     windows = (*dims, *(2 * r + 1 for r in reach))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from engine.core.broadcast import broadcast_together, mask_of_dims
-from engine.core.dtypes import Array, DType
+from engine.core.dtypes import Array
 from engine.core.problem import Problem
 from engine.core.signature import Signature
-from engine.core.verbose import WEIGHTED, Summary, crossed
+from engine.core.verbose import Summary, crossed, weighted_arguments
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
 from engine.primitives.shared.factors import Factors
@@ -42,7 +42,7 @@ def infer(spec: MatmulSpec, args: Signature) -> MatmulSpec:
     if args.has("bias", spec.bias):
         args.source("bias", spec.bias)
         args.broadcast("bias", dims)
-    args.result("dst", spec.dst, dims, DType.f32 if src.dtype.is_integer else src.dtype)
+    args.result("dst", spec.dst, dims, src.dtype.of_products)
     return spec
 
 
@@ -68,7 +68,7 @@ def summarize(problem: Problem[MatmulSpec]) -> Summary:
     bias = problem.inputs.get("bias")
     return Summary(
         f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}",
-        {name: label for name, label in WEIGHTED.items() if name != "bias" or bias},
+        weighted_arguments(problem),
         propagation="undef",
         suffixes={"bias": f"_mask{mask_of_dims(bias.dims)}"} if bias else {},
     )

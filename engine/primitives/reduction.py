@@ -21,7 +21,7 @@ from schemas.ops.reduction import ReductionSpec
 
 def infer(spec: ReductionSpec, args: Signature) -> ReductionSpec:
     src = args.source("src", spec.src)
-    given = spec.dst and (spec.dst.view or spec.dst).dims
+    given = spec.dst and spec.dst.seen_dims
     if spec.axes is not None:
         axes = {checked_axis(axis, src.rank, "axes") for axis in spec.axes}
         if len(axes) < len(spec.axes):

@@ -25,7 +25,7 @@ _TABLE_BYTES = 64  # for each output along a dim, while its tables are being mad
 def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
     src = args.source("src", spec.src)
     extents = spatial_dims("resampling", src)
-    given = spec.dst and (spec.dst.view or spec.dst).dims
+    given = spec.dst and spec.dst.seen_dims
     if not given or len(given) != src.rank:
         message = f"resampling needs dst's {src.rank} dims, to know the new size; give them"
         raise InvalidArgument(message, field="dst.dims")
@@ -48,7 +48,7 @@ def plan(build: Builder[ResamplingSpec]) -> None:
     if not changing:
         build.write(load(value))
         return
-    tag = Tag(tuple(sorted(range(len(wanted)), key=lambda dim: -value.md.levels[dim][0].stride)))
+    tag = Tag(value.md.order)
     dtype = value.md.dtype if build.spec.alg == "nearest" else DType.f32
     for dim in changing[:-1]:
         dims = (*value.md.dims[:dim], wanted[dim], *value.md.dims[dim + 1 :])

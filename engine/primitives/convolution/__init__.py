@@ -8,7 +8,7 @@ import numpy as np
 from engine.core.dtypes import Array
 from engine.core.geometry import benchdnn_window
 from engine.core.problem import Problem
-from engine.core.verbose import WEIGHTED, Summary
+from engine.core.verbose import Summary, weighted_arguments
 from engine.primitives.convolution import depthwise, direct
 from engine.primitives.convolution.shapes import grouped, infer, slides
 from engine.primitives.kind import Kind
@@ -44,11 +44,7 @@ def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
     head = f"{f'g{groups}' * (groups > 1)}mb{src[0]}_ic{src[1]}oc{dst[1]}"
     return Summary(
         f"{head}_{benchdnn_window(slides(problem), dst[2:])}",
-        {
-            name: label
-            for name, label in WEIGHTED.items()
-            if name != "bias" or name in problem.inputs
-        },
+        weighted_arguments(problem),
         f"alg:{problem.spec.kind}_direct",
         shown=grouped(problem),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from engine.core.dtypes import Dims, DType
+from engine.core.dtypes import Dims
 from engine.core.geometry import Slide, canonical_options, require_fit, slides_of, spatial_dims
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
@@ -28,7 +28,7 @@ def infer(spec: ConvolutionSpec, args: Signature) -> ConvolutionSpec:
             s._replace(after=max(_full(s) - n, 0)) for s, n in zip(along, outputs, strict=True)
         ]
     args.bias(spec.bias, channels)
-    dtype = DType.f32 if src.dtype.is_integer else src.dtype
+    dtype = src.dtype.of_products
     args.result("dst", spec.dst, (src.dims[0], channels, *outputs), dtype)
     spec = spec.model_copy(update={"groups": groups, **canonical_options(along)})
     return _with_flat_weights(spec, args, src.rank)
@@ -69,7 +69,7 @@ def _full(slide: Slide) -> int:
 
 def _transposed_outputs(spec: ConvolutionSpec, along: list[Slide]) -> Dims:
     least = tuple(_full(slide) - slide.after for slide in along)
-    given = spec.dst and (spec.dst.view or spec.dst).dims
+    given = spec.dst and spec.dst.seen_dims
     outputs = given[2:] if given and len(given) == len(along) + 2 else least
     for dim, (slide, low, n) in enumerate(zip(along, least, outputs, strict=True)):
         if n < 0:
