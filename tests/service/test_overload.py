@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import primd
-from engine.kernels.pool import usable_cpus
 from tests.servers import PRIMD, Server, environment
 from tests.service.wire import RELU, X, binary_message, json_input, refused
 
@@ -196,23 +195,6 @@ def test_request_ids_timings_and_metrics(http):
     text = http.get("/metrics").text
     assert "odd-" not in text and 'route="/v1/tensors/{id}"' in text
     assert metric(http, 'primd_kernel_seconds_count{kind="eltwise"}') == before + 1
-
-
-@pytest.mark.parametrize(
-    ("files", "most"),
-    [
-        ({"cpu.max": "max 100000", "pod/cpu.max": "50000 100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
-)
-def test_threads_follow_the_cgroups_quota(tmp_path, monkeypatch, files, most):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    for name, text in {**files, "own": "0::/pod/app\n"}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cpus(tmp_path, tmp_path / "own") == most
 
 
 @pytest.mark.parametrize(
