@@ -327,7 +327,7 @@ class OneDnn:
                 dnnl.call("post_ops_append_sum", chain, c_float(op.scale), op.zero_point, 0)
         dnnl.call("primitive_attr_set_post_ops", attributes, chain)
         for field in _QUANTIZATION:
-            for name, mask in getattr(problem.spec, field).items():
+            for name, mask in problem.document.get(field, {}).items():
                 dnnl.call(f"primitive_attr_set_{field}_mask", attributes, _argument(name), mask)
         return attributes
 

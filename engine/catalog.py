@@ -24,9 +24,10 @@ def describe(
 ) -> Problem[Any]:
     """Checks a spec and makes it canonical. `known` tensors fill in what it leaves out."""
     if isinstance(document, dict) and "problem" in document:
-        spec_of_text, alternatives = read_problem(document)
+        spec_of_text, alternatives, assumed = read_problem(document)
         try:
-            return replace(describe(spec_of_text, known, limits), alternatives=alternatives)
+            problem = describe(spec_of_text, known, limits)
+            return replace(problem, alternatives=alternatives, assumed=assumed)
         except Refusal as refusal:
             raise type(refusal)(refusal.message, field="problem") from None
     for field, found in document.items() if isinstance(document, dict) else ():

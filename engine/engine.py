@@ -19,9 +19,9 @@ from engine.core.plan import Constant, Launch, Plan
 from engine.core.problem import Problem, wire_name
 from engine.jit.isa import Isa, best_isa
 from engine.jit.kernel import Kernel
+from engine.kernels.cpus import usable_cpus
 from engine.kernels.driver_cache import load_driver
 from engine.kernels.launch import Machine
-from engine.kernels.cpus import usable_cpus
 from engine.kernels.products import Product
 from engine.kernels.program import Program
 from engine.kernels.tile import tile_table

@@ -165,7 +165,11 @@ def _plan_chain(build: Builder[Any]) -> None:
 
 def _as_binary(build: Builder[Any], op: dict[str, Any], buffers: dict[str, Any]) -> dict[str, Any]:
     """A sum post-op is an add whose second source is quantized."""
-    step = {"kind": "binary", "alg": "add", "src1": build[ADDEND].md.to_json()}
+    step = {
+        "kind": "binary",
+        "alg": "add",
+        "src1": build[ADDEND].read_as(op.get("dtype")).md.to_json(),
+    }
     buffers["src1"] = build[ADDEND].buffer
     for field, option, dtype in (
         ("scales", "scale", np.float32),

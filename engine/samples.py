@@ -38,7 +38,7 @@ def _sample(md: Memory, name: str, extent: int, random: np.random.Generator) -> 
     elif extent:
         payload[...] = random.integers(0, min(extent, np.iinfo(md.dtype.numpy).max), md.shape)
     elif name.startswith("zero_points."):
-        payload[...] = random.integers(-8, 8, md.shape)
+        payload[...] = random.integers(0 if md.dtype == DType.u8 else -8, 8, md.shape)
     elif md.dtype.is_integer:
         low = 0 if md.dtype == DType.u8 else -128
         payload[...] = random.integers(low, low + 256, md.shape, np.int16)

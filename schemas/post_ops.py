@@ -51,6 +51,7 @@ class SumPostOp(Model):
     kind: Literal["sum"]
     scale: F32 = 1.0
     zero_point: Annotated[int, *whole(-(2**31), 2**31 - 1)] = 0
+    dtype: DTypeName | None = None  # that dst's bytes are read as
 
 
 AnyPostOp = EltwisePostOp | BinaryPostOp | PreluPostOp | SumPostOp

@@ -43,6 +43,7 @@ class Description(BaseModel):
     spec: dict[str, Any] = Field(description="The canonical spec, whose hash is the id.")
     verbose: list[str]
     alternatives: list[str] | None = Field(None, description="All that a problem string lists.")
+    assumed: list[str] | None = Field(None, description="What it left open, or was not obeyed.")
 
 
 class Output(TensorInfo):

@@ -116,6 +116,7 @@ def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> 
         "spec": problem.document,
         "verbose": lines,
         **({"alternatives": problem.alternatives} if problem.alternatives else {}),
+        **({"assumed": problem.assumed} if problem.assumed else {}),
     }
 
 

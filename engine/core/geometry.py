@@ -29,7 +29,12 @@ class Slide(NamedTuple):
         return self.extent + self.before + self.after - self.reach
 
     def needed_after(self, outputs: int) -> int:
-        return max((outputs - 1) * self.stride + self.reach - self.extent - self.before, 0)
+        last_read = (outputs - 1) * self.stride + self.reach - self.before
+        return self.canonical_after(last_read - self.extent)
+
+    def canonical_after(self, exact: int) -> int:
+        """Negative padding of less than a stride gives the same outputs as none."""
+        return 0 if -self.stride < exact < 0 else exact
 
 
 def spatial_dims(kind: str, src: Memory) -> Dims:

@@ -32,7 +32,8 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
 
 
 def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
-    if dtype != md.dtype.numpy and dtype not in CONVERTIBLE:
+    is_zero_point = name.startswith("zero_points.") and dtype.kind in "iu"
+    if dtype != md.dtype.numpy and dtype not in CONVERTIBLE and not is_zero_point:
         raise InvalidArgument(
             f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change that",
             field=name,
@@ -78,7 +79,14 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
                 field=name,
             )
     with np.errstate(over="ignore", invalid="ignore"):
-        return array.astype(dtype.numpy)
+        narrow = array.astype(dtype.numpy)
+        if not dtype.is_integer and (overflowed := np.isinf(narrow) & np.isfinite(array)).any():
+            raise InvalidArgument(
+                f"{name} holds {array[overflowed].flat[0]}, which is too large for {dtype}; "
+                "scale it down, or send an infinity if that is meant",
+                field=name,
+            )
+    return narrow
 
 
 def _squeezed(shape: Dims) -> Dims:

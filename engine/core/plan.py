@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from engine.core.dtypes import Array, Dims
+from engine.core.dtypes import Array, Dims, DType
 from engine.core.memory import Memory
 from schemas.errors import Refusal
 
@@ -53,6 +53,10 @@ class Tensor:
         """Another walk over the same buffer, from `shift` elements past this one's start."""
         md = Memory.strided(dims, self.md.dtype, strides, self.md.start + shift)
         return Tensor(self.buffer, md)
+
+    def read_as(self, dtype: str | None) -> "Tensor":
+        """The same bytes, as another dtype of the same size."""
+        return Tensor(self.buffer, replace(self.md, dtype=DType(dtype))) if dtype else self
 
     def slice(self, axis: int, start: int, count: int) -> "Tensor":
         return Tensor(self.buffer, self.md.slice(axis, start, count))

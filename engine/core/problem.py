@@ -34,6 +34,7 @@ class Problem(Generic[S_co]):
     broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
     steps: Sequence["Problem[Any]"] = ()  # of a graph
     alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
+    assumed: Sequence[str] = ()  # what its problem string left open, or said in vain
 
     @cached_property
     def id(self) -> str:
@@ -55,3 +56,8 @@ class Problem(Generic[S_co]):
 
     def is_quantized(self, name: str) -> bool:
         return name in self.spec.scales or name in self.spec.zero_points
+
+    def mask(self, field: str, name: str) -> int:
+        """The dims of an argument along which its "scales" or "zero_points" vary, if any."""
+        entry = getattr(self.spec, field).get(name)
+        return int(entry.mask) if entry else 0

@@ -16,7 +16,8 @@ from schemas.base import MAX_RANK, suggestion
 from schemas.descriptor import Descriptor
 from schemas.errors import InvalidArgument, Refusal, Unsupported, brief
 from schemas.ops.base import Spec
-from schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
+from schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp, SumPostOp
+from schemas.quantization import Quantization
 
 S = TypeVar("S", bound=Spec)
 
@@ -60,9 +61,11 @@ class Signature:
             message = f"bias has dims {list(dims)}; give [{channels}], one for each output channel"
             raise InvalidArgument(message, field="bias")
 
-    def fixed(self, name: str, dims: Dims, *, output: bool = False) -> None:
-        """A dense f32 argument, which no field of the spec describes."""
-        (self.outputs if output else self.inputs)[name] = Memory.dense(dims)
+    def fixed(
+        self, name: str, dims: Dims, dtype: DType = DType.f32, *, output: bool = False
+    ) -> None:
+        """A dense argument, which has no descriptor in the spec."""
+        (self.outputs if output else self.inputs)[name] = Memory.dense(dims, dtype)
 
     def operand(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
         field = self._fields[name] = field or name
@@ -170,10 +173,15 @@ class Signature:
         if isinstance(op, EltwisePostOp):
             return op.canonical()
         dst = self.outputs["dst"]
-        if not isinstance(op, BinaryPostOp | PreluPostOp):
-            self.inputs[ADDEND] = dst
-            return op
         name, field = f"post_op.{index}", f"post_ops.{index}"
+        if isinstance(op, SumPostOp):
+            if op.dtype and DType(op.dtype).size != dst.dtype.size:
+                raise InvalidArgument(
+                    f"a sum cannot read dst's {dst.dtype} as {op.dtype}; use a dtype of its size",
+                    field=f"{field}.dtype",
+                )
+            self.inputs[ADDEND] = dst
+            return op.model_copy(update={"dtype": None}) if op.dtype == dst.dtype else op
         role, md = ("src1", op.src1) if isinstance(op, BinaryPostOp) else ("weights", op.weights)
         if op.mask is not None:
             dims = broadcast.dims_of_mask(op.mask, dst.dims, f"{field}.mask")
@@ -188,9 +196,11 @@ class Signature:
             self.broadcast(f"{name}.src2", dst.dims)
         return op.model_copy(update={"mask": None, "dtype": None})
 
-    def _quantization(self, field: str, masks: dict[str, int], dtype: DType) -> dict[str, int]:
+    def _quantization(
+        self, field: str, entries: dict[str, Quantization], usual: DType
+    ) -> dict[str, Quantization]:
         canonical = {}
-        for name, mask in sorted(masks.items()):
+        for name, entry in sorted(entries.items()):
             if name not in self._quantizable:
                 raise InvalidArgument(
                     f"{field} names {brief(name)}, which cannot be quantized here; "
@@ -198,10 +208,26 @@ class Signature:
                     field=f"{field}.{name}",
                 )
             memory = self.outputs.get(name) or self.inputs[name]
-            dims = self._masked(name, memory, mask, f"{field}.{name}")
-            self.inputs[f"{field}.{name}"] = Memory.dense((math.prod(dims),), dtype)
-            canonical[name] = broadcast.mask_of_dims(dims)
+            argument = f"{field}.{name}"
+            dims = self._masked(name, memory, entry.mask, argument)
+            dtype = self._parameter_dtype(argument, entry, usual)
+            self.fixed(argument, (math.prod(dims),), dtype)
+            named = None if dtype == usual else str(dtype)
+            canonical[name] = entry.model_copy(
+                update={"mask": broadcast.mask_of_dims(dims), "dtype": named}
+            )
         return canonical
+
+    def _parameter_dtype(self, argument: str, entry: Quantization, usual: DType) -> DType:
+        """Scales are any float and zero points any integer: as declared, or as the tensor is."""
+        if entry.dtype is None:
+            known = self.known.get(argument)
+            return known.dtype if known and known.dtype.is_integer == usual.is_integer else usual
+        if DType(entry.dtype).is_integer != usual.is_integer:
+            choices = "s32, s8 or u8" if usual.is_integer else "f32, bf16 or f16"
+            message = f"{argument} cannot be {entry.dtype}; use {choices}"
+            raise InvalidArgument(message, field=f"{argument}.dtype")
+        return DType(entry.dtype)
 
     def _masked(self, name: str, memory: Memory, mask: int, field: str) -> Dims:
         """A mask counts the dims that the spec gave, before any were added to align them."""

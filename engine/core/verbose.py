@@ -82,13 +82,13 @@ def _tag(md: Memory) -> Tag:
 
 def _attributes(problem: Problem[Any]) -> Iterator[str]:
     spec = problem.spec
-    for label, masks, dtype in (
-        ("scales", spec.scales, "f32"),
-        ("zero-points", spec.zero_points, "s32"),
-    ):
-        entries = [f"{quantized_name(name)}:{mask}:{dtype}" for name, mask in masks.items()]
+    for attribute in ("scales", "zero_points"):
+        entries = [
+            f"{quantized_name(name)}:{entry.mask}:{problem[f'{attribute}.{name}'].dtype}"
+            for name, entry in getattr(spec, attribute).items()
+        ]
         if entries:
-            yield f"attr-{label}:{'+'.join(entries)}"
+            yield f"attr-{attribute.replace('_', '-')}:{'+'.join(entries)}"
     if spec.post_ops:
         ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
         yield f"attr-post-ops:{'+'.join(ops)}"

@@ -35,7 +35,7 @@ class Chain:
             elif isinstance(op, PreluPostOp):
                 x = apply("prelu", x, load(self._tensors[f"post_op.{index}.weights"]))
             else:
-                addend = load(self._tensors[ADDEND])
+                addend = load(self._tensors[ADDEND].read_as(op.dtype))
                 x = x.plus(op.scale, addend - op.zero_point if op.zero_point else addend)
         if scale := self.parameter("scales", name):
             x /= scale
@@ -45,9 +45,8 @@ class Chain:
 
     def parameter(self, field: str, name: str) -> Expr | None:
         """The scales or zero points of an argument, shaped to broadcast to it."""
-        mask = getattr(self._problem.spec, field).get(name)
-        if mask is None:
+        flat = self._tensors.get(f"{field}.{name}")
+        if flat is None:
             return None
-        flat = self._tensors[f"{field}.{name}"]
-        dims = dims_of_mask(mask, self._problem[name].dims, field)
+        dims = dims_of_mask(self._problem.mask(field, name), self._problem[name].dims, field)
         return load(Tensor(flat.buffer, Memory.dense(dims, flat.md.dtype)))

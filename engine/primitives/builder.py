@@ -154,7 +154,7 @@ class Builder(Generic[S]):
         }
         buffers = {"src": src.buffer, "dst": dst.buffer}
         for field in ("scales", "zero_points"):
-            masks = getattr(self.spec, field)
+            masks = self.problem.document.get(field, {})
             for role, name in quantized.items():
                 if name in masks:
                     document.setdefault(field, {})[role] = masks[name]

@@ -30,6 +30,9 @@ def _slides(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Slide]:
 def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
     src = args.source("src", spec.src)
     slides = _slides(spec, geometry.spatial_dims("pooling", src))
+    if spec.ceil_mode and any(slide.after < 0 for slide in slides):
+        message = "ceil_mode would read what a negative padding_r cuts off; use one of them"
+        raise InvalidArgument(message, field="padding_r")
     overhangs = [s._replace(after=s.after + (s.stride - 1) * spec.ceil_mode) for s in slides]
     geometry.require_fit(overhangs, "kernel")
     outputs = [_outputs(slide, spec.ceil_mode) for slide in slides]
@@ -44,7 +47,8 @@ def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
     # An overhang differs from padding only to the one algorithm that counts padding.
     needed = [slide.needed_after(count) for slide, count in zip(slides, outputs, strict=True)]
     pairs = list(zip(slides, needed, strict=True))
-    ceil_mode = spec.alg == "avg_include_padding" and any(n > slide.after for slide, n in pairs)
+    overhang = spec.ceil_mode and any(n > slide.after for slide, n in pairs)
+    ceil_mode = overhang and spec.alg == "avg_include_padding"
     slides = [slide._replace(after=min(n, slide.after) if ceil_mode else n) for slide, n in pairs]
     options = {"kernel": tuple(s.kernel for s in slides), "ceil_mode": ceil_mode}
     return spec.model_copy(update=options | geometry.canonical_options(slides))

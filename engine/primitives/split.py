@@ -52,7 +52,7 @@ def pieces(spec: SplitSpec, extent: int) -> list[range]:
 
 def plan(build: Builder[SplitSpec]) -> None:
     spec, src, quantized = build.spec, build["src"], {"src": "src"}
-    if (spec.scales.get("src", 0) | spec.zero_points.get("src", 0)) >> spec.axis & 1:
+    if any(build.problem.mask(f, "src") >> spec.axis & 1 for f in ("scales", "zero_points")):
         src, quantized = build.real("src"), {}  # a piece would need a slice of the scales
     for name, piece in zip(
         build.problem.outputs, pieces(spec, src.md.dims[spec.axis]), strict=True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.core.dtypes import Array, DType
-from engine.core.problem import ADDEND, Problem, wire_name
+from engine.core.problem import Problem, wire_name
 from engine.reference import formulas
 from engine.reference.estimate import Estimate, of_sum
 from engine.reference.layouts import logical
@@ -29,7 +29,7 @@ def evaluate(
             x[name] = (x[name] - zero_point) * _parameter(problem, "scales", name, x, 1)
         results = dict(formula(problem, x))
         if problem.spec.post_ops:
-            results["dst"] = _post_ops(problem, results["dst"], x)
+            results["dst"] = _post_ops(problem, results["dst"], x, payloads.get("dst"))
         for name in problem.outputs:
             for field, alg in (("scales", "div"), ("zero_points", "add")):
                 if name in getattr(problem.spec, field):
@@ -44,14 +44,13 @@ def evaluate(
 def _parameter(
     problem: Problem[Any], field: str, name: str, x: Mapping[str, Array], default: float
 ) -> Array:
-    mask = getattr(problem.spec, field).get(name)
-    if mask is None:
+    if f"{field}.{name}" not in x:
         return np.array(default, np.float64)
-    dims = problem[name].dims
+    dims, mask = problem[name].dims, problem.mask(field, name)
     return x[f"{field}.{name}"].reshape([n if mask >> d & 1 else 1 for d, n in enumerate(dims)])
 
 
-def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array]) -> Estimate:
+def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array], addend: Any) -> Estimate:
     for index, op in enumerate(problem.spec.post_ops):
         names = [name for name in problem.inputs if name.startswith(f"post_op.{index}.")]
         operands = [Estimate.of_input(problem, name, x) for name in names]
@@ -60,7 +59,10 @@ def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array]) -> Est
         elif isinstance(op, BinaryPostOp | PreluPostOp):
             y = formulas.binary(op.alg if isinstance(op, BinaryPostOp) else "prelu", y, *operands)
         else:
-            term = float(np.float32(op.scale)) * (x[ADDEND] - op.zero_point)
+            stored = logical(problem["dst"], addend).view(
+                DType(op.dtype or problem["dst"].dtype).numpy
+            )
+            term = float(np.float32(op.scale)) * (stored.astype(np.float64) - op.zero_point)
             total = of_sum(y.value + term, np.abs(y.value) + np.abs(term))
             y = Estimate(total.value, total.error + y.error)
     return y

@@ -8,8 +8,8 @@ from schemas.notation import benchdnn, lines, verbose
 _MAX_LENGTH = 1 << 17
 
 
-def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The spec of {"problem": text}, and the text's alternatives if it lists any."""
+def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The spec of {"problem": text}, the text's alternatives, and what was assumed."""
     text = document["problem"]
     for name in document.keys() - {"problem", "constants"}:
         message = f"{brief(name)} cannot stand beside a problem string; say it in the string"
@@ -18,11 +18,12 @@ def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         message = f"problem is {brief(text)}; give benchdnn arguments or one verbose line, as text"
         raise InvalidArgument(message, field="problem")
     alternatives: list[str] = []
+    assumed: list[str] = []
     try:
         if lines.MARKER.search(text):
-            spec, _ = verbose.read(lines.only_entry(text))
+            spec, assumed = verbose.read(lines.only_entry(text))
         else:
             spec, alternatives = benchdnn.read(text)
     except Refusal as refusal:
         raise type(refusal)(refusal.message, field="problem") from None
-    return spec | {k: v for k, v in document.items() if k == "constants"}, alternatives
+    return spec | {k: v for k, v in document.items() if k == "constants"}, alternatives, assumed

@@ -4,16 +4,21 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from schemas.base import Mask, Model, Positive, whole
+from schemas.base import Model, Positive, whole
 from schemas.descriptor import Md
 from schemas.post_ops import MAX_POST_OPS, PostOp
+from schemas.quantization import MaskOrQuantization
+
+_ByArgument = Annotated[
+    dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")
+]
 
 
 class Spec(Model):
     kind: str
     post_ops: Annotated[tuple[PostOp, ...], Field(max_length=MAX_POST_OPS)] = ()
-    scales: dict[str, Mask] = Field(default={}, description="Argument -> mask over its dims.")
-    zero_points: dict[str, Mask] = Field(default={}, description="Argument -> mask over its dims.")
+    scales: _ByArgument = Field(default={})
+    zero_points: _ByArgument = Field(default={})
     constants: dict[str, str] = Field(default={}, description="Argument -> id of a stored tensor.")
 
 
@@ -38,10 +43,13 @@ _ONE_OR_EACH = BeforeValidator(_listed, json_schema_input_type=int | list[int])
 _UP_TO_3D = Field(min_length=1, max_length=3)
 Steps = Annotated[tuple[Positive, ...], _UP_TO_3D, _ONE_OR_EACH]
 Margins = Annotated[tuple[Annotated[int, *whole(0, 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH]
+SignedMargins = Annotated[
+    tuple[Annotated[int, *whole(-(2**31), 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH
+]
 
 
 class WindowSpec(UnarySpec):
     strides: Steps = (1,)
     padding_l: Margins = (0,)
-    padding_r: Margins | None = None
+    padding_r: SignedMargins | None = None
     dilations: Annotated[Margins, AfterValidator(_not_zero_based)] = (1,)

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool
 
 from schemas.base import F32, Positive
+from schemas.descriptor import DTypeName
 from schemas.ops.base import UnarySpec
 
 
@@ -11,6 +12,7 @@ class NormalizationSpec(UnarySpec):
     use_global_stats: StrictBool = False
     use_scale: StrictBool = False
     use_shift: StrictBool = False
+    scale_shift_dtype: DTypeName = "f32"
 
 
 class BatchNormalizationSpec(NormalizationSpec):

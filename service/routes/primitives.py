@@ -50,7 +50,8 @@ async def describe_primitive(exchange: Current, id: str) -> Response:
     verbosity = exchange.verbosity
     creation = await exchange.core.stored(id)
     lines = exchange.core.report(verbosity, creation)
-    problem = replace(creation.primitive.problem, alternatives=())  # those were its first caller's
+    # These two came from its first caller's spelling.
+    problem = replace(creation.primitive.problem, alternatives=(), assumed=())
     return json_reply(description(problem, creation, lines))
 
 

@@ -121,3 +121,24 @@ def test_the_usual_slips_are_named(spec, field, words):
     with pytest.raises(InvalidArgument) as refusal:
         describe(spec)
     assert refusal.value.field == field and words in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("spec", "dst"),
+    [
+        ({"kind": "convolution", "weights": [1, 1, 2], "padding_r": -1}, [3, 5, 7]),
+        ({"kind": "convolution", "weights": [1, 1, 2], "padding_r": -2, "strides": 2}, [3]),
+        ({"kind": "deconvolution", "weights": [1, 1, 2], "padding_r": -1}, [1, 3, 5, 7, 9, 5, 0]),
+        ({"kind": "pooling", "alg": "max", "kernel": 2, "padding_r": -1}, [2, 3, 4]),
+        (
+            {"kind": "pooling", "alg": "avg_include_padding", "kernel": 2, "padding_r": -2},
+            [1.5, 2.5],
+        ),
+    ],
+)
+def test_negative_padding_on_the_right_cuts_the_input_short(engine, spec, dst):
+    spec = {**spec, "src": [1, 1, 5]}
+    inputs = {"src": np.float32([[[1, 2, 3, 4, 5]]])}
+    inputs |= {"weights": np.ones((1, 1, 2), "f4")} if "weights" in spec else {}
+    assert check(engine, spec, inputs)["dst"].ravel().tolist() == dst
+    assert describe(describe(spec).document).id == describe(spec).id

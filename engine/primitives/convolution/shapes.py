@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from engine.core.broadcast import mask_of_dims
 from engine.core.dtypes import Dims
 from engine.core.geometry import Slide, canonical_options, require_fit, slides_of, spatial_dims
 from engine.core.memory import Memory
@@ -25,7 +26,8 @@ def infer(spec: ConvolutionSpec, args: Signature) -> ConvolutionSpec:
     else:
         outputs = _transposed_outputs(spec, along)
         along = [
-            s._replace(after=max(_full(s) - n, 0)) for s, n in zip(along, outputs, strict=True)
+            s._replace(after=s.canonical_after(_full(s) - n))
+            for s, n in zip(along, outputs, strict=True)
         ]
     args.bias(spec.bias, channels)
     dtype = src.dtype.of_products
@@ -84,22 +86,25 @@ def _transposed_outputs(spec: ConvolutionSpec, along: list[Slide]) -> Dims:
 def _with_flat_weights(spec: ConvolutionSpec, args: Signature, rank: int) -> ConvolutionSpec:
     """[G, OC/G, ...] becomes [OC, ...] wherever that is the same buffer. Both shapes are taken."""
     md = args.inputs["weights"]
-    masks = {field: dict(getattr(spec, field)) for field in ("scales", "zero_points")}
     if md.rank > rank and _is_plain(md):
         assert isinstance(md.layout, Tag)
-        order, moving = md.layout.order, sum(1 << d for d in (0, 1) if md.dims[d] != 1)
-        whole = all(m.get("weights", 0) & moving in (0, moving) for m in masks.values())
-        if whole and order.index(1) == order.index(0) + 1:
+        entries = {
+            f: x for f in ("scales", "zero_points") if (x := getattr(spec, f).get("weights"))
+        }
+        order, channels = md.layout.order, mask_of_dims(md.dims[:2])
+        mergeable = all(entry.mask & channels in (0, channels) for entry in entries.values())
+        if mergeable and order.index(1) == order.index(0) + 1:
             tag = Tag(tuple(d - 1 for d in order if d))
             md = args.inputs["weights"] = Memory.dense(
                 (md.dims[0] * md.dims[1], *md.dims[2:]), md.dtype, tag
             )
-            for m in masks.values():
-                if "weights" in m:
-                    m["weights"] = m["weights"] >> 2 << 1 | bool(m["weights"] & moving)
+            for field, entry in entries.items():
+                by_channel, inner_dims = bool(entry.mask & channels), entry.mask >> 2
+                flat = entry.model_copy(update={"mask": inner_dims << 1 | by_channel})
+                spec = spec.model_copy(update={field: {**getattr(spec, field), "weights": flat}})
     if md.rank == rank and _is_plain(md):
         args.inputs["weights"] = replace(md, also_shaped=_unflattened(md, spec.groups).shape)
-    return spec.model_copy(update=masks)
+    return spec
 
 
 def _is_plain(md: Memory) -> bool:

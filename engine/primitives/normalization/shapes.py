@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from engine.core.dtypes import Dims
+from engine.core.dtypes import Dims, DType
 from engine.core.signature import Signature
 from schemas.errors import InvalidArgument
 from schemas.ops.normalization import (
@@ -50,9 +50,10 @@ def infer(spec: NormalizationSpec, args: Signature) -> NormalizationSpec:
     args.result("dst", spec.dst, src.dims, src.dtype)
     for name, used in (("scale", spec.use_scale), ("shift", spec.use_shift)):
         if used:
-            args.fixed(name, (src.dims[-1 if by_row else 1],))
+            args.fixed(name, (src.dims[-1 if by_row else 1],), DType(spec.scale_shift_dtype))
     layout = Layout.of(spec, src.dims)
     shape = tuple(n for axis, n in enumerate(layout.dims) if axis not in layout.axes) or (1,)
     for name in ("variance",) if is_rms(spec) else ("mean", "variance"):
         args.fixed(name, shape, output=not spec.use_global_stats)
-    return spec
+    is_affine = spec.use_scale or spec.use_shift
+    return spec if is_affine else spec.model_copy(update={"scale_shift_dtype": "f32"})

@@ -33,7 +33,9 @@ class Factors:
         src, weights, spec = build["src"].md.dtype, build["weights"].md.dtype, build.spec
         summed = {"src": src_axes, "weights": weights_axes}
         varying = any(
-            spec.scales.get(n, 0) >> axis & 1 for n, axes in summed.items() for axis in axes
+            build.problem.mask("scales", n) >> axis & 1
+            for n, axes in summed.items()
+            for axis in axes
         )
         self.is_integer = src in _BYTES and weights in _BYTES and not varying
         self.src, self.weights = map(
@@ -61,7 +63,8 @@ class Factors:
     def check_zero_points(self) -> None:
         build = self._build
         for field in (f"zero_points.{name}" for name in ("src", "weights")):
-            if self.is_integer and field in build.tensors and build[field].md.count:
+            md = build.problem.inputs.get(field)
+            if self.is_integer and md and md.count and md.dtype == DType.s32:
 
                 def explain(found: int, field: str = field) -> Unsupported:
                     return Unsupported(
