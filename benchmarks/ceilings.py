@@ -37,7 +37,7 @@ class _Fmas:
 
 
 def _program(engine: Engine, launch: Launch, names: list[str]) -> Program:
-    return Program(Plan(launches=[launch]), names, engine.machine.threads)
+    return Program(Plan(launches=[launch]), names, engine.pool)
 
 
 def plain_copy(engine: Engine, nbytes: int) -> Callable[[], None]:

@@ -10,7 +10,9 @@ from typing import Any
 
 from engine.catalog import KINDS, describe, operations
 from engine.core import verbose
+from engine.core.budget import PlanBudget
 from engine.core.cache import Cache
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import aligned_empty
 from engine.core.limits import DEFAULT_LIMITS, Limits
 from engine.core.memory import Memory
@@ -22,12 +24,14 @@ from engine.jit.kernel import Kernel
 from engine.kernels.cpus import usable_cpus
 from engine.kernels.driver_cache import load_driver
 from engine.kernels.launch import Machine
+from engine.kernels.pool import pool_of
 from engine.kernels.products import Product
 from engine.kernels.program import Program
 from engine.kernels.tile import tile_table
 from engine.primitive import Primitive
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined
+from schemas.errors import Unsupported
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class Engine:
         max_packed_bytes: int = 4 << 30,
         limits: Limits = DEFAULT_LIMITS,
         cache_dir: Path | None = None,
+        flush_subnormals: bool = False,
     ) -> None:
-        self.machine = Machine(isa or best_isa(), threads or usable_cpus())
+        self.machine = Machine(isa or best_isa(), threads or usable_cpus(), PlanBudget(limits))
         self.limits = limits
         self.cache: Cache[Primitive] = Cache(capacity, max_packed_bytes, lambda p: p.holdings)
         self._precomputed: weakref.WeakValueDictionary[str, Constant] = (
@@ -56,6 +61,7 @@ class Engine:
         )
         self._warm: list[Primitive] = []
         load_driver(cache_dir)
+        self.pool = pool_of(self.machine.threads, flush_subnormals)
         tile_table(self.machine.isa, Product())
 
     def warm(self) -> None:
@@ -114,7 +120,11 @@ class Engine:
                 break
             except Declined as reason:
                 notes.append((build.plan.impl, str(reason)))
+        else:
+            reasons = "; ".join(f"{impl}: {reason}" for impl, reason in notes)
+            raise Unsupported(f"no implementation takes this problem ({reasons})")
         plan = build.plan
+        plan.nbytes = build.machine.budget.spent
         kernels = {x.kernel.name: None for x in plan.launches if isinstance(x.kernel, Kernel)}
         notes += [(plan.impl, note) for note in build.notes]
         notes.append((plan.impl, f"chosen: runs {' '.join(kernels) or 'no kernel'}"))
@@ -123,7 +133,7 @@ class Engine:
             for impl, reason in notes
         ]
         line = verbose.body(problem, plan.impl, summary) if summary.has_line else ""
-        primitive = Primitive(problem, plan, line, self.machine.threads)
+        primitive = Primitive(problem, plan, line, self.pool)
         self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
         lines += build.created
         return primitive
@@ -146,7 +156,9 @@ class Engine:
         if len(known) == len(names):
             return known
         self.check(problem)
-        outputs = self.build(problem, constants, []).execute({}).outputs
+        primitive = self.build(problem, constants, [])
+        checkpoint(primitive.nanoseconds / 1e9)
+        outputs = primitive.execute({}).outputs
         return {
             n: self._precomputed.setdefault(names[n], Constant(x, names[n]))
             for n, x in outputs.items()
@@ -157,8 +169,9 @@ class Engine:
         constant = self._precomputed.get(key)
         if constant is None:
             self.limits.check("max_scratch_bytes", md.nbytes, "bytes of packed constants")
+            checkpoint(sum(launch.nanoseconds for launch in launches) / 1e9)
             array = aligned_empty(md.shape, md.dtype.numpy)
-            Program(Plan(launches=launches), ["dst"], self.machine.threads).run([array])
+            Program(Plan(launches=launches), ["dst"], self.pool).run([array])
             constant = self._precomputed.setdefault(key, Constant(array, key))
             for source in {buffer for launch in launches for buffer, _ in launch.places}:
                 if isinstance(source, Constant):

@@ -12,6 +12,7 @@ from engine.core.dtypes import Array, aligned_empty
 from engine.core.payloads import as_payload, expected_inputs
 from engine.core.plan import Constant, Plan
 from engine.core.problem import Problem, wire_name
+from engine.kernels.pool import Pool
 from engine.kernels.program import Program
 
 
@@ -23,10 +24,10 @@ class Execution:
 
 
 class Primitive:
-    def __init__(self, problem: Problem[Any], plan: Plan, line: str, threads: int) -> None:
+    def __init__(self, problem: Problem[Any], plan: Plan, line: str, pool: Pool) -> None:
         self.problem, self.plan = problem, plan
         self.line = line  # the body of its verbose lines; empty if its parts speak for it
-        self.program = Program(plan, [*problem.free_inputs, *problem.outputs], threads)
+        self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4

@@ -3,10 +3,13 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
+from engine.core.cancellation import Cancelled, checkpoint
+
 T = TypeVar("T")
+_POLL_SECONDS = 0.02
 
 
 class Cache(Generic[T]):
@@ -49,21 +52,27 @@ class Cache(Generic[T]):
 
     def get_or_build(self, key: Hashable, build: Callable[[], T]) -> tuple[T, bool]:
         """The entry, and whether another call had built it."""
-        with self._lock:
-            if (entry := self._hit(key)) is not None:
-                return entry, True
-            if pending := self._building.get(key):
-                self.hits += 1
-            else:
-                self.misses += 1
-                future = self._building[key] = Future()
-        if pending:
-            return pending.result(), True
+        while True:
+            with self._lock:
+                if (entry := self._hit(key)) is not None:
+                    return entry, True
+                pending = self._building.get(key)
+                if pending is None:
+                    self.misses += 1
+                    future = self._building[key] = Future()
+                    break
+            while not wait([pending], _POLL_SECONDS).done:
+                checkpoint(_POLL_SECONDS)
+            if not isinstance(pending.exception(), Cancelled):  # or else this call takes over
+                with self._lock:
+                    self.hits += 1
+                return pending.result(), True
         try:
             entry = build()
         except BaseException as error:
             with self._lock:
                 del self._building[key]
+                self.misses -= isinstance(error, Cancelled)
             future.set_exception(error)
             raise
         with self._lock:

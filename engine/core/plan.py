@@ -127,3 +127,4 @@ class Plan:
     dispatch: list[str] = field(default_factory=list)  # whole verbose lines
     checks: list[Check] = field(default_factory=list)
     nested: list[object] = field(default_factory=list)  # primitives, kept past their eviction
+    nbytes: int = 0  # as its budget counted them

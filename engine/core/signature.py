@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from engine.core import broadcast
+from engine.core.cancellation import checkpoint
 from engine.core.descriptors import dims_of_payload, resolve
 from engine.core.dtypes import Dims, DType
 from engine.core.limits import Limits
@@ -135,6 +136,7 @@ class Signature:
                 "logical whatever the tag, and may be left out",
                 field=f"{field}.view.dims" if memory.is_view else f"{field}.dims",
             )
+        checkpoint()
         if memory.overlaps_itself():
             raise InvalidArgument(
                 f"{field} with dims {list(dims)} and strides {list(memory.strides)} overlaps "

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Dims, DType
 from engine.core.memory import Memory
 from engine.core.plan import Buffer, Tensor
@@ -83,16 +84,27 @@ class _Piece(NamedTuple):
     loops: tuple[tuple[int, int], ...]  # (count, step)
 
 
-def boxes(dims: Dims, tensors: dict[str, Tensor]) -> list[Space]:
+def boxes(dims: Dims, tensors: dict[str, Tensor]) -> Iterator[Space]:
     """Cuts `dims` wherever a block of any tensor would break a stride."""
     if 0 in dims:
-        return []
-    if not any(t.md.is_blocked for t in tensors.values()):
-        return [Space.of(dims, tensors)]
+        return
     mds = [t.md for t in tensors.values()]
+    if not any(md.is_blocked for md in mds):
+        yield Space.of(dims, tensors)
+        return
+    for choice in itertools.product(*_cuts(dims, mds)):
+        yield _box(choice, tensors)
+
+
+def count_boxes(dims: Dims, mds: list[Memory]) -> int:
+    return math.prod(map(len, _cuts(dims, mds)))
+
+
+def _cuts(dims: Dims, mds: list[Memory]) -> list[list[_Piece]]:
+    checkpoint()
     pieces = [_pieces(0, n, _edges(mds, dim)) for dim, n in enumerate(dims)]
     _require_few(math.prod(map(len, pieces)))
-    return [_box(choice, tensors) for choice in itertools.product(*pieces)]
+    return pieces
 
 
 def _edges(mds: list[Memory], dim: int) -> set[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array
 from engine.core.problem import Problem
 from engine.core.verbose import Summary
@@ -15,6 +16,7 @@ from engine.primitives.kind import Kind
 from engine.reference.estimate import Estimate
 from schemas.ops.graph import GraphSpec
 
+_SECONDS_PER_STEP = 2e-3
 PASSES = (
     Dataflow.drop_unused,
     fusion.sums_as_adds,
@@ -29,6 +31,7 @@ PASSES = (
 
 
 def plan(build: Builder[GraphSpec]) -> None:
+    checkpoint(len(build.problem.steps) * _SECONDS_PER_STEP)
     flow = Dataflow(build)
     for rewrite in PASSES if build.spec.fuse else ():
         rewrite(flow)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from engine.core.cancellation import checkpoint
 from engine.core.memory import Memory
 from engine.core.plan import Constant
 from engine.core.problem import ADDEND
@@ -103,6 +104,7 @@ class Dataflow:
         self.build.notes.append(text)
 
     def readers(self, value: str) -> list[tuple[Node, str]]:
+        checkpoint()  # every pass asks this, of every step
         return [
             (n, argument)
             for n in self.nodes
@@ -112,6 +114,7 @@ class Dataflow:
 
     def producer(self, value: str) -> Node | None:
         """The step whose `dst` is the whole of `value`."""
+        checkpoint()
         for node in self.nodes:
             if (dst := node.writes.get("dst")) and dst.value == value and not dst.is_piece:
                 return node

@@ -63,7 +63,8 @@ def narrow(x: Vec, dtype: DType) -> Value:
 def _from_f16(stored: Value) -> Vec:
     bits = stored.to(I32, signed=False)
     magnitude = (bits & 0x7FFF) << 13
-    finite = (magnitude.bits(F32) * 2.0**112).bits(I32)  # moves the exponent's bias
+    subnormal = ((bits & 0x3FF).to(F32) * 2.0**-24).bits(I32)
+    finite = where(magnitude < 0x400 << 13, subnormal, magnitude + (112 << 23))  # f32's bias
     value = where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
     return (value | ((bits & 0x8000) << 16)).bits(F32)
 

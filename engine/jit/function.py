@@ -104,6 +104,11 @@ class Function:
         yield
         self._body += [f"br label %{done}", f"{done}:"]
 
+    def leave_when(self, condition: Value) -> None:
+        leave, stay = self._labels(2)
+        self._branch(condition, leave, stay, then=leave)
+        self._body += ["ret void", f"{stay}:"]
+
     def _labels(self, count: int) -> list[str]:
         return [f"b{next(self._serial)}" for _ in range(count)]
 

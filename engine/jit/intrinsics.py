@@ -10,7 +10,9 @@ from numba.extending import intrinsic
 
 from engine.jit.isa import HOST_ARCH
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_VOID, _I32, _I64 = ir.VoidType(), ir.IntType(32), ir.IntType(64)
+# In the floating-point control register: x86's flush-to-zero and denormals-are-zero, or Arm's FZ.
+FLUSH_BITS = 1 << 15 | 1 << 6 if HOST_ARCH == "x86_64" else 1 << 24
 
 
 def _on_integers(emit: Callable[..., Any]) -> Callable[..., int]:
@@ -60,7 +62,7 @@ def atomic_swap(builder: Any, address: Any, value: Any) -> Any:
 @_on_integers
 def call(builder: Any, address: Any, *arguments: Any) -> None:
     """Calls a kernel, or a C function whose arguments are all pointers and integers."""
-    signature = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
+    signature = ir.FunctionType(_VOID, [_I64] * len(arguments))
     builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
 
 
@@ -73,6 +75,32 @@ def stack_pair(builder: Any) -> Any:
 @_on_integers
 def relax(builder: Any) -> None:
     """Tells the CPU that this is a spin loop."""
-    name, hint = ("x86.sse2.pause", []) if HOST_ARCH == "x86_64" else ("aarch64.hint", [_I32(1)])
-    signature = ir.FunctionType(ir.VoidType(), [_I32] * len(hint))
-    builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), hint)
+    if HOST_ARCH == "x86_64":
+        _call_llvm(builder, "x86.sse2.pause")
+    else:
+        _call_llvm(builder, "aarch64.hint", _I32(1))
+
+
+@_on_integers
+def float_control(builder: Any) -> Any:
+    """This thread's floating-point control register."""
+    if HOST_ARCH != "x86_64":
+        return _call_llvm(builder, "aarch64.get.fpcr", result=_I64)
+    place = cgutils.alloca_once(builder, _I32)
+    _call_llvm(builder, "x86.sse.stmxcsr", place)
+    return builder.zext(builder.load(place), _I64)
+
+
+@_on_integers
+def set_float_control(builder: Any, value: Any) -> None:
+    if HOST_ARCH == "x86_64":
+        place = cgutils.alloca_once_value(builder, builder.trunc(value, _I32))
+        _call_llvm(builder, "x86.sse.ldmxcsr", place)
+    else:
+        _call_llvm(builder, "aarch64.set.fpcr", value)
+
+
+def _call_llvm(builder: Any, name: str, *arguments: Any, result: Any = _VOID) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
+    return builder.call(function, arguments)

@@ -3,7 +3,7 @@
 The driver walks a loop nest in tiles. For each it calls `kernel(frame, params, scratch)`:
 
 - `frame` holds each operand's address at the tile's first element, after the start and count of
-  the tile along each axis that the kernel knows by name;
+  the tile along each axis that the kernel knows by name, and the address of the cancellation flag;
 - `params` holds what the whole launch shares: strides, sizes and scalars;
 - `scratch` is the calling thread's own, and starts on a cache line.
 
@@ -16,13 +16,16 @@ import weakref
 from collections.abc import Hashable
 from typing import Protocol
 
+from engine.core.cancellation import checkpoint
 from engine.jit.compiler import Code
 from engine.jit.function import Function
 from engine.jit.isa import Isa
 from engine.jit.values import F32, I64, PTR, Type, Value
 
 MAX_NAMED_AXES = 7
-OPERANDS_AT = 2 * (MAX_NAMED_AXES + 1)  # words; the last pair takes the axes that have no name
+FLAG_AT = 2 * (MAX_NAMED_AXES + 1)  # words; the last pair takes the axes that have no name
+OPERANDS_AT = FLAG_AT + 1
+_SECONDS_PER_INSTRUCTION = 3e-5  # to compile
 Param = str | tuple[str, str]  # a name, or an operand and the axis of its stride
 
 
@@ -54,6 +57,11 @@ class KernelCode(Function):
     def param(self, name: Param, type_: Type = I64) -> Value:
         return self._word(self._params, self.params.setdefault(name, len(self.params)), type_)
 
+    def leave_if_cancelled(self) -> None:
+        """For loops whose length no tile bounds; the driver itself looks between tiles."""
+        flag = self._word(self._frame, FLAG_AT, PTR)
+        self.leave_when(self.emit(I64, f"load atomic i64, {flag} monotonic, align 8").differs(0))
+
     def _word(self, base: Value, index: int, type_: Type) -> Value:
         with self.hoisted():
             return (base + 8 * index).load(type_)
@@ -79,6 +87,7 @@ class Kernel:
     def source(self) -> KernelCode:
         k = KernelCode(self.isa)
         self.recipe.emit(k)
+        checkpoint(len(k) * _SECONDS_PER_INSTRUCTION)  # LLVM, which comes next, cannot be stopped
         return k
 
 
@@ -88,11 +97,12 @@ _lock = threading.Lock()
 
 def kernel_for(recipe: Recipe, isa: Isa) -> Kernel:
     """Compiles `recipe`, unless a living primitive already holds its kernel."""
-    with _lock:
-        kernel = _loaded.get((recipe, isa))
-        if kernel is None:
-            kernel = _loaded[recipe, isa] = Kernel(recipe, isa)
-        return kernel
+    kernel = _loaded.get((recipe, isa))
+    if kernel is None:
+        compiled = Kernel(recipe, isa)  # outside the lock, so that no other creation waits
+        with _lock:
+            kernel = _loaded.setdefault((recipe, isa), compiled)
+    return kernel
 
 
 def loaded_kernels() -> int:

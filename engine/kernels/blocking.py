@@ -52,7 +52,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     turned = rows >= QUAD and (columns == 1 or space.stride("dst", m) < space.stride("dst", n))
     epilogue = Epilogue.of(expr, space, m if turned else n, isa)
     row_bytes = isa.panel * product.column_bytes
-    segments, per_pass = _segments(depth, row_bytes)
+    segments, per_pass = _segments(machine, depth, row_bytes)
     passes = ceil_div(len(segments), per_pass)
     height, width = _block(machine, space, depth.steps, passes, row_bytes, turned)
     still = (0,) * len(space.extents)
@@ -61,8 +61,10 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     space = replace(space, operands=space.operands | operands)
 
     is_integer = product.rows.is_integer
-    may_overflow = depth.steps * product.group * depth.largest_product >= 2**31
-    deep = may_overflow if is_integer else passes > _DEEP_PASSES
+    step_bound = product.group * depth.largest_product
+    # A pass is summed in s32, which wraps; only between passes are sums carried wider.
+    assert not is_integer or MAX_PASS_DEPTH * step_bound < 2**31
+    deep = depth.steps * step_bound >= 2**31 if is_integer else passes > _DEEP_PASSES
     most_rows = height + (epilogue.lanes if turned else 0)
     absorbing = 0 < columns % width < isa.lanes  # the last block then takes the few columns left
     pitch = 4 * (width + isa.panel * (absorbing or turned))  # an odd size spreads a turn over sets
@@ -119,16 +121,18 @@ def _with_rows(space: Space) -> tuple[Space, list[tuple[int, int]]]:
     return replace(space, operands=operands), levels + [(1, 0)] * (ROW_LEVELS - len(levels))
 
 
-def _segments(depth: Depth, row_bytes: int) -> tuple[Array, int]:
+def _segments(machine: Machine, depth: Depth, row_bytes: int) -> tuple[Array, int]:
     """The tile's list of segments, and how many of them make a pass."""
     length = even_step(depth.length, MAX_PASS_DEPTH, 16)
+    count = len(depth.runs) * ceil_div(depth.length, length)
+    machine.budget.spend(count * SEGMENT_BYTES, "the segments of its sums")
     starts = np.arange(0, depth.length, length)
     runs = np.array(depth.runs, np.int64)
     segments = np.empty((len(runs), len(starts), 3), np.int64)
     segments[..., 0] = runs[:, :1] + 4 * starts
     segments[..., 1] = (runs[:, 1:] + starts) * row_bytes
     segments[..., 2] = np.minimum(length, depth.length - starts)
-    per_pass = even_step(len(runs) * len(starts), MAX_PASS_DEPTH // min(length, depth.length))
+    per_pass = even_step(count, MAX_PASS_DEPTH // min(length, depth.length))
     return segments.reshape(-1, 3), per_pass
 
 

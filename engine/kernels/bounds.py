@@ -10,6 +10,8 @@ from engine.jit.kernel import KernelCode
 from engine.jit.values import I32, I64
 from engine.kernels.launch import Loop, Machine
 
+_TILE = 1 << 16
+
 
 @dataclass(frozen=True)
 class Bounded:
@@ -25,4 +27,4 @@ def bounded(machine: Machine, values: Tensor, bound: int, fault: Scratch) -> Lau
     space = Space.of(
         (count,), {"values": values, "fault": Tensor(fault, Memory.dense((1,), DType.s32))}
     )
-    return machine.launch(Bounded(), space, [Loop(0, count, "values")], {"bound": bound}, count)
+    return machine.launch(Bounded(), space, [Loop(0, _TILE, "values")], {"bound": bound}, count)

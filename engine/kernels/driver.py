@@ -15,25 +15,27 @@ from engine.jit.intrinsics import (
     atomic_load,
     atomic_swap,
     call,
+    float_control,
     load,
     relax,
+    set_float_control,
     stack_pair,
     store,
 )
-from engine.jit.kernel import OPERANDS_AT
+from engine.jit.kernel import FLAG_AT, OPERANDS_AT
 
 # Byte offsets in a launch: these, a (slot, offset) for each operand, the loops, then the params.
 KERNEL, TILES, GRAIN, NANOSECONDS, LOOPS, OPERANDS, FRAME_BYTES, PLACES = range(0, 64, 8)
 # In a loop: these, then for each operand the bytes from one tile to the next.
 EXTENT, STEP, COUNT, WINDOW, ADVANCES = range(0, 40, 8)
 # In a pool. What one thread writes and others poll has its own pair of cache lines.
-THREADS, CLOCK, YIELD, LOCK, UNLOCK, WAIT, BROADCAST = range(0, 56, 8)
+THREADS, FLUSH, CLOCK, YIELD, LOCK, UNLOCK, WAIT, BROADCAST = range(0, 64, 8)
 OWNED, EPOCH, LAST_USED = range(128, 152, 8)
-OPEN, JOB, JOB_SLOTS, JOB_AREAS, JOB_AREA_BYTES = range(256, 296, 8)
+OPEN, JOB, JOB_FIRST, JOB_SLOTS, JOB_AREAS, JOB_AREA_BYTES = range(256, 304, 8)
 ACTIVE, SLEEPING, MUTEX, CONDITION, CURSORS = range(384, 1024, 128)
 CURSOR_BYTES = 128
-# An operand's offset counts from the address in its slot.
-SCRATCH_SLOT, ABSOLUTE_SLOT, ARGUMENT_SLOTS = range(3)
+# An operand's offset counts from the address in its slot. One slot points to the cancellation flag.
+SCRATCH_SLOT, ABSOLUTE_SLOT, FLAG_SLOT, ARGUMENT_SLOTS = range(4)
 
 _MONOTONIC = time.CLOCK_MONOTONIC
 _SPIN_NS = 200_000  # how long an idle worker polls before it sleeps
@@ -49,10 +51,18 @@ def _now(pool: int) -> int:
 
 
 @_compiled
+def _is_cancelled(slots: int) -> bool:
+    return atomic_load(load(slots + 8 * FLAG_SLOT)) != 0
+
+
+@_compiled
 def _run_tiles(launch: int, slots: int, frame: int, first: int, stop: int) -> None:
     operands = load(launch + OPERANDS)
     pointers = frame + 8 * OPERANDS_AT
+    store(frame + 8 * FLAG_AT, load(slots + 8 * FLAG_SLOT))
     for tile in range(first, stop):
+        if _is_cancelled(slots):
+            return
         for i in range(operands):
             place = launch + PLACES + 16 * i
             store(pointers + 8 * i, load(slots + 8 * load(place)) + load(place + 8))
@@ -72,28 +82,35 @@ def _run_tiles(launch: int, slots: int, frame: int, first: int, stop: int) -> No
 
 
 @_compiled
-def _take_tiles(pool: int, me: int) -> None:
-    launch, threads = load(pool + JOB), load(pool + THREADS)
-    frame = load(pool + JOB_AREAS) + me * load(pool + JOB_AREA_BYTES)
-    grain = load(launch + GRAIN)
-    for turn in range(threads):
-        owner = (me + turn) % threads
-        cursor = pool + CURSORS + owner * CURSOR_BYTES
-        stop = load(launch + TILES) * (owner + 1) // threads
-        while atomic_load(cursor) < stop:
-            first = atomic_add(cursor, grain)
-            _run_tiles(launch, load(pool + JOB_SLOTS), frame, first, min(first + grain, stop))
+def _share_start(pool: int, owner: int) -> int:
+    """The first tile of a thread's own run."""
+    first = load(pool + JOB_FIRST)
+    return first + (load(load(pool + JOB) + TILES) - first) * owner // load(pool + THREADS)
 
 
 @_compiled
-def _share(pool: int, launch: int, slots: int, areas: int, area_bytes: int) -> None:
-    threads = load(pool + THREADS)
+def _take_tiles(pool: int, me: int) -> None:
+    launch, threads = load(pool + JOB), load(pool + THREADS)
+    frame = load(pool + JOB_AREAS) + me * load(pool + JOB_AREA_BYTES)
+    grain, slots = load(launch + GRAIN), load(pool + JOB_SLOTS)
+    for turn in range(threads):
+        owner = (me + turn) % threads
+        cursor = pool + CURSORS + owner * CURSOR_BYTES
+        stop = _share_start(pool, owner + 1)
+        while atomic_load(cursor) < stop and not _is_cancelled(slots):
+            first = atomic_add(cursor, grain)
+            _run_tiles(launch, slots, frame, first, min(first + grain, stop))
+
+
+@_compiled
+def _share(pool: int, launch: int, first: int, slots: int, areas: int, area_bytes: int) -> None:
     store(pool + JOB, launch)
+    store(pool + JOB_FIRST, first)
     store(pool + JOB_SLOTS, slots)
     store(pool + JOB_AREAS, areas)
     store(pool + JOB_AREA_BYTES, area_bytes)
-    for owner in range(threads):
-        store(pool + CURSORS + owner * CURSOR_BYTES, load(launch + TILES) * owner // threads)
+    for owner in range(load(pool + THREADS)):
+        store(pool + CURSORS + owner * CURSOR_BYTES, _share_start(pool, owner))
     atomic_swap(pool + OPEN, atomic_add(pool + EPOCH, 1) + 1)
     if atomic_load(pool + SLEEPING) and (
         load(launch + NANOSECONDS) > _WORTH_WAKING_NS
@@ -114,31 +131,47 @@ def _share(pool: int, launch: int, slots: int, areas: int, area_bytes: int) -> N
 
 
 @_compiled
+def _run_launch(pool: int, launch: int, slots: int, areas: int, area_bytes: int) -> None:
+    """While another caller has the workers, this one goes on alone and keeps asking for them."""
+    tiles, grain, done = load(launch + TILES), load(launch + GRAIN), 0
+    if grain == 0:
+        _run_tiles(launch, slots, areas, 0, tiles)
+        return
+    while done < tiles and not _is_cancelled(slots):
+        if atomic_load(pool + OWNED) == 0 and atomic_swap(pool + OWNED, 1) == 0:
+            _share(pool, launch, done, slots, areas, area_bytes)
+            atomic_swap(pool + OWNED, 0)
+            return
+        _run_tiles(launch, slots, areas, done, min(done + grain, tiles))
+        done += grain
+
+
+@_compiled
 def run(
     pool: int, program: int, slots: int, slot_count: int, areas: int, area_bytes: int, times: int
 ) -> None:
     """Runs each launch of `program`. `times`, unless 0, gets the clock before and after each.
 
-    Any thread may call this. While another has the workers, it runs its tiles alone.
+    Any thread may call this.
     """
     for slot in range(slots + 8 * ARGUMENT_SLOTS, slots + 8 * slot_count, 8):
         store(slot, load(load(slot) + ARRAY_DATA))  # from an array's id; far quicker than in Python
+    control = float_control()
+    set_float_control(control | load(pool + FLUSH))
     if times:
         store(times, _now(pool))
     for index in range(load(program)):
         launch = program + load(program + 8 + 8 * index)
-        if load(launch + GRAIN) and atomic_swap(pool + OWNED, 1) == 0:
-            _share(pool, launch, slots, areas, area_bytes)
-            atomic_swap(pool + OWNED, 0)
-        else:
-            _run_tiles(launch, slots, areas, 0, load(launch + TILES))
+        _run_launch(pool, launch, slots, areas, area_bytes)
         if times:
             store(times + 8 + 8 * index, _now(pool))
+    set_float_control(control)
 
 
 @_compiled
 def serve(pool: int, me: int) -> None:
     """A worker's whole life."""
+    set_float_control(float_control() | load(pool + FLUSH))
     seen, spins, idle_since = 0, 0, 0
     while load(pool + THREADS):
         epoch = atomic_load(pool + OPEN)

@@ -44,6 +44,7 @@ class Gemm:
         low, taller = rows // strips, rows % strips  # even heights, so that none is very low
         segments, end, step = k.pointer("segments"), k.param("depth_bytes"), k.param("pass_bytes")
         with k.loop(end, step=step) as start:
+            k.leave_if_cancelled()
             stop = at_most(start + step, end)
             last = stop.equals(end)
             here, there = ((segments + at + 8).load(I64) for at in (start, where(last, 0, stop)))

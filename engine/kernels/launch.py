@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from engine.core.budget import LAUNCH_BYTES, PlanBudget
 from engine.core.dtypes import CACHE_LINE, ceil_div, round_up
 from engine.core.plan import Launch
 from engine.core.space import Space
@@ -13,6 +14,7 @@ from engine.jit.isa import Isa
 from engine.jit.kernel import MAX_NAMED_AXES, OPERANDS_AT, Param, Recipe, kernel_for
 
 _WORTH_SHARING_NS = 5_000
+_FOREVER_NS = 1e18
 _CLAIM_NS = 1_500  # work taken at once, so that taking it is a small part
 
 
@@ -28,8 +30,11 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class Machine:
+    """What a planner makes launches for."""
+
     isa: Isa
     threads: int
+    budget: PlanBudget  # of the plan that is being made
 
     def launch(
         self,
@@ -41,6 +46,8 @@ class Machine:
         scratch: int = 0,
     ) -> Launch:
         """`loops` go outermost first; axes that they leave out are walked around them."""
+        self.budget.spend(LAUNCH_BYTES, "its launches")
+        nanoseconds = min(nanoseconds, _FOREVER_NS)
         kernel = kernel_for(recipe, self.isa)
         operands = [space.operands[name] for name in kernel.operands]
         listed = {loop.axis for loop in loops}

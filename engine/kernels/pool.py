@@ -3,8 +3,10 @@
 import ctypes
 import threading
 from functools import cache
+from typing import NamedTuple
 
 from engine.core.dtypes import round_up
+from engine.jit.intrinsics import FLUSH_BITS
 from engine.kernels import driver
 
 _libc = ctypes.CDLL(None)
@@ -19,13 +21,18 @@ _SERVICES = {
 }
 
 
+class Pool(NamedTuple):
+    address: int
+    threads: int  # the caller, and `threads - 1` workers
+
+
 @cache
-def pool_of(threads: int) -> int:
-    """The address of a pool in which the caller and `threads - 1` workers take part."""
+def pool_of(threads: int, flush_subnormals: bool) -> Pool:
     # Never freed: the workers read it until the process ends.
     size = driver.CURSORS + (threads + 1) * driver.CURSOR_BYTES
     pool = round_up(_libc.calloc(size, 1), driver.CURSOR_BYTES)
     ctypes.c_int64.from_address(pool + driver.THREADS).value = threads
+    ctypes.c_int64.from_address(pool + driver.FLUSH).value = FLUSH_BITS * flush_subnormals
     for offset, name in _SERVICES.items():
         function = ctypes.cast(getattr(_libc, name), ctypes.c_void_p)
         ctypes.c_void_p.from_address(pool + offset).value = function.value
@@ -35,4 +42,4 @@ def pool_of(threads: int) -> int:
         threading.Thread(
             target=driver.serve, args=(pool, me), name="primd-work", daemon=True
         ).start()
-    return pool
+    return Pool(pool, threads)

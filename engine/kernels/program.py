@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint, current
 from engine.core.dtypes import CACHE_LINE, Array, address, aligned_empty, round_up
 from engine.core.plan import FAULT_BIAS, Argument, Buffer, Constant, Plan, Scratch
 from engine.kernels import driver
-from engine.kernels.pool import pool_of
+from engine.kernels.pool import Pool
 
 _KEPT_SCRATCH = 128 << 20  # fresh pages fault, so each calling thread keeps up to this much
 
@@ -23,25 +24,27 @@ _arena = _Arena()
 
 
 class Program:
-    def __init__(self, plan: Plan, arguments: Sequence[str], threads: int) -> None:
+    def __init__(self, plan: Plan, arguments: Sequence[str], pool: Pool) -> None:
         self._plan = plan  # the table has only the addresses of its code and constants
-        self._pool = pool_of(threads)
+        self._pool = pool.address
         self._offsets, shared = _place_scratch(plan)
         self._faults = {self._offsets[check.slot]: check for check in plan.checks}
         self._areas = round_up(shared, 4096)
         # Whole pages, so that no thread's prefetcher runs into another's area.
         self._area_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), 4096)
-        self.scratch_bytes = self._areas + threads * self._area_bytes
+        self.scratch_bytes = self._areas + pool.threads * self._area_bytes
         slots = {name: driver.ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
         words = [len(plan.launches), *[0] * len(plan.launches)]
         for index, launch in enumerate(plan.launches):
+            checkpoint()
             words[1 + index] = 8 * len(words)
             words += launch.head
             for buffer, offset in launch.places:
                 slot, base = self._locate(buffer, slots)
                 words += [slot, base + offset]
             words += launch.tail
-        self._table = np.array(words, np.int64)
+        # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping it is exact.
+        self._table = np.array([word % 2**64 for word in words], np.uint64)
         self._address = address(self._table)
 
     def _locate(self, buffer: Buffer, slots: dict[str, int]) -> tuple[int, int]:
@@ -61,10 +64,12 @@ class Program:
                 _arena.memory, _arena.start = memory, start
         for at in self._faults:
             memory[at : at + 8] = 0
-        slots = array("q", (start, 0, *map(id, arrays)))
+        cancellation = current.cancellation
+        slots = array("q", (start, 0, cancellation.address, *map(id, arrays)))
         clock = 0 if times is None else address(times)
         areas = start + self._areas
         driver.run(self._pool, self._address, *slots.buffer_info(), areas, self._area_bytes, clock)
+        cancellation.check()
         for at, check in self._faults.items():
             if fault := int(memory[at : at + 8].view(np.int64)[0]):
                 raise check.explain(fault - FAULT_BIAS)
@@ -81,6 +86,7 @@ def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:
     placed: list[tuple[int, int, int, int]] = []  # start, end, first use, last use
     offsets = {}
     for buffer, (first, last) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
+        checkpoint()
         size, start = round_up(buffer.nbytes, CACHE_LINE), 0
         for low, high, _, _ in sorted(p for p in placed if p[2] <= last and first <= p[3]):
             if start + size <= low:

@@ -11,6 +11,7 @@ if `add` is set. Every fourth row of B, moved on by `ahead` bytes, is prefetched
 Tiles know nothing of shapes or post-ops, so each is compiled once for the life of the process.
 """
 
+import threading
 from functools import cache
 
 import numpy as np
@@ -25,6 +26,7 @@ from engine.kernels.products import Product
 SEGMENT_BYTES = 24
 _UNROLL = 4
 _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
+_lock = threading.Lock()  # or two threads would each compile tiles, and one set be unloaded
 
 
 class _Tile(Function):
@@ -107,4 +109,5 @@ def _tiles(isa: Isa, product: Product) -> list[Code]:
 
 def tile_table(isa: Isa, product: Product) -> Constant:
     """The address of the tile for each height, from 1 up."""
-    return Constant(np.array([code.address for code in _tiles(isa, product)], np.int64))
+    with _lock:
+        return Constant(np.array([code.address for code in _tiles(isa, product)], np.int64))

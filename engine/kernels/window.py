@@ -52,7 +52,7 @@ class Window:
     epilogue: Epilogue
     src: Access
     mix: Mix
-    wide: bool  # so many taps that they are summed in f64
+    many_taps: bool  # so many that they are summed in f64, and may take long
     unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are usual ones
 
     def emit(self, k: KernelCode) -> None:
@@ -91,7 +91,7 @@ class Window:
         return _Taps(first.value, stop.value, origin, counted.value)
 
     def _mix(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
-        kind = F64 if self.wide else F32
+        kind = F64 if self.many_taps and self.mix != Mix.max else F32
         start = k.constant(-math.inf if self.mix == Mix.max else 0, kind.times(span.lanes))
         totals = [k.variable(start) for _ in range(pixels)]
 
@@ -121,6 +121,8 @@ class Window:
             else:
                 axis, along = "dhw"[dim], taps[dim]
                 with k.loop(along.stop, start=along.first) as tap:
+                    if self.many_taps:
+                        k.leave_if_cancelled()
                     index = along.origin + tap * k.param(f"dilation_{axis}")
                     step = tap * k.param(f"weights_{axis}")
                     visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
@@ -168,10 +170,10 @@ def slide(
     params["inside_stop"] = (last.extent + last.before - last.reach) // last.stride + 1
     epilogue = Epilogue.of(finish, space, 1, machine.isa)
     _, channels, _, height, width = space.extents
-    taps = math.prod(along.kernel for along in slides)
+    taps = math.prod(min(along.kernel, along.extent) for along in slides)  # that can land on src
     most = _MAX_CHANNELS if space.count // channels >= 8 else 128
     c_step, w_step = even_step(channels, most, 32), even_step(width, 256)
-    h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * taps))
+    h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * max(taps, 1)))
     loops = [
         Loop(0),
         Loop(1, c_step, "c", epilogue.lanes),
@@ -179,9 +181,10 @@ def slide(
         Loop(3, h_step, "h"),
         Loop(4, w_step, "w"),
     ]
-    wide = taps > _MAX_F32_TAPS and mix != Mix.max
     usual = last.dilation == 1 and (last.kernel, last.stride) in _USUAL
     access = Access.of(space.operands["src"], 1)
-    recipe = Window(epilogue, access, mix, wide, (last.kernel, last.stride) if usual else None)
+    recipe = Window(
+        epilogue, access, mix, taps > _MAX_F32_TAPS, (last.kernel, last.stride) if usual else None
+    )
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
     return machine.launch(recipe, space, loops, params, nanoseconds, _GROUP * _PITCH)

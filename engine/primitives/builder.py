@@ -1,13 +1,15 @@
 """What a strategy plans with: the problem's tensors, scratch, streams and nested primitives."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
+from engine.core.budget import LAUNCH_BYTES, PlanBudget
 from engine.core.dtypes import Dims, DType
+from engine.core.limits import Limits
 from engine.core.memory import Memory
 from engine.core.plan import (
     Argument,
@@ -21,6 +23,7 @@ from engine.core.plan import (
     Tensor,
 )
 from engine.core.problem import Problem, wire_name
+from engine.core.space import count_boxes
 from engine.core.tags import Tag
 from engine.injectors.chain import Chain
 from engine.injectors.expression import Expr, load, scalar
@@ -41,6 +44,7 @@ class Host(Protocol):
     """The engine, as far as a strategy needs it."""
 
     machine: Machine
+    limits: Limits
 
     def nested(
         self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
@@ -56,7 +60,8 @@ class Host(Protocol):
 class Builder(Generic[S]):
     def __init__(self, host: Host, problem: Problem[S], constants: Mapping[str, Constant]) -> None:
         self.host, self.problem, self.spec = host, problem, problem.spec
-        self.machine, self.isa = host.machine, host.machine.isa
+        self.machine = replace(host.machine, budget=PlanBudget(host.limits))
+        self.isa = host.machine.isa
         self.plan = Plan()
         self.notes: list[str] = []  # for `dispatch` lines
         self.created: list[str] = []  # the creation lines of nested primitives
@@ -73,6 +78,7 @@ class Builder(Generic[S]):
         self.plan.launches += launches
 
     def temporary(self, md: Memory) -> Tensor:
+        self.host.limits.check("max_scratch_bytes", md.nbytes, "bytes of scratch")
         return Tensor(Scratch(md.nbytes), md)
 
     def stream(self, dst: Tensor, expr: Expr) -> None:
@@ -82,6 +88,14 @@ class Builder(Generic[S]):
             if sum(tensor.md.is_blocked for tensor in (dst, *expr.tensors)) < 2:
                 raise
             self.stream(dst, expr.over(self.unblocked))
+
+    def foresee_copies(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Counts the launches of many copies first, so that too many are refused at once."""
+        count = 0
+        for src, dst in pairs:
+            with suppress(Unsupported):  # such a pair meets in a plain layout
+                count += count_boxes(dst.md.dims, [src.md, dst.md])
+            self.machine.budget.foresee(count * LAUNCH_BYTES, "copies between uneven blocks")
 
     def write(self, result: Expr, name: str = "dst") -> None:
         """Streams `result` into an output, through the post-ops."""
@@ -127,6 +141,7 @@ class Builder(Generic[S]):
         }
         bound = {**document, "constants": {name: buffer.key for name, buffer in constants.items()}}
         child = self.host.nested(bound, constants, self.created)
+        self.machine.budget.spend(child.plan.nbytes, "its steps")
         own: dict[Buffer, Buffer] = {Argument(name): buffer for name, buffer in buffers.items()}
 
         def rebind(buffer: Buffer) -> Buffer:

@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Mapping
 from functools import partial
 
@@ -34,17 +35,18 @@ def infer(spec: ConcatSpec, args: Signature) -> ConcatSpec:
 
 
 def plan(build: Builder[ConcatSpec]) -> None:
-    axis, start = build.spec.axis, 0
-    for name in build.problem.sources:
-        count = build[name].md.dims[axis]
-        piece = build["dst"].slice(axis, start, count)
+    axis, names = build.spec.axis, build.problem.sources
+    counts = [build[name].md.dims[axis] for name in names]
+    spans = list(zip(itertools.accumulate(counts, initial=0), counts, strict=False))
+    pieces = [build["dst"].slice(axis, *span) for span in spans]
+    build.foresee_copies(zip((build[name] for name in names), pieces, strict=True))
+    for name, span, piece in zip(names, spans, pieces, strict=True):
         if build.spec.post_ops or build.problem.is_quantized("dst"):
             # A reorder's own post-ops could not be given a slice of the scales.
-            chain = build.chain.finish(RESULT).over(partial(_part, axis, start, count))
+            chain = build.chain.finish(RESULT).over(partial(_part, axis, *span))
             build.stream(piece, chain.given(build.chain.source(name)))
         else:
             build.reorder(build[name], piece, {"src": name})
-        start += count
 
 
 def _part(axis: int, start: int, count: int, operand: Tensor) -> Tensor:

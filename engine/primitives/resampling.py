@@ -2,6 +2,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, DType
 from engine.core.geometry import spatial_dims
 from engine.core.memory import Memory
@@ -19,7 +20,7 @@ from engine.reference.estimate import Estimate, of_sum
 from schemas.errors import InvalidArgument
 from schemas.ops.resampling import ResamplingSpec
 
-_TABLE_BYTES = 64  # for each output along a dim, while its tables are being made
+_CHUNK = 1 << 16  # outputs whose entries are worked out together, in 64-bit integers
 
 
 def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
@@ -32,7 +33,6 @@ def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
     if (0 in extents and 0 not in given) or max(extents) >= 2**31:
         message = f"src {list(src.dims)} cannot be resampled; spatial dims go from 1 to 2**31 - 1"
         raise InvalidArgument(message, field="src.dims")
-    args.limits.check("max_scratch_bytes", _TABLE_BYTES * sum(given[2:]), "bytes of tables", "dst")
     args.result("dst", spec.dst, (*src.dims[:2], *given[2:]), src.dtype)
     return spec
 
@@ -64,28 +64,52 @@ def _resize(
 ) -> None:
     rank, before, after = src.md.rank, src.md.dims[dim], dst.md.dims[dim]
 
-    def table(values: Array, dtype: DType) -> Tensor:
-        dims = tuple(after if d == dim else 1 for d in range(rank + 1))
-        return Tensor(Constant(values.astype(dtype.numpy)), Memory.dense(dims, dtype))
-
+    dims = tuple(after if d == dim else 1 for d in range(rank + 1))
+    tables = {
+        name: Tensor(Constant(table), Memory.dense(dims, DType.of(table.dtype)))
+        for name, table in _tables(build, before, after).items()
+    }
     x = load(src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim))
-    centers = (2 * np.arange(after) + 1) * before  # in units of 1 / (2 * after), so exact
-    if build.spec.alg == "nearest":
-        tables, lookups = {"low": table(centers // (2 * after), DType.s32)}, {0: "low"}
-    else:
-        low, part = np.divmod(np.clip(centers - after, 0, 2 * after * (before - 1)), 2 * after)
-        # On a sample, both halves read it: a weight of 0 on an infinite neighbour would give NaN.
-        share = np.where(part > 0, part / (2 * after), 0.5)
-        tables = {"low": table(low, DType.s32), "high": table(low + (part > 0), DType.s32)}
-        lookups = {0: "low", 2: "high"}
-        x = apply(
-            "add_scaled", x * load(table(1 - share, DType.f32)), x, load(table(share, DType.f32))
-        )
+    lookups = {0: "low"}
+    if build.spec.alg == "linear":
+        x = apply("add_scaled", x * load(tables["low_share"]), x, load(tables["high_share"]))
+        lookups[2] = "high"
     expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
     space = Space.of(
         (*dst.md.dims, before), {"dst": dst.expanded(rank), **tables, **expr.named_tensors()}
     )
     build.add(gather(build.machine, space, expr, lookups))
+
+
+def _tables(build: Builder[ResamplingSpec], before: int, after: int) -> dict[str, Array]:
+    """For each output along a dim, the inputs that it reads and their weights."""
+    entries = _nearest if build.spec.alg == "nearest" else _neighbours
+    dtypes = {name: x.dtype for name, x in entries(np.arange(0), before, after).items()}
+    build.machine.budget.spend(4 * len(dtypes) * after, "its tables of indices")
+    tables = {name: np.empty(after, dtype) for name, dtype in dtypes.items()}
+    for start in range(0, after, _CHUNK):
+        checkpoint()
+        outputs = np.arange(start, min(start + _CHUNK, after))
+        centers = (2 * outputs + 1) * before  # in units of 1 / (2 * after), so exact
+        for name, values in entries(centers, before, after).items():
+            tables[name][start : start + _CHUNK] = values
+    return tables
+
+
+def _nearest(centers: Array, before: int, after: int) -> dict[str, Array]:
+    return {"low": (centers // (2 * after)).astype(np.int32)}
+
+
+def _neighbours(centers: Array, before: int, after: int) -> dict[str, Array]:
+    low, part = np.divmod(np.clip(centers - after, 0, 2 * after * (before - 1)), 2 * after)
+    # On a sample, both halves read it: a weight of 0 on an infinite neighbour would give NaN.
+    share = np.where(part > 0, part / (2 * after), 0.5)
+    return {
+        "low": low.astype(np.int32),
+        "high": (low + (part > 0)).astype(np.int32),
+        "low_share": (1 - share).astype(np.float32),
+        "high_share": share.astype(np.float32),
+    }
 
 
 def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

@@ -54,12 +54,14 @@ def plan(build: Builder[SplitSpec]) -> None:
     spec, src, quantized = build.spec, build["src"], {"src": "src"}
     if any(build.problem.mask(f, "src") >> spec.axis & 1 for f in ("scales", "zero_points")):
         src, quantized = build.real("src"), {}  # a piece would need a slice of the scales
-    for name, piece in zip(
-        build.problem.outputs, pieces(spec, src.md.dims[spec.axis]), strict=True
-    ):
-        build.reorder(
-            src.slice(spec.axis, piece.start, len(piece)), build[name], {**quantized, "dst": name}
-        )
+    cuts = pieces(spec, src.md.dims[spec.axis])
+    parts = {
+        name: src.slice(spec.axis, cut.start, len(cut))
+        for name, cut in zip(build.problem.outputs, cuts, strict=True)
+    }
+    build.foresee_copies((part, build[name]) for name, part in parts.items())
+    for name, part in parts.items():
+        build.reorder(part, build[name], {**quantized, "dst": name})
 
 
 def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Dims
 from engine.core.geometry import Slide
 from schemas.errors import OverLimit
@@ -31,6 +32,7 @@ def taps(slides: Sequence[Slide], outputs: Dims) -> Iterator[tuple[Dims, Index, 
         for tap in range(
             lowest, min((slide.extent + slide.before) // slide.dilation + 1, slide.kernel)
         ):
+            checkpoint()
             at = np.arange(count) * slide.stride - slide.before + tap * slide.dilation
             (inside,) = np.nonzero((at >= 0) & (at < slide.extent))
             if inside.size:
@@ -41,5 +43,6 @@ def taps(slides: Sequence[Slide], outputs: Dims) -> Iterator[tuple[Dims, Index, 
         along.append(landings)
     everything = (slice(None),) * 2
     for choice in itertools.product(*along):
+        checkpoint()
         tap_index, written, read = zip(*choice, strict=True)
         yield tap_index, everything + written, everything + read

@@ -28,6 +28,7 @@ from schemas.errors import Unsupported
 from schemas.ops.convolution import ConvolutionSpec
 
 _FEW_LAUNCHES, _MAX_LAUNCHES = 128, 4096
+_PLANNING_BYTES_PER_TAP = 96  # a segment, and the arrays that it is made from
 
 
 def plan(build: Builder[ConvolutionSpec]) -> None:
@@ -184,6 +185,8 @@ def _depth(
         if merging:
             length *= len(band.taps)
         else:
+            count = len(runs) * len(band.taps)
+            build.machine.budget.foresee(count * _PLANNING_BYTES_PER_TAP, "its taps")
             moves = np.arange(len(band.taps))[:, None] * [in_a, band.taps.step * in_b]
             runs = (moves[:, None] + runs).reshape(-1, 2)
     return Depth(runs, length, panel_steps, factors.largest_product)
