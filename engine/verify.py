@@ -14,7 +14,7 @@ from engine.core.memory import Memory
 from engine.core.payloads import as_payload, expected_inputs
 from engine.core.problem import Problem, wire_name
 from engine.reference.estimate import Estimate
-from engine.reference.evaluate import mismatches, rounded
+from engine.reference.evaluate import mismatches, rounded, unjudged
 from engine.reference.layouts import laid_out, logical
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, brief
@@ -36,9 +36,14 @@ class Element:
 @dataclass(frozen=True)
 class Verdict:
     mismatches: int  # block padding that is not zero counts too
+    unjudged: int  # elements whose allowed error admits any value
     elements: int
     max_abs_error: float
     worst: list[Element]  # the mismatches, or if there are none the largest errors
+
+    @property
+    def is_right(self) -> bool:
+        return not (self.mismatches or self.unjudged)
 
 
 def memory_needed(problem: Problem[Any], limits: Limits) -> int:
@@ -108,4 +113,7 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         else []
     )
     stray = np.reshape(padding, (-1, md.dtype.size)).any(1).sum()
-    return Verdict(int(wrong.sum() + stray), md.count, float(errors.max(initial=0)), elements)
+    undecided = int(unjudged(estimate, md.dtype).sum())
+    return Verdict(
+        int(wrong.sum() + stray), undecided, md.count, float(errors.max(initial=0)), elements
+    )

@@ -23,7 +23,10 @@ class DType(StrEnum):
     s32 = "s32"
     s8 = "s8"
     u8 = "u8"
-    s16 = "s16"  # never in a spec: 8-bit values, less their zero points
+    # Never in a spec:
+    s16 = "s16"  # 8-bit values, less their zero points
+    s64 = "s64"  # partial sums of integers
+    f64 = "f64"  # partial products, and sums of many passes
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -56,6 +59,8 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.s8: np.dtype(np.int8),
     DType.u8: np.dtype(np.uint8),
     DType.s16: np.dtype(np.int16),
+    DType.s64: np.dtype(np.int64),
+    DType.f64: np.dtype(np.float64),
 }
 CONVERTIBLE: dict[np.dtype[Any], DType] = {
     np.dtype(np.float64): DType.f32,

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, Dims, DType
 from engine.core.problem import ADDEND, Problem, wire_name
 from engine.primitives import KINDS
-from engine.reference.estimate import Estimate
+from engine.reference.estimate import Estimate, Integers
 from engine.reference.evaluate import rounded
 from engine.reference.layouts import laid_out
 from schemas.ops.graph import GraphSpec
@@ -38,6 +39,7 @@ def _run(
 ) -> dict[str, Estimate]:
     values, results = dict(payloads), {}
     for step, entry in zip(problem.steps, problem.spec.steps, strict=True):
+        checkpoint()
         names = entry["args"]
         inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
         for argument, estimate in KINDS[step.spec.kind].expected(step, inputs).items():
@@ -46,7 +48,11 @@ def _run(
                 continue
             if md.dtype in _LAST_PLACE:  # fusing may skip this rounding
                 error = error + np.abs(value) * _LAST_PLACE[md.dtype]
-            pushed = value + push(md.dims) * np.where(np.isfinite(error), error, 0)
+            elif isinstance(estimate, Integers) and md.dtype == DType.f32:
+                error = estimate.in_f32().error
+            # An unbounded error is pushed too, so that what depends on it is left unjudged.
+            direction = push(md.dims)
+            pushed = value + direction * np.where((direction != 0) & np.isfinite(value), error, 0)
             around = values.get(names.get(ADDEND)) if argument == "dst" else None
             values[name] = laid_out(md, rounded(pushed, md.dtype), around)
             results[name] = estimate

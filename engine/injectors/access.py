@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from engine.core.dtypes import DType
 from engine.core.space import Operand
-from engine.jit.convert import STORAGE, narrow, widen
+from engine.jit.convert import STORAGE, narrow, widen, widen_to
 from engine.jit.function import Function
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
-from engine.jit.values import F64, I32, Number, Value, Vec, at_most, lane_indices, pack
+from engine.jit.values import F32, I32, Number, Type, Value, Vec, at_most, lane_indices, pack
 
 
 class Pattern(StrEnum):
@@ -82,22 +82,20 @@ class Access:
 
 class Row:
     def __init__(self, access: Access, pointer: Value, stride: Number = 0) -> None:
-        self._dtype, self._pattern = access.dtype, access.pattern
+        self.dtype, self._pattern = access.dtype, access.pattern
         self._type = STORAGE[access.dtype]
         self._pointer = pointer
-        self._stride = stride if self._pattern == Pattern.strided else self._dtype.size
+        self._stride = stride if self._pattern == Pattern.strided else self.dtype.size
         if self._pattern == Pattern.broadcast:  # once a row; dropped if nothing reads it
             self._stored = pack([pointer.load(self._type)])
-            self._real = widen(self._stored, self._dtype)
+            self._real = widen(self._stored, self.dtype)
 
-    def load(self, span: Span) -> Vec:
+    def load(self, span: Span, element: Type = F32) -> Vec:
+        if element != F32:
+            return widen_to(self.load_stored(span), self.dtype, element)
         if self._pattern == Pattern.broadcast:
             return self._real.shuffle([0] * span.lanes)
-        return widen(self.load_stored(span), self._dtype)
-
-    def load_exact(self, span: Span) -> Vec:
-        """Integers, as f64."""
-        return self.load_stored(span).to(F64, signed=self._dtype != DType.u8)
+        return widen(self.load_stored(span), self.dtype)
 
     def load_stored(self, span: Span) -> Value:
         if self._pattern == Pattern.broadcast:
@@ -107,7 +105,7 @@ class Row:
         return pack([place.load(self._type) for place in self.places(span)])
 
     def store(self, span: Span, value: Vec) -> None:
-        self.store_stored(span, narrow(value, self._dtype))
+        self.store_stored(span, narrow(value, self.dtype))
 
     def store_stored(self, span: Span, stored: Value) -> None:
         if self._pattern == Pattern.unit:

@@ -7,7 +7,7 @@ from engine.core.broadcast import dims_of_mask
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.core.problem import ADDEND, Problem
-from engine.injectors.expression import Expr, apply, function_of, load
+from engine.injectors.expression import Expr, apply, function_of, integer, load
 from schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp
 
 
@@ -36,7 +36,7 @@ class Chain:
                 x = apply("prelu", x, load(self._tensors[f"post_op.{index}.weights"]))
             else:
                 addend = load(self._tensors[ADDEND].read_as(op.dtype))
-                x = x.plus(op.scale, addend - op.zero_point if op.zero_point else addend)
+                x = x.plus(op.scale, addend - integer(op.zero_point) if op.zero_point else addend)
         if scale := self.parameter("scales", name):
             x /= scale
         if zero_point := self.parameter("zero_points", name):

@@ -14,6 +14,7 @@ from engine.jit.values import F32
 FORMULAS = eltwise.FORMULAS | binary.FORMULAS
 ARITY = {name: len(inspect.signature(f).parameters) for name, f in FORMULAS.items()}
 LOAD, SCALAR, GIVEN = "load", "scalar", "given"
+INTEGER, GIVEN_INTEGER = "integer", "given_integer"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Expr:
         return replace(self, tensors=tuple(map(transform, self.tensors)))
 
     def given(self, result: "Expr") -> "Expr":
-        """With `result` in the place of RESULT, which a chain starts with."""
-        assert self.tokens[0] == GIVEN
+        """With `result` in the place of the kernel's, which a chain starts with."""
+        assert self.tokens[0] in (GIVEN, GIVEN_INTEGER)
         return Expr(
             result.tokens + self.tokens[1:],
             result.tensors + self.tensors,
@@ -61,6 +62,7 @@ class Expr:
 
 # The value that the hosting kernel computes, such as a matmul's accumulator.
 RESULT = Expr((GIVEN,))
+INTEGER_RESULT = Expr((GIVEN_INTEGER,))  # one that is exact, and that the chain must keep so
 
 
 def load(tensor: Tensor) -> Expr:
@@ -69,6 +71,10 @@ def load(tensor: Tensor) -> Expr:
 
 def scalar(value: float) -> Expr:
     return Expr((SCALAR,), (), (float(value),))
+
+
+def integer(value: int) -> Expr:
+    return Expr((INTEGER,), (), (int(value),))
 
 
 def apply(formula: str, *arguments: Expr | float) -> Expr:

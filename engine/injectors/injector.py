@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from engine.core.dtypes import DType
 from engine.core.space import Space
 from engine.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
-from engine.injectors.expression import ARITY, FORMULAS, GIVEN, LOAD, SCALAR, Expr, cost
+from engine.injectors.expression import FORMULAS, INTEGER, LOAD, SCALAR, Expr, cost
+from engine.injectors.precision import WIDE_FORMULAS, Node, tree
+from engine.jit.convert import STORAGE
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
-from engine.jit.values import I32, Value, Vec, clamp
-
-_WHOLE_TOKENS = {GIVEN, LOAD, "add", "sub"}
+from engine.jit.values import F32, F64, I64, Type, Value, Vec
 
 
 @dataclass(frozen=True)
@@ -35,29 +35,37 @@ class Injector:
     def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
         return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
 
+    def root(self, given: Value | None = None) -> Node:
+        dtypes = [access.dtype for access in self.accesses]
+        return tree(self.tokens, dtypes, given is not None and given.type.element == F32.element)
+
     def evaluate(
         self,
         k: KernelCode,
         rows: list[Row],
         span: Span,
-        given: Vec | None = None,
-        read: Callable[[Row, Span], Vec] = Row.load,
+        given: Value | None = None,
+        element: Type = F32,
+        exact: bool = False,
     ) -> Vec:
-        stack: list[Vec] = []
-        operands, scalars = iter(rows), 0
-        for token in self.tokens:
-            if token == LOAD:
-                stack.append(read(next(operands), span))
-            elif token == SCALAR:
+        """The value as `element`. If `exact`, an integer is rounded to that once, at the end."""
+
+        def emit(node: Node, element: Type, exact: bool) -> Vec:
+            if node.token == LOAD:
+                return rows[node.index].load(span, element)
+            if node.token in (SCALAR, INTEGER):
+                name = f"{self.prefix}.scalar{node.index}"
                 with k.hoisted():
-                    stack.append(k.scalar(f"{self.prefix}.scalar{scalars}").splat(span.lanes))
-                scalars += 1
-            elif token == GIVEN:
+                    word = k.param(name, I64 if node.token == INTEGER else F32)
+                    return word.to(element).splat(span.lanes)
+            if not node.arguments:
                 assert given is not None
-                stack.append(given)
-            else:
-                stack[-ARITY[token] :] = [FORMULAS[token](*stack[-ARITY[token] :])]
-        return stack.pop()
+                return given.to(element)
+            is_wide = node.is_wide(exact)
+            arguments = [emit(x, F64 if is_wide else F32, is_wide) for x in node.arguments]
+            return (WIDE_FORMULAS if is_wide else FORMULAS)[node.token](*arguments).to(element)
+
+        return emit(self.root(given), element, exact or element != F32)
 
 
 @dataclass(frozen=True)
@@ -85,13 +93,6 @@ class Epilogue:
         return self.injector.tokens == (LOAD,) and self.injector.accesses[0].dtype == self.dst.dtype
 
     @property
-    def is_whole(self) -> bool:
-        """Whether an s32 result only has integers added to it, and so can skip f32."""
-        injector = self.injector
-        integers = all(access.dtype.is_integer for access in injector.accesses)
-        return self.dst.dtype == DType.s32 and integers and set(injector.tokens) <= _WHOLE_TOKENS
-
-    @property
     def unroll(self) -> int:
         """Independent vectors hide latency, but each is compiled, so long chains take fewer."""
         return 1 if self.lanes == 1 or self.cost > 100 else 2 if self.cost > 12 else 4
@@ -104,14 +105,17 @@ class Epilogue:
         dst = self.dst.row(k, "dst", along, at)
         if self.is_copy:
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
-        return lambda span, given: dst.store(span, self.injector.evaluate(k, operands, span, given))
 
-    def write_whole_row(self, k: KernelCode, along: str, at: dict[str, Value], given: Row) -> None:
-        """As `write_row` for s32 sums, where `is_whole`: in f64, which holds them exactly."""
-        rows, dst = self.injector.rows(k, along, at), self.dst.row(k, "dst", along, at)
-        for span in spans(k, k.count(along), self.lanes):
-            total = self.injector.evaluate(k, rows, span, given.load_exact(span), Row.load_exact)
-            dst.store_stored(span, clamp(total, -(2**31), 2**31 - 1).to(I32))
+        def write(span: Span, given: Value | None) -> None:
+            dtype = self.dst.dtype
+            saturates_early = dtype.is_integer and dtype.size < 4  # long before f32 would round
+            element = STORAGE[dtype] if dtype.size == 8 else F32
+            if dtype == DType.s32 and self.injector.root(given).is_wide(exact=True):
+                element = F64
+            value = self.injector.evaluate(k, operands, span, given, element, not saturates_early)
+            dst.store(span, value)
+
+        return write
 
     def write_row(
         self, k: KernelCode, along: str, at: dict[str, Value], given: Callable[[Span], Vec]

@@ -6,9 +6,11 @@ from engine.core.dtypes import DType
 from engine.jit.values import (
     F16,
     F32,
+    F64,
     I8,
     I16,
     I32,
+    I64,
     Type,
     Value,
     Vec,
@@ -26,6 +28,8 @@ STORAGE: dict[DType, Type] = {
     DType.s8: I8,
     DType.u8: I8,
     DType.s16: I16,
+    DType.s64: I64,
+    DType.f64: F64,
 }
 _LAST_BELOW_2_31 = 2.0**31 - 128
 
@@ -35,18 +39,29 @@ def widen(stored: Value, dtype: DType) -> Vec:
         return (stored.to(I32, signed=False) << 16).bits(F32)
     if dtype == DType.f16:
         return stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
-    return stored.to(I32, signed=dtype != DType.u8).to(F32) if dtype.is_integer else stored
+    return (stored.to(I32, signed=dtype != DType.u8) if dtype.size < 4 else stored).to(F32)
+
+
+def widen_to(stored: Value, dtype: DType, element: Type) -> Value:
+    """Without passing through f32, where that would round."""
+    if dtype.size >= 4:
+        return stored.to(element)
+    whole = stored.to(I32, signed=dtype != DType.u8) if dtype.is_integer else widen(stored, dtype)
+    return whole.to(element)
 
 
 def narrow(x: Vec, dtype: DType) -> Value:
+    """`x` is f32, or else holds integers as f64, or already has the stored type."""
+    if x.type.element == STORAGE[dtype].element:
+        return x
+    if x.type.element == F64.element and dtype == DType.s32:
+        return clamp(x.apply("roundeven"), -(2**31), 2**31 - 1).to(I32)
     if dtype == DType.bf16:
         bits = x.bits(I32)
         rounded = bits + (((bits >> 16) & 1) + 0x7FFF)
         return (where(x.is_nan(), bits | 0x400000, rounded) >> 16).to(I16)
     if dtype == DType.f16:
         return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
-    if not dtype.is_integer:
-        return x
     if dtype == DType.s16:  # these are always whole, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     limits = np.iinfo(dtype.numpy)

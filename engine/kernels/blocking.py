@@ -49,7 +49,12 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     space, levels = _with_rows(space)
     m, n = len(space.extents) - 2, len(space.extents) - 1
     rows, columns = space.extents[m:]
-    turned = rows >= QUAD and (columns == 1 or space.stride("dst", m) < space.stride("dst", n))
+    is_integer, step_bound = product.rows.is_integer, product.group * depth.largest_product
+    # A pass is summed in s32, which wraps; only between passes are sums carried wider.
+    assert not is_integer or MAX_PASS_DEPTH * step_bound < 2**31
+    past_s32 = is_integer and depth.steps * step_bound >= 2**31
+    by_column = columns == 1 or space.stride("dst", m) < space.stride("dst", n)
+    turned = by_column and rows >= QUAD and not past_s32  # a turn moves 4-byte sums
     epilogue = Epilogue.of(expr, space, m if turned else n, isa)
     row_bytes = isa.panel * product.column_bytes
     segments, per_pass = _segments(machine, depth, row_bytes)
@@ -60,11 +65,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
     operands = {name: Operand(table, DType.u8, 0, still) for name, table in tables.items()}
     space = replace(space, operands=space.operands | operands)
 
-    is_integer = product.rows.is_integer
-    step_bound = product.group * depth.largest_product
-    # A pass is summed in s32, which wraps; only between passes are sums carried wider.
-    assert not is_integer or MAX_PASS_DEPTH * step_bound < 2**31
-    deep = depth.steps * step_bound >= 2**31 if is_integer else passes > _DEEP_PASSES
+    deep = past_s32 if is_integer else passes > _DEEP_PASSES
     most_rows = height + (epilogue.lanes if turned else 0)
     absorbing = 0 < columns % width < isa.lanes  # the last block then takes the few columns left
     pitch = 4 * (width + isa.panel * (absorbing or turned))  # an odd size spreads a turn over sets

@@ -7,7 +7,7 @@ from enum import StrEnum
 from engine.injectors.access import Span, spans
 from engine.jit import maths
 from engine.jit.function import Function, Variable
-from engine.jit.values import F32, Value, Vec, at_least, at_most, fma, where
+from engine.jit.values import F32, Type, Value, Vec, at_least, at_most, fma, where
 
 # The mean of a 16th of the data is within 4 standard deviations of the mean of all of it, so
 # moments about it lose at most 4 bits to cancellation, however large the mean is.
@@ -28,6 +28,11 @@ class Fold(StrEnum):
     def identity(self) -> float:
         return {"mul": 1.0, "max": -math.inf, "peak": -math.inf, "min": math.inf}.get(self, 0.0)
 
+    def start(self, f: Function, type_: Type) -> Value:
+        """The identity, or the nearest that an integer type has."""
+        limit = math.inf if type_.is_float else 2 ** (type_.bits - 1)
+        return f.constant(min(max(self.identity, -limit), limit - 1), type_)
+
     @property
     def slots(self) -> int:
         return 2 if self == Fold.moments else 1
@@ -38,7 +43,8 @@ class Fold(StrEnum):
             totals[1].value = fma(x, x, totals[1].value)
 
     def combine(self, total: Vec, term: Vec) -> Vec:
-        return _COMBINE.get(self, Value.__add__)(total, term)
+        combine = _COMBINE if total.type.is_float else _COMBINE_INTEGERS
+        return combine.get(self, Value.__add__)(total, term)
 
 
 _COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
@@ -47,17 +53,23 @@ _COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
     Fold.min: maths.minimum,
     Fold.peak: at_least,
 }
+_COMBINE_INTEGERS: dict[Fold, Callable[[Vec, Vec], Vec]] = {Fold.max: at_least, Fold.min: at_most}
 
 
 def fold_row(
-    f: Function, fold: Fold, count: Value, lanes: int, load: Callable[[Span], Vec]
+    f: Function,
+    fold: Fold,
+    count: Value,
+    lanes: int,
+    load: Callable[[Span], Vec],
+    element: Type = F32,
 ) -> list[Value]:
     """A scalar for each of the fold's slots. The order of operations depends on `count` alone."""
     unroll = _UNROLL if lanes > 1 else 1
     chunk = _RUN * lanes * unroll
 
     def start(width: int) -> list[Variable]:
-        return [f.variable(f.constant(fold.identity, F32.times(width))) for _ in range(fold.slots)]
+        return [f.variable(fold.start(f, element.times(width))) for _ in range(fold.slots)]
 
     totals = start(lanes)
     with f.loop(count, step=chunk) as first:

@@ -7,7 +7,7 @@ from engine.injectors.access import Access, Row, spans
 from engine.injectors.injector import Epilogue
 from engine.jit.convert import STORAGE
 from engine.jit.kernel import KernelCode
-from engine.jit.values import F32, F64, I64, PTR, Value, at_most, clamp, where
+from engine.jit.values import F32, F64, I64, PTR, Value, at_most, where
 from engine.kernels.products import Product
 from engine.kernels.transpose import QUAD, transposed
 
@@ -76,7 +76,10 @@ class Gemm:
                     self._carry(k, c, top * pitch, height * pitch, first=start.equals(0))
                 if self.along == "n" and not self.in_place:
                     with k.when(stop.equals(end)), k.loop(height) as i:
-                        self._write(k, {"m": top + i}, c + i * pitch)
+                        sums = Row(Access(self.total), c + i * pitch)
+                        if self.deep and self.total.is_integer:  # which s32 may not hold
+                            sums = Row(Access(DType.f64), _totals(k, (top + i) * pitch))
+                        self.epilogue.write_row(k, "n", {"m": top + i}, sums.load_stored)
         if self.along == "m":
             self._write_columns(k, block, pitch)
 
@@ -90,27 +93,26 @@ class Gemm:
                 for index, column in enumerate(transposed(quads)):
                     (turned + turned_pitch * index + 4 * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
-                self._write(k, {"n": left + j}, turned + turned_pitch * j)
-
-    def _write(self, k: KernelCode, at: dict[str, Value], sums: Value) -> None:
-        row = Row(Access(self.total), sums)
-        if self.total == DType.s32 and self.epilogue.is_whole:
-            self.epilogue.write_whole_row(k, self.along, at, row)
-        else:
-            self.epilogue.write_row(k, self.along, at, row.load)
+                sums = Row(Access(self.total), turned + turned_pitch * j)
+                self.epilogue.write_row(k, "m", {"n": left + j}, sums.load_stored)
 
     def _carry(
         self, k: KernelCode, strip: Value, offset: Value, nbytes: Value, first: Value
     ) -> None:
-        """Adds a pass to the strip's f64 totals, and leaves them in the strip, narrowed again."""
-        lanes, totals = k.isa.lanes, k.scratch + k.param("totals_at") + 2 * offset
+        """Adds a pass to the strip's f64 totals, and leaves a float's in the strip, as f32."""
+        lanes, totals = k.isa.lanes, _totals(k, offset)
         narrow = STORAGE[self.total]
         with k.loop(nbytes, step=4 * lanes) as at:
             earlier = where(first, 0.0, (totals + 2 * at).load(F64.times(lanes)))
             total = earlier + (strip + at).load(narrow.times(lanes)).to(F64)
             (totals + 2 * at).store(total)
-            bounded = total if narrow.is_float else clamp(total, -(2**31), 2**31 - 1)
-            (strip + at).store(bounded.to(narrow))
+            if narrow.is_float:
+                (strip + at).store(total.to(narrow))
+
+
+def _totals(k: KernelCode, offset: Value) -> Value:
+    """The f64 totals of the sums that are `offset` bytes into the block."""
+    return k.scratch + k.param("totals_at") + 2 * offset
 
 
 def _locate_rows(k: KernelCode, table: Value) -> None:

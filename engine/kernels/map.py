@@ -32,11 +32,11 @@ class Map:
             self._turn(k, 0, lambda i: self.epilogue.dst.row(k, "dst", "cols", {"rows": i}))
             return
         for position, operand in enumerate(self.turned):
-            self._turn(k, operand, partial(_staged, k, position))
+            self._turn(k, operand, partial(self._staged, k, position))
         with k.loop(k.count("rows")) as i:
             rows = self.epilogue.injector.rows(k, "cols", {"rows": i})
             for position, operand in enumerate(self.turned):
-                rows[operand] = _staged(k, position, i)
+                rows[operand] = self._staged(k, position, i)
             write = self.epilogue.writer(k, "cols", {"rows": i}, rows)
             lanes, zero = self.epilogue.lanes, k.integer(0)
             cover = spans(k, k.count("cols"), lanes, self.epilogue.unroll)
@@ -55,16 +55,17 @@ class Map:
                     quads = [(c + top * dtype.size).load(stored.times(QUAD)) for c in columns]
                     words = [q if stored == F32 else q.to(I32, signed=False) for q in quads]
                     for row, word in zip(rows[top:], transposed(words), strict=False):
-                        if self.epilogue.is_copy:
+                        if row.dtype == dtype:
                             row.store_stored(span, word.to(stored))
                         else:
                             row.store(span, widen(word.to(stored), dtype))
 
-
-def _staged(k: KernelCode, position: int, row: Value) -> Row:
-    """A turned operand's row, which waits in scratch as f32."""
-    start = k.scratch + k.param("staged_bytes") * position
-    return Row(Access(DType.f32), start + row * k.param("staged_pitch"))
+    def _staged(self, k: KernelCode, position: int, row: Value) -> Row:
+        """A turned operand's row, which waits in scratch as f32, unless that would round it."""
+        dtype = self.epilogue.injector.accesses[self.turned[position]].dtype
+        start = k.scratch + k.param("staged_bytes") * position
+        access = Access(dtype if dtype == DType.s32 else DType.f32)
+        return Row(access, start + row * k.param("staged_pitch"))
 
 
 def stream(machine: Machine, dst: Tensor, expr: Expr) -> list[Launch]:
@@ -119,7 +120,9 @@ def _vector_axis(space: Space, lanes: int) -> int:
 def _turned(space: Space, epilogue: Epilogue, axes: list[int]) -> tuple[int, tuple[int, ...]]:
     """The rows axis, and the strided operands that a transpose along it makes contiguous."""
     accesses = enumerate(epilogue.injector.accesses)
-    strided = [i for i, access in accesses if access.pattern == Pattern.strided]
+    strided = [
+        i for i, access in accesses if access.pattern == Pattern.strided and access.dtype.size <= 4
+    ]
     choices = [
         (axis, tuple(i for i in strided if space.stride(f"x{i}", axis) == 1)[:_MAX_TURNED])
         for axis in reversed(axes)

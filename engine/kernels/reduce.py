@@ -14,17 +14,18 @@ from engine.core.plan import Launch, Scratch, Tensor
 from engine.core.space import Space
 from engine.core.tags import Tag
 from engine.injectors.access import Span, lanes_for, spans
-from engine.injectors.expression import RESULT, Expr, load
+from engine.injectors.expression import INTEGER_RESULT, RESULT, Expr, load
 from engine.injectors.injector import Epilogue, Injector
+from engine.jit.convert import STORAGE
 from engine.jit.kernel import KernelCode
-from engine.jit.values import F32, Value, at_most, where
+from engine.jit.values import Value, at_most, where
 from engine.kernels.folds import Fold, fold_row
 from engine.kernels.launch import Loop, Machine, even_step
 
 _TILE = 1 << 15  # elements
 _STREAMS = 8  # rows that a vertical fold reads side by side
 _MAX_KEPT, _MAX_ROWS = 1024, 2048
-_SLOT_BYTES = 4 * (_MAX_KEPT + 64)
+_SLOT_LENGTH = _MAX_KEPT + 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Reduce:
     fold: Fold
     epilogue: Epilogue
     lanes: int  # along "folded"; 0 if vectors run along "kept" instead
+    total: DType  # what is folded in
 
     def emit(self, k: KernelCode) -> None:
         (self._fold_rows if self.lanes else self._fold_columns)(k)
@@ -42,11 +44,15 @@ class Reduce:
 
             def total(span: Span, slot: int = slot) -> Value:
                 at = span.start if self.lanes else span.fresh
-                return (k.scratch + slot * _SLOT_BYTES + 4 * at).load(F32.times(span.lanes))
+                return self._place(k, slot, at).load(STORAGE[self.total].times(span.lanes))
 
             self.epilogue.write_row(k, "kept", {"slot": k.integer(slot)} if slot else {}, total)
 
+    def _place(self, k: KernelCode, slot: int, index: Value) -> Value:
+        return k.scratch + self.total.size * (slot * _SLOT_LENGTH + index)
+
     def _fold_rows(self, k: KernelCode) -> None:
+        element = STORAGE[self.total]
         with k.loop(k.count("kept")) as i:
             rows = self.source.rows(k, "folded", {"kept": i})
             totals = fold_row(
@@ -54,24 +60,25 @@ class Reduce:
                 self.fold,
                 k.count("folded"),
                 self.lanes,
-                lambda s: self.source.evaluate(k, rows, s),
+                lambda s: self.source.evaluate(k, rows, s, element=element),
+                element,
             )
             for slot, total in enumerate(totals):
-                (k.scratch + slot * _SLOT_BYTES + 4 * i).store(total)
+                self._place(k, slot, i).store(total)
 
     def _fold_columns(self, k: KernelCode) -> None:
-        fold, depth = self.fold, k.count("folded")
+        fold, depth, element = self.fold, k.count("folded"), STORAGE[self.total]
         with k.loop(depth, step=_STREAMS) as first:
             for span in spans(
                 k, k.count("kept"), self.epilogue.lanes, 4 if self.source.cost < 12 else 2
             ):
-                identity = k.constant(fold.identity, F32.times(span.lanes))
+                identity = fold.start(k, element.times(span.lanes))
                 runs = [k.variable(identity) for _ in range(fold.slots)]
                 with k.loop(at_most(first + _STREAMS, depth), start=first) as p:
-                    x = self.source.evaluate(k, self.source.rows(k, "kept", {"folded": p}), span)
-                    fold.take(x, runs)
+                    rows = self.source.rows(k, "kept", {"folded": p})
+                    fold.take(self.source.evaluate(k, rows, span, element=element), runs)
                 for slot, run in enumerate(runs):
-                    place = k.scratch + slot * _SLOT_BYTES + 4 * span.fresh  # overlaps stay apart
+                    place = self._place(k, slot, span.fresh)  # overlaps stay apart
                     earlier = where(first.equals(0), identity, place.load(identity.type))
                     place.store(fold.combine(earlier, run.value))
 
@@ -84,6 +91,7 @@ def reduce(
     fold: Fold,
     dst: Tensor,
     finish: Expr = RESULT,
+    total: DType = DType.f32,
 ) -> list[Launch]:
     """`source` broadcasts to `dims`, none of which is 0; `dst` and `finish` have 1 on `axes`.
 
@@ -110,7 +118,7 @@ def reduce(
         )
     least = lanes_for(depth, machine.isa) if along_rows else 1
     parts = ceil_div(depth, step) - (depth > step and 0 < depth % step < least)
-    stage = _Stage(source, dims, leader, run, kept, fold, step, least if along_rows else 0)
+    stage = _Stage(source, dims, leader, run, kept, fold, step, least if along_rows else 0, total)
     if parts == 1 and len(runs) <= 1:
         return [stage.launch(machine, dst, finish)]
     left = [parts if axis == run[-1] else 1 if axis in run else n for axis, n in enumerate(dims)]
@@ -118,12 +126,12 @@ def reduce(
     outer = [
         axis for axis in range(len(dims)) if axis not in kept and not (along_rows and axis in run)
     ]
-    md = Memory.dense(tuple(left), DType.f32, Tag((*outer, *(a for a in order if a not in outer))))
+    md = Memory.dense(tuple(left), total, Tag((*outer, *(a for a in order if a not in outer))))
     partial = Tensor(Scratch(md.nbytes), md)
     later = Fold.sum if fold == Fold.moments else fold
     return [
-        stage.launch(machine, partial, RESULT),
-        *reduce(machine, load(partial), md.dims, axes, later, dst, finish),
+        stage.launch(machine, partial, INTEGER_RESULT if total.is_integer else RESULT),
+        *reduce(machine, load(partial), md.dims, axes, later, dst, finish, total),
     ]
 
 
@@ -137,6 +145,7 @@ class _Stage:
     fold: Fold
     step: int
     lanes: int
+    total: DType
 
     def launch(self, machine: Machine, dst: Tensor, finish: Expr) -> Launch:
         tensors = {"dst": dst, **finish.named_tensors(), **self.source.named_tensors("s")}
@@ -161,5 +170,6 @@ class _Stage:
         ]
         params = {**self.source.named_scalars("s"), **finish.named_scalars()}
         nanoseconds = space.count * (0.1 + source.cost / 64)
-        recipe = Reduce(source, self.fold, epilogue, self.lanes)
-        return machine.launch(recipe, space, loops, params, nanoseconds, 2 * _SLOT_BYTES)
+        recipe = Reduce(source, self.fold, epilogue, self.lanes, self.total)
+        scratch = self.fold.slots * self.total.size * _SLOT_LENGTH
+        return machine.launch(recipe, space, loops, params, nanoseconds, scratch)

@@ -16,10 +16,11 @@ from engine.core.space import Space
 from engine.injectors.access import Access, Row, Span, spans
 from engine.injectors.expression import Expr
 from engine.injectors.injector import Epilogue
-from engine.jit import maths
+from engine.jit.convert import STORAGE
 from engine.jit.function import Variable
 from engine.jit.kernel import KernelCode
 from engine.jit.values import F32, F64, Value, at_least, at_most, fma, where
+from engine.kernels.folds import Fold
 from engine.kernels.launch import Loop, Machine, even_step
 
 _GROUP = 3  # pixels that share each load of the weights
@@ -55,6 +56,10 @@ class Window:
     many_taps: bool  # so many that they are summed in f64, and may take long
     unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are usual ones
 
+    @property
+    def result(self) -> DType:
+        return DType.s32 if self.mix == Mix.max and self.src.dtype == DType.s32 else DType.f32
+
     def emit(self, k: KernelCode) -> None:
         depth = self._taps(k, "d", k.start("d"))
         with k.loop(k.count("h")) as y:
@@ -71,8 +76,8 @@ class Window:
                         for span in spans(k, k.count("c"), self.epilogue.lanes, unroll):
                             self._mix(k, taps, span, count)
                 with k.loop(pixels.value) as i:
-                    row = Row(Access(DType.f32), k.scratch + _PITCH * i)
-                    self.epilogue.write_row(k, "c", {"h": y, "w": x + i}, row.load)
+                    row = Row(Access(self.result), k.scratch + _PITCH * i)
+                    self.epilogue.write_row(k, "c", {"h": y, "w": x + i}, row.load_stored)
 
     def _taps(self, k: KernelCode, axis: str, at: Value) -> _Taps:
         size, dilation, extent = (k.param(f"{n}_{axis}") for n in ("kernel", "dilation", "extent"))
@@ -91,21 +96,20 @@ class Window:
         return _Taps(first.value, stop.value, origin, counted.value)
 
     def _mix(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
-        kind = F64 if self.many_taps and self.mix != Mix.max else F32
-        start = k.constant(-math.inf if self.mix == Mix.max else 0, kind.times(span.lanes))
+        kind = F64 if self.many_taps and self.mix != Mix.max else STORAGE[self.result]
+        fold = Fold.max if self.mix == Mix.max else Fold.sum
+        start = fold.start(k, kind.times(span.lanes))
         totals = [k.variable(start) for _ in range(pixels)]
 
         def read(src: Value) -> Value:
-            return Row(self.src, src, k.stride("src", "c")).load(span).to(kind)
+            return Row(self.src, src, k.stride("src", "c")).load(span, kind)
 
         def take(total: Variable, x: Value, weights: Value) -> None:
             if self.mix == Mix.weighted:
                 weight = Row(Access(DType.f32), weights).load(span).to(kind)
                 total.value = fma(x, weight, total.value)
             else:
-                total.value = (
-                    maths.maximum(total.value, x) if self.mix == Mix.max else total.value + x
-                )
+                total.value = fold.combine(total.value, x)
 
         def visit(dim: int, src: Value, weights: Value) -> None:
             if dim == len(taps):
@@ -129,7 +133,7 @@ class Window:
 
         visit(0, k.pointer("src"), k.pointer("weights" if self.mix == Mix.weighted else "src"))
         for i, total in enumerate(totals):
-            result = total.value.to(F32)
+            result = total.value.to(STORAGE[self.result])
             if self.mix in (Mix.avg_include_padding, Mix.avg_exclude_padding):
                 result /= math.prod(
                     (along.counted.to(F32) for along in taps[1:]), start=taps[0].counted.to(F32)

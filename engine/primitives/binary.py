@@ -31,7 +31,7 @@ def plan(build: Builder[BinarySpec]) -> None:
 
 
 def reference(problem: Problem[BinarySpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    sources = (Estimate.of_input(problem, name, x) for name in _sources(problem.spec))
+    sources = (Estimate.of_operand(problem, name, x) for name in _sources(problem.spec))
     return {"dst": formulas.binary(problem.spec.alg, *sources)}
 
 

@@ -12,7 +12,7 @@ from engine.core.verbose import Summary, crossed
 from engine.injectors.expression import RESULT
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
-from engine.reference.estimate import Estimate
+from engine.reference.estimate import Estimate, Integers
 from schemas.errors import InvalidArgument
 from schemas.ops.concat import ConcatSpec
 
@@ -54,10 +54,12 @@ def _part(axis: int, start: int, count: int, operand: Tensor) -> Tensor:
 
 
 def reference(problem: Problem[ConcatSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    pieces = [Estimate.of_copy(problem, name, x) for name in problem.sources]
-    return {
-        "dst": Estimate(*(np.concatenate(p, problem.spec.axis) for p in zip(*pieces, strict=True)))
-    }
+    pieces = [Estimate.of_operand(problem, name, x) for name in problem.sources]
+    are_integers = all(isinstance(piece, Integers) for piece in pieces)
+    if not are_integers and (problem.spec.post_ops or problem.is_quantized("dst")):
+        pieces = [piece.in_f32() for piece in pieces]
+    value, error = (np.concatenate(part, problem.spec.axis) for part in zip(*pieces, strict=True))
+    return {"dst": Integers(value, error) if are_integers else Estimate(value, error)}
 
 
 def summarize(problem: Problem[ConcatSpec]) -> Summary:

@@ -23,7 +23,7 @@ def plan(build: Builder[EltwiseSpec]) -> None:
 
 
 def reference(problem: Problem[EltwiseSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    src = Estimate.of_input(problem, "src", x)
+    src = Estimate.of_operand(problem, "src", x)
     return {"dst": formulas.eltwise(src, problem.spec.alg, *problem.spec.parameters)}
 
 

@@ -75,7 +75,7 @@ def reference(problem: Problem[GatherSpec], x: Mapping[str, Array]) -> dict[str,
     for index in indices[(indices < -extent) | (indices >= extent)][:1]:
         raise _out_of_range(extent, index)
     take = partial(np.take, indices=indices, axis=axis)
-    return {"dst": Estimate(*map(take, Estimate.of_copy(problem, "src", x)))}
+    return {"dst": Estimate.of_operand(problem, "src", x).moved(take)}
 
 
 def summarize(problem: Problem[GatherSpec]) -> Summary:

@@ -81,7 +81,7 @@ def reference(problem: Problem[InnerProductSpec], x: Mapping[str, Array]) -> dic
     def product(src: Array, weights: Array) -> Array:
         return np.tensordot(src, weights, (summed, summed))
 
-    return {"dst": sum_of_products(product, x["src"], x["weights"], x.get("bias"))}
+    return {"dst": sum_of_products(problem, product, x["src"], x["weights"], x.get("bias"))}
 
 
 def summarize(problem: Problem[InnerProductSpec]) -> Summary:

@@ -2,8 +2,8 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array
 from engine.core.geometry import benchdnn_shape
 from engine.core.memory import Memory
@@ -71,12 +71,18 @@ def plan(build: Builder[LrnSpec]) -> None:
 
 
 def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    spec, src, (reach, factor) = problem.spec, x["src"], _window(problem)
+    spec, src = problem.spec, x["src"]
+    axes = [1] if spec.alg == "across_channels" else list(range(2, src.ndim))
     total = src * src
-    for axis, r in enumerate(reach):
-        if r:
-            padded = np.pad(total, [(r * (a == axis),) * 2 for a in range(src.ndim)])
-            total = sliding_window_view(padded, 2 * r + 1, axis).sum(-1)
+    for axis in axes:
+        squares = np.moveaxis(total, axis, 0)
+        sums = squares.copy()
+        for distance in range(1, min(spec.local_size // 2 + 1, len(squares))):
+            checkpoint()
+            sums[distance:] += squares[:-distance]
+            sums[:-distance] += squares[distance:]
+        total = np.moveaxis(sums, 0, axis)
+    factor = float(np.float32(spec.alpha)) / spec.local_size ** len(axes)
     y = src * (float(np.float32(spec.k)) + factor * total) ** -float(np.float32(spec.beta))
     return {"dst": Estimate(y, np.where(np.isfinite(y), TOLERANCE * np.abs(y) + TINY, 0))}
 

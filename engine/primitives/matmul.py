@@ -61,7 +61,7 @@ def plan_packed(build: Builder[MatmulSpec]) -> None:
 
 
 def reference(problem: Problem[MatmulSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    return {"dst": sum_of_products(np.matmul, x["src"], x["weights"], x.get("bias"))}
+    return {"dst": sum_of_products(problem, np.matmul, x["src"], x["weights"], x.get("bias"))}
 
 
 def summarize(problem: Problem[MatmulSpec]) -> Summary:

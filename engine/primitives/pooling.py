@@ -10,12 +10,13 @@ from engine.core.geometry import Slide
 from engine.core.problem import Problem
 from engine.core.signature import Signature
 from engine.core.verbose import Summary
-from engine.injectors.expression import RESULT
+from engine.injectors.expression import INTEGER_RESULT, RESULT
 from engine.kernels.folds import Fold
 from engine.kernels.reduce import reduce
 from engine.kernels.window import Mix
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Declined, Kind
+from engine.primitives.shared.statistics import fold_into_dst
 from engine.primitives.shared.windows import over_windows
 from engine.reference.estimate import Estimate, of_sum
 from engine.reference.windows import taps
@@ -75,21 +76,25 @@ def plan_global(build: Builder[PoolingSpec]) -> None:
     slides = _slides(build.spec, dims[2:])
     if any(s.before or s.after or not s.reach == s.kernel == s.extent for s in slides):
         raise Declined("the window is not the whole image")
-    is_max = build.spec.alg == "max"
-    finish = build.chain.finish(RESULT if is_max else RESULT / math.prod(dims[2:])).over(
-        build.unblocked
-    )
+    axes = range(2, len(dims))
+    if build.spec.alg == "max":
+        fold_into_dst(build, Fold.max, axes)
+        return
+    finish = build.chain.finish(RESULT / math.prod(dims[2:])).over(build.unblocked)
     src = build.chain.source("src").over(build.unblocked)
     with build.unblocked_output() as dst:
-        fold = Fold.max if is_max else Fold.sum
-        build.add(*reduce(build.machine, src, dims, range(2, len(dims)), fold, dst, finish))
+        build.add(*reduce(build.machine, src, dims, axes, Fold.sum, dst, finish))
+
+
+def _picks_integers(problem: Problem[PoolingSpec]) -> bool:
+    is_plain = problem["src"].dtype.is_integer and not problem.is_quantized("src")
+    return is_plain and problem.spec.alg == "max"
 
 
 def plan(build: Builder[PoolingSpec]) -> None:
     slides, chain = _slides(build.spec, build["src"].md.dims[2:]), build.chain
-    over_windows(
-        build, Mix(build.spec.alg), slides, chain.source("src"), None, chain.finish(RESULT)
-    )
+    finish = chain.finish(INTEGER_RESULT if _picks_integers(build.problem) else RESULT)
+    over_windows(build, Mix(build.spec.alg), slides, chain.source("src"), None, finish)
 
 
 def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -103,7 +108,9 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
         return result
 
     if problem.spec.alg == "max":
-        return {"dst": Estimate(*(pooled(part, np.maximum, -np.inf, slides) for part in src))}
+        src = Estimate.of_operand(problem, "src", x)
+        src = src.in_f32() if problem.is_quantized("src") else src
+        return {"dst": src.moved(lambda part: pooled(part, np.maximum, -np.inf, slides))}
     count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, slides)
     if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
         ends = (

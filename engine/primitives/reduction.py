@@ -1,5 +1,5 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -7,16 +7,18 @@ from engine.core.dtypes import Array, Dims
 from engine.core.problem import Problem
 from engine.core.signature import Signature, checked_axis
 from engine.core.verbose import Summary, crossed, number
-from engine.injectors.expression import RESULT, Expr, apply, function_of, load, scalar
+from engine.injectors.expression import RESULT, Expr, apply, function_of, integer, load, scalar
 from engine.kernels.folds import Fold
 from engine.kernels.reduce import reduce
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
-from engine.primitives.shared.statistics import folded
-from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum, overflowed
+from engine.primitives.shared.statistics import fold_into_dst, folded
+from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, Integers, of_sum, overflowed
 from schemas.base import F32_MAX
 from schemas.errors import InvalidArgument
 from schemas.ops.reduction import ReductionSpec
+
+_EXACT: dict[str, Callable[..., Array]] = {"sum": np.sum, "min": np.min, "max": np.max}
 
 
 def infer(spec: ReductionSpec, args: Signature) -> ReductionSpec:
@@ -59,12 +61,13 @@ def plan(build: Builder[ReductionSpec]) -> None:
     spec, count = build.spec, _count(build.problem)
     fold = Fold(spec.alg) if spec.alg in ("max", "min", "mul") else Fold.sum
     if count == 0:
-        build.write(scalar(fold.identity))
+        build.write(integer(int(fold.identity)))
         return
-    src, result = build.chain.source("src").over(build.unblocked), RESULT
-    if spec.alg == "mean":
-        result /= count
-    elif spec.alg.startswith("norm"):
+    if spec.alg == fold:
+        fold_into_dst(build, fold, _axes(build.problem))
+        return
+    src, result = build.chain.source("src").over(build.unblocked), RESULT / count
+    if spec.alg != "mean":
         src, result = _norm(build, apply("abs", src))
     finish = build.chain.finish(result).over(build.unblocked)
     with build.unblocked_output() as dst:
@@ -92,6 +95,9 @@ def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
 
 def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, axes, count = problem.spec, _axes(problem), _count(problem)
+    if spec.alg in _EXACT and isinstance(Estimate.of_operand(problem, "src", x), Integers):
+        exact = _EXACT[spec.alg](x["src"].astype(np.int64), axes, keepdims=True)
+        return {"dst": Integers.exact(exact.astype(np.float64))}
     src, blur = Estimate.of_input(problem, "src", x)
     if spec.alg in ("max", "min"):
         extreme = (np.max if spec.alg == "max" else np.min)(src, axes, keepdims=True)

@@ -21,7 +21,7 @@ def plan(build: Builder[ReorderSpec]) -> None:
 
 
 def reference(problem: Problem[ReorderSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    return {"dst": Estimate.of_copy(problem, "src", x)}
+    return {"dst": Estimate.of_operand(problem, "src", x)}
 
 
 def summarize(problem: Problem[ReorderSpec]) -> Summary:

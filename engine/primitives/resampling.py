@@ -129,7 +129,8 @@ def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[
     if problem["dst"].count == 0:
         return {"dst": Estimate.exact(np.zeros(problem["dst"].dims))}
     if problem.spec.alg == "nearest":
-        return {"dst": Estimate(*map(resized, Estimate.of_copy(problem, "src", x)))}
+        src = Estimate.of_operand(problem, "src", x)
+        return {"dst": (src.in_f32() if problem.is_quantized("src") else src).moved(resized)}
     return {"dst": of_sum(resized(x["src"]), resized(np.abs(x["src"])))}
 
 

@@ -41,7 +41,7 @@ def reference(problem: Problem[ShuffleSpec], x: Mapping[str, Array]) -> dict[str
     axis, size = problem.spec.axis, problem.spec.group_size
     order = sorted(range(problem["src"].dims[axis]), key=lambda index: index % size)
     return {
-        "dst": Estimate(*(part.take(order, axis) for part in Estimate.of_copy(problem, "src", x)))
+        "dst": Estimate.of_operand(problem, "src", x).moved(lambda part: part.take(order, axis))
     }
 
 

@@ -1,5 +1,8 @@
 import itertools
 from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
 
 from engine.core.dtypes import Array
 from engine.core.problem import Problem
@@ -67,10 +70,10 @@ def plan(build: Builder[SplitSpec]) -> None:
 def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     axis = problem.spec.axis
     cuts = pieces(problem.spec, problem["src"].dims[axis])
+    src = Estimate.of_operand(problem, "src", x)
+    src = src.in_f32() if problem.is_quantized("src") else src
     return {
-        name: Estimate(
-            *(part.take(piece, axis) for part in Estimate.of_copy(problem, "src", x, name))
-        )
+        name: src.moved(partial(np.take, indices=np.array(piece, int), axis=axis))
         for name, piece in zip(problem.outputs, cuts, strict=True)
     }
 

@@ -3,14 +3,17 @@ from functools import reduce
 
 import numpy as np
 
-from engine.core.dtypes import Array
+from engine.core.dtypes import Array, DType
+from engine.core.memory import Memory
 from engine.core.problem import Problem
 from engine.core.signature import Signature
+from engine.core.tags import Tag
 from engine.core.verbose import Summary, crossed, number
-from engine.injectors.expression import Expr
+from engine.injectors.expression import load
+from engine.injectors.precision import integer_bound
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
-from engine.reference.estimate import Estimate, of_sum
+from engine.reference.estimate import Estimate, Integers, of_sum
 from schemas.errors import InvalidArgument
 from schemas.ops.sum import SumSpec
 
@@ -50,11 +53,24 @@ def plan(build: Builder[SumSpec]) -> None:
         for factor, name in rest:
             total = total.plus(factor, build.chain.source(name))
         runs.append(total)
-    build.write(reduce(Expr.__add__, runs))
+    total, *others = runs
+    if not others:
+        build.write(total)
+        return
+    # A launch for each run, because compile time grows faster than the operands of a kernel.
+    dst, is_integer = build["dst"].md, all(integer_bound(run) is not None for run in runs)
+    md = Memory.dense(dst.dims, DType.s64 if is_integer else DType.f32, Tag(dst.order))
+    for run in others:
+        build.stream(so_far := build.temporary(md), total)
+        total = load(so_far) + run
+    build.write(total)
 
 
 def reference(problem: Problem[SumSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     terms = [float(np.float32(factor)) * x[name] for factor, name in _terms(problem)]
+    operands = (Estimate.of_operand(problem, name, x) for name in problem.sources)
+    if not problem.spec.coefficients and all(isinstance(x, Integers) for x in operands):
+        return {"dst": Integers.exact(reduce(np.add, terms))}
     return {"dst": of_sum(reduce(np.add, terms), reduce(np.add, map(np.abs, terms)))}
 
 

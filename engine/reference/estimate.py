@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array
 from engine.core.problem import Problem
 
@@ -19,9 +20,9 @@ class Estimate(NamedTuple):
     value: Array
     error: Array
 
-    @staticmethod
-    def exact(value: Array) -> "Estimate":
-        return Estimate(value, np.zeros_like(value))
+    @classmethod
+    def exact(cls, value: Array) -> "Estimate":
+        return cls(value, np.zeros_like(value))
 
     @staticmethod
     def of_input(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
@@ -32,24 +33,43 @@ class Estimate(NamedTuple):
         return Estimate.exact(value.astype(np.float32).astype(np.float64))
 
     @staticmethod
-    def of_copy(
-        problem: Problem[Any], name: str, x: Mapping[str, Array], dst: str = "dst"
-    ) -> "Estimate":
-        """An input that is only moved, and so stays whole within its own dtype."""
-        computed = problem.spec.post_ops or problem.is_quantized(name) or problem.is_quantized(dst)
-        if computed or problem[name].dtype != problem[dst].dtype:
-            return Estimate.of_input(problem, name, x)
-        return Estimate.exact(x[name])
+    def of_operand(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
+        """An input as it is moved, compared or added, which keeps an integer exact."""
+        if is_integer(problem, name):
+            return Integers.exact(x[name])
+        return Estimate.of_input(problem, name, x)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Estimate":
+        """The same elements in other places."""
+        return type(self)(move(self.value), move(self.error))
+
+    def in_f32(self) -> "Estimate":
+        return self
+
+
+class Integers(Estimate):
+    """Whole numbers that the contract keeps exact, until f32 arithmetic meets them."""
+
+    def in_f32(self) -> Estimate:
+        size = np.abs(self.value)
+        return Estimate(overflowed(self.value), np.where(size * ULP > 1, 4 * ULP * size, 0))
+
+
+def is_integer(problem: Problem[Any], name: str) -> bool:
+    return problem[name].dtype.is_integer and name not in problem.spec.scales
 
 
 def propagate(
     function: Callable[..., Array], allowed: Callable[[Array], Array], *inputs: Estimate
 ) -> Estimate:
     """`function` of the inputs: how far their errors can move it, plus what it is `allowed`."""
+    checkpoint()
+    inputs = tuple(x.in_f32() for x in inputs)
     value = overflowed(function(*(x.value for x in inputs)))
     spread = np.zeros_like(value)
     choices = [_samples(x) if x.error.any() else [x.value] for x in inputs]
     for corner in itertools.islice(itertools.product(*choices), 1, None):
+        checkpoint()
         moved = overflowed(function(*corner))
         same = (moved == value) | (np.isnan(moved) & np.isnan(value))
         spread = np.maximum(spread, np.where(same, 0, _nan_to_inf(np.abs(moved - value))))
@@ -84,12 +104,19 @@ def of_sum(total: Array, magnitude: Array) -> Estimate:
 
 
 def sum_of_products(
+    problem: Problem[Any],
     product: Callable[[Array, Array], Array],
     src: Array,
     weights: Array,
     bias: Array | None,
 ) -> Estimate:
-    total, magnitude = product(src, weights), product(np.abs(src), np.abs(weights))
+    total = product(src, weights)
+    are_bytes = all(problem[name].dtype.size == 1 for name in ("src", "weights"))
+    names = [name for name in ("src", "weights", "bias") if name in problem.inputs]
+    if are_bytes and all(is_integer(problem, name) for name in names):
+        return Integers.exact(total if bias is None else total + bias)
+    checkpoint()
+    magnitude = product(np.abs(src), np.abs(weights))
     if bias is not None:
         total, magnitude = total + bias, magnitude + np.abs(bias)
     return of_sum(total, magnitude)

@@ -1,16 +1,18 @@
 """A whole problem by the reference: quantization and post-ops around a kind's own formula."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from engine.core.dtypes import Array, DType
+from engine.core.memory import Memory
 from engine.core.problem import Problem, wire_name
 from engine.reference import formulas
-from engine.reference.estimate import Estimate, of_sum
+from engine.reference.estimate import Estimate, Integers, of_sum
 from engine.reference.layouts import logical
-from schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp
+from schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp, SumPostOp
 
 Formula = Callable[[Problem[Any], Mapping[str, Array]], Mapping[str, Estimate]]
 
@@ -33,10 +35,11 @@ def evaluate(
         for name in problem.outputs:
             for field, alg in (("scales", "div"), ("zero_points", "add")):
                 if name in getattr(problem.spec, field):
-                    parameter = Estimate.exact(_parameter(problem, field, name, x, 0))
+                    exact = Integers.exact if field == "zero_points" else Estimate.exact
+                    parameter = exact(_parameter(problem, field, name, x, 0))
                     results[name] = formulas.binary(alg, results[name], parameter)
     return {
-        name: Estimate(*(np.broadcast_to(part, md.dims) for part in results[name]))
+        name: results[name].moved(partial(np.broadcast_to, shape=md.dims))
         for name, md in problem.outputs.items()
     }
 
@@ -53,19 +56,24 @@ def _parameter(
 def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array], addend: Any) -> Estimate:
     for index, op in enumerate(problem.spec.post_ops):
         names = [name for name in problem.inputs if name.startswith(f"post_op.{index}.")]
-        operands = [Estimate.of_input(problem, name, x) for name in names]
+        operands = [Estimate.of_operand(problem, name, x) for name in names]
         if isinstance(op, EltwisePostOp):
             y = formulas.eltwise(y, op.alg, *op.parameters)
         elif isinstance(op, BinaryPostOp | PreluPostOp):
             y = formulas.binary(op.alg if isinstance(op, BinaryPostOp) else "prelu", y, *operands)
         else:
-            stored = logical(problem["dst"], addend).view(
-                DType(op.dtype or problem["dst"].dtype).numpy
-            )
-            term = float(np.float32(op.scale)) * (stored.astype(np.float64) - op.zero_point)
-            total = of_sum(y.value + term, np.abs(y.value) + np.abs(term))
-            y = Estimate(total.value, total.error + y.error)
+            y = _plus_addend(problem["dst"], op, y, addend)
     return y
+
+
+def _plus_addend(md: Memory, op: SumPostOp, y: Estimate, payload: Array) -> Estimate:
+    dtype = DType(op.dtype or md.dtype)
+    addend = logical(md, payload).view(dtype.numpy).astype(np.float64) - op.zero_point
+    if isinstance(y, Integers) and dtype.is_integer and op.scale == 1:
+        return Integers.exact(y.value + addend)
+    y, term = y.in_f32(), float(np.float32(op.scale)) * addend
+    total = of_sum(y.value + term, np.abs(y.value) + np.abs(term))
+    return Estimate(total.value, total.error + y.error)
 
 
 def rounded(values: Array, dtype: DType) -> Array:
@@ -79,11 +87,25 @@ def rounded(values: Array, dtype: DType) -> Array:
         return np.asarray(values).astype(dtype.numpy)
 
 
+def unjudged(expected: Estimate, dtype: DType) -> Array:
+    """Where the allowed error admits every value of `dtype`, so that nothing could be wrong."""
+    low, high = _allowed(expected, dtype)
+    least, most = rounded(np.array([-np.inf, np.inf]), dtype).astype(np.float64)
+    is_unbounded = np.isinf(expected.error) | (np.isnan(low) & ~np.isnan(expected.value))
+    return np.asarray(is_unbounded | ((low <= least) & (most <= high)))
+
+
 def mismatches(expected: Estimate, actual: Array, dtype: DType) -> Array:
     """Where `actual` is no rounding of a value within the allowed error."""
+    low, high = _allowed(expected, dtype)
+    with np.errstate(all="ignore"):
+        found = actual.astype(np.float64)
+        agrees = ((low <= found) & (found <= high)) | (np.isnan(low) & np.isnan(found))
+        return np.asarray(~(agrees | unjudged(expected, dtype)))
+
+
+def _allowed(expected: Estimate, dtype: DType) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         error = np.where(np.isfinite(expected.value), expected.error, 0)
         low, high = (rounded(expected.value + e, dtype).astype(np.float64) for e in (-error, error))
-        found = actual.astype(np.float64)
-        agrees = ((low <= found) & (found <= high)) | (np.isnan(low) & np.isnan(found))
-        return np.asarray(~(agrees | np.isinf(expected.error)))
+    return low, high

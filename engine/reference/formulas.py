@@ -5,10 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array
-from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, propagate
+from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, Integers, propagate
 
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+_CHUNK = 1 << 16
+_INTEGER_ELTWISE = ("abs", "clip", "clip_v2", "relu", "round", "square")
+
+
+def _erfc(x: Array) -> Array:
+    """NumPy has none, and a loop over Python's holds the GIL, so it goes a chunk at a time."""
+    flat, y = x.ravel(), np.empty(x.size)
+    for start in range(0, x.size, _CHUNK):
+        checkpoint()
+        y[start : start + _CHUNK] = list(map(math.erfc, flat[start : start + _CHUNK].tolist()))
+    return y.reshape(x.shape)
 
 
 def _times(x: Array, factor: Array | float) -> Array:
@@ -83,6 +94,9 @@ def _rounding(y: Array) -> Array:
 
 def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Estimate:
     alpha, beta = float(np.float32(alpha)), float(np.float32(beta))
+    stays_whole = not alpha if alg == "relu" else alpha.is_integer() and beta.is_integer()
+    if isinstance(x, Integers) and alg in _INTEGER_ELTWISE and stays_whole:
+        return Integers.exact(_ELTWISE[alg](x.value, alpha, beta))
 
     def allowed(y: Array) -> Array:
         if alg in ("abs", "clip", "clip_v2", "round") or (alg == "relu" and not alpha):
@@ -97,6 +111,9 @@ def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Est
 
 
 def binary(alg: str, *operands: Estimate) -> Estimate:
+    if alg not in ("div", "prelu") and all(isinstance(x, Integers) for x in operands):
+        return Integers.exact(_BINARY[alg](*(x.value for x in operands)).astype(np.float64))
+    operands = tuple(x.in_f32() for x in operands)
     allowed = _rounding if alg in ("add", "sub", "mul", "div", "prelu") else _nothing
     result = propagate(lambda *x: _BINARY[alg](*x).astype(np.float64), allowed, *operands)
     if alg in ("eq", "ne"):  # these can flip strictly between the ends of an error

@@ -36,7 +36,7 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
         return total
 
     bias = x["bias"].reshape(-1, *[1] * len(along)) if "bias" in x else None
-    return {"dst": sum_of_products(convolve, x["src"], x["weights"], bias)}
+    return {"dst": sum_of_products(problem, convolve, x["src"], x["weights"], bias)}
 
 
 def summarize(problem: Problem[ConvolutionSpec]) -> Summary:

@@ -16,7 +16,7 @@ from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.core.space import Space
 from engine.core.tags import Tag
-from engine.injectors.expression import LOAD, Expr, scalar
+from engine.injectors.expression import LOAD, Expr, integer
 from engine.kernels.blocking import Depth, multiply
 from engine.primitives.builder import Builder
 from engine.primitives.convolution import bands
@@ -37,7 +37,7 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
     along = _bands(build) if src.count else [[]]
     with build.unblocked_output() as dst:
         if math.prod(sum(band.outputs for band in some) for some in along) < math.prod(outputs):
-            build.stream(dst, finish.given(scalar(0)))  # for the outputs that no tap reaches
+            build.stream(dst, finish.given(integer(0)))  # for the outputs that no tap reaches
         if not all(along):
             return
         factors.check_zero_points()

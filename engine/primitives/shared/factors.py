@@ -8,7 +8,7 @@ from engine.core.dtypes import DType, ceil_div
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.core.tags import Tag
-from engine.injectors.expression import RESULT, Expr, load
+from engine.injectors.expression import INTEGER_RESULT, RESULT, Expr, load
 from engine.kernels.bounds import bounded
 from engine.kernels.products import Product, byte_rows
 from engine.primitives.builder import Builder
@@ -79,7 +79,7 @@ class Factors:
 
     def finish(self, of_src: Transform, of_weights: Transform, of_bias: Transform) -> Expr:
         """From the sum to dst. Each transform puts an argument's dims where dst has them."""
-        chain, result = self._build.chain, RESULT
+        chain, result = self._build.chain, INTEGER_RESULT if self.is_integer else RESULT
         for name, transform in (("src", of_src), ("weights", of_weights)):
             if self.is_integer and (scale := chain.parameter("scales", name)):
                 result *= scale.over(transform)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from engine.core.dtypes import DType
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
 from engine.core.tags import Tag
-from engine.injectors.expression import RESULT, Expr, load
+from engine.injectors.expression import GIVEN_INTEGER, INTEGER_RESULT, RESULT, Expr, load
 from engine.primitives.builder import Builder
 
 
@@ -26,6 +27,7 @@ def written_along(build: Builder[Any], axis: int, finish: Expr) -> Iterator[tupl
         return
     tag = Tag((*(dim for dim in range(dst.md.rank) if dim != axis), axis))
     build.notes.append(f"the result is made as {tag}, and takes its post-ops on the way into dst")
-    result = build.temporary(Memory.dense(dst.md.dims, tag=tag))
-    yield result, RESULT
+    is_integer = finish.tokens[0] == GIVEN_INTEGER
+    result = build.temporary(Memory.dense(dst.md.dims, DType.s32 if is_integer else DType.f32, tag))
+    yield result, INTEGER_RESULT if is_integer else RESULT
     build.stream(dst, finish.given(load(result)))

@@ -7,7 +7,7 @@ from engine.core.dtypes import round_up
 from engine.core.memory import Memory
 from engine.core.plan import Constant, Tensor
 from engine.core.space import Space
-from engine.injectors.expression import LOAD, Expr, scalar
+from engine.injectors.expression import LOAD, Expr, integer
 from engine.kernels.blocking import Depth, multiply
 from engine.kernels.folds import Fold
 from engine.kernels.reduce import reduce
@@ -67,7 +67,7 @@ class Matrices:
     def multiply_packed(self, depth: int) -> None:
         build, factors, rank = self.build, self.factors, self.build["dst"].md.rank
         if depth == 0:
-            build.stream(build["dst"], self._finish().given(scalar(0)))
+            build.stream(build["dst"], self._finish().given(integer(0)))
             return
         factors.check_zero_points()
         a = self._rows(factors.src.over(lambda t: self.as_src(build.unblocked(t))))

@@ -4,13 +4,15 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from engine.core.dtypes import Dims, ceil_div
+from engine.core.dtypes import Dims, DType, ceil_div
 from engine.core.memory import Memory
 from engine.core.plan import Tensor
-from engine.injectors.expression import RESULT, Expr, apply, load
+from engine.injectors.expression import INTEGER_RESULT, RESULT, Expr, apply, load
+from engine.injectors.precision import F32_EXACT, integer_bound
 from engine.kernels.folds import PIVOT_SAMPLE, Fold
 from engine.kernels.reduce import reduce
 from engine.primitives.builder import Builder
+from schemas.errors import Unsupported
 
 
 def kept(dims: Dims, axes: Collection[int]) -> Dims:
@@ -28,6 +30,23 @@ def folded(
     total = build.temporary(Memory.dense(kept(dims, axes)))
     build.add(*reduce(build.machine, x, dims, axes, fold, total, finish))
     return total
+
+
+def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> None:
+    """dst = a fold of src over `axes`. Integers stay exact, except in a product."""
+    src, dims = build.chain.source("src").over(build.unblocked), build["src"].md.dims
+    bound = None if fold == Fold.mul else integer_bound(src)
+    if bound is None:
+        total = DType.f64 if fold == Fold.mul else DType.f32  # partial products range widely
+    else:
+        bound *= math.prod(dims[axis] for axis in axes) if fold == Fold.sum else 1
+        if bound > 2**63:
+            message = "the sum of this many integers could pass 64 bits; reduce them in parts"
+            raise Unsupported(message, field="src.dims")
+        total = DType.f32 if bound <= F32_EXACT else DType.s32 if bound <= 2**31 else DType.s64
+    finish = build.chain.finish(RESULT if bound is None else INTEGER_RESULT).over(build.unblocked)
+    with build.unblocked_output() as dst:
+        build.add(*reduce(build.machine, src, dims, axes, fold, dst, finish, total))
 
 
 def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
