@@ -59,6 +59,11 @@ def memory_needed(problem: Problem[Any], limits: Limits) -> int:
     return size
 
 
+def nanoseconds(problem: Problem[Any], memory: int) -> float:
+    """A rough time for a problem that needs so much `memory`. A graph is run several times."""
+    return (2 * memory + operations(problem)) * (6 if problem.steps else 1)
+
+
 def verify(
     problem: Problem[Any], tensors: Mapping[str, Array], constants: Mapping[str, Array]
 ) -> dict[str, Verdict]:

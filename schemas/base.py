@@ -21,6 +21,19 @@ from schemas.errors import InvalidArgument, brief
 
 MAX_RANK = 12
 F32_MAX = float(np.finfo(np.float32).max)
+# What other libraries call things, where the nearest spelling would point elsewhere.
+_OTHER_NAMES = {
+    "sigmoid": "logistic",
+    "silu": "swish",
+    "softplus": "soft_relu",
+    "leaky_relu": "relu",
+    "relu6": "clip",
+    "clamp": "clip",
+    "prod": "mul",
+    "conv": "convolution",
+    "linear": "inner_product",
+    "gemm": "matmul",
+}
 
 
 class FieldError(ValueError):
@@ -32,10 +45,14 @@ class FieldError(ValueError):
 
 
 def suggestion(found: object, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    close = difflib.get_close_matches(str(found)[:60], choices, n=1)
+    choices, text = list(choices), str(found)[:60]
     listed = ", ".join(choices[:40])
-    return f"did you mean {close[0]!r}? (one of: {listed})" if close else f"use one of: {listed}"
+    completions = [x for x in choices if text and x.startswith(f"{text.lower()}_")][:3]
+    known = [x for x in [_OTHER_NAMES.get(text.lower())] if x in choices]
+    close = known or completions or difflib.get_close_matches(text, choices, n=1)
+    if not close:
+        return f"use one of: {listed}"
+    return f"did you mean {' or '.join(map(repr, close))}? (one of: {listed})"
 
 
 class Model(BaseModel):

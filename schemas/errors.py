@@ -1,5 +1,7 @@
 """Refusals. Each names the place, what was found and what would work."""
 
+_MAX_MESSAGE = 2000
+
 
 class Refusal(Exception):
     """A request that will not be served; `code` is the slug that clients match on."""
@@ -7,8 +9,10 @@ class Refusal(Exception):
     code = "refused"
 
     def __init__(self, message: str, *, field: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = printable(
+            message[:_MAX_MESSAGE]
+        )  # it may quote names, which can hold anything
+        super().__init__(self.message)
         self.field = field
 
     def within(self, prefix: str, place: str | None = None) -> "Refusal":
@@ -23,6 +27,10 @@ class Unreadable(Refusal):
 
 class Unauthorized(Refusal):
     code = "unauthorized"
+
+
+class Forbidden(Refusal):
+    code = "forbidden"
 
 
 class NotFound(Refusal):
@@ -57,8 +65,19 @@ class Busy(Refusal):
     code = "busy"
 
 
+class TimedOut(Refusal):
+    code = "timed_out"
+
+
 class StoreFull(Refusal):
     code = "store_full"
+
+
+def printable(text: str) -> str:
+    """With escapes in place of whatever a terminal or a log would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def brief(found: object, limit: int = 60) -> str:

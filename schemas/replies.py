@@ -33,7 +33,13 @@ class Argument(TensorInfo):
     broadcast: str | None = None
 
 
-class Description(BaseModel):
+class ToProblem(BaseModel):
+    assumed: list[str] | None = Field(
+        None, description="What a problem string left open, or said and was not obeyed."
+    )
+
+
+class Description(ToProblem):
     id: str
     kind: str
     impl: str
@@ -43,7 +49,6 @@ class Description(BaseModel):
     spec: dict[str, Any] = Field(description="The canonical spec, whose hash is the id.")
     verbose: list[str]
     alternatives: list[str] | None = Field(None, description="All that a problem string lists.")
-    assumed: list[str] | None = Field(None, description="What it left open, or was not obeyed.")
 
 
 class Output(TensorInfo):
@@ -51,7 +56,7 @@ class Output(TensorInfo):
     parameters: dict[str, int] | None = None
 
 
-class Outputs(BaseModel):
+class Outputs(ToProblem):
     outputs: list[Output]
     verbose: list[str]
 
@@ -78,7 +83,7 @@ class Timing(BaseModel):
     impl: str
 
 
-class Comparison(BaseModel):
+class Comparison(ToProblem):
     fused: Timing
     chained: Timing
     speedup: float
@@ -138,17 +143,18 @@ class JudgedElement(BaseModel):
 
 class Verdict(BaseModel):
     mismatches: int
+    unjudged: int = Field(description="Elements whose tolerance admits any value.")
     elements: int
     max_abs_error: Number
     worst: list[JudgedElement]
 
 
-class Verification(BaseModel):
+class Verification(ToProblem):
     ok: bool
     outputs: dict[str, Verdict]
 
 
-class Benchmark(Timing):
+class Benchmark(Timing, ToProblem):
     verbose: list[str] = Field(description="The lines of one more execution.")
 
 

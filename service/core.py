@@ -7,6 +7,7 @@ from typing import Any
 
 from engine.catalog import describe
 from engine.core.cache import Cache
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import DType
 from engine.core.memory import Memory
 from engine.core.payloads import check_payload
@@ -17,6 +18,7 @@ from engine.primitive import Primitive
 from primd._wire import Head
 from schemas.errors import OverLimit, Refusal
 from service.admission import Admission
+from service.caller import Caller
 from service.formats import json_text
 from service.lanes import Lanes
 from service.metrics import Metrics
@@ -27,6 +29,8 @@ from service.stores.tensors import TensorStore
 from service.verbosity import Verbosity
 
 _MAX_SPEC_BYTES, _REMEMBERED_BYTES = 2 << 20, 1 << 17
+_RECENT_INPUTS = 32  # stored tensors that stay mapped after a call
+_SECONDS_PER_SPEC_BYTE = 5e-6
 
 
 class Core:
@@ -42,9 +46,11 @@ class Core:
         self.logged = Verbosity.parse(settings.verbose)
         # By a spec's own spelling, so that a repeated request is not validated and hashed again.
         self._problems: Cache[Problem[Any]] = Cache(min(settings.cache_capacity, 1024))
-        self._recent_inputs: deque[Constant] = deque(maxlen=32)  # so that they stay mapped
+        self._recent_inputs: deque[Constant] = deque(maxlen=_RECENT_INPUTS)
 
-    async def problem(self, document: object, sent: Mapping[str, Head] = {}) -> Problem[Any]:
+    async def problem(
+        self, caller: Caller, document: object, sent: Mapping[str, Head] = {}
+    ) -> Problem[Any]:
         """`sent` tensors, and bound ones, fill in what the spec leaves out."""
         text = json_text.dumps(document)
         if len(text) > _MAX_SPEC_BYTES:
@@ -53,7 +59,9 @@ class Core:
         key = (repr(document) if b"null" in text else text, *sent.items())
         problem = self._problems.get(key)
         if problem is None:
-            problem = await self.lanes.files.run(lambda: self._describe(document, sent))
+            problem = await caller.compute(
+                self.lanes.specs, lambda: self._describe(document, sent, len(text))
+            )
             if len(text) + sum(map(len, sent)) <= _REMEMBERED_BYTES:
                 self._problems.put(key, problem)
         else:
@@ -61,15 +69,20 @@ class Core:
                 self.tensors.shelf.stat(tensor)
         return problem
 
-    async def create(self, problem: Problem[Any]) -> Creation:
-        return self._cached(problem.id) or await self.lanes.compile.run(
-            lambda: self.engine.create(problem, self.constants(problem))
+    async def create(self, caller: Caller, problem: Problem[Any]) -> Creation:
+        return self._cached(problem.id) or await caller.compute(
+            self.lanes.compile, lambda: self.engine.create(problem, self.constants(problem))
         )
 
-    async def stored(self, id: str) -> Creation:
-        self.specs.shelf.stat(id)  # another server may have deleted it
+    async def stored(self, caller: Caller, id: str) -> Creation:
+        size = self.specs.shelf.stat(id).st_size  # another server may have deleted it
+
+        def read() -> Problem[Any]:
+            checkpoint(size * _SECONDS_PER_SPEC_BYTE)
+            return describe(self.specs.get(id), {}, self.engine.limits)
+
         return self._cached(id) or await self.create(
-            await self.lanes.files.run(lambda: describe(self.specs.get(id), {}, self.engine.limits))
+            caller, await caller.compute(self.lanes.specs, read)
         )
 
     async def stored_input(self, name: str, id: str) -> Constant:
@@ -84,6 +97,14 @@ class Core:
 
     def constants(self, problem: Problem[Any]) -> dict[str, Constant]:
         return {name: self.tensors.load(id) for name, id in problem.spec.constants.items()}
+
+    async def release_deleted(self) -> None:
+        """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
+        deleted = await self.lanes.files.run(self.tensors.deleted_while_mapped)
+        if deleted:
+            kept = [constant for constant in self._recent_inputs if constant not in deleted]
+            self._recent_inputs = deque(kept, _RECENT_INPUTS)
+            self.engine.cache.discard_if(lambda x: not deleted.isdisjoint(x.borrowed))
 
     def report(
         self, wanted: Verbosity, creation: Creation, executed: Sequence[str] = ()
@@ -107,7 +128,8 @@ class Core:
     def _files_unchanged(self, primitive: Primitive) -> bool:
         return all(self.tensors.opened(c.key) is c for c in primitive.borrowed)
 
-    def _describe(self, document: object, sent: Mapping[str, Head]) -> Problem[Any]:
+    def _describe(self, document: object, sent: Mapping[str, Head], size: int) -> Problem[Any]:
+        checkpoint(size * _SECONDS_PER_SPEC_BYTE)
         heads = dict(sent)
         constants = document.get("constants") if isinstance(document, dict) else None
         for name, id in constants.items() if isinstance(constants, dict) else ():

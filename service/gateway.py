@@ -1,5 +1,6 @@
-"""What every request passes through: the key, admission, metrics, and refusals as status codes."""
+"""What every request passes through: origin, key, admission, metrics, and refusals as replies."""
 
+import asyncio
 import hmac
 import itertools
 import logging
@@ -16,6 +17,7 @@ import primd
 from schemas import errors
 from service.core import Core
 from service.exchange import Exchange
+from service.origins import Origins
 from service.replies import Reply, json_reply
 from service.routes import execute, inference
 
@@ -23,12 +25,14 @@ _log = logging.getLogger("primd")
 _STATUS: dict[type[errors.Refusal], int] = {
     errors.Unreadable: 400,
     errors.Unauthorized: 401,
+    errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Stalled: 408,
     errors.InUse: 409,
     errors.OverLimit: 413,
     errors.InvalidArgument: 422,
     errors.Busy: 503,
+    errors.TimedOut: 504,
     errors.StoreFull: 507,
 }
 _EXTRA_HEADERS = {
@@ -49,7 +53,8 @@ _DIRECT_PATHS = [(re.compile(route.replace("{id}", "([^/]+)")), route) for route
 
 def error_reply(status: int, code: str, message: str, field: str | None = None) -> Reply:
     reply = json_reply(
-        {"error": message[:1000], "code": code, "field": field and field[:200]}, status
+        {"error": errors.printable(message[:1000]), "code": code, "field": field and field[:200]},
+        status,
     )
     reply.raw_headers += [_EXTRA_HEADERS[status]] if status in _EXTRA_HEADERS else []
     return reply
@@ -71,6 +76,7 @@ class Gateway:
     def __init__(self, app: ASGIApp, core: Core) -> None:
         self._app, self._core = app, core
         self._key = (core.settings.api_key or "").encode()
+        self._origins = Origins(core.settings)
         self._prefix, self._serial = secrets.token_hex(4), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -100,6 +106,7 @@ class Gateway:
 
         admitted = False
         try:
+            self._origins.check(exchange.headers)
             self._authorize(scope["path"], exchange)
             if scope["method"] == "POST":
                 core.admission.enter()
@@ -108,6 +115,10 @@ class Gateway:
             await self._route(scope, exchange, receive, stamped)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # by uvicorn, when the drain ends
+            if status == 499:
+                message = "the server stopped before this call was done; retry"
+                await error_reply(503, "busy", message)(scope, receive, stamped)
         except Exception as error:
             await _reply_for(error, request_id)(scope, receive, stamped)
         finally:

@@ -40,7 +40,10 @@ class _Corked:
 
 
 def patient_for(seconds: float) -> type[asyncio.Protocol]:
-    """Closes a connection whose headers do not end, or whose reply is not read, in `seconds`."""
+    """Closes a connection whose headers do not end, or whose reply is not read, in `seconds`.
+
+    Each request's scope gets "closed", a future that is done once its connection is.
+    """
 
     class Protocol(HttpToolsProtocol):
         _header_bytes: int | None = None  # of the request whose headers are being read
@@ -50,14 +53,22 @@ def patient_for(seconds: float) -> type[asyncio.Protocol]:
             super().connection_made(transport)
             self.transport = _Corked(transport, self.loop)  # type: ignore[assignment]
             self._timer = self.loop.call_later(seconds / 2, self._inspect)
+            self._closed = self.loop.create_future()
 
         def connection_lost(self, exc: Exception | None) -> None:
             self._timer.cancel()
+            self._closed.set_result(None)
             super().connection_lost(exc)
 
         def on_message_begin(self) -> None:
             self._header_bytes = 0
             super().on_message_begin()
+            self.scope["closed"] = self._closed  # type: ignore[typeddict-unknown-key]
+
+        def on_message_complete(self) -> None:
+            super().on_message_complete()
+            if not self.pipeline:
+                self.flow.resume_reading()  # only a socket that is being read is seen to close
 
         def on_headers_complete(self) -> None:
             self._header_bytes = None

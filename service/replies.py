@@ -116,8 +116,13 @@ def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> 
         "spec": problem.document,
         "verbose": lines,
         **({"alternatives": problem.alternatives} if problem.alternatives else {}),
-        **({"assumed": problem.assumed} if problem.assumed else {}),
+        **assumptions(problem),
     }
+
+
+def assumptions(problem: Problem[Any]) -> dict[str, Any]:
+    """For any reply to a problem string."""
+    return {"assumed": problem.assumed} if problem.assumed else {}
 
 
 def arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[dict[str, Any]]:

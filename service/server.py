@@ -1,5 +1,6 @@
 """Runs the application under uvicorn."""
 
+import asyncio
 import gc
 import resource
 import socket
@@ -11,8 +12,28 @@ import uvicorn
 from service.app import create_app
 from service.core import Core
 from service.gateway import with_direct_routes
+from service.origins import Origins
 from service.protocol import patient_for
 from service.settings import Settings
+
+_SWEEP_TICKS = 50  # of a tenth of a second
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, core: Core) -> None:
+        super().__init__(config)
+        self._core = core
+        self._sweep: asyncio.Task[None] | None = None
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _SWEEP_TICKS == 0 and (self._sweep is None or self._sweep.done()):
+            self._sweep = asyncio.create_task(self._core.release_deleted())
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        if unfinished := self.server_state.tasks:  # which were cancelled, and now say so
+            await asyncio.wait(unfinished, timeout=1)
 
 
 def serve(settings: Settings, listener: socket.socket | None = None) -> None:
@@ -22,7 +43,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     core = Core(settings)
     config = uvicorn.Config(
-        with_direct_routes(create_app(core), core),
+        Origins(settings).with_cors(with_direct_routes(create_app(core), core)),
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -48,7 +69,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
             flush=True,
         )
     try:
-        uvicorn.Server(config).run([listener])
+        _Server(config, core).run([listener])
     finally:
         for lane in core.lanes.all:
             lane.close()

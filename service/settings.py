@@ -1,13 +1,15 @@
 """Every setting: each is a flag of `primd serve` and a `PRIMD_*` variable."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from engine.core.limits import Limits
+from schemas.errors import brief
 from service.verbosity import Verbosity
 
 if TYPE_CHECKING:
@@ -23,12 +25,26 @@ def _verbosity(text: str) -> str:
     return text
 
 
+def _origins(found: object) -> object:
+    """As browsers send them: in lower case, with no closing slash and no default port."""
+    if not isinstance(found, str):
+        return found
+    origins = [word.lower().rstrip("/") for word in found.replace(",", " ").split()]
+    for origin in origins:
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*]+", origin):
+            raise ValueError(f"{brief(origin)} is no origin; write it like https://app.example")
+    return [x.removesuffix(":443" if x.startswith("https:") else ":80") for x in origins]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PRIMD_", env_ignore_empty=True, frozen=True)
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
     api_key: str | None = Field(None, description="Require `Authorization: Bearer` with this key.")
+    allowed_origins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)] = Field(
+        (), description="Other sites whose pages may call: https://app.example,... or *."
+    )
     verbose: Annotated[str, AfterValidator(_verbosity)] = Field(
         "none", description="Verbose lines on standard output: none, profile, dispatch, all, ..."
     )
@@ -44,6 +60,9 @@ class Settings(BaseSettings):
         None, ge=1, le=1024, description="Compute threads. Default: the CPUs that may be used."
     )
     max_isa: str | None = Field(None, description="Cap the ISA: avx512, avx2, neon or baseline.")
+    flush_subnormals: bool = Field(
+        False, description="Compute with zero in place of subnormal numbers, which are slow."
+    )
     cache_capacity: int = Field(1024, ge=0, description="Primitives kept compiled.")
     max_packed_bytes: PositiveInt = Field(4 << 30, description="Packed weights in the cache.")
 
@@ -56,6 +75,12 @@ class Settings(BaseSettings):
     )
     max_scratch_bytes: PositiveInt = Field(
         Limits.max_scratch_bytes, description="One call's scratch."
+    )
+    max_plan_bytes: PositiveInt = Field(
+        Limits.max_plan_bytes, description="One primitive's launches and tables."
+    )
+    max_call_seconds: PositiveFloat = Field(
+        600, allow_inf_nan=False, description="One call or creation; then it gets a 504."
     )
     max_work: PositiveInt = Field(Limits.max_work, description="Operations in one call.")
     max_arguments: PositiveInt = Field(Limits.max_arguments, description="Tensors in one call.")
@@ -87,4 +112,5 @@ class Settings(BaseSettings):
             max_packed_bytes=self.max_packed_bytes,
             limits=self.limits,
             cache_dir=self.cache_dir,
+            flush_subnormals=self.flush_subnormals,
         )

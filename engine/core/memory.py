@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Dims, DType, ceil_div
 from engine.core.tags import Tag
 
@@ -160,6 +161,7 @@ class Memory:
             reach += (extent - 1) * stride
         if nested or self.count > min(reach + 1, _ENUMERABLE):
             return not nested
+        checkpoint(self.count * 1e-7)
         offsets = np.zeros(1, np.int64)
         for stride, extent in axes:  # interleaved dims can still miss each other
             offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()

@@ -16,7 +16,7 @@ from engine.primitives.kind import Kind
 from engine.reference.estimate import Estimate
 from schemas.ops.graph import GraphSpec
 
-_SECONDS_PER_STEP = 2e-3
+_SECONDS_PER_STEP = 0.02  # if it compiles a kernel
 PASSES = (
     Dataflow.drop_unused,
     fusion.sums_as_adds,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import primd
-from schemas.errors import Refusal
+from schemas.errors import Refusal, printable
 from service.cli import load, log, run, serve, workbench
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -35,8 +35,10 @@ def main() -> None:
     try:
         app()
     except (primd.Error, Refusal) as error:
-        sys.exit(f"primd: {error}")
+        _fail(str(error))
     except OSError as error:
-        sys.exit(
-            f"primd: {error.filename}: {error.strerror}" if error.filename else f"primd: {error}"
-        )
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(cause: str) -> None:
+    sys.exit(f"primd: {printable(cause)}")

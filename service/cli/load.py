@@ -65,7 +65,11 @@ class _Target:
         ):
             return True
         try:
-            right = (await self._client.verify(self._spec, self._inputs, actual=result))["ok"]
+            report = await self._client.verify(self._spec, self._inputs, actual=result)
+            right = report["ok"]
+            if not (right or any(x["mismatches"] for x in report["outputs"].values())):
+                right = not self._right
+                self.checked_by = "the first reply, where the reference cannot judge"
         except primd.Error as error:
             if error.status != 413:
                 raise

@@ -8,7 +8,7 @@ import typer
 import primd
 from primd._wire import framed
 from schemas.base import suggestion
-from schemas.errors import InvalidArgument
+from schemas.errors import InvalidArgument, printable
 from service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
 from service.formats import npy
 
@@ -35,7 +35,7 @@ def command(
     with primd.Client(url, verbose=verbose) as client:
         result = client.execute(document, tensors)
     for line in result.verbose:
-        print(line)
+        print(printable(line))
     for assignment in outputs or []:
         name, separator, path = assignment.partition("=")
         if not separator or "/" in name:
@@ -45,4 +45,4 @@ def command(
         with Path(path).expanduser().open("wb") as stream:
             stream.writelines(framed(npy.header(result[name]), [result[name]]))
     for name, array in () if outputs else result.items():
-        print(f"{name}: {array.dtype} {list(array.shape)}\n{array}")
+        print(f"{printable(name)}: {array.dtype} {list(array.shape)}\n{array}")

@@ -9,10 +9,11 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from schemas.errors import Refusal
 from service.settings import Settings
 
 
-def command(**flags: str | None) -> None:
+def command(**flags: str | bool | None) -> None:
     """Serve HTTP. Each flag is also a variable: --cache-dir is PRIMD_CACHE_DIR."""
     serve_or_explain({name: value for name, value in flags.items() if value is not None})
 
@@ -29,7 +30,7 @@ def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = Non
         first = error.errors()[0]
         name = str(first["loc"][0])
         sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {first['msg']}")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, Refusal) as error:
         sys.exit(f"primd: {error}")
 
 
@@ -37,7 +38,9 @@ def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     default = str(field.default) if isinstance(field.default, int | float | str) else False
     option = typer.Option(help=field.description, show_default=default, metavar="VALUE")
-    annotation = Annotated[str | None, option]
+    annotation: Any = Annotated[str | None, option]
+    if field.annotation is bool:
+        annotation = Annotated[bool | None, typer.Option(help=field.description)]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

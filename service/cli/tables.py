@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from schemas.errors import printable
+
 
 def cell(value: object) -> str:
     if isinstance(value, float):
@@ -15,7 +17,7 @@ def cell(value: object) -> str:
         return ", ".join(f"{name}: {cell(item)}" for name, item in value.items()) or "-"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
-    return "-" if value is None else "".join(c if c.isprintable() else "?" for c in str(value))
+    return "-" if value is None else printable(str(value))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title: str = "") -> None:

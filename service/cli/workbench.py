@@ -1,6 +1,7 @@
 """`primd explain`, `bench`, `compare` and `verify`."""
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 
 import primd
 from engine.core import broadcast
-from schemas.errors import InvalidArgument
+from schemas.errors import InvalidArgument, printable
 from service.cli.arguments import (
     AsJson,
     ProblemWords,
@@ -28,6 +29,7 @@ def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Jso
     """Each problem's name and explanation. Commas in a problem string make several."""
     first = client.explain(read_spec(" ".join(words)))
     named = [(text, client.explain({"problem": text})) for text in first.get("alternatives", [])]
+    _print_assumed([first, *(report for _, report in named)])
     words_of = [name.split() for name, _ in named]
     differing = (
         " ".join(w for w in some if any(w not in x for x in words_of)) for some in words_of
@@ -35,6 +37,11 @@ def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Jso
     return [(name, x) for name, (_, x) in zip(differing, named, strict=True)] or [
         (first["kind"], first)
     ]
+
+
+def _print_assumed(reports: list[Json]) -> None:
+    for text in dict.fromkeys(text for report in reports for text in report.get("assumed", ())):
+        print(f"assumed: {printable(text)}", file=sys.stderr)
 
 
 def _print_json(reports: list[Json]) -> None:
@@ -50,7 +57,7 @@ def explain(
     """Show a problem's wire shapes, broadcasts, implementation and cost."""
     with primd.Client(url) as client:
         named = [
-            (n, client.explain(x["spec"], asm=True) if asm else x)
+            (n, x | client.explain(x["spec"], asm=True) if asm else x)
             for n, x in _alternatives(client, spec)
         ]
     if as_json:
@@ -153,10 +160,19 @@ def compare(
     )
 
 
+def _outcome(verdict: Json) -> str:
+    counts = {
+        "wrong": verdict["mismatches"],
+        "unjudged, as their tolerance admits any value": verdict.get("unjudged"),
+    }
+    found = (f"{n:,} of {verdict['elements']:,} {what}" for what, n in counts.items() if n)
+    return " and ".join(found) or "right"
+
+
 def verify(
     spec: SpecArgument, tensors: TensorArguments = None, url: Url = None, as_json: AsJson = False
 ) -> None:
-    """Judge your own result, given as actual.dst=FILE.npy, by float64. Exit status 1: wrong."""
+    """Judge your own result, actual.dst=FILE.npy, by float64. Exits with 1 unless right."""
     document, given = read_spec(spec), read_tensors(tensors)
     actual = {
         name.removeprefix("actual."): x for name, x in given.items() if name.startswith("actual.")
@@ -165,15 +181,12 @@ def verify(
         report = client.verify(
             document, {n: x for n, x in given.items() if not n.startswith("actual.")}, actual=actual
         )
+    _print_assumed([report])
     if as_json:
         _print_json([report])
     for name, verdict in () if as_json else report["outputs"].items():
-        outcome = (
-            f"{verdict['mismatches']:,} of {verdict['elements']:,} wrong"
-            if verdict["mismatches"]
-            else "right"
-        )
-        print(f"{name}: {outcome}; the largest error is {float(verdict['max_abs_error']):.3g}")
+        largest = float(verdict["max_abs_error"])
+        print(f"{printable(name)}: {_outcome(verdict)}; the largest error is {largest:.3g}")
         if verdict["mismatches"]:
             rows = (
                 [

@@ -11,7 +11,7 @@ from schemas.replies import Outputs
 from service import openapi
 from service.exchange import Current, Exchange
 from service.messages import Message, read_message
-from service.replies import Reply, Selection
+from service.replies import Reply, Selection, assumptions
 
 router = APIRouter(prefix="/v1", tags=["execution"])
 _NS_PER_BYTE, _NS_PER_JSON_NUMBER = 0.05, 50
@@ -23,10 +23,13 @@ async def execute(exchange: Current) -> Response:
     """Creates and executes at once. It caches the primitive, and stores nothing."""
     message = await receive(exchange)
     heads = message.heads
-    problem = await exchange.core.problem(spec_of(message), heads)
+    problem = await exchange.core.problem(exchange, spec_of(message), heads)
     if not message.checked:
         expected_inputs(problem, heads)  # before anything is compiled
-    return await run(exchange, message, await exchange.core.create(problem))
+    creation = await exchange.core.create(exchange, problem)
+    return await run(
+        exchange, message, creation, lambda lines: {"verbose": lines, **assumptions(problem)}
+    )
 
 
 @router.post("/primitives/{id}/execute", response_model=Outputs, openapi_extra=openapi.MESSAGE)
@@ -38,7 +41,7 @@ async def execute_primitive(exchange: Current, id: str) -> Response:
 
 async def stored(exchange: Exchange, id: str) -> Creation:
     """Executing by id is no creation, unless the primitive had to be compiled again."""
-    creation = await exchange.core.stored(id)
+    creation = await exchange.core.stored(exchange, id)
     return Creation(creation.primitive, True, []) if creation.hit else creation
 
 
@@ -67,8 +70,8 @@ async def run(
     core, primitive, verbosity = exchange.core, creation.primitive, exchange.verbosity
     exchange.kind = primitive.problem.spec.kind
     selection = _selection(exchange, message, primitive.problem)
+    inputs = await message.read_tensors()  # first, so that a sender who stalls holds nothing
     exchange.reserve(primitive.memory + _BYTES_PER_JSON_NUMBER * selection.json_elements)
-    inputs = await message.read_tensors()
 
     def work() -> Reply:
         execution = primitive.execute(inputs, lines=verbosity.execute or core.logged.execute)

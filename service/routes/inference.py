@@ -94,7 +94,7 @@ def _require_version(version: str) -> None:
 
 async def _arguments(exchange: Exchange, id: str, version: str) -> dict[str, list[dict[str, Any]]]:
     _require_version(version)
-    problem = (await exchange.core.stored(id)).primitive.problem
+    problem = (await exchange.core.stored(exchange, id)).primitive.problem
     return {
         "inputs": arguments(problem, problem.free_inputs),
         "outputs": arguments(problem, problem.outputs),

@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from typing import Any
 
 from fastapi import APIRouter, Response
 
@@ -9,7 +10,7 @@ from schemas.replies import Benchmark, Comparison, Measurement
 from service import openapi
 from service.exchange import Current, Exchange
 from service.formats.json_text import with_special_numbers
-from service.replies import json_reply
+from service.replies import assumptions, json_reply
 
 router = APIRouter(prefix="/v1", tags=["measurement"])
 
@@ -18,13 +19,17 @@ router = APIRouter(prefix="/v1", tags=["measurement"])
 async def benchmark(exchange: Current) -> Response:
     """Times a spec on generated data, with its weights packed as if they were bound."""
     lanes = exchange.core.lanes
-    trial, max_ms = await _trial(exchange)
+    trial, max_ms, assumed = await _trial(exchange)
     primitive = await exchange.compute(lanes.compile, trial.as_given)
     exchange.reserve(primitive.memory)
     return await exchange.compute(
         lanes.long,
         lambda: json_reply(
-            {**asdict(trial.benchmark(primitive, max_ms)), "verbose": trial.lines(primitive)}
+            {
+                **asdict(trial.benchmark(primitive, max_ms)),
+                "verbose": trial.lines(primitive),
+                **assumed,
+            }
         ),
     )
 
@@ -33,14 +38,14 @@ async def benchmark(exchange: Current) -> Response:
 async def compare(exchange: Current) -> Response:
     """Times a spec fused, and as the chain of separate primitives that it replaces."""
     lanes = exchange.core.lanes
-    trial, max_ms = await _trial(exchange)
+    trial, max_ms, assumed = await _trial(exchange)
     fused, chained = await exchange.compute(lanes.compile, lambda: (trial.fused(), trial.chained()))
     exchange.reserve(fused.memory + chained.memory)
     comparison = await exchange.compute(lanes.long, lambda: trial.compare(fused, chained, max_ms))
-    return json_reply(with_special_numbers(asdict(comparison)))
+    return json_reply(with_special_numbers(asdict(comparison)) | assumed)
 
 
-async def _trial(exchange: Exchange) -> tuple[Trial, float]:
+async def _trial(exchange: Exchange) -> tuple[Trial, float, dict[str, Any]]:
     core, request = exchange.core, validated(Measurement, await exchange.body.json())
     if request.max_ms > core.settings.max_benchmark_ms:
         raise OverLimit(
@@ -48,10 +53,10 @@ async def _trial(exchange: Exchange) -> tuple[Trial, float]:
             "ask for less, or raise PRIMD_MAX_BENCHMARK_MS",
             field="max_ms",
         )
-    problem = await core.problem(request.primitive)
+    problem = await core.problem(exchange, request.primitive)
     exchange.kind = problem.spec.kind
     exchange.reserve(input_bytes(problem, core.engine.limits))
     trial = await exchange.compute(
         core.lanes.long, lambda: Trial(core.engine, problem, core.constants(problem))
     )
-    return trial, request.max_ms
+    return trial, request.max_ms, assumptions(problem)

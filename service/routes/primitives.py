@@ -22,9 +22,9 @@ router = APIRouter(prefix="/v1/primitives", tags=["primitives"])
 async def create_primitive(exchange: Current) -> Response:
     """Compiles a spec and stores it. 201 on a cache miss, 200 on a hit."""
     core, verbosity = exchange.core, exchange.verbosity
-    problem = await core.problem(await exchange.body.json())
+    problem = await core.problem(exchange, await exchange.body.json())
     exchange.kind = problem.spec.kind
-    creation = await core.create(problem)
+    creation = await core.create(exchange, problem)
     await core.lanes.files.run(lambda: core.specs.put(problem.document))
     reply = description(problem, creation, core.report(verbosity, creation))
     return json_reply(reply, 200 if creation.hit else 201)
@@ -48,7 +48,7 @@ async def list_primitives(exchange: Current, limit: Limit = 100, after: After = 
 async def describe_primitive(exchange: Current, id: str) -> Response:
     """Describes a stored primitive, compiling it again if it was evicted."""
     verbosity = exchange.verbosity
-    creation = await exchange.core.stored(id)
+    creation = await exchange.core.stored(exchange, id)
     lines = exchange.core.report(verbosity, creation)
     # These two came from its first caller's spelling.
     problem = replace(creation.primitive.problem, alternatives=(), assumed=())

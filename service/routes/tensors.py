@@ -70,4 +70,5 @@ async def delete_tensor(exchange: Current, id: str) -> Response:
     core = exchange.core
     await core.lanes.files.run(lambda: core.specs.delete_tensor(id))
     core.engine.cache.discard_if(lambda primitive: id in primitive.problem.spec.constants.values())
+    await core.release_deleted()
     return Response(status_code=204)

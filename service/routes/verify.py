@@ -7,7 +7,7 @@ from schemas.replies import Verification
 from service import openapi
 from service.exchange import Current
 from service.formats.json_text import with_special_numbers
-from service.replies import json_reply
+from service.replies import assumptions, json_reply
 from service.routes.execute import receive, spec_of
 
 router = APIRouter(prefix="/v1", tags=["execution"])
@@ -20,15 +20,18 @@ async def verify_outputs(exchange: Current) -> Response:
     inputs = {
         name: head for name, head in message.heads.items() if not name.startswith(verify.ACTUAL)
     }
-    problem = await core.problem(spec_of(message), inputs)
+    problem = await core.problem(exchange, spec_of(message), inputs)
     exchange.kind = problem.spec.kind
-    exchange.reserve(verify.memory_needed(problem, core.engine.limits))
+    memory = verify.memory_needed(problem, core.engine.limits)
     tensors = await message.read_tensors()
+    exchange.reserve(memory)
 
     def judge() -> dict[str, verify.Verdict]:
         constants = {name: constant.array for name, constant in core.constants(problem).items()}
         return verify.verify(problem, tensors, constants)
 
-    verdicts = await exchange.compute(core.lanes.long, judge)
+    lane = core.lanes.for_work(verify.nanoseconds(problem, memory)) or core.lanes.short
+    verdicts = await exchange.compute(lane, judge)
     outputs = {name: with_special_numbers(asdict(verdict)) for name, verdict in verdicts.items()}
-    return json_reply({"ok": not any(v.mismatches for v in verdicts.values()), "outputs": outputs})
+    is_right = all(verdict.is_right for verdict in verdicts.values())
+    return json_reply({"ok": is_right, "outputs": outputs, **assumptions(problem)})

@@ -19,8 +19,8 @@ async def explain_primitive(exchange: Current) -> Response:
     """Describes a spec and how it would run. It caches the primitive, and stores nothing."""
     core, verbosity = exchange.core, exchange.verbosity
     request = validated(ExplainRequest, await exchange.body.json())
-    problem = await core.problem(request.primitive)
-    creation = await core.create(problem)
+    problem = await core.problem(exchange, request.primitive)
+    creation = await core.create(exchange, problem)
     primitive, exchange.kind = creation.primitive, problem.spec.kind
     reply = description(problem, creation, core.report(verbosity, creation)) | {
         "dispatch": explain.decisions(primitive),
@@ -38,7 +38,7 @@ async def explain_primitive(exchange: Current) -> Response:
 @router.post("/logs/analyze", response_model=LogReport, openapi_extra=openapi.LOG)
 async def analyze_log(exchange: Current) -> Response:
     """Adds up the executions of a oneDNN verbose log by problem, costliest first."""
-    analysis, lane = LogAnalysis(), exchange.core.lanes.files
+    analysis, lane = LogAnalysis(), exchange.core.lanes.logs
     while chunk := await exchange.body.read(1 << 18):
-        await lane.run(partial(analysis.feed, chunk))
+        await exchange.compute(lane, partial(analysis.feed, chunk))
     return await exchange.compute(lane, lambda: json_reply(analysis.report()))

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from schemas.errors import NotFound, StoreFull, brief
 
 FORMAT = 1
 _ID = re.compile(r"[0-9a-f]{32}")
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _ABANDONED_SECONDS = 3600  # a younger partial file may be another server's, still being written
 
 
@@ -23,11 +24,9 @@ class DataFolder:
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.root, self._max_bytes = root, max_bytes
         self._partial = root / "partial"
-        self._partial.mkdir(parents=True, exist_ok=True)
         self._used, self._measured_at = 0, 0.0
+        self._restore()
         marker = root / "format.json"
-        if not marker.exists():
-            self.write(marker, [json.dumps({"format": FORMAT}).encode()])
         try:
             found = json.loads(marker.read_bytes())["format"]
         except (ValueError, KeyError, TypeError):
@@ -46,6 +45,7 @@ class DataFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Against other threads and other servers, while a binding is made or a tensor deleted."""
+        self._restore()
         descriptor = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -66,23 +66,32 @@ class DataFolder:
 
     def write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         """Returns once the file would survive a power cut."""
-        temporary = None
-        try:
+        self._restore()
+        self._write(path, pieces)
+
+    def _restore(self) -> None:
+        """Makes what a new folder lacks, or what someone has cleared away since."""
+        marker = self.root / "format.json"
+        if not (self._partial.is_dir() and marker.exists()):
+            with _refusing_when_full():
+                self._partial.mkdir(parents=True, exist_ok=True)
+            if not marker.exists():
+                self._write(marker, [json.dumps({"format": FORMAT}).encode()])
+
+    def _write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+        with _refusing_when_full():
             descriptor, temporary = tempfile.mkstemp(dir=self._partial)
-            with open(descriptor, "wb") as stream:
-                stream.writelines(pieces)
-                stream.flush()
-                os.fchmod(descriptor, 0o644)
-                os.fsync(descriptor)
-            os.replace(temporary, path)
-            sync_folder(path.parent)
-        except OSError as error:
-            if temporary:
+            try:
+                with open(descriptor, "wb") as stream:
+                    stream.writelines(pieces)
+                    stream.flush()
+                    os.fchmod(descriptor, 0o644)
+                    os.fsync(descriptor)
+                path.parent.mkdir(exist_ok=True)
+                os.replace(temporary, path)
+            finally:
                 Path(temporary).unlink(missing_ok=True)
-            if error.errno in _FULL:
-                message = f"the data folder cannot be written ({error.strerror}); free some space"
-                raise StoreFull(message) from None
-            raise
+            sync_folder(path.parent)
 
     def _measure(self) -> int:
         total = 0
@@ -113,7 +122,7 @@ class Shelf:
             raise self.unknown(id) from None
 
     def ids(self) -> list[str]:
-        stems = (name.removesuffix(self._suffix) for name in os.listdir(self._path))
+        stems = (name.removesuffix(self._suffix) for name in glob.iglob("*", root_dir=self._path))
         return sorted(filter(_ID.fullmatch, stems))
 
     def delete(self, id: str) -> None:
@@ -127,6 +136,17 @@ class Shelf:
         return NotFound(
             f"there is no {self._noun} {brief(id)}; store it with POST /v1/{self._noun}s"
         )
+
+
+@contextmanager
+def _refusing_when_full() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _FULL:
+            raise
+        mend = "check its owner" if error.errno == errno.EACCES else "free some space"
+        raise StoreFull(f"the data folder cannot be written ({error.strerror}); {mend}") from None
 
 
 def sync_folder(path: Path) -> None:

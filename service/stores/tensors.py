@@ -7,11 +7,13 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, DType, aligned_empty
 from engine.core.plan import Constant
 from primd._wire import Head, raw
@@ -21,12 +23,17 @@ from service.stores.folder import DataFolder, Shelf
 
 _MAPPED_FROM = 1 << 20  # a smaller tensor is read, which holds no descriptor and no mapping
 _REMEMBERED = 65536
+_HASHED_AT_ONCE, _SECONDS_PER_BYTE = 8 << 20, 2e-9
 Stamp = tuple[int, int, int]
 
 
 def tensor_id(array: Array) -> str:
     digest = hashlib.sha256(f"{DType.of(array.dtype)}:{','.join(map(str, array.shape))}:".encode())
-    digest.update(raw(array))
+    content = raw(array)
+    checkpoint(len(content) * _SECONDS_PER_BYTE)
+    for start in range(0, len(content), _HASHED_AT_ONCE):
+        checkpoint()
+        digest.update(content[start : start + _HASHED_AT_ONCE])
     return digest.hexdigest()[:32]
 
 
@@ -85,6 +92,17 @@ class TensorStore:
             if len(self._verified) > _REMEMBERED:
                 self._verified.popitem(last=False)
             return self._open.setdefault((id, stamp), constant)
+
+    def deleted_while_mapped(self) -> set[Constant]:
+        with self._lock:
+            mapped = [constant for constant in self._open.values() if constant.borrowed]
+        deleted = set()
+        for constant in mapped:
+            with suppress(NotFound):
+                if self.opened(constant.key) is constant:
+                    continue
+            deleted.add(constant)
+        return deleted
 
     def _is_sound(self, id: str) -> bool:
         try:

@@ -1,7 +1,11 @@
+import ctypes
 import gc
+import os
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -82,9 +86,25 @@ def test_eviction_frees_code(engine):
     own = Engine(capacity=2)
     gc.collect()
     before = loaded_kernels()
+    libraries = []
     for length in range(10, 20):
-        create(own, chain(length))
+        (kernel,) = kernels(create(own, chain(length)))
+        libraries.append((kernel.code.address, ctypes.string_at(kernel.code.address, 64)))
     assert loaded_kernels() == before + 2
+
+    def still_mapped():
+        """A later kernel may have been loaded at the same address, so the bytes are compared."""
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+            for address, code in libraries:
+                with suppress(OSError):
+                    if os.pread(memory.fileno(), len(code), address) == code:
+                        yield address
+
+    deadline = time.monotonic() + 10  # another thread unloads
+    while len(set(still_mapped())) > 2:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert len(set(still_mapped())) == 2
 
 
 def test_eviction_never_hurts_a_running_call(engine):

@@ -75,7 +75,8 @@ def test_the_verbose_line(engine):
     ("spec", "field", "words"),
     [
         ({"kind": "matmull"}, "kind", "did you mean 'matmul'"),
-        ({**RELU, "alg": "gelu"}, "alg", "gelu_erf"),
+        ({**RELU, "alg": "gelu"}, "alg", "did you mean 'gelu_erf' or 'gelu_tanh'?"),
+        ({**RELU, "alg": "sigmoid"}, "alg", "did you mean 'logistic'?"),
         ({**RELU, "alpah": 1}, "alpah", "did you mean 'alpha'"),
         ({**RELU, "alpha": float("nan")}, "alpha", "finite"),
         ({**RELU, "alpha": 1e39}, "alpha", "finite"),

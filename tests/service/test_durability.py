@@ -16,6 +16,7 @@ import safetensors.numpy
 import primd
 from service.stores.folder import DataFolder
 from tests.servers import Server, environment
+from tests.service.test_overload import eventually
 from tests.service.wire import RELU, X, Y
 
 BIG = np.arange(400_000, dtype="f4")  # large enough to be mapped
@@ -88,6 +89,33 @@ def test_a_damaged_tensor_is_reported_and_an_upload_mends_it(server, client, dam
         assert refusal(bound) == (422, "damaged")
     client.upload({"x": values})
     np.testing.assert_array_equal(bound()["dst"], np.maximum(values, 0))
+
+
+def test_a_cleared_data_folder_is_made_again(tmp_path):
+    with Server(tmp_path) as server, server.client() as client, server.http() as http:
+        for folder in ("partial", "tensors", "primitives", "."):
+            shutil.rmtree(server.data_dir / folder)
+            assert http.get("/v1/tensors").is_success and http.get("/v1/primitives").is_success
+            x = X + len(folder)
+            np.testing.assert_array_equal(client.create(RELU, {"src": x})()["dst"], x.clip(0))
+        assert (server.data_dir / "format.json").exists()
+
+
+@pytest.mark.parametrize("deleter", ["this server", "another"])
+def test_a_deleted_tensor_gives_its_disk_space_back(server, client, deleter):
+    stored = client.upload({"x": BIG + len(deleter) + 0.5})["x"]
+    client.execute(RELU, src=stored)
+    client.execute({**RELU, "constants": {"src": stored}})
+
+    def is_mapped():
+        return stored.id in Path(f"/proc/{server.process.pid}/maps").read_text()
+
+    assert is_mapped()
+    if deleter == "another":
+        (server.data_dir / "tensors" / f"{stored.id}.safetensors").unlink()
+    else:
+        client.delete_tensor(stored)
+    eventually(lambda: not is_mapped(), seconds=15 if deleter == "another" else 1)
 
 
 def test_a_damaged_spec_is_reported(tmp_path):

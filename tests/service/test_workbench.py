@@ -93,3 +93,26 @@ def test_block_padding_must_be_zero(client):
         for pad in (0, 9)
     ]
     assert [verdict["ok"] for verdict in verdicts] == [True, False]
+
+
+def test_what_cannot_be_judged_is_not_called_right(client, primd_, tmp_path):
+    spec = {"kind": "reduction", "alg": "mul", "axes": [1]}
+    x = np.float32([[2, 0.5] * 200, [1, 1] * 200])
+    assert client.execute(spec, src=x)["dst"].tolist() == [[1], [1]]
+    actual = np.float32([[12345], [1]])
+    step, relu = {**spec, "args": {"src": "src", "dst": "h"}}, {"src": "h", "dst": "dst"}
+    graph = {"kind": "graph", "steps": [step, {**RELU, "args": relu}], "outputs": ["dst"]}
+    for each in (spec, {**spec, "post_ops": [RELU]}, graph):
+        report = client.verify(each, {"src": x}, actual={"dst": actual})
+        verdict = report["outputs"]["dst"]
+        assert (report["ok"], verdict["unjudged"], verdict["mismatches"]) == (False, 1, 0)
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", actual)
+    text = primd_("verify", json.dumps(spec), "src=x.npy", "actual.dst=y.npy", status=1)
+    assert "dst: 1 of 2 unjudged" in text
+
+
+def test_a_tolerance_wider_than_the_dtype_judges_nothing(client):
+    spec = {"kind": "reduction", "alg": "sum", "axes": [0], "dst": {"dtype": "s8"}}
+    report = client.verify(spec, {"src": np.float32([1e9, -1e9])}, actual={"dst": np.int8([77])})
+    assert not report["ok"] and report["outputs"]["dst"]["unjudged"] == 1

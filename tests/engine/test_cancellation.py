@@ -1,0 +1,180 @@
+"""Cancelled work stops, plans have a budget, and callers share the workers."""
+
+import ctypes
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine.catalog import KINDS, describe
+from engine.core.cache import Cache
+from engine.core.cancellation import Cancellation, Cancelled, OverAllowance, checkpoint
+from engine.core.limits import Limits
+from engine.engine import Engine
+from engine.kernels import driver, program
+from engine.primitives.kind import Declined
+from engine.samples import sample_inputs
+from schemas.errors import OverLimit, Unsupported
+from tests.harness import check, create, poisoned_scratch
+
+
+def repeated(*dims):
+    """A tensor of one element."""
+    return {"dims": list(dims), "strides": [0] * len(dims)}
+
+
+def blocked(rank):
+    """Each dim has a whole block and a partial one, so it is cut into 2**rank boxes."""
+    letters = "abcdefghijkl"[:rank]
+    return {"dims": [3] * rank, "dtype": "u8", "tag": letters.upper() + "2" + "2".join(letters)}
+
+
+ENDLESS = {
+    "reduce": {
+        "kind": "reduction",
+        "alg": "norm_lp_sum",
+        "p": 1.3,
+        "axes": [0],
+        "src": repeated(10**12),
+    },
+    "one window": {
+        "kind": "pooling",
+        "alg": "avg_include_padding",
+        "kernel": [10**4 - 1] * 3,
+        "src": repeated(1, 1, *[10**4 - 1] * 2, 10**4),
+    },
+}
+SLOW_TO_PLAN = {"kind": "concat", "axis": 0, "srcs": [blocked(6)] * 1000}
+
+
+def word(engine, offset):
+    return ctypes.c_int64.from_address(engine.pool.address + offset)
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_running_kernel_stops(engine, name):
+    primitive, cancellation = create(engine, ENDLESS[name]), Cancellation()
+    threading.Timer(0.05, cancellation.cancel).start()
+    with pytest.raises(Cancelled):
+        cancellation.run(lambda: primitive.execute({"src": np.float32([1.5])}))
+    check(engine, {"kind": "eltwise", "alg": "exp", "src": [300_000]})
+
+
+def test_a_deep_product_stops_inside_its_only_tile(engine):
+    spec = {"kind": "matmul", "src": [4, 10_000], "weights": [10_000, 4]}
+    inputs, cancellation = sample_inputs(describe(spec)), Cancellation()
+    primitive = create(engine, spec, {"weights": inputs.pop("weights")})
+    dst = np.full((4, 4), np.nan, "f4")
+    with poisoned_scratch(primitive.program.scratch_bytes):
+        # The flag is a word of the kernel's own scratch, which it writes as the tile begins.
+        program._arena.memory[:] = 0
+        frame_bytes = primitive.plan.launches[0].head[-1]
+        cancellation.address = program._arena.start + frame_bytes
+        cancellation.run(lambda: primitive.program.run([inputs["src"], dst]))
+        assert program._arena.memory[frame_bytes:].any()
+    assert np.isnan(dst).all()
+
+
+def test_a_cancelled_creation_leaves_nothing_behind():
+    engine, cancellation = Engine(), Cancellation()
+    threading.Timer(0.05, cancellation.cancel).start()
+    with pytest.raises(Cancelled):
+        cancellation.run(lambda: create(engine, SLOW_TO_PLAN))
+    assert engine.cache.peek(describe(SLOW_TO_PLAN).id) is None
+
+
+def test_whoever_waits_for_a_cancelled_build_takes_it_over():
+    cache, first, started = Cache(2), Cancellation(), threading.Event()
+
+    def endless():
+        started.set()
+        while True:
+            checkpoint()
+            time.sleep(0.001)
+
+    with ThreadPoolExecutor(1) as pool:
+        abandoned = pool.submit(first.run, lambda: cache.get_or_build("a", endless))
+        started.wait()
+        with pytest.raises(OverAllowance):  # waiting counts as work
+            Cancellation(0.03).run(lambda: cache.get_or_build("a", lambda: 1))
+        threading.Timer(0.05, first.cancel).start()
+        assert cache.get_or_build("a", lambda: 2) == (2, False)
+    assert isinstance(abandoned.exception(), Cancelled)
+    assert (cache.hits, cache.misses) == (0, 1)
+
+
+def test_a_launch_takes_the_workers_once_they_are_free(engine):
+    spec = {**ENDLESS["reduce"], "src": repeated(10**8)}
+    primitive = create(engine, spec)
+    alone = primitive.execute({"src": np.float32([1.5])}).outputs["dst"]
+    owned, first = word(engine, driver.OWNED), word(engine, driver.JOB_FIRST)
+    owned.value, cancellation = 1, Cancellation()
+    endless = create(engine, ENDLESS["reduce"])
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            pool.submit(cancellation.run, lambda: endless.execute({"src": np.float32([1.5])}))
+            time.sleep(0.3)
+            owned.value, deadline = 0, time.monotonic() + 30
+            while not (owned.value and first.value > 0):
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+            joined = pool.submit(primitive.execute, {"src": np.float32([1.5])})
+            time.sleep(0.02)
+        finally:
+            cancellation.cancel()
+    assert joined.result().outputs["dst"] == alone
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"kind": "concat", "axis": 0, "srcs": [blocked(12)] * 1000},
+        {"kind": "convolution", "src": [1, 1, 2 * 10**7], "weights": [1, 1, 10**7], "dilations": 2},
+        {"kind": "convolution", "src": [1, 1, 2 * 10**8], "weights": [1, 1, 10**8], "dilations": 2},
+        {"kind": "resampling", "alg": "linear", "src": [1, 1, 4], "dst": [1, 1, 2**26]},
+    ],
+    ids=["concat", "1e7 taps", "1e8 taps", "resampling"],
+)
+def test_a_plan_past_its_budget_is_refused_before_it_is_made(engine, spec):
+    with pytest.raises(OverLimit, match=r"PRIMD_MAX_(PLAN|SCRATCH)_BYTES"):
+        Cancellation(allowance=0.1).run(lambda: create(engine, spec))
+
+
+def test_a_cached_step_counts_against_the_budget_too():
+    steps = [{"kind": "reorder", "args": {"src": "x", "dst": f"y{i}"}} for i in range(9)]
+    graph = {"kind": "graph", "inputs": {"x": blocked(3)}, "steps": steps}
+    engine = Engine(limits=Limits(max_plan_bytes=64 * 4096))
+    create(engine, {**graph, "outputs": [f"y{i}" for i in range(8)]})
+    with pytest.raises(OverLimit, match="its steps"):
+        create(engine, {**graph, "outputs": [f"y{i}" for i in range(9)]})
+
+
+def test_tables_that_are_made_in_chunks(engine):
+    for alg in ("nearest", "linear"):
+        check(engine, {"kind": "resampling", "alg": alg, "src": [1, 1, 999], "dst": [1, 1, 70_001]})
+
+
+@pytest.mark.parametrize(
+    ("spec", "dst"),
+    [
+        ({"src": [1, 1, 2, 2, 2], "kernel": 2**31, "padding_l": 2**31 - 2, "padding_r": 0}, 7),
+        ({"src": {"dims": [1, 1, 4], "strides": [1, 1, 2**40]}, "kernel": 1, "strides": 2**31}, 0),
+    ],
+)
+def test_numbers_past_64_bits_in_a_launch(engine, spec, dst):
+    primitive = create(engine, {"kind": "pooling", "alg": "max", **spec})
+    # Directly, since the second's buffer would be terabytes, of which it reads one element.
+    primitive.program.run([np.arange(8, dtype="f4"), found := np.empty(1, "f4")])
+    assert found == dst
+
+
+def test_a_problem_that_every_strategy_declines_is_refused(monkeypatch):
+    def decline(_):
+        raise Declined("not today")
+
+    monkeypatch.setitem(KINDS, "reorder", replace(KINDS["reorder"], strategies={"jit": decline}))
+    with pytest.raises(Unsupported, match="not today"):
+        create(Engine(), {"kind": "reorder", "src": [4]})
