@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from engine.core import verbose
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, aligned_empty
 from engine.core.payloads import as_payload, expected_inputs
 from engine.core.plan import Constant, Plan
 from engine.core.problem import Problem, wire_name
 from engine.kernels.pool import Pool
 from engine.kernels.program import Program
+
+_FILLED_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,13 @@ class Primitive:
             output = aligned_empty(md.shape, md.dtype.numpy)
             around = as_payload(name, md, inputs[name]) if name in inputs else None
             if md.has_gaps:
-                output.reshape(-1)[:] = 0 if around is None else around.reshape(-1)[: output.size]
+                _fill(output.reshape(-1), around)
             arrays.append(output)
         return arrays
+
+
+def _fill(output: Array, around: Array | None) -> None:
+    for start in range(0, output.size, _FILLED_AT_ONCE):
+        checkpoint()
+        part = slice(start, min(start + _FILLED_AT_ONCE, output.size))
+        output[part] = 0 if around is None else around.reshape(-1)[part]

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, DType, aligned_empty
 from engine.core.memory import Memory
 from engine.core.problem import Problem, wire_name
+
+_CHUNK = 1 << 20
 
 
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
@@ -33,15 +36,21 @@ def role_of(problem: Problem[Any], name: str) -> str:
 
 def _sample(md: Memory, name: str, extent: int, random: np.random.Generator) -> Array:
     payload = aligned_empty(md.shape, md.dtype.numpy)
-    if name.startswith("scales.") or name == "variance":
-        payload[...] = random.uniform(0.5, 1.5, md.shape)
-    elif extent:
-        payload[...] = random.integers(0, min(extent, np.iinfo(md.dtype.numpy).max), md.shape)
-    elif name.startswith("zero_points."):
-        payload[...] = random.integers(0 if md.dtype == DType.u8 else -8, 8, md.shape)
-    elif md.dtype.is_integer:
-        low = 0 if md.dtype == DType.u8 else -128
-        payload[...] = random.integers(low, low + 256, md.shape, np.int16)
-    else:
-        payload[...] = random.standard_normal(md.shape, np.float32)
+    for start in range(0, payload.size, _CHUNK):
+        checkpoint()
+        part = payload.reshape(-1)[start : start + _CHUNK]
+        part[:] = _values(md.dtype, name, extent, random, part.size)
     return payload
+
+
+def _values(dtype: DType, name: str, extent: int, random: np.random.Generator, count: int) -> Array:
+    if name.startswith("scales.") or name == "variance":
+        return random.uniform(0.5, 1.5, count)
+    if extent:
+        return random.integers(0, min(extent, np.iinfo(dtype.numpy).max), count)
+    if name.startswith("zero_points."):
+        return random.integers(0 if dtype == DType.u8 else -8, 8, count)
+    if dtype.is_integer:
+        low = 0 if dtype == DType.u8 else -128
+        return random.integers(low, low + 256, count, np.int16)
+    return random.standard_normal(count, np.float32)

@@ -3,9 +3,10 @@
 import { bars, el, facts, note, section, table } from "./dom.js";
 import { count, figure, ms, pretty, scaled } from "./format.js";
 
-export function implementation({ kind, impl, cache, flops, bytes, dispatch, id, spec }) {
+export function implementation({ kind, impl, cache, flops, bytes, dispatch, id, spec, assumed = [] }) {
   return section("implementation", "Implementation",
     facts({ kind, implementation: impl, cache, work: scaled(flops, "FLOP"), memory: scaled(bytes, "B"), id }),
+    assumed.map((text) => note(`Assumed: ${text}`)),
     dispatch.length
       ? [el("h3", {}, "What was chosen, and why others declined"),
         table({ kind: "", implementation: "", reason: "prose" },
