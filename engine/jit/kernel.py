@@ -25,7 +25,7 @@ from engine.jit.values import F32, I64, PTR, Type, Value
 MAX_NAMED_AXES = 7
 FLAG_AT = 2 * (MAX_NAMED_AXES + 1)  # words; the last pair takes the axes that have no name
 OPERANDS_AT = FLAG_AT + 1
-_SECONDS_PER_INSTRUCTION = 3e-5  # to compile
+_SECONDS_PER_INSTRUCTION = 6e-5  # to compile
 Param = str | tuple[str, str]  # a name, or an operand and the axis of its stride
 
 
