@@ -13,6 +13,8 @@ from schemas.notation.lines import Entry
 
 _MAX_PROBLEMS, _MAX_SKIPPED, _MAX_LINE, _MAX_WRAPS = 10_000, 1000, 1 << 15, 8
 _MAX_TEXT = 16 << 20  # kept for all the problems together
+_SLICE = 1 << 15  # bytes read at a time, so that no one call keeps the GIL for long
+_LINE_END = re.compile(r"\r++\n?|\n")
 _OTHERS = Entry("", "other", "", "", "", "")
 _PLAIN_TIME = re.compile(r"[0-9]{1,15}\.[0-9]+")
 _REFERENCE = re.compile(r"(^|[:+_])ref")
@@ -25,10 +27,6 @@ class _Tally:
     count: int = 0
     total_ms: float = 0.0
 
-    def add(self, milliseconds: float) -> None:
-        self.count += 1
-        self.total_ms += milliseconds
-
 
 class LogAnalysis:
     def __init__(self) -> None:
@@ -36,20 +34,25 @@ class LogAnalysis:
         self._start, self._partial, self._number = b"", "", 0
         self._open: tuple[int, str, int] | None = None  # a line cut short: its number, text, wraps
         self._problems: dict[Entry, _Tally] = {}
-        self._by_text: dict[str, _Tally] = {}  # so that a line seen before is not parsed again
+        # The tally and depth of a line seen before, so that it is not parsed again.
+        self._by_text: dict[str, tuple[_Tally, int]] = {}
+        self._nested_ms: dict[int, float] = {}  # by depth, of lines whose parent is yet to come
         self._kept = self._skipped_count = 0
         self._skipped: list[dict[str, Any]] = []
 
-    def feed(self, chunk: bytes, *, final: bool = False) -> None:
+    def feed(self, chunk: bytes) -> None:
+        for start in range(0, len(chunk), _SLICE):
+            self._feed(chunk[start : start + _SLICE], final=False)
+
+    def _feed(self, chunk: bytes, *, final: bool) -> None:
         if self._decoder is None:
             chunk = self._start = self._start + chunk
             if len(chunk) < 4 and not final:
                 return
             self._decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
         text = self._partial + self._decoder.decode(chunk, final) + "\n" * final
-        *whole, partial = (
-            re.split(r"\r*\n|\r(?=[^\r\n])", text) if "\r" in text else text.split("\n")
-        )
+        held = "\r" * text.endswith("\r")  # its \n may be in the next chunk
+        *whole, partial = _LINE_END.split(text.rstrip("\r")) if "\r" in text else text.split("\n")
         if len(partial) > _MAX_LINE:  # no line ends here, but markers may still divide it
             cut = max((m.start() for m in lines.MARKER.finditer(partial)), default=0)
             cut = cut if len(partial) - cut <= _MAX_LINE else len(partial) - 32
@@ -61,10 +64,10 @@ class LogAnalysis:
             self._read(line, self._number)
         if unended:
             self._read(unended, self._number + 1)
-        self._partial = partial
+        self._partial = partial + held
 
     def report(self) -> dict[str, Any]:
-        self.feed(b"", final=True)
+        self._feed(b"", final=True)
         self._give_up()
         problems = sorted(
             (_problem(*item) for item in self._problems.items()), key=lambda p: -p["total_ms"]
@@ -94,7 +97,7 @@ class LogAnalysis:
         if self._open and not records and self._open[2] < _MAX_WRAPS:
             first, text, wraps = self._open
             self._open = None
-            self._record(first, text.rstrip() + before.strip()[:_MAX_LINE], wraps + 1)
+            self._record(first, (text.rstrip() + before.strip())[: 2 * _MAX_LINE], wraps + 1)
             return
         for record in records:
             self._give_up()
@@ -111,12 +114,12 @@ class LogAnalysis:
         head, _, time = rest.rpartition(",")
         is_plain = _PLAIN_TIME.fullmatch(time)
         if is_plain and (known := self._by_text.get(head)):
-            known.add(float(time))
+            self._count(*known, float(time))
             return
         if (found := lines.split(api, rest)) is None:
             self._open = (number, text, wraps)
             return
-        entry, milliseconds = found
+        entry, milliseconds, depth = found
         tally = self._problems.get(entry)
         if tally is None:
             if len(self._problems) >= _MAX_PROBLEMS or self._kept > _MAX_TEXT:
@@ -126,8 +129,16 @@ class LogAnalysis:
             )
             self._kept += len(text)
             if is_plain and entry.engine:
-                self._by_text[head] = tally
-        tally.add(milliseconds)
+                self._by_text[head] = tally, depth
+        self._count(tally, depth, milliseconds)
+
+    def _count(self, tally: _Tally, depth: int, milliseconds: float) -> None:
+        """A line's time includes that of the nested lines before it, which have been counted."""
+        included = self._nested_ms.pop(depth + 1, 0.0)
+        if depth:
+            self._nested_ms[depth] = self._nested_ms.get(depth, 0.0) + milliseconds
+        tally.count += 1
+        tally.total_ms += max(milliseconds - included, 0.0)
 
     def _give_up(self) -> None:
         if self._open:

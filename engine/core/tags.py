@@ -61,7 +61,8 @@ def parse_tag(text: str, rank: int) -> Tag:
         raise refuse(f"does not name each dim once; reorder the letters of {example!r}")
     if len(outer) != rank:
         raise refuse(f"has {len(outer)} dims but the tensor has {rank}; use one letter a dim")
-    blocks = [(letter, int(size)) for size, letter in _BLOCK.findall(match[2])]
+    dropped = set(match[1].lower()) - set(outer.lower())
+    blocks = [(c, int(size)) for size, c in _BLOCK.findall(match[2]) if c not in dropped]
     if {letter for letter, _ in blocks} != {c.lower() for c in outer if c.isupper()}:
         raise refuse("must have capitals on just the dims that have a block, as in nChw8c or nchw")
     if len(blocks) > MAX_BLOCKS or any(size == 0 for _, size in blocks):

@@ -18,12 +18,13 @@ def read_problem(document: dict[str, Any]) -> tuple[dict[str, Any], list[str], l
         message = f"problem is {brief(text)}; give benchdnn arguments or one verbose line, as text"
         raise InvalidArgument(message, field="problem")
     alternatives: list[str] = []
-    assumed: list[str] = []
     try:
-        if lines.MARKER.search(text):
+        if marker := lines.MARKER.search(text):
             spec, assumed = verbose.read(lines.only_entry(text))
+            if prefix := lines.cleaned(text[: marker.start()]).replace("`", "").strip():
+                assumed.append(f"{brief(prefix)} is no part of the line, and is ignored")
         else:
-            spec, alternatives = benchdnn.read(text)
+            spec, alternatives, assumed = benchdnn.read(text)
     except Refusal as refusal:
         raise type(refusal)(refusal.message, field="problem") from None
     return spec | {k: v for k, v in document.items() if k == "constants"}, alternatives, assumed

@@ -1,5 +1,6 @@
 """Finds the fields of a verbose line of any dialect, however it was pasted."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from schemas.errors import InvalidArgument
 
 MARKER = re.compile(r"(?:mkldnn|dnnl|onednn)\\?_verbose,")
 HEAD = re.compile(
-    r"(?:v[0-9]+,)?(?:[0-9]+(?:[.,][0-9]+)?,)?(?:(primitive|graph|ukernel|common),)?([a-z_:]*)"
+    r"(?:v[0-9]++,)?(?:[0-9]++(?:[.,][0-9]++)?,)?(?:(primitive|graph|ukernel|common),)?([a-z_:]*)"
 )
 _TIME = re.compile(
     r"[*_` ]*([0-9]{1,15}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?)(?![0-9A-Za-z:]|\.[0-9]|_[a-z])"
@@ -15,18 +16,9 @@ _TIME = re.compile(
 _SHAPE = re.compile(r"[0-9*][0-9x:* ]*|(?:g|mb|b|m|l|t|ic)[0-9*][0-9a-z_.*+\-]*")
 _ENGINE = re.compile(r"(cpu|gpu)\S*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Chat and issue trackers turn :ab: and its kin into pictures, and Markdown escapes underscores.
-_UNPASTE = str.maketrans(
-    {
-        "🔡": ":abcd:",
-        "🔤": ":abc:",
-        "🆎": ":ab:",
-        "🅰": ":a:",
-        "\ufe0f": None,
-        "\\": None,
-        "\xa0": " ",
-    }
-)
+# Chat and issue trackers turn :ab: and its kin into pictures, and add invisible characters.
+_UNPASTE = {"🔡": ":abcd:", "🔤": ":abc:", "🆎": ":ab:", "🅰": ":a:", "\xa0": " "}
+_UNPASTE |= dict.fromkeys("\ufe0f\ufeff\u200b", "")
 
 
 class Entry(NamedTuple):
@@ -40,12 +32,22 @@ class Entry(NamedTuple):
     shape: str
 
 
+class Timed(NamedTuple):
+    entry: Entry
+    milliseconds: float
+    depth: int = 0  # how many of the lines that follow include this one's time
+
+
+def unpasted(text: str) -> str:
+    """Without what a terminal or a chat did to it."""
+    if not text.isascii():
+        for found, meant in _UNPASTE.items():
+            text = text.replace(found, meant)
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
 def cleaned(text: str) -> str:
-    return (
-        text
-        if text.isascii() and "\\" not in text and "\x1b" not in text
-        else _COLOUR.sub("", text).translate(_UNPASTE)
-    )
+    return unpasted(text).replace("\\", "")  # Markdown escapes underscores
 
 
 def operation(text: str) -> tuple[str, str, str]:
@@ -55,7 +57,7 @@ def operation(text: str) -> tuple[str, str, str]:
     return head[1] or "primitive", head[2], text[head.end() + 1 :]
 
 
-def split(api: str, rest: str) -> tuple[Entry, float] | None:
+def split(api: str, rest: str) -> Timed | None:
     """None if the line is cut short."""
     fields = rest.rstrip(", \t").split(",")
     time = _TIME.match(fields[-1])
@@ -71,13 +73,33 @@ def split(api: str, rest: str) -> tuple[Entry, float] | None:
         milliseconds = f"{fields.pop()[:15]}.{milliseconds}"  # a decimal comma
     engine = fields.pop(0) if _ENGINE.fullmatch(fields[0]) else "cpu"
     if api != "primitive":
-        return Entry(engine, api, fields[-1], "", ",".join(fields[:-1]), ""), float(milliseconds)
+        entry = Entry(engine, api, fields[-1], "", ",".join(fields[:-1]), "")
+        return Timed(entry, float(milliseconds))
     shape = fields[-1].strip()
     whole = len(fields) >= 7  # with every field there, the shape may be any
     if len(fields) < 5 or not (whole or _SHAPE.fullmatch(shape)):
         return None
-    details = re.sub(r"(?<=[:0-9]:|[a-z]:)(-?[0-9]+),(?=[0-9])", r"\1.", ",".join(fields[3:-1]))
-    return Entry(engine, fields[0], fields[1], fields[2], details, shape), float(milliseconds)
+    details, depth = _without_depth(_with_decimal_points(fields[3:-1]))
+    entry = Entry(engine, fields[0], fields[1], fields[2], details, shape)
+    return Timed(entry, float(milliseconds), depth)
+
+
+def _with_decimal_points(fields: list[str]) -> str:
+    """Joins the fields again. A comma in a value, as in alpha:0,5, was a decimal comma."""
+    pieces = fields[:1]
+    for before, field in itertools.pairwise(fields):
+        _, colon, value = before.rpartition(":")
+        is_decimal = colon and value.removeprefix("-").isdecimal() and field[:1].isdecimal()
+        pieces += ["." if is_decimal else ",", field]
+    return "".join(pieces)
+
+
+def _without_depth(details: str) -> tuple[str, int]:
+    """primd ends the auxiliary field with nested:1 for a primitive that ran inside another."""
+    rest, marker, depth = details.rpartition("nested:")
+    if marker and depth.isdecimal() and len(depth) <= 2:
+        return rest.rstrip(" "), int(depth)
+    return details, 0
 
 
 def only_entry(text: str) -> Entry:
@@ -87,8 +109,9 @@ def only_entry(text: str) -> Entry:
         raise InvalidArgument(
             f"found {len(found)} verbose lines; give one, or use /v1/logs/analyze"
         )
-    api, name, rest = operation(re.sub(r"\s*[\r\n]\s*", "", found[0]).strip("` "))
+    unwrapped = "".join(line.strip() for line in found[0].splitlines())
+    api, name, rest = operation(unwrapped.strip("` "))
     timed = name.startswith(("exec", "create")) and name != "create:dispatch"
     if not timed or not (entry := split(api, rest) or split(api, f"{rest},0")):
         raise InvalidArgument("this is no whole exec or create line; paste one up to its time")
-    return entry[0]
+    return entry.entry

@@ -1,13 +1,24 @@
 """Numbers, dims and descriptors such as mb2ic16ih7, as both notations write them."""
 
+import contextlib
 import math
 import re
 
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, brief
 
-_ENTRY = re.compile(r"_*([a-z]+)(-?[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)f?(?![0-9.])")
-_NAME = re.compile(r"(?<=[0-9_f])n(?![0-9]+(?:$|[k_])).*|_n.*")
+SHAPE_START = re.compile(
+    r"[0-9]++(?:[x_n]|:[0-9]|$)|_?(?:[gbmnk]|mb|[io]c|[iokspd][dhw]|ls|eps|alpha|beta)[0-9.]"
+)
+_ENTRY = re.compile(r"([a-z]++)(-?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?)f?_*+")
+_MAX_WORD = 1 << 15
+
+
+def bounded(word: str) -> str:
+    """A search keeps the GIL until it ends, so what is searched must be short."""
+    if len(word) > _MAX_WORD:
+        raise InvalidArgument(f"{brief(word)} is over {_MAX_WORD:,} characters long; shorten it")
+    return word
 
 
 def integer(text: str) -> int:
@@ -16,12 +27,17 @@ def integer(text: str) -> int:
     return int(text)
 
 
+def extended_real(text: str) -> float:
+    """A number or an infinity. It may end in C's f, or in the * that once meant `at run time`."""
+    for spelling in (text, text.removesuffix("*").removesuffix("f")):
+        with contextlib.suppress(ValueError):
+            if not math.isnan(value := float(spelling)):
+                return value
+    raise InvalidArgument(f"found {brief(text)} where a number should be")
+
+
 def real(text: str) -> float:
-    try:
-        value = float(text.removesuffix("f").removesuffix("*"))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    if math.isinf(value := extended_real(text)):
         raise InvalidArgument(f"found {brief(text)} where a finite number should be")
     return value
 
@@ -34,7 +50,7 @@ def dims(text: str) -> list[int]:
 
 def shapes(text: str, least: int, most: int) -> list[list[int]]:
     """Dims joined by colons, and perhaps a name."""
-    parts = re.sub(r"_?n.*", "", text).split(":")
+    parts = text.partition("n")[0].removesuffix("_").split(":")
     if not least <= len(parts) <= most:
         wanted = ":".join(["2x3"] * least)
         raise InvalidArgument(f"{brief(text)} has {len(parts)} shapes; write it like {wanted}")
@@ -42,9 +58,10 @@ def shapes(text: str, least: int, most: int) -> list[list[int]]:
 
 
 def entries(text: str, allowed: str) -> dict[str, str]:
-    found, at, names = {}, 0, allowed.split()
-    text = (text if "n" in names else _NAME.sub("", text)).rstrip("_")
-    while at < len(text):
+    """An n starts the problem's name, unless the first is an allowed entry."""
+    found: dict[str, str] = {}
+    text, at, names = text.lstrip("_"), 0, allowed.split()
+    while at < len(text) and (text[at] != "n" or ("n" in names and "n" not in found)):
         match = _ENTRY.match(text, at)
         if not match or match[1] not in names:
             name = match[1] if match else text[at:]
