@@ -46,6 +46,14 @@ def timed(operation: str, body: str, milliseconds: float) -> str:
     return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
 
 
+def nested(body: str) -> str:
+    """A line as it is logged inside one more primitive, whose own time includes this line's."""
+    head, shape = body.rsplit(",", 1)
+    head, depth = head.rsplit("nested:", 1) if "nested:" in head else (head, "0")
+    space = "" if head.endswith((",", " ")) else " "
+    return f"{head}{space}nested:{int(depth) + 1},{shape}"
+
+
 def dispatch(kind: str, body: str, reason: str) -> str:
     return f"{PREFIX},create:dispatch,{kind},{body},{reason.replace(',', ';')}"
 
@@ -61,7 +69,7 @@ def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
     return ",".join(
         (
             *("cpu", problem.spec.kind, impl, summary.propagation),
-            *(" ".join(descriptors), " ".join(_attributes(problem)), " ".join(auxiliary)),
+            *(" ".join(descriptors), " ".join(_attributes(problem, summary)), " ".join(auxiliary)),
             summary.shape,
         )
     )
@@ -69,8 +77,16 @@ def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
 
 def _descriptor(md: Memory) -> str:
     properties = "p" * (md.padded != md.parent) + "0" * (md.start != 0)
-    strides = "" if isinstance(md.layout, Tag) else crossed(md.layout)
-    return f"{md.dtype}:{properties}:blocked:{_tag(md)}:{strides}:f0"
+    return f"{md.dtype}:{properties}:blocked:{_tag(md)}:{_strides(md)}:f0"
+
+
+def _strides(md: Memory) -> str:
+    """Empty where the tag says it all, and for blocks."""
+    if not isinstance(md.layout, Tag):
+        return crossed(md.layout)
+    if md.is_view and not md.is_blocked:
+        return crossed(Memory.dense(md.parent, md.dtype, md.layout).strides)
+    return ""
 
 
 def _tag(md: Memory) -> Tag:
@@ -80,11 +96,12 @@ def _tag(md: Memory) -> Tag:
     return Tag(tuple(sorted(range(md.rank), key=lambda dim: -layout[dim])))
 
 
-def _attributes(problem: Problem[Any]) -> Iterator[str]:
+def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     spec = problem.spec
     for attribute in ("scales", "zero_points"):
         entries = [
-            f"{quantized_name(name)}:{entry.mask}:{problem[f'{attribute}.{name}'].dtype}"
+            f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
+            f":{problem[f'{attribute}.{name}'].dtype}"
             for name, entry in getattr(spec, attribute).items()
         ]
         if entries:
@@ -92,6 +109,13 @@ def _attributes(problem: Problem[Any]) -> Iterator[str]:
     if spec.post_ops:
         ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
         yield f"attr-post-ops:{'+'.join(ops)}"
+
+
+def _shown_mask(problem: Problem[Any], summary: Summary, name: str, mask: int) -> int:
+    """Weights [OC, ...] that are shown as [G, OC/G, ...] have two bits for their first."""
+    if summary.shown.get(name, problem[name]).rank == problem[name].rank:
+        return mask
+    return mask << 1 | mask & 1
 
 
 def quantized_name(name: str) -> str:
@@ -105,10 +129,13 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
         return ":".join((f"eltwise_{op.alg}", *map(number, shown)))
     if isinstance(op, BinaryPostOp):
         md = problem[f"{name}.src1"]
-        tag = "" if _tag(md).is_row_major else f":{_tag(md)}"
-        return f"binary_{op.alg}:{md.dtype}:{mask_of_dims(md.dims)}{tag}"
+        strides = "" if op.alg == "select" else _strides(md)  # oneDNN's converter stops at those
+        tag = str(_tag(md)) if strides or not _tag(md).is_row_major else ""
+        return f"binary_{op.alg}:{md.dtype}:{mask_of_dims(md.dims)}:{tag}:{strides}".rstrip(":")
     if isinstance(op, PreluPostOp):
         return f"prelu:{mask_of_dims(problem[f'{name}.weights'].dims)}"
+    if op.dtype:
+        return f"sum:{number(op.scale)}:{op.zero_point}:{op.dtype}"
     if op.zero_point:
         return f"sum:{number(op.scale)}:{op.zero_point}"
     return "sum" if op.scale == 1 else f"sum:{number(op.scale)}"
@@ -119,13 +146,16 @@ def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     operands = [name for name in problem.inputs if name.startswith("post_op.")]
     for name in (*summary.arguments, *operands):
         md = problem[name]
-        if name in operands and not name.endswith(".src1"):
+        is_bare = name in operands and not name.endswith(".src1")  # it has no dtype or tag there
+        if is_bare:
             if name.endswith(".src2"):
                 yield f"{name}.mask:{mask_of_dims(md.dims)}"
             if md.dtype != "f32":
                 yield f"{name}.dtype:{md.dtype}"
-            if isinstance(md.layout, Tag) and not md.layout.is_row_major:
-                yield f"{name}.tag:{md.layout}"
+        # A view shows its parent's strides, and only a tag says that the parent is dense.
+        is_permuted = is_bare and not _tag(md).is_row_major
+        if isinstance(md.layout, Tag) and (is_permuted or _strides(md)):
+            yield f"{name}.tag:{md.layout}"
         if name in operands and not isinstance(md.layout, Tag):
             yield f"{name}.strides:{crossed(md.layout)}"
         if md.offset:

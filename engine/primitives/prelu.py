@@ -31,7 +31,7 @@ def reference(problem: Problem[PreluSpec], x: Mapping[str, Array]) -> dict[str, 
 
 def summarize(problem: Problem[PreluSpec]) -> Summary:
     shape = f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}"
-    return Summary(shape, {"src": "src", "weights": "wei", "dst": "dst"})
+    return Summary(shape, {"src": "data", "weights": "wei", "dst": "dst"})
 
 
 KIND = Kind(infer, {"jit": plan}, reference, summarize)

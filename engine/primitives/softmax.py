@@ -70,8 +70,12 @@ def reference(problem: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str
 def summarize(problem: Problem[SoftmaxSpec]) -> Summary:
     spec, md = problem.spec, problem["src"]
     alg = "softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"
-    auxiliary = f"alg:{alg} axis:{spec.axis % md.rank}{' inf_as_zero:1' * spec.inf_as_zero}"
-    return Summary(crossed(md.dims), auxiliary=auxiliary)
+    unsaid = ""
+    if spec.inf_as_zero and spec.alg == "softmax":
+        alg += "_inf_as_zero"
+    elif spec.inf_as_zero:  # oneDNN has no such logsoftmax
+        unsaid = " inf_as_zero:1"
+    return Summary(crossed(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{unsaid}")
 
 
 KIND = Kind(

@@ -57,11 +57,15 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
         "H": spec.use_shift,
         "M": is_rms(spec),
     }
+    labels = ["src", "dst"]
+    if spec.scale_shift_dtype != "f32":
+        labels += [name for name in ("scale", "shift") if name in problem.inputs]
     shape = crossed(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
     return Summary(
         f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
         if isinstance(spec, GroupNormalizationSpec)
         else shape,
+        {name: name for name in labels},
         auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{number(spec.epsilon)}",
         propagation="forward_inference" if spec.use_global_stats else "forward_training",
     )
