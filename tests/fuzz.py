@@ -1,4 +1,4 @@
-"""Mutation fuzzing of every parser: any input gives a result or a refusal.
+"""Mutation fuzzing of every parser: any input gives a result or a refusal, in linear time.
 
 python -m tests.fuzz [SECONDS] [SEED]
 """
@@ -21,6 +21,7 @@ from schemas.errors import Refusal
 from service.body import Body
 from service.messages import read_upload
 from service.settings import Settings
+from tests.engine.test_benchdnn import PASTED_COMMANDS
 from tests.engine.test_notation import PASTED, PROBLEMS
 from tests.service.test_cases import CASES
 from tests.service.wire import X, binary_message, npy
@@ -29,6 +30,27 @@ _WORDS = [
     *(b"", b"0", b"-1", b"1", b"99999999999", b"9" * 30, b"1e999", b"0.5", b"null", b"true", b"[]"),
     *(b"{}", b'""', b",", b":", b"x", b"+", b" ", b"\n", b"\xff", b"\xc2\xb2", b"'", b"_", b"NaN"),
 ]
+# Long runs of these go into the seeds. A quadratic pattern takes many seconds over one.
+UNITS = [
+    *(bytes([c]) for c in b" \t\r\n\\'\"`#$,:;+-_.|>[{019axnR\0\xff"),
+    *(
+        b"\r\n",
+        b" \n",
+        b"\\\n",
+        b"1x",
+        b"1:",
+        b"1,",
+        b"a:",
+        b"a_",
+        b"8a",
+        b"ic1",
+        b"f32:",
+        b"\x1b[",
+    ),
+    *(b"+relu", b" --dt=f32", b" benchdnn", b"onednn_verbose,", b"--b\r\n", "🆎".encode()),
+]
+RUN_BYTES = 100_000  # just within the limit on a problem string
+MAX_CPU_SECONDS = 2.0
 _SETTINGS = Settings(data_dir=tempfile.gettempdir(), max_body_bytes=1 << 20)
 _FORM = b'--b\r\nContent-Disposition: form-data; name="src"\r\n\r\n' + npy(X) + b"\r\n--b--\r\n"
 
@@ -40,6 +62,13 @@ def mutated(content, seeds, rng):
         borrowed = rng.choice(re.findall(rb"\w+", rng.choice(seeds)))
         pieces[at] = rng.choice([rng.choice(_WORDS), borrowed, pieces[at] + rng.choice(_WORDS)])
     return b"".join(pieces[: None if rng.random() < 0.9 else rng.randrange(len(pieces))])
+
+
+def stretched(content, unit, rng):
+    """With a long run of `unit` at an end, or between two of its words."""
+    edges = [match.start() for match in re.finditer(rb"\b", content)]
+    at = rng.choice([0, len(content), *rng.choices(edges, k=6)])
+    return content[:at] + unit * (RUN_BYTES // len(unit)) + content[at:]
 
 
 def upload(content, headers):
@@ -56,7 +85,7 @@ def upload(content, headers):
 def spec(content):
     try:
         document = json.loads(content)
-    except ValueError:
+    except (ValueError, RecursionError):  # the service's own reader bounds the depth
         return
     describe(document)
 
@@ -82,7 +111,7 @@ TARGETS = {
     ),
     "problem": (
         lambda text: describe({"problem": text.decode(errors="replace")}),
-        [*map(str.encode, PROBLEMS), *_LINES],
+        [*(text.encode() for text in (*PROBLEMS, *PASTED_COMMANDS)), *_LINES],
     ),
     "log": (log, _LINES),
     "file": (
@@ -103,17 +132,27 @@ TARGETS = {
 }
 
 
-def fuzz(target, rng):
+def fuzz(target, rng, unit=None):
+    """One mutated seed, or one with a long run of `unit`."""
     seeds = TARGETS[target][1]
-    content = mutated(rng.choice(seeds), seeds, rng)
+    seed = rng.choice(seeds)
+    return outcome(target, stretched(seed, unit, rng) if unit else mutated(seed, seeds, rng))
+
+
+def outcome(target, content):
+    start, result = time.thread_time(), "read"
     try:
-        TARGETS[target][0](content)
-    except (Refusal, Error):
-        return "refused"
+        try:
+            TARGETS[target][0](content)
+        except (Refusal, Error):
+            result = "refused"
+        seconds = time.thread_time() - start
+        assert seconds < MAX_CPU_SECONDS, f"{len(content):,} bytes took {seconds:.1f} s"
     except Exception as error:
-        error.add_note(f"{target}: {content!r}")
+        shown = content if len(content) < 2000 else content[:1000] + b"..." + content[-1000:]
+        error.add_note(f"{target}: {shown!r}")
         raise
-    return "read"
+    return result
 
 
 def main(seconds="60", seed="0"):
@@ -121,7 +160,7 @@ def main(seconds="60", seed="0"):
     while time.monotonic() < deadline:
         runs += 1
         try:
-            fuzz(rng.choice(list(TARGETS)), rng)
+            fuzz(rng.choice(list(TARGETS)), rng, rng.choice(UNITS) if runs % 50 == 0 else None)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             if (key := (place.filename, place.lineno)) not in faults:
