@@ -4,7 +4,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +133,8 @@ class Engine:
             for impl, reason in notes
         ]
         line = verbose.body(problem, plan.impl, summary) if summary.has_line else ""
+        if line:  # its time includes that of its sections
+            plan.sections = [replace(s, line=verbose.nested(s.line)) for s in plan.sections]
         primitive = Primitive(problem, plan, line, self.pool)
         self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
         lines += build.created

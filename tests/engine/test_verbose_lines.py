@@ -1,5 +1,6 @@
 """The words of a verbose line: oneDNN's, as primd reads them, and primd's, as oneDNN's tools do."""
 
+import numpy as np
 import pytest
 
 from engine.catalog import KINDS, describe
@@ -120,3 +121,12 @@ def test_nested_time_counts_once():
     found = {p["kind"]: (p["count"], p["total_ms"], p["assumed"]) for p in report["problems"]}
     assert found == {"reorder": (5, 4, []), "eltwise": (2, 1, []), "softmax": (2, 4, [])}
     assert report["total_ms"] == 2 * 4.25 + 0.5
+
+
+def test_a_call_with_a_nested_reorder_adds_up_to_its_own_time(engine):
+    problem = describe({"problem": "--matmul --stag=aB4b 8x8:8x8"})
+    inputs = {name: np.ones(md.shape, np.float32) for name, md in problem.inputs.items()}
+    execution = engine.create(problem).primitive.execute(inputs, lines=True)
+    report = analyzed("\n".join(execution.lines).encode())
+    assert {kind["kind"] for kind in report["by_primitive"]} == {"matmul", "reorder"}
+    assert report["total_ms"] == pytest.approx(execution.milliseconds, rel=1e-5)
