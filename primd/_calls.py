@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +60,7 @@ class Reply:
     """Reads a response as it arrives, straight into the arrays that the caller will get."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self._response = response
+        self.response = response
         self._header_length = int(response.headers.get(_wire.HEADER_LENGTH, -1))
         self._text = bytearray()
         self._header: Json = {}
@@ -79,31 +78,35 @@ class Reply:
             self._payloads = _wire.Payloads(heads)
             self._payloads.feed(memoryview(self._text)[self._header_length :])
 
+    @property
+    def code(self) -> str:
+        """The server's name for its refusal. A proxy's own reply has none."""
+        return str((self._document() or {}).get("code", ""))
+
     def finish(self, call: Call[T]) -> T:
-        status = self._response.status_code
+        status = self.response.status_code
         if self._payloads is not None and not self._payloads.missing:
             return call.convert(self._header, self._payloads.arrays)
-        try:
-            document = json.loads(self._text) if status != 204 else {}
-        except ValueError:
-            document = None
-        if isinstance(document, dict) and self._response.is_success:
+        document = self._document() if status != 204 else {}
+        if document is not None and self.response.is_success:
             return call.convert(document, [])
-        if isinstance(document, dict) and "error" in document:
+        if document and "error" in document:
             raise Error(
                 str(document["error"]), status, document.get("code", ""), document.get("field")
             )
-        message = f"{self._response.url} answered {status} with {bytes(self._text[:100])!r}"
-        raise Error(f"{message}; is that a primd server?", status, "bad_reply")
+        message = f"{self.response.url} answered {status} with {bytes(self._text[:100])!r}"
+        from_proxy = status in (502, 503, 504)
+        mend = (
+            "check the proxy and the server behind it" if from_proxy else "is that a primd server?"
+        )
+        raise Error(f"{message}; {mend}", status, "bad_reply")
 
-
-def pause_before_retry(attempt: int, response: httpx.Response | None) -> float | None:
-    """Seconds to wait, or None if the response stands. Every call is safe to repeat."""
-    if response is not None and response.status_code not in (502, 503, 504):
-        return None
-    asked = response.headers.get("retry-after", "") if response is not None else ""
-    seconds = min(int(asked), 60) if asked.isdecimal() else min(0.05 * 2**attempt, 2)
-    return float(seconds * random.uniform(1, 1.25))  # apart, so that clients do not return as one
+    def _document(self) -> Json | None:
+        try:
+            document = json.loads(self._text)
+        except ValueError:
+            return None
+        return document if isinstance(document, dict) else None
 
 
 def _json(document: object) -> bytes:

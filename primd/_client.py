@@ -1,74 +1,25 @@
 """The blocking and the async client."""
 
 import asyncio
+import importlib
 import itertools
-import os
 import time
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import httpx
 
 from primd import _calls
 from primd._calls import Call, Json, Log, Reply, Spec, TensorLike, Upload
-from primd._embedded import EmbeddedServer
-from primd._errors import Error
+from primd._connection import Connection
+from primd._pools import Pools, note_async_socket, note_socket
 from primd._results import Result, StoredTensor
 
 T = TypeVar("T")
 Tensors = Mapping[str, TensorLike]
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256)
 _NONE: Tensors = MappingProxyType({})
-
-
-class _Connection(ABC):
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 600,
-        retries: int = 5,
-        verbose: str = "profile",
-    ) -> None:
-        """Without a `url`, starts a private local server, and stops it on closing.
-
-        `api_key` defaults to PRIMD_API_KEY. `retries` follow a busy server or a lost connection.
-        `verbose` selects the lines that replies carry.
-        """
-        self._server = EmbeddedServer() if url is None else None
-        self._url = url or "the embedded server"
-        self._retries = retries
-        key = api_key or os.environ.get("PRIMD_API_KEY")
-        base = "http://primd" if url is None else url if "://" in url else f"http://{url}"
-        self._options: dict[str, Any] = {
-            "base_url": base,
-            "params": {"verbose": verbose},
-            "headers": {"authorization": f"Bearer {key}".encode()} if key and url else {},
-            "limits": _LIMITS,
-            "timeout": httpx.Timeout(timeout, connect=10),
-        }
-        self._open()
-
-    @abstractmethod
-    def _open(self) -> None: ...
-
-    def _pause(self, attempt: int, outcome: httpx.Response | httpx.TransportError) -> float | None:
-        """Seconds before another attempt, or None if the response stands."""
-        if isinstance(outcome, httpx.Response):
-            return _calls.pause_before_retry(attempt, outcome) if attempt < self._retries else None
-        if self._server and (status := self._server.process.poll()) is not None:
-            message = f"the embedded server ended with status {status}; see its message on stderr"
-            raise Error(message, code="unreachable") from None
-        if attempt >= self._retries or isinstance(
-            outcome, httpx.ReadTimeout | httpx.UnsupportedProtocol
-        ):
-            cause = str(outcome) or type(outcome).__name__
-            message = f"no answer from {self._url} ({cause}); check that `primd serve` runs there"
-            raise Error(message, code="unreachable") from outcome
-        return _calls.pause_before_retry(attempt, None)
 
 
 class _Handle:
@@ -108,13 +59,18 @@ class AsyncPrimitive(_Handle):
         await self._client._send(_calls.plain("DELETE", _calls.path_of("primitives", self.id)))
 
 
-class Client(_Connection):
-    """A connection to a primd server. Threads may share one."""
+class Client(Connection):
+    """A connection to a primd server. Threads and forked processes may share one."""
 
     def _open(self) -> None:
-        server = self._server
-        transport = httpx.HTTPTransport(uds=server.socket, verify=False) if server else None
-        self._http = httpx.Client(transport=transport, **self._options)
+        server, options = self._server, self._options
+
+        def open_pool() -> httpx.Client:
+            transport = httpx.HTTPTransport(uds=server.socket, verify=False) if server else None
+            return httpx.Client(transport=transport, **options)
+
+        self._pools = Pools(open_pool, per_loop=False)
+        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
 
     def create(self, spec: Spec, constants: Tensors = _NONE) -> Primitive:
         """Creates and stores a primitive. Arrays among its constants are uploaded first."""
@@ -164,7 +120,8 @@ class Client(_Connection):
         return self._send(_calls.plain("GET", "/v1/info"))
 
     def close(self) -> None:
-        self._http.close()
+        if pool := self._pools.close():
+            pool.close()
         if self._server:
             self._server.stop()
 
@@ -181,28 +138,41 @@ class Client(_Connection):
     def _send(self, call: Call[T]) -> T:
         for attempt in itertools.count():
             try:
-                with self._http.stream(
-                    call.method, call.path, content=call.content(), headers=call.headers
+                with self._pools.own().stream(
+                    call.method,
+                    call.path,
+                    content=call.content(),
+                    headers=call.headers,
+                    extensions={"trace": note_socket},
                 ) as response:
                     reply = Reply(response)
                     for chunk in response.iter_bytes():
                         reply.feed(chunk)
-                pause = self._pause(attempt, response)
+                pause = self._pause_after_reply(attempt, reply)
             except httpx.TransportError as error:
-                pause = self._pause(attempt, error)
+                pause = self._pause_after_error(attempt, error)
             if pause is None:
                 break
             time.sleep(pause)
         return reply.finish(call)
 
 
-class AsyncClient(_Connection):
+class AsyncClient(Connection):
     """As `Client`, with every call awaited."""
 
     def _open(self) -> None:
-        server = self._server
-        transport = httpx.AsyncHTTPTransport(uds=server.socket, verify=False) if server else None
-        self._http = httpx.AsyncClient(transport=transport, **self._options)
+        server, options = self._server, self._options
+
+        def open_pool() -> httpx.AsyncClient:
+            transport = (
+                httpx.AsyncHTTPTransport(uds=server.socket, verify=False) if server else None
+            )
+            return httpx.AsyncClient(transport=transport, **options)
+
+        self._pools = Pools(open_pool, per_loop=True)
+        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
+        with suppress(ImportError):  # for the same reason; the name is anyio's to change
+            importlib.import_module("anyio._backends._asyncio")
 
     async def create(self, spec: Spec, constants: Tensors = _NONE) -> AsyncPrimitive:
         call = _calls.plain("POST", "/v1/primitives", await self._bound(spec, constants))
@@ -245,7 +215,8 @@ class AsyncClient(_Connection):
         return await self._send(_calls.plain("GET", "/v1/info"))
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        if pool := self._pools.close():
+            await pool.aclose()
         if self._server:
             await asyncio.to_thread(self._server.stop)
 
@@ -266,15 +237,19 @@ class AsyncClient(_Connection):
 
         for attempt in itertools.count():
             try:
-                async with self._http.stream(
-                    call.method, call.path, content=content(), headers=call.headers
+                async with self._pools.own().stream(
+                    call.method,
+                    call.path,
+                    content=content(),
+                    headers=call.headers,
+                    extensions={"trace": note_async_socket},
                 ) as response:
                     reply = Reply(response)
                     async for chunk in response.aiter_bytes():
                         reply.feed(chunk)
-                pause = self._pause(attempt, response)
+                pause = self._pause_after_reply(attempt, reply)
             except httpx.TransportError as error:
-                pause = self._pause(attempt, error)
+                pause = self._pause_after_error(attempt, error)
             if pause is None:
                 break
             await asyncio.sleep(pause)

@@ -1,6 +1,7 @@
-"""The embedded server that `primd.Client()` starts: `python -P -m service SOCKET_FD FOLDER`."""
+"""The server that `primd.Client()` starts: `python -P -m service SOCKET_FD FOLDER PARENT_PID`."""
 
 import os
+import select
 import shutil
 import socket
 import sys
@@ -8,16 +9,20 @@ import threading
 from pathlib import Path
 
 
-def _leave_with_parent(folder: Path) -> None:
-    while os.read(0, 1):  # the parent holds the other end open for as long as it lives
-        pass
+def _leave_with_parent(folder: Path, parent: int) -> None:
+    # Standard input ends when the parent does, unless a fork of the parent holds it open too.
+    while os.getppid() == parent:
+        input_ended, _, _ = select.select([sys.stdin], [], [], 0.25)
+        if input_ended:
+            break
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
 def main() -> None:
     listener, folder = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
-    threading.Thread(target=_leave_with_parent, args=(folder,), daemon=True).start()
+    parent = int(sys.argv[3])
+    threading.Thread(target=_leave_with_parent, args=(folder, parent), daemon=True).start()
     if not os.environ.get("PRIMD_DATA_DIR"):
         os.environ["PRIMD_DATA_DIR"] = str(folder / "data")
     from service.cli.serve import serve_or_explain
