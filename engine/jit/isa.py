@@ -1,6 +1,8 @@
 """The instruction sets that kernels are generated for."""
 
+import ctypes
 import platform
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -40,20 +42,35 @@ ISAS = (
     Isa("baseline", "aarch64", "generic", (), 4, 4, 2),
 )
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
+_AT_HWCAP = 16  # linux/auxvec.h
+_HWCAP_ASIMDDP = 1 << 20  # arm64's asm/hwcap.h
 
 
 @cache
 def host_isas() -> tuple[Isa, ...]:
     """Every ISA that this CPU can run, best first."""
-    try:
-        present = {name for name, on in llvm.get_host_cpu_features().items() if on}
-    except RuntimeError:  # some systems do not tell
-        present = set()
+    present = _host_features()
     return tuple(
         replace(isa, extras=tuple(name for name in isa.optional if name in present))
         for isa in ISAS
         if isa.arch == HOST_ARCH and present.issuperset(isa.needs)
     )
+
+
+def _host_features() -> set[str]:
+    """By LLVM's names."""
+    if HOST_ARCH == "aarch64" and sys.platform == "linux":  # where LLVM never reports dotprod
+        return {"dotprod"} if _hardware_capabilities() & _HWCAP_ASIMDDP else set()
+    try:
+        return {name for name, on in llvm.get_host_cpu_features().items() if on}
+    except RuntimeError:  # some systems do not tell
+        return set()
+
+
+def _hardware_capabilities() -> int:
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return int(getauxval(_AT_HWCAP))
 
 
 def best_isa(cap: str | None = None) -> Isa:
