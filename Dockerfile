@@ -19,11 +19,7 @@ RUN --mount=type=secret,id=pip_cert \
     && /opt/primd/bin/pip install --quiet -c constraints.txt .
 
 FROM ${BASE_IMAGE}
-# Numba's wheel does not bundle the OpenMP runtime that its parallel backend loads.
-RUN apt-get update -qq \
-    && apt-get install -qq -y --no-install-recommends libgomp1 \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin primd \
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin primd \
     && install -d -o 10001 -g 10001 /var/lib/primd /var/cache/primd
 COPY --from=build /opt/primd /opt/primd
 

@@ -55,7 +55,6 @@ mapfile -t health < <(config '.Healthcheck.Test[1:][]')
 as_image=("$(command -v chroot)" "--userspec=$user" "$root" env -i "${variables[@]}" PRIMD_HOST=127.0.0.1)
 "${as_image[@]}" sh -c '! command -v cc && ! command -v gcc && ! command -v clang' ||
     fail "the image holds a compiler"
-"${as_image[@]}" python3 -c 'import numba.np.ufunc.omppool' || fail "Numba cannot load OpenMP"
 [ ! -s "$root/run/secrets/pip_cert" ] || fail "the image holds the build secret"
 
 # As `docker run --read-only`: process 1 of its own namespace, and only the volume is writable.
@@ -91,6 +90,7 @@ reply=$(post /v1/execute '{
 jq -e '.outputs[0].data | flatten == [5, 0, 11, 3]' <<<"$reply" >/dev/null || fail "wrong answer: $reply"
 id=$(post /v1/primitives '{"kind": "softmax", "src": [2, 8]}' | jq -r .id)
 compgen -G "$work/volume/*/$id*" >/dev/null || fail "the primitive $id is not on the volume"
+if grep -q libgomp "/proc/$server/maps"; then fail "the server loads OpenMP, which a base image may lack"; fi
 echo "serves as $user from a read-only root, and stores on its volume"
 
 "${as_image[@]}" "PRIMD_PORT=$port" "${health[@]}" || fail "the health check fails on a ready server"
