@@ -21,7 +21,7 @@ class Connection(ABC):
         url: str | None = None,
         *,
         api_key: str | None = None,
-        timeout: float | None = 600,
+        timeout: float | None = 660,  # so that the server's own deadline comes first
         retries: int = 5,
         verbose: str = "profile",
     ) -> None:

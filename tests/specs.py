@@ -116,7 +116,8 @@ def windows(draw, pooling=False):
         dilation = draw(st.sampled_from([1, 1, 2, 3]))
         reach = (kernel - 1) * dilation + 1
         before, after = (draw(st.integers(0, reach // 2 if pooling else reach)) for _ in range(2))
-        least = max(reach - before - after, dilation if pooling else 1)
+        after = draw(st.sampled_from([after] * 4 + [-1, -3]))
+        least = max(reach - before - after, dilation - min(after, 0) if pooling else 1)
         rows.append(
             (least + draw(st.integers(0, 24 // rank**2)), kernel, stride, dilation, before, after)
         )
@@ -133,7 +134,7 @@ def convolution(draw, kind):
     extents, kernel, options = draw(windows())
     if kind == "deconvolution":
         extents = [
-            n + a + b
+            n + a + max(b, 0)
             for n, a, b in zip(extents, options["padding_l"], options["padding_r"], strict=True)
         ]
         extents = extents if len(extents) < 3 else [min(n, 2) for n in extents]
@@ -166,13 +167,15 @@ def pooling(draw):
     alg = draw(st.sampled_from(["max", "avg_include_padding", "avg_exclude_padding"]))
     src = draw(descriptors([*draw(shapes(2, 2, limit=70)), *extents]))
     spec = {"kind": "pooling", "alg": alg, "src": src, "kernel": kernel, **options}
-    return draw(finished({**spec, "ceil_mode": draw(st.booleans())}))
+    ceil_mode = min(options.get("padding_r", [0])) >= 0 and draw(st.booleans())
+    return draw(finished({**spec, "ceil_mode": ceil_mode}))
 
 
 @st.composite
 def normalization(draw, kind):
     dims = draw(shapes(1 if kind == "layer" else 2))
     spec = {flag: draw(st.booleans()) for flag in ("use_global_stats", "use_scale", "use_shift")}
+    spec["scale_shift_dtype"] = draw(st.sampled_from(["f32", "f32", "bf16", "f16"]))
     if kind == "layer":
         spec["rms"] = draw(st.booleans())
     if kind == "group":

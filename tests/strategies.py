@@ -110,9 +110,17 @@ def finished(draw, spec):
     for field in ("scales", "zero_points"):
         if draw(st.sampled_from([False] * 3 + [True])):
             chosen = draw(st.lists(st.sampled_from(names), max_size=2, unique=True))
+            usual, *others = DTYPES[:3] if field == "scales" else DTYPES[3:]
             spec[field] = {
-                n: draw(st.integers(0, 2 ** _rank(spec, n, problem) - 1)) for n in chosen
+                name: {
+                    "mask": draw(st.integers(0, 2 ** _rank(spec, name, problem) - 1)),
+                    "dtype": draw(st.sampled_from([usual, usual, *others])),
+                }
+                for name in chosen
             }
+    for op in spec["post_ops"]:
+        if op["kind"] == "sum" and spec["dst"]["dtype"] in ("s8", "u8"):
+            op["dtype"] = draw(st.sampled_from(["s8", "u8"]))
     return spec
 
 

@@ -33,7 +33,8 @@ def simplified(problem, post_op, layout):
         tag = md.get("tag", "abx") if problem.spec.kind == "reorder" else layout
         return {"dims": md.get("view", md)["dims"], "tag": tag}
 
-    spec = {k: v for k, v in problem.document.items() if k not in ("scales", "zero_points")}
+    left_out = ("scales", "zero_points", "scale_shift_dtype")
+    spec = {k: v for k, v in problem.document.items() if k not in left_out}
     for name, value in spec.items():
         if isinstance(value, dict):
             spec[name] = plain(value)
@@ -58,6 +59,8 @@ def test_agrees_with_onednn(engine, kind, data):
     assume(all(md.count for md in (*problem.inputs.values(), *problem.outputs.values())))
     # On two dims, oneDNN 3.13's group normalization writes past the end of dst.
     assume(kind != "group_normalization" or problem["src"].rank > 2)
+    # On AVX-512, its 1x1 deconvolution disagrees with NumPy, and with its own AVX2 kernel.
+    assume(kind != "deconvolution" or max(problem["weights"].dims[2 - problem["src"].rank :]) > 1)
     inputs = sample_inputs(problem)
     try:
         peer = (onednn.OneDnnSplit if kind == "split" else onednn.OneDnn)(problem, inputs)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -43,12 +42,11 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
 def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
     src, dst, groups = problem["src"].dims, problem["dst"].dims, problem.spec.groups
     head = f"{f'g{groups}' * (groups > 1)}mb{src[0]}_ic{src[1]}oc{dst[1]}"
-    unquantized = problem.spec.model_copy(update={"scales": {}, "zero_points": {}})
     return Summary(
         f"{head}_{benchdnn_window(slides(problem), dst[2:])}",
         weighted_arguments(problem),
         f"alg:{problem.spec.kind}_direct",
-        shown=grouped(replace(problem, spec=unquantized)),  # the line regroups the masks too
+        shown=grouped(problem),
     )
 
 

@@ -120,9 +120,7 @@ def _unflattened(md: Memory, groups: int) -> Memory:
 def grouped(problem: Problem[ConvolutionSpec]) -> dict[str, Memory]:
     """The weights as oneDNN would show them."""
     md, groups = problem["weights"], problem.spec.groups
-    is_flat = (
-        md.rank == problem["src"].rank and _is_plain(md) and not problem.is_quantized("weights")
-    )
+    is_flat = md.rank == problem["src"].rank and _is_plain(md)
     return {"weights": _unflattened(md, groups)} if groups > 1 and is_flat else {}
 
 
