@@ -52,7 +52,7 @@ class Description(ToProblem):
 
 
 class Output(TensorInfo):
-    data: list[Number] | None = None
+    data: list[Number] | list[str] | None = Field(None, description="Strings, in a classification.")
     parameters: dict[str, int] | None = None
 
 
@@ -105,17 +105,32 @@ class Input(BaseModel):
     parameters: InputParameters | None = None
 
 
+class OutputParameters(BaseModel):
+    binary_data: bool | None = Field(None, description="Its bytes follow the reply's JSON.")
+    classification: int | None = Field(
+        None, ge=0, description="Just this many of each row's highest values, as `value:index`."
+    )
+
+
 class WantedOutput(BaseModel):
     name: str
-    parameters: dict[Literal["binary_data"], bool] | None = None
+    parameters: OutputParameters | None = None
+
+
+class MessageParameters(BaseModel):
+    binary_data_output: bool | None = Field(None, description="The default for `binary_data`.")
+    priority: int | None = Field(None, description="A hint, which has no effect.")
+    timeout: int | None = Field(None, description="A hint, which has no effect.")
 
 
 class Message(BaseModel):
-    """For the OpenAPI document; requests are read by hand, which is faster."""
+    """A field or parameter that the server would not obey is refused."""
 
+    # For the OpenAPI document; requests are read by hand, which is faster.
+    id: str | None = Field(None, description="Returned in a reply from /v2.")
     inputs: list[Input]
     outputs: list[WantedOutput] | None = None
-    parameters: dict[Literal["binary_data_output"], bool] | None = None
+    parameters: MessageParameters | None = None
 
 
 class Inference(BaseModel):

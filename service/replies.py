@@ -1,21 +1,26 @@
 """Responses: JSON, messages that carry tensors, and `.npy` files."""
 
+import asyncio
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from engine.core.dtypes import Array
+from engine.core.dtypes import Array, Dims
 from engine.core.memory import Memory
 from engine.core.problem import Problem, wire_name
 from engine.engine import Creation
 from primd import _wire
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, OverLimit, brief
-from service.formats import json_text, npy
-from service.formats.tensors import as_data
-from service.messages import parameters_of
+from service.formats import classification, json_text, npy
+
+_BYTES_PER_NUMBER, _NS_PER_NUMBER = 24, 50  # to write one as JSON
+_BYTES_PER_CLASS, _NS_PER_CLASS = 64, 500  # to write one string of a classification
+_NS_PER_RANKED = 100  # at worst, when all values tie
 
 
 class Reply(Response):
@@ -39,6 +44,7 @@ class Reply(Response):
         *pieces, last = _wire.framed(self._head, self._arrays)
         for piece in pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)  # `send` never waits for a client that keeps up
         await send({"type": "http.response.body", "body": last})
 
 
@@ -46,8 +52,16 @@ def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(json_text.dumps(document), (), "application/json", status)
 
 
+class _Form(NamedTuple):
+    binary: bool
+    classes: int = 0  # how many of its highest values stand for the output; 0 for the output itself
+
+
 class Selection:
-    """Which outputs a request wants and in what form, checked before anything is computed."""
+    """Which outputs a request wants and in what form, checked before anything is computed.
+
+    `memory` and `nanoseconds` estimate what writing the reply takes.
+    """
 
     def __init__(
         self,
@@ -56,28 +70,33 @@ class Selection:
         named: Sequence[str],
         accept: str,
     ) -> None:
-        binary = bool(parameters_of(header, "parameters").get("binary_data_output"))
         listed = header.get("outputs") or []
-        if not isinstance(listed, list):
-            raise InvalidArgument('outputs is a list such as [{"name": "dst"}]', field="outputs")
-        self._binary: dict[str, bool] = {}
-        for entry in [*listed, *named] or outputs:
+        binary = bool((header.get("parameters") or {}).get("binary_data_output"))
+        self._as_file = npy.MEDIA_TYPE in accept
+        self._forms: dict[str, _Form] = {}
+        for index, entry in enumerate([*listed, *named] or outputs):
             name = entry.get("name") if isinstance(entry, dict) else entry
             if not isinstance(name, str) or name not in outputs:
                 message = f"there is no output {brief(name)}; {suggestion(name, outputs)}"
                 raise InvalidArgument(message, field="outputs")
-            own = parameters_of(entry, "outputs") if isinstance(entry, dict) else {}
-            self._binary[name] = bool(own.get("binary_data", binary))
-        self._as_file = npy.MEDIA_TYPE in accept
-        if self._as_file and len(self._binary) > 1 and (listed or named):
+            own = entry.get("parameters") if isinstance(entry, dict) else None
+            form = self._form(own, binary, outputs[name], index) if own else _Form(binary)
+            if self._forms.setdefault(name, form) != form and index < len(listed):
+                message = f"{brief(name)} is asked for twice, in different forms; ask for it once"
+                raise InvalidArgument(message, field="outputs")
+        if self._as_file and len(self._forms) > 1 and (listed or named):
             raise InvalidArgument("a .npy file holds one output; select just one", field="outputs")
-        self.json_elements = sum(
-            outputs[name].nbytes // outputs[name].dtype.size
-            for name, is_binary in self._binary.items()
-            if not (is_binary or self._as_file)
-        )
+        self.json_elements = self.memory = self.nanoseconds = self._strings = 0
+        for name, form in self._forms.items():
+            self._add_costs(outputs[name].shape, form)
 
     def check(self, max_json_elements: int) -> None:
+        if self._strings > max_json_elements:
+            raise OverLimit(
+                f"the classification would hold {self._strings:,} strings, over the limit of "
+                f"{max_json_elements:,}; ask for fewer, or raise PRIMD_MAX_JSON_ELEMENTS",
+                field="outputs",
+            )
         if self.json_elements > max_json_elements:
             raise OverLimit(
                 f"the reply would hold {self.json_elements:,} numbers as JSON, over the limit of "
@@ -86,23 +105,66 @@ class Selection:
             )
 
     def reply(self, outputs: Mapping[str, Array], fields: dict[str, Any]) -> Reply:
+        """A large one is written in pieces, so that a thread that calls this shares the GIL."""
         if self._as_file:
-            array = outputs[next(iter(self._binary))]
+            array = outputs[next(iter(self._forms))]
             return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
         entries, arrays = [], []
-        for name, is_binary in self._binary.items():
-            entries.append(_wire.entry(name, outputs[name]))
-            if is_binary:
-                arrays.append(outputs[name])
-            else:
-                del entries[-1]["parameters"]
-                entries[-1]["data"] = as_data(outputs[name])
+        for name, form in self._forms.items():
+            entry, payload = _written(name, outputs[name], form)
+            entries.append(entry)
+            arrays += payload
+        header = b"".join(json_text.with_list(fields, "outputs", entries))
         if not arrays:
-            return json_reply({**fields, "outputs": entries})
-        header = json_text.dumps({**fields, "outputs": entries})
+            return Reply(header, (), "application/json")
         reply = Reply(header, arrays, "application/octet-stream")
         reply.raw_headers.append((_wire.HEADER_LENGTH.encode(), b"%d" % len(header)))
         return reply
+
+    def _form(self, parameters: dict[str, Any], binary: bool, md: Memory, index: int) -> _Form:
+        own, classes = parameters.get("binary_data"), int(parameters.get("classification") or 0)
+        if classes < 0:
+            fault = f"classification is {brief(classes)}; give a count of classes"
+        elif classes and self._as_file:
+            fault = "a classification is strings, which no .npy reply holds; leave out Accept"
+        elif classes and (md.is_blocked or md.has_gaps):
+            fault = "a classification would rank this layout's padding; give the output a plain tag"
+        else:
+            return _Form(binary if own is None else own, classes)
+        raise InvalidArgument(fault, field=f"outputs.{index}.parameters.classification")
+
+    def _add_costs(self, shape: Dims, form: _Form) -> None:
+        if form.classes:
+            strings = math.prod(classification.result_shape(shape, form.classes))
+            self._strings += strings
+            self.memory += _BYTES_PER_CLASS * strings + classification.scratch_bytes(shape)
+            self.nanoseconds += _NS_PER_CLASS * strings + _NS_PER_RANKED * math.prod(shape)
+        elif not (form.binary or self._as_file):
+            count = math.prod(shape)
+            self.json_elements += count
+            self.memory += _BYTES_PER_NUMBER * count
+            self.nanoseconds += _NS_PER_NUMBER * count
+
+
+def _written(name: str, array: Array, form: _Form) -> tuple[list[bytes], list[Array]]:
+    """An output's entry as pieces of JSON, and its payload if it is binary."""
+    entry = _wire.entry(name, array)
+    if form.classes:
+        entry |= {
+            "datatype": "BYTES",
+            "shape": classification.result_shape(array.shape, form.classes),
+        }
+        write = classification.as_binary if form.binary else classification.as_json
+        pieces = list(map(write, classification.strings(array, form.classes)))
+        if form.binary:
+            array = np.frombuffer(b"".join(pieces), np.uint8)
+            entry["parameters"] = {"binary_data_size": array.nbytes}
+    elif not form.binary:
+        pieces = list(json_text.numbers(array))
+    if form.binary:
+        return [json_text.dumps(entry)], [array]
+    del entry["parameters"]
+    return json_text.with_list(entry, "data", [[piece] for piece in pieces]), []
 
 
 def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> dict[str, Any]:

@@ -3,22 +3,34 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import orjson
 
+from engine.core.dtypes import Array
 from schemas.errors import OverLimit, Unreadable
+from service.formats import foreign
 
+INLINE_BYTES = 1 << 18  # the event loop reads this much, of any content, in some milliseconds
+# Room for the largest spec, and a message around it.
+MAX_STRUCTURE_BYTES, _MAX_CONTAINERS = 3 << 20, 1 << 17
+_NUMBERS_AT_ONCE = 1 << 13  # orjson holds the GIL meanwhile, for under a millisecond
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class Overflowed(float):
+    """A finite number past f64, such as 1e999. Its type tells it from an infinity that was sent."""
 
 
 def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     if text.count(b"[") + text.count(b"{") > max_depth:
         steps = np.frombuffer(_STRING.sub(b"", text).translate(_STEPS, _NOT_BRACKETS), np.int8)
         if steps.cumsum(dtype=np.int32).max(initial=0) > max_depth:
+            foreign.refuse(what, text)
             raise OverLimit(
                 f"{what} nests deeper than {max_depth} levels; flatten it, "
                 "or raise PRIMD_MAX_JSON_DEPTH"
@@ -28,14 +40,38 @@ def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     except orjson.JSONDecodeError:
         pass  # the slower parser also takes a BOM, UTF-16 and a bare NaN
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_float)
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
     except UnicodeDecodeError:
         cause = "it is not text; binary tensors need the Inference-Header-Content-Length header"
     except (ValueError, RecursionError):
         cause = "a number is too long, or the nesting too deep"
+    foreign.refuse(what, text)
     raise Unreadable(f"{what} is not JSON: {cause if text.strip() else 'it is empty'}")
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    return Overflowed(value) if math.isinf(value) else value
+
+
+def structure(text: bytes, max_depth: int, what: str) -> Any:
+    """As `loads`, for a document that holds no tensors."""
+    document = loads(text, max_depth, what)
+    if len(text) > INLINE_BYTES:
+        check_structure(document, what)
+    return document
+
+
+def check_structure(document: object, what: str) -> None:
+    """Bounds what a worker hands back as Python objects, which the server pays for one by one."""
+    text = dumps(document)
+    if len(text) > MAX_STRUCTURE_BYTES or text.count(b"[") + text.count(b"{") > _MAX_CONTAINERS:
+        raise OverLimit(
+            f"{what} has over {MAX_STRUCTURE_BYTES:,} bytes or {_MAX_CONTAINERS:,} lists and "
+            "objects besides tensors' data; put tensors in inputs"
+        )
 
 
 def dumps(document: object) -> bytes:
@@ -43,6 +79,34 @@ def dumps(document: object) -> bytes:
         return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
     except orjson.JSONEncodeError:  # a lone surrogate in a name, or an integer past 64 bits
         return json.dumps(document, default=lambda array: array.tolist()).encode()
+
+
+def printable(array: Array) -> Array:
+    """The same values, in a type that orjson writes and NumPy sorts."""
+    return array if array.dtype.kind in "iu" else array.astype(np.float32, copy=False)
+
+
+def numbers(array: Array) -> Iterator[bytes]:
+    """The elements as JSON, some thousands at a time, with commas inside each piece only."""
+    flat = array.reshape(-1)
+    for start in range(0, len(flat), _NUMBERS_AT_ONCE):
+        piece = printable(flat[start : start + _NUMBERS_AT_ONCE])
+        text = orjson.dumps(piece, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+        if b"n" in text:  # orjson writes null for all that is not finite
+            special = piece[~np.isfinite(piece)]
+            words = np.select(
+                [special > 0, special < 0], [b'"Infinity"', b'"-Infinity"'], b'"NaN"'
+            ).tolist()
+            text = text.replace(b"null", b"%b") % tuple(words)
+        yield text
+
+
+def with_list(document: dict[str, Any], key: str, items: list[list[bytes]]) -> list[bytes]:
+    """The pieces of `document` with a list added under `key`. Each item is JSON, in pieces."""
+    pieces = [dumps({**document, key: []}).removesuffix(b"]}")]
+    for index, item in enumerate(items):
+        pieces += [b",", *item] if index else item
+    return [*pieces, b"]}"]
 
 
 def number(value: float) -> float | str:
