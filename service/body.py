@@ -1,24 +1,31 @@
-"""A request's body as a bounded stream of decompressed bytes."""
+"""A request's body as a bounded stream of decompressed bytes.
+
+Bytes count against the server's budget as they arrive. What is only declared costs nothing.
+"""
 
 import asyncio
+import io
 import time
 import zlib
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
 from schemas.errors import OverLimit, Stalled, Unreadable, brief
-from service.formats import json_text
+from service import workers
+from service.formats import foreign, json_text
 from service.settings import Settings
-from service.stalls import Watchdog
+from service.stalls import watchdog
+
+T = TypeVar("T")
 
 _INFLATE_STEP = 1 << 20
 _JSON_GROWTH = 12  # parsed numbers take about this many times the room of their text
 _SLOWEST = 16 << 10  # bytes a second that an upload must average
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
-_watchdog = Watchdog()
 
 
 class Body:
@@ -29,16 +36,15 @@ class Body:
         settings: Settings,
         reserve: Callable[[int], None],
     ) -> None:
-        self._headers, self._receive, self._settings, self._reserve = (
-            headers,
-            receive,
-            settings,
-            reserve,
-        )
+        self._headers, self._receive, self._settings = headers, receive, settings
+        self.reserve = reserve
         self._encoding = headers.get("content-encoding", "identity").strip().lower()
-        self._more, self._pending, self._reserved = True, b"", 0
+        self._more, self._pending = True, b""
         self._inflater: Any = None
+        self._wire_size = 0  # so far, as sent
         self.size = 0  # so far, decompressed
+        self.unpacked_size = 0  # the same, with each archive counted as its contents
+        self.is_sound = True  # until reading it fails
         self.reading = 0.0  # seconds spent waiting for it
 
     def check_headers(self) -> None:
@@ -53,9 +59,12 @@ class Body:
                 f"the body needs {size:,} bytes, over the limit of "
                 f"{self._settings.max_body_bytes:,}; send less, or raise PRIMD_MAX_BODY_BYTES"
             )
-        if size > self._reserved:
-            self._reserve(size - self._reserved)
-            self._reserved = size
+
+    def unpack(self, packed: int, unpacked: int) -> None:
+        """Call it before an archive of `packed` bytes is inflated."""
+        self.unpacked_size += max(unpacked - packed, 0)
+        self.check_size(self.unpacked_size)
+        self.reserve(unpacked)
 
     def check_json_size(self, size: int) -> None:
         if size > self._settings.max_json_bytes:
@@ -71,19 +80,28 @@ class Body:
             return data
         if not self._more and self._inflater is None:
             return b""
+        self.is_sound = False
         data = await self._inflated() if self._encoding in _ENCODINGS else await self._received()
         self.size += len(data)
+        self.unpacked_size += len(data)
         self.check_size(self.size)
+        self.reserve(len(data))
+        self.is_sound = True
         return data
 
     async def read(self, count: int) -> bytes:
         """`count` bytes, or fewer at the end."""
-        pieces, size = [], 0
-        while size < count and (piece := await self.chunk()):
-            pieces.append(piece)
-            size += len(piece)
-        data = b"".join(pieces)
-        self._pending = data[count:] + self._pending
+        data = await self.chunk()
+        if len(data) < count and (self._more or self._inflater):
+            stream = io.BytesIO()  # it grows in place, where joining pieces would copy them all
+            while data and stream.tell() + len(data) < count:
+                stream.write(data)
+                data = await self.chunk()
+            missing = count - stream.tell()
+            stream.write(data[:missing])
+            self._pending = data[missing:]
+            return stream.getvalue()
+        self._pending = data[count:]
         return data[:count]
 
     async def peek(self, count: int) -> bytes:
@@ -91,20 +109,28 @@ class Body:
         self._pending = data + self._pending
         return data
 
-    async def whole(self) -> bytearray:
-        content = bytearray()
-        while piece := await self.chunk():
-            content += piece
-        return content
+    async def whole(self) -> bytes:
+        return await self.read(self._settings.max_body_bytes + 1)
 
     async def json(self) -> Any:
-        text = await self.read(self._settings.max_json_bytes + 1)
-        return self.parse(text, "the body")
+        return await self.document(await self.read(self._settings.max_json_bytes + 1), "the body")
 
-    def parse(self, text: bytes, what: str) -> Any:
+    async def document(self, text: bytes, what: str) -> Any:
+        """JSON that holds no tensors."""
+        if len(text) > self._settings.max_json_bytes:
+            foreign.refuse(what, text)
+        depth = self._settings.max_json_depth
+        return await self.parse(text, partial(json_text.structure, max_depth=depth, what=what))
+
+    async def parse(self, text: bytes, parser: Callable[[bytes], T]) -> T:
+        """Large JSON goes to a worker, so `parser` must pickle, and return few objects."""
         self.check_json_size(len(text))
-        self._reserve(_JSON_GROWTH * len(text))
-        return json_text.loads(text, self._settings.max_json_depth, what)
+        self.reserve(_JSON_GROWTH * len(text))
+        if len(text) <= json_text.INLINE_BYTES:
+            return parser(text)
+        result = await workers.run(partial(parser, text))
+        self.reserve(-_JSON_GROWTH * max(len(text) - json_text.MAX_STRUCTURE_BYTES, 0))
+        return result
 
     async def _received(self) -> bytes:
         while self._more:
@@ -113,6 +139,7 @@ class Body:
                 raise ClientDisconnect
             self._more = message.get("more_body", False)
             if data := message.get("body", b""):
+                self._wire_size += len(data)
                 return bytes(data)
         return b""
 
@@ -120,8 +147,8 @@ class Body:
         """Waits the timeout at most, and less for a sender who has only dripped so far."""
         patience, began = self._settings.read_timeout_seconds, time.perf_counter()
         try:
-            seconds = patience + min(self.size / _SLOWEST - self.reading, 0)
-            return await _watchdog.within(seconds, self._receive())
+            behind = max(self.reading - self._wire_size / _SLOWEST, 0)
+            return await watchdog.within(patience, behind, self._receive())
         except TimeoutError:
             message = f"the body stalled after {self.size:,} bytes; send it again, without pausing"
             raise Stalled(message) from None

@@ -12,13 +12,15 @@ _TICK = 0.25
 class Watchdog:
     def __init__(self) -> None:
         self._deadlines: dict[asyncio.Task[object], float] = {}
+        self._patience = 0.0
         self._is_ticking = False
 
-    async def within(self, seconds: float, awaitable: Awaitable[T]) -> T:
-        """Raises TimeoutError once `seconds`, and up to a tick more, have passed."""
+    async def within(self, patience: float, behind: float, awaitable: Awaitable[T]) -> T:
+        """Raises TimeoutError once a sender, `behind` seconds already, is `patience` behind."""
         task = asyncio.current_task()
         assert task
-        self._deadlines[task] = time.monotonic() + seconds
+        self._deadlines[task] = time.monotonic() + patience - behind
+        self._patience = patience  # one setting, so the earliest deadline is the slowest sender's
         if not self._is_ticking:
             self._tick()
         try:
@@ -30,6 +32,14 @@ class Watchdog:
         finally:
             self._deadlines.pop(task, None)
 
+    def end_slowest(self, behind: float) -> bool:
+        """Times out the read that is furthest behind, if that is by `behind` seconds or more."""
+        task = min(self._deadlines, key=self._deadlines.__getitem__, default=None)
+        if task is None or time.monotonic() + self._patience - self._deadlines[task] < behind:
+            return False
+        del self._deadlines[task]
+        return task.cancel()
+
     def _tick(self) -> None:
         now, was_ticking = time.monotonic(), self._is_ticking
         for task in [
@@ -40,3 +50,6 @@ class Watchdog:
         self._is_ticking = bool(self._deadlines)
         if self._is_ticking:
             asyncio.get_running_loop().call_later(_TICK, self._tick)
+
+
+watchdog = Watchdog()

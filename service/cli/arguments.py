@@ -11,7 +11,7 @@ import typer
 
 from engine.core.dtypes import Array
 from schemas.errors import InvalidArgument, brief
-from service.formats import json_text, npy
+from service.formats import foreign, json_text, npy, npz
 
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
 _SPEC_HELP = (
@@ -21,7 +21,11 @@ SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
 ProblemWords = Annotated[list[str], typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
 TensorArguments = Annotated[
     list[str] | None,
-    typer.Argument(metavar="NAME=FILE.npy...", help="The inputs.", show_default=False),
+    typer.Argument(
+        metavar="NAME=FILE.npy...",
+        help="The inputs; or FILE.npz, which names its own.",
+        show_default=False,
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 Url = Annotated[
@@ -34,6 +38,7 @@ def read_spec(source: str) -> dict[str, Any]:
         text, what = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes(), source
     else:
         text, what = source.encode(errors="replace"), "the spec"
+    foreign.refuse(what, text)
     decoded = text.decode(json.detect_encoding(text), "replace")
     if (
         _INLINE.search(decoded)
@@ -48,10 +53,28 @@ def read_spec(source: str) -> dict[str, Any]:
 
 
 def read_tensors(assignments: list[str] | None) -> dict[str, Array]:
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for assignment in assignments or []:
-        name, _, path = assignment.partition("=")
-        if not path or name in tensors:
-            raise InvalidArgument(f"found {assignment!r}; give each input once, as in src=x.npy")
-        tensors[name] = npy.read(path, Path(path).expanduser().read_bytes())
+        found = _read_file(assignment)
+        for name in found.keys() & tensors.keys():
+            raise InvalidArgument(f"{brief(name)} is given twice; give each input once")
+        tensors |= found
     return tensors
+
+
+def _read_file(assignment: str) -> dict[str, Array]:
+    name, separator, path = assignment.partition("=")
+    if not separator or os.path.isfile(assignment):
+        name, path = "", assignment
+    usage = InvalidArgument(f"found {brief(assignment)}; give an input as src=x.npy, or FILE.npz")
+    file = Path(path).expanduser()
+    if not path or not (name or path.endswith(".npz") or file.is_file()):
+        raise usage
+    content = file.read_bytes()
+    if content.startswith(npz.MAGIC):
+        arrays = npz.Archive(path, content).read()
+        return npz.named(name, arrays) if name else arrays
+    array = npy.read(path, content)
+    if not name:
+        raise usage
+    return {name: array}

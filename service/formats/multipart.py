@@ -1,5 +1,6 @@
 """`multipart/form-data`, read into memory: the server may have nowhere to spool it."""
 
+import io
 import logging
 
 from python_multipart import MultipartParser
@@ -9,14 +10,15 @@ from python_multipart.multipart import parse_options_header
 from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
 
 MEDIA_TYPE = "multipart/form-data"
+_MAX_HEADER_BYTES = 1 << 14
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the sender is told instead
 
 
 class Form:
     def __init__(self, content_type: str, max_parts: int) -> None:
-        self._parts: dict[str, bytearray] = {}
+        self._parts: dict[str, io.BytesIO] = {}
         self._max_parts = max_parts
-        self._headers, self._content, self._ended = bytearray(), bytearray(), False
+        self._headers, self._content, self._ended = bytearray(), io.BytesIO(), False
         try:
             self._parser = MultipartParser(
                 parse_options_header(content_type)[1][b"boundary"],
@@ -25,7 +27,7 @@ class Form:
                     "on_header_value": self._on_header,
                     "on_header_end": lambda: self._headers.extend(b"\n"),
                     "on_headers_finished": self._begin_part,
-                    "on_part_data": lambda data, a, b: self._content.extend(memoryview(data)[a:b]),
+                    "on_part_data": lambda data, a, b: self._on_content(memoryview(data)[a:b]),
                     "on_end": lambda: setattr(self, "_ended", True),
                 },
             )
@@ -38,13 +40,20 @@ class Form:
         except (FormParserError, ValueError) as error:
             raise Unreadable(f"the multipart body is malformed: {brief(str(error), 100)}") from None
 
-    def finish(self) -> dict[str, bytearray]:
+    def finish(self) -> dict[str, bytes]:
         if not self._ended:
             raise Unreadable("the multipart body ends before its last boundary; send all of it")
-        return self._parts
+        return {name: content.getvalue() for name, content in self._parts.items()}
+
+    def _on_content(self, data: memoryview) -> None:
+        self._content.write(data)
 
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
+        if len(self._headers) > _MAX_HEADER_BYTES:
+            raise Unreadable(
+                f"a part has over {_MAX_HEADER_BYTES:,} bytes of headers; shorten them"
+            )
 
     def _begin_part(self) -> None:
         label = b"content-disposition"
@@ -58,4 +67,4 @@ class Form:
         if len(self._parts) >= self._max_parts:
             raise OverLimit(f"the form has over {self._max_parts} parts; raise PRIMD_MAX_ARGUMENTS")
         self._headers.clear()
-        self._content = self._parts[name] = bytearray()
+        self._content = self._parts[name] = io.BytesIO()

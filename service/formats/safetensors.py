@@ -5,6 +5,7 @@ into its buffers and a stored file is mapped.
 """
 
 from engine.core.dtypes import CACHE_LINE, Array
+from engine.core.limits import Limits
 from primd._wire import DATATYPES, Head
 from schemas.errors import InvalidArgument, Unreadable, brief
 from service.formats import json_text
@@ -24,11 +25,13 @@ def header_length(prefix: bytes) -> int:
     return int.from_bytes(prefix[:LENGTH_BYTES], "little")
 
 
-def read_header(text: bytes) -> dict[str, Head]:
+def read_header(text: bytes, limits: Limits | None = None) -> dict[str, Head]:
     """The tensors, in the order of their bytes."""
     entries = json_text.loads(text, 8, "the safetensors header")
     try:
         entries.pop("__metadata__", None)
+        (limits or Limits()).check("max_arguments", len(entries), "tensors")
+        json_text.check_structure(entries, "the safetensors header")
         ordered = sorted(entries.items(), key=lambda item: item[1]["data_offsets"])
         fields = [(name, e["dtype"], e["shape"], e["data_offsets"]) for name, e in ordered]
     except (AttributeError, KeyError, TypeError):

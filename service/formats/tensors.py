@@ -1,17 +1,18 @@
-"""A tensor's shape and values in JSON."""
+"""Reads a tensor's shape and values from JSON."""
 
 import itertools
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from engine.core.dtypes import Array, DType
 from engine.core.payloads import converted
-from primd._wire import DATATYPES, Head
+from primd._wire import DATATYPE_OF, DATATYPES, Head
 from schemas.base import suggestion
 from schemas.errors import InvalidArgument, brief
-from service.formats.json_text import number
+from service.formats.json_text import Overflowed
 
 _MAX_RANK = 32
 _SPECIAL = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -25,8 +26,8 @@ def read_shape(name: str, found: object) -> tuple[int, ...]:
         or math.prod(n or 1 for n in found) > 2**56
     ):
         raise InvalidArgument(
-            f"{name} has shape {brief(found)}; give up to {_MAX_RANK} whole numbers that are not "
-            "negative, and whose product is under 2**56",
+            f"{brief(name)} has shape {brief(found)}; give up to {_MAX_RANK} whole numbers that "
+            "are not negative, and whose product is under 2**56",
             field=name,
         )
     return tuple(found)
@@ -34,7 +35,7 @@ def read_shape(name: str, found: object) -> tuple[int, ...]:
 
 def read_datatype(name: str, found: object) -> np.dtype[Any]:
     if not isinstance(found, str) or found.upper() not in DATATYPES:
-        message = f"{name} has datatype {brief(found)}; {suggestion(found, DATATYPES)}"
+        message = f"{brief(name)} has datatype {brief(found)}; {suggestion(found, DATATYPES)}"
         raise InvalidArgument(message, field=name)
     return DATATYPES[found.upper()]
 
@@ -51,28 +52,59 @@ def read_data(name: str, entry: dict[str, Any]) -> Array:
         values and len(extents[0]) > 1 and extents[0] != extents[1]
     ):
         raise InvalidArgument(
-            f"{name} has shape {list(head.shape)} but its data has {nesting}; "
+            f"{brief(name)} has shape {list(head.shape)} but its data has {nesting}; "
             "give that many numbers, flat or nested to match",
             field=name,
         )
-    if not set(map(type, values)) <= {int, float, bool}:
-        values = [_number(name, value) for value in values]
-    try:
-        numbers = np.array(values, np.float64).reshape(head.shape)
-    except OverflowError:
-        raise InvalidArgument(
-            f"{name} holds a number too large for any datatype", field=name
-        ) from None
-    if head.dtype == np.float64:
-        return numbers
+    types = set(map(type, values))
+    if not types <= {int, float, bool}:
+        values, types = [_number(name, value) for value in values], {float}
     if head.dtype.kind == "b":
-        return np.asarray(numbers != 0)
-    if (
-        head.dtype == np.int64
-        and ((np.abs(numbers) < 2.0**63) & (numbers == np.rint(numbers))).all()
-    ):
-        return numbers.astype(np.int64)
-    return converted(name, numbers, DType.of(head.dtype))
+        numbers = _booleans(name, values)
+    elif head.dtype.kind in "iu":
+        numbers = _integers(name, values, head.dtype, may_hold_floats=float in types)
+    else:
+        numbers = _floats(name, values)
+    if numbers.dtype != head.dtype:
+        numbers = converted(name, numbers, DType.of(head.dtype))
+    return numbers.reshape(head.shape)
+
+
+def _booleans(name: str, values: list[Any]) -> Array:
+    for value in set(values) - {0, 1}:
+        message = f"{brief(name)} holds {brief(value)}, but BOOL data is true, false, 1 and 0"
+        raise InvalidArgument(message, field=name)
+    return np.array(values, np.bool_)
+
+
+def _integers(name: str, values: list[Any], dtype: np.dtype[Any], may_hold_floats: bool) -> Array:
+    """Never by way of f64, which would round those past 2**53."""
+    with suppress(OverflowError, ValueError):
+        numbers = np.array(values, np.int64)
+        if not may_hold_floats or numbers.tolist() == values:  # no fraction was cut off
+            return numbers
+    limits = np.iinfo(dtype)
+    low, high = limits.min, limits.max
+    unfit = next(value for value in values if not low <= value <= high or value != int(value))
+    raise InvalidArgument(
+        f"{brief(name)} holds {brief(unfit)}, which does not fit {DATATYPE_OF[dtype]}; "
+        f"send whole numbers from {low} to {high}",
+        field=name,
+    )
+
+
+def _floats(name: str, values: list[Any]) -> Array:
+    try:
+        return np.array(values, np.float64)
+    except OverflowError:
+        raise _too_large(name) from None
+
+
+def _too_large(name: str) -> InvalidArgument:
+    return InvalidArgument(
+        f'{brief(name)} holds a number too large for any datatype; write "Infinity" if you mean it',
+        field=name,
+    )
 
 
 def _flattened(name: str, data: object) -> tuple[list[Any], list[int]]:
@@ -81,27 +113,21 @@ def _flattened(name: str, data: object) -> tuple[list[Any], list[int]]:
     while values and isinstance(values[0], list):
         length = len(values[0])
         if not all(isinstance(row, list) and len(row) == length for row in values):
-            raise InvalidArgument(f"{name} has rows of unequal length; make them equal", field=name)
+            message = f"{brief(name)} has rows of unequal length; make them equal"
+            raise InvalidArgument(message, field=name)
         nesting.append(length)
         values = list(itertools.chain.from_iterable(values))
     return values, nesting
 
 
 def _number(name: str, value: object) -> float:
+    if isinstance(value, Overflowed):
+        raise _too_large(name)
     if isinstance(value, int | float):
         return value
     if isinstance(value, str) and value in _SPECIAL:
         return _SPECIAL[value]
     raise InvalidArgument(
-        f'{name} holds {brief(value)}; data is numbers, "NaN", "Infinity" and "-Infinity"',
+        f'{brief(name)} holds {brief(value)}; data is numbers, "NaN", "Infinity" and "-Infinity"',
         field=name,
     )
-
-
-def as_data(array: Array) -> object:
-    """Flat, and ready for `json_text.dumps`."""
-    flat = array.reshape(-1)
-    if flat.dtype.kind in "iu":
-        return flat
-    flat = flat.astype(np.float32, copy=False)
-    return flat if np.isfinite(flat).all() else [number(float(str(x))) for x in flat]

@@ -23,7 +23,7 @@ def _summary(head: Head) -> dict[str, Any]:
 
 @router.post("", response_model=Uploaded, openapi_extra=openapi.UPLOAD)
 async def upload_tensors(exchange: Current) -> Response:
-    """Stores the tensors of a message, a `.npy` file or a `.safetensors` file."""
+    """Stores the tensors of a message, or of a `.npy`, `.npz` or `.safetensors` file."""
     core = exchange.core
     message = await read_upload(exchange.headers, exchange.body, core.settings)
     arrays = await message.read_tensors()

@@ -1,0 +1,110 @@
+"""A message's JSON, checked and with its `data` as arrays. It may be read in a worker."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.core.dtypes import Array
+from engine.core.limits import Limits
+from primd._wire import Head
+from schemas.errors import InvalidArgument, brief
+from service.formats import fields, foreign, json_text
+from service.formats.tensors import read_data, read_datatype, read_shape
+
+
+class Stated(NamedTuple):
+    """What a message says of a stored tensor, besides its id."""
+
+    dtype: np.dtype[Any] | None
+    shape: tuple[int, ...] | None
+
+
+class Header(NamedTuple):
+    document: dict[str, Any]  # without its inputs
+    arrays: dict[str, Array]
+    pending: dict[str, Head]
+    stored: dict[str, str]
+    stated: dict[str, Stated]
+
+
+def read(text: bytes, max_depth: int, max_arguments: int, what: str) -> Header:
+    document = json_text.loads(text, max_depth, what)
+    entries = document.pop("inputs", []) if isinstance(document, dict) else None
+    if not isinstance(entries, list):
+        raise InvalidArgument(
+            'a message is a JSON object whose "inputs" is a list of '
+            '{"name", "datatype", "shape", "data"}',
+            field="inputs",
+        )
+    if "weight_map" in document:
+        raise foreign.shard_index(what)
+    if len(entries) > max_arguments:
+        Limits(max_arguments=max_arguments).check("max_arguments", len(entries), "inputs", "inputs")
+    if len(text) > json_text.INLINE_BYTES:
+        rest = [{**x, "data": None} if isinstance(x, dict) else x for x in entries]
+        json_text.check_structure([document, rest], what)
+    fields.checked_parameters(document, fields.MESSAGE)
+    if outputs := document.get("outputs"):
+        _check_outputs(outputs, max_arguments)
+    header, names = Header(document, {}, {}, {}, {}), set()
+    for index, entry in enumerate(entries):
+        name = entry.get("name") if isinstance(entry, dict) else None
+        if not isinstance(name, str):
+            raise InvalidArgument(f'input {index} has no "name"; add one', field=f"inputs.{index}")
+        if name in names:
+            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+        names.add(name)
+        _add_input(header, name, entry)
+    return header
+
+
+def length_of_json(start: bytes) -> int | None:
+    """The bytes of the JSON object that a body starts with, if it ends within `start`."""
+    text = start.decode("latin-1")
+    opening = len(text) - len(text.lstrip("\xef\xbb\xbf \t\r\n"))  # after any BOM
+    try:
+        document, end = json.JSONDecoder().raw_decode(text, opening)
+    except (ValueError, RecursionError):
+        return None
+    return end if isinstance(document, dict) else None
+
+
+def _check_outputs(outputs: object, max_arguments: int) -> None:
+    if not isinstance(outputs, list):
+        raise InvalidArgument('outputs is a list such as [{"name": "dst"}]', field="outputs")
+    if len(outputs) > max_arguments:
+        limits = Limits(max_arguments=max_arguments)
+        limits.check("max_arguments", len(outputs), "outputs", "outputs")
+    for index, entry in enumerate(outputs):
+        if isinstance(entry, dict):
+            fields.checked_parameters(entry, fields.OUTPUT, f"outputs.{index}.")
+
+
+def _add_input(header: Header, name: str, entry: dict[str, Any]) -> None:
+    parameters = fields.checked_parameters(entry, fields.INPUT, f"{name}.")
+    size, stored = parameters.get("binary_data_size"), parameters.get("tensor_id")
+    if [size, stored, entry.get("data")].count(None) != 2:
+        raise InvalidArgument(
+            f"{brief(name)} needs just one of data, parameters.binary_data_size and "
+            "parameters.tensor_id",
+            field=name,
+        )
+    datatype, shape = entry.get("datatype"), entry.get("shape")
+    if stored is not None:
+        header.stored[name] = stored
+        if datatype is not None or shape is not None:
+            header.stated[name] = Stated(
+                None if datatype is None else read_datatype(name, datatype),
+                None if shape is None else read_shape(name, shape),
+            )
+    elif size is None:
+        header.arrays[name] = read_data(name, entry)
+    else:
+        head = header.pending[name] = Head(read_datatype(name, datatype), read_shape(name, shape))
+        if size != head.nbytes:
+            raise InvalidArgument(
+                f"{brief(name)} has binary_data_size {brief(size)} but {head.dtype} of shape "
+                f"{list(head.shape)} takes {head.nbytes}; make them agree",
+                field=name,
+            )

@@ -1,0 +1,80 @@
+"""NumPy's `.npz` archives, compressed or not: a zip of `.npy` files."""
+
+import io
+import shutil
+import zipfile
+import zlib
+
+from engine.core.dtypes import Array
+from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from service.formats import foreign, npy
+
+MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
+_STEP = 1 << 20
+_MAX_DIRECTORY_BYTES = 4 << 20
+# What zipfile raises for a damaged or encrypted archive.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
+
+
+class _Bounded(io.BytesIO):
+    """zipfile reads the directory in one call, and makes an object of each entry, however many."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _MAX_DIRECTORY_BYTES:
+            raise OverLimit("the archive lists too many files; split it into several")
+        return super().read(size)
+
+
+class Archive:
+    """Opening one inflates nothing, so `len` and `nbytes` can be held to limits before `read`."""
+
+    def __init__(self, what: str, content: bytes, field: str | None = None) -> None:
+        foreign.refuse(what, content, field)
+        self._what, self._field = what, field
+        try:
+            self._zip = zipfile.ZipFile(_Bounded(content))
+        except _DAMAGE as error:
+            raise self._damaged(error) from None
+        self._members = [member for member in self._zip.infolist() if not _is_clutter(member)]
+        self.nbytes = sum(member.file_size for member in self._members)
+        for member in self._members:
+            # zipfile inflates the other methods with no bound on their output.
+            bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            if not (bounded and member.filename.endswith(".npy")):
+                raise Unreadable(
+                    f"{what} is a zip archive whose {brief(member.filename)} is not as in a .npz "
+                    "file; write it with numpy.savez",
+                    field=field,
+                )
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def read(self) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        for member in self._members:
+            name, content = member.filename.removesuffix(".npy"), io.BytesIO()
+            if name in arrays:
+                raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+            try:
+                with self._zip.open(member) as stream:
+                    shutil.copyfileobj(stream, content, _STEP)
+            except _DAMAGE as error:
+                raise self._damaged(error) from None
+            arrays[name] = npy.read(name, content.getvalue())
+        return arrays
+
+    def _damaged(self, error: Exception) -> Unreadable:
+        return Unreadable(
+            f"{self._what} is a damaged .npz file ({brief(str(error))}); send all of it, as binary",
+            field=self._field,
+        )
+
+
+def _is_clutter(member: zipfile.ZipInfo) -> bool:
+    return member.filename.endswith("/") or member.filename.startswith("__MACOSX/")
+
+
+def named(name: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    """Under `name`, a lone array takes that name. Several, or any under `inputs`, keep theirs."""
+    return {name: next(iter(arrays.values()))} if len(arrays) == 1 and name != "inputs" else arrays
