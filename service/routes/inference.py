@@ -17,19 +17,22 @@ _VERSION = "1"
 
 
 @router.get("")
+@router.get("/", include_in_schema=False)
 async def server_metadata() -> dict[str, Any]:
     """The server's name, version and extensions."""
-    extensions = ["binary_tensor_data", "model_configuration"]
+    extensions = ["binary_tensor_data", "classification", "model_configuration"]
     return {"name": "primd", "version": primd.__version__, "extensions": extensions}
 
 
 @router.get("/health/live")
+@router.head("/health/live", include_in_schema=False)
 async def live() -> dict[str, bool]:
     """Whether the process answers."""
     return {"live": True}
 
 
 @router.get("/health/ready")
+@router.head("/health/ready", include_in_schema=False)
 async def ready() -> dict[str, bool]:
     """Whether it takes work. The server listens only while its engine is warm."""
     return {"ready": True}
@@ -47,7 +50,9 @@ async def model_metadata(exchange: Current, id: str, version: str = _VERSION) ->
 
 
 @router.get("/models/{id}/ready")
+@router.head("/models/{id}/ready", include_in_schema=False)
 @router.get("/models/{id}/versions/{version}/ready")
+@router.head("/models/{id}/versions/{version}/ready", include_in_schema=False)
 async def model_ready(exchange: Current, id: str, version: str = _VERSION) -> dict[str, Any]:
     """Compiles the primitive, if it was evicted."""
     await _arguments(exchange, id, version)
@@ -77,6 +82,7 @@ async def infer(exchange: Current, id: str, version: str = _VERSION) -> Response
     _require_version(version)
     creation = await execute.stored(exchange, id)
     message = await execute.receive(exchange)
+    message.refuse_spec()
     echoed = {"id": message.header["id"]} if isinstance(message.header.get("id"), str) else {}
     fields = {"model_name": id, "model_version": _VERSION, **echoed}
     return await execute.run(

@@ -78,6 +78,25 @@ def test_errors(tritons, model):
         tritons.infer("absent", source())
 
 
+def test_hints_pass_and_what_we_lack_is_refused(tritons, model):
+    hinted = tritons.infer(model, source(), priority=1, timeout=10**6)
+    np.testing.assert_array_equal(hinted.as_numpy("dst"), Y)
+    with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
+        tritons.infer(model, source(), sequence_id=1, sequence_start=True)
+    shared = triton.InferRequestedOutput("dst")
+    shared.set_shared_memory("region", Y.nbytes)
+    with pytest.raises(InferenceServerException, match="shared_memory_region"):
+        tritons.infer(model, source(), outputs=[shared])
+
+
+def test_probes_may_use_head_or_a_trailing_slash(http, model):
+    assert http.get("/v2/").json() == http.get("/v2").json()
+    for path in ("health/live", "health/ready", f"models/{model}/ready"):
+        reply = http.head(f"/v2/{path}")
+        assert (reply.status_code, reply.content) == (200, b"")
+    assert http.head(f"/v2/models/{model}/versions/2/ready").status_code == 404
+
+
 def test_the_document_is_complete_and_its_examples_run(http):
     document = http.get("/openapi.json").json()
     text, schemas = str(document), document["components"]["schemas"]
