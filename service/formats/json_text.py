@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from engine.core.dtypes import Array
-from schemas.errors import OverLimit, Unreadable
+from schemas.errors import OverLimit, Unreadable, brief
 from service.formats import foreign
 
 INLINE_BYTES = 1 << 18  # the event loop reads this much, of any content, in some milliseconds
@@ -20,6 +20,13 @@ _NUMBERS_AT_ONCE = 1 << 13  # orjson holds the GIL meanwhile, for under a millis
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NEEDS_LENGTH = "binary tensors need the Inference-Header-Content-Length header"
+_MENDS = {  # by the character at which the parser stopped
+    "/#": "JSON has no comments",
+    "`": "remove the Markdown fence",
+    "'\u2018\u201c\u201d": "JSON's strings take straight double quotes",
+    "TFN": "JSON writes true, false and null, and strings in quotes",
+}
 
 
 class Overflowed(float):
@@ -42,13 +49,27 @@ def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     try:
         return json.loads(text, parse_float=_float)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        cause = f"{error.msg} at line {error.lineno}, column {error.colno}{_mend(error)}"
     except UnicodeDecodeError:
-        cause = "it is not text; binary tensors need the Inference-Header-Content-Length header"
+        cause = f"it is not UTF-8; {_NEEDS_LENGTH}"
     except (ValueError, RecursionError):
         cause = "a number is too long, or the nesting too deep"
     foreign.refuse(what, text)
     raise Unreadable(f"{what} is not JSON: {cause if text.strip() else 'it is empty'}")
+
+
+def _mend(error: json.JSONDecodeError) -> str:
+    before, found = error.doc[max(error.pos - 200, 0) : error.pos], error.doc[error.pos :][:20]
+    if not found:
+        return "; it ends early, so send all of it"
+    if (before.rstrip().endswith(",") and found[0] in "]}") or "trailing comma" in error.msg:
+        return "; remove the trailing comma"
+    for characters, mend in _MENDS.items():
+        if found[0] in characters:
+            return f"; {mend}"
+    if error.msg == "Extra data":
+        return f"; send one document, and {_NEEDS_LENGTH}"
+    return f"; found {brief(found)}"
 
 
 def _float(text: str) -> float:

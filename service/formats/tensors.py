@@ -22,15 +22,20 @@ def read_shape(name: str, found: object) -> tuple[int, ...]:
     if (
         not isinstance(found, list | tuple)
         or len(found) > _MAX_RANK
-        or not all(type(n) is int and n >= 0 for n in found)
-        or math.prod(n or 1 for n in found) > 2**56
+        or not all(_is_whole(n) and n >= 0 for n in found)
+        or math.prod(int(n) or 1 for n in found) > 2**56
     ):
         raise InvalidArgument(
             f"{brief(name)} has shape {brief(found)}; give up to {_MAX_RANK} whole numbers that "
             "are not negative, and whose product is under 2**56",
             field=name,
         )
-    return tuple(found)
+    return tuple(map(int, found))
+
+
+def _is_whole(found: object) -> bool:
+    """Many JSON writers cannot tell 2 from 2.0."""
+    return type(found) is int or (type(found) is float and found.is_integer())
 
 
 def read_datatype(name: str, found: object) -> np.dtype[Any]:

@@ -52,6 +52,7 @@ def test_json_as_it_is_really_sent(http, content, headers):
         json_input(datatype="INT64"),
         json_input(shape=[6], data=X.ravel().tolist()),
         json_input(shape=[1, 2, 1, 3]),
+        json_input(shape=[2.0, 3.0]),
         {"name": "src", "data": X.tolist()},
     ],
 )
@@ -141,6 +142,12 @@ def test_an_int64_that_does_not_fit(http):
     [
         ({"content": b""}, 400, "empty"),
         ({"content": b'{"a": '}, 400, "line 1, column 7"),
+        ({"content": b'{"a": [1, 2,\n]}'}, 400, "remove the trailing comma"),
+        ({"content": b"// mine\n{}"}, 400, "no comments"),
+        ({"content": b"```json\n{}\n```"}, 400, "Markdown fence"),
+        ({"content": b"{'a': 1}"}, 400, "double quotes"),
+        ({"content": b'{"a": True}'}, 400, "true, false and null"),
+        ({"content": b"{}\n{}"}, 400, "one document"),
         ({"content": b"[1]"}, 422, "JSON object"),
         ({"content": b"[" * 100_000}, 413, "deeper"),
         ({"content": b"{}", "headers": {"Content-Encoding": "gzip"}}, 400, "compress"),
