@@ -147,7 +147,7 @@ class Body:
         """Waits the timeout at most, and less for a sender who has only dripped so far."""
         patience, began = self._settings.read_timeout_seconds, time.perf_counter()
         try:
-            behind = max(self.reading - self._wire_size / _SLOWEST, 0)
+            behind = self.reading - self._wire_size / _SLOWEST
             return await watchdog.within(patience, behind, self._receive())
         except TimeoutError:
             message = f"the body stalled after {self.size:,} bytes; send it again, without pausing"

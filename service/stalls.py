@@ -12,15 +12,15 @@ _TICK = 0.25
 class Watchdog:
     def __init__(self) -> None:
         self._deadlines: dict[asyncio.Task[object], float] = {}
-        self._patience = 0.0
+        self._due: dict[asyncio.Task[object], float] = {}  # when each sender began to be behind
         self._is_ticking = False
 
     async def within(self, patience: float, behind: float, awaitable: Awaitable[T]) -> T:
-        """Raises TimeoutError once a sender, `behind` seconds already, is `patience` behind."""
+        """Raises TimeoutError after `patience` seconds, less any that the sender is `behind`."""
         task = asyncio.current_task()
         assert task
-        self._deadlines[task] = time.monotonic() + patience - behind
-        self._patience = patience  # one setting, so the earliest deadline is the slowest sender's
+        now = time.monotonic()
+        self._deadlines[task], self._due[task] = now + patience - max(behind, 0), now - behind
         if not self._is_ticking:
             self._tick()
         try:
@@ -31,11 +31,12 @@ class Watchdog:
             raise TimeoutError from None
         finally:
             self._deadlines.pop(task, None)
+            del self._due[task]
 
     def end_slowest(self, behind: float) -> bool:
         """Times out the read that is furthest behind, if that is by `behind` seconds or more."""
-        task = min(self._deadlines, key=self._deadlines.__getitem__, default=None)
-        if task is None or time.monotonic() + self._patience - self._deadlines[task] < behind:
+        task = min(self._deadlines, key=self._due.__getitem__, default=None)
+        if task is None or time.monotonic() - self._due[task] < behind:
             return False
         del self._deadlines[task]
         return task.cancel()
