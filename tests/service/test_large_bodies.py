@@ -94,7 +94,7 @@ def test_idle_sockets_hold_neither_bytes_nor_the_queue(tmp_path):
     file = json.dumps({"w": entry}).ljust(600).encode()
     promises = [
         ("execute", {}, b""),
-        ("execute", tensors["headers"], tensors["content"]),
+        ("execute", tensors["headers"] | {"Accept": "application/x-npy"}, tensors["content"]),
         ("tensors", tensors["headers"], tensors["content"]),
         ("tensors", {}, len(file).to_bytes(8, "little") + file),
     ]
