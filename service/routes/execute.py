@@ -14,8 +14,7 @@ from service.messages import Message, read_message
 from service.replies import Reply, Selection, assumptions
 
 router = APIRouter(prefix="/v1", tags=["execution"])
-_NS_PER_BYTE, _NS_PER_JSON_NUMBER = 0.05, 50
-_BYTES_PER_JSON_NUMBER = 24
+_NS_PER_BYTE = 0.05
 
 
 @router.post("/execute", response_model=Outputs, openapi_extra=openapi.EXECUTE)
@@ -36,7 +35,9 @@ async def execute(exchange: Current) -> Response:
 async def execute_primitive(exchange: Current, id: str) -> Response:
     """Executes a stored primitive."""
     creation = await stored(exchange, id)
-    return await run(exchange, await receive(exchange), creation)
+    message = await receive(exchange)
+    message.refuse_spec()
+    return await run(exchange, message, creation)
 
 
 async def stored(exchange: Exchange, id: str) -> Creation:
@@ -71,7 +72,7 @@ async def run(
     exchange.kind = primitive.problem.spec.kind
     selection = _selection(exchange, message, primitive.problem)
     inputs = await message.read_tensors()  # first, so that a sender who stalls holds nothing
-    exchange.reserve(primitive.memory + _BYTES_PER_JSON_NUMBER * selection.json_elements)
+    exchange.reserve(primitive.memory + selection.memory)
 
     def work() -> Reply:
         execution = primitive.execute(inputs, lines=verbosity.execute or core.logged.execute)
@@ -79,7 +80,7 @@ async def run(
         lines = core.report(verbosity, creation, execution.lines)
         return selection.reply(execution.outputs, fields(lines))
 
-    around = _NS_PER_BYTE * exchange.body.size + _NS_PER_JSON_NUMBER * selection.json_elements
+    around = _NS_PER_BYTE * exchange.body.unpacked_size + selection.nanoseconds
     return await exchange.compute(core.lanes.for_work(primitive.nanoseconds + around), work)
 
 

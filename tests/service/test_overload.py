@@ -104,21 +104,24 @@ def test_a_large_reply_must_be_binary(strict):
         assert client.execute(spec, src=[1.0])["dst"].sum() == 2000
 
 
-@pytest.mark.parametrize(("stalls", "length"), [(3, 10), (1, 99_000)], ids=["queue", "bytes"])
-def test_a_full_server_is_busy_until_stalled_uploads_time_out(strict, stalls, length):
+@pytest.mark.parametrize(("stalls", "sent"), [(3, 40_000), (1, 99_000)], ids=["queue", "bytes"])
+def test_a_full_server_is_busy_until_stalled_uploads_time_out(strict, stalls, sent):
     with (
         strict.http() as http,
         strict.client(retries=0) as hasty,
         strict.client(retries=60) as patient,
     ):
         eventually(lambda: metric(http, "primd_requests_in_flight") == 0)
-        stalled = [begin(strict, post("/v1/execute", "{", length)) for _ in range(stalls)]
-        eventually(lambda: metric(http, "primd_requests_in_flight") == stalls)
+        stalled = [begin(strict, post("/v1/tensors", "", 100_000)) for _ in range(stalls)]
+        for connection in stalled:
+            connection.sendall(b"\x93NUMPY".ljust(sent))
+        eventually(lambda: metric(http, "primd_bytes_in_flight") == stalls * sent)
         x = np.ones(20_000, "f4")
         with pytest.raises(primd.Error) as error:
             hasty.execute(RELU, src=x)
         assert (error.value.status, error.value.code) == (503, "busy")
-        assert http.post("/v1/execute", content=bytes(90_000)).headers["retry-after"] == "1"
+        busy = http.post("/v1/tensors", content=b"\x93NUMPY".ljust(90_000))
+        assert busy.headers["retry-after"] == "1"
         assert http.get("/v2/health/ready").is_success
         assert patient.execute(RELU, src=x)["dst"].sum() == 20_000
         for connection in stalled:
