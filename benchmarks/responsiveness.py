@@ -77,7 +77,6 @@ def safetensors_file(elements: int, metadata_keys: int) -> Request:
 
 
 CASES: dict[str, Callable[[], Request]] = {
-    "small": lambda: ("/v1/primitives", json.dumps({**_RELU, "src": [2]}).encode(), {}),
     "JSON, flat": lambda: numbers(b"0.123456789"),
     "JSON, flat digits as bf16": lambda: numbers(b"1", "BF16"),
     "JSON, rows of 64": lambda: numbers(repeated(b"0.123456789", 63 * 12)),
@@ -121,6 +120,8 @@ def main(*words: str) -> None:
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as sender,
     ):
         probe = http.client.HTTPConnection("127.0.0.1", server.port)
+        probe.request("GET", "/v2/health/ready")  # FastAPI sets itself up on its first request
+        probe.getresponse().read()
         for case in CASES:
             if words and not any(word in case for word in words):
                 continue

@@ -17,6 +17,7 @@ from starlette.types import Message, Receive
 from schemas.errors import OverLimit, Stalled, Unreadable, brief
 from service import workers
 from service.formats import foreign, json_text
+from service.formats.spool import Spool
 from service.settings import Settings
 from service.stalls import watchdog
 
@@ -109,8 +110,11 @@ class Body:
         self._pending = data + self._pending
         return data
 
-    async def whole(self) -> bytes:
-        return await self.read(self._settings.max_body_bytes + 1)
+    async def whole(self) -> memoryview:
+        spool = Spool()
+        while piece := await self.chunk():
+            spool.write(piece)
+        return spool.content()
 
     async def json(self) -> Any:
         return await self.document(await self.read(self._settings.max_json_bytes + 1), "the body")

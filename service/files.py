@@ -31,9 +31,10 @@ async def read_form(
     arrays: dict[str, Array] = {}
     for name, content in form.finish().items():
         if name == "primitive":
-            header[name] = await body.document(content, "the primitive part")
+            body.check_json_size(len(content))
+            header[name] = await body.document(bytes(content), "the primitive part")
             continue
-        if content.startswith(npz.MAGIC):
+        if npz.starts_like(content):
             found = npz.named(name, await read_npz(brief(name), content, body, settings, name))
         else:
             found = {name: await _in_thread_if_large(body, partial(npy.read, name, content))}
@@ -46,7 +47,7 @@ async def read_form(
 
 
 async def read_npz(
-    what: str, content: bytes, body: Body, settings: Settings, field: str | None = None
+    what: str, content: memoryview, body: Body, settings: Settings, field: str | None = None
 ) -> dict[str, Array]:
     archive = await _in_thread_if_large(body, partial(npz.Archive, what, content, field))
     settings.limits.check("max_arguments", len(archive), "tensors")

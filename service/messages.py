@@ -85,7 +85,7 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
         return Message(body, pending=heads, check="that the file is whole, and sent as binary")
     if not prefix.startswith(b"{"):
         foreign.refuse("the body", prefix)  # now, before its size is held against it as JSON
-        if prefix.startswith(npz.MAGIC):
+        if npz.starts_like(prefix):
             content = await body.whole()
             return Message(body, arrays=await files.read_npz("the body", content, body, settings))
         if prefix.startswith(npy.MAGIC):
@@ -102,7 +102,7 @@ async def read_upload(headers: dict[str, str], body: Body, settings: Settings) -
     if prefix.startswith(npy.MAGIC):
         array = await asyncio.to_thread(npy.read, "tensor", await body.whole())
         return Message(body, arrays={"tensor": array})
-    is_file = safetensors.starts_like(prefix) or prefix.startswith(npz.MAGIC)
+    is_file = safetensors.starts_like(prefix) or npz.starts_like(prefix)
     return await read_message({} if is_file else headers, body, settings)
 
 

@@ -71,7 +71,7 @@ def _read_file(assignment: str) -> dict[str, Array]:
     if not path or not (name or path.endswith(".npz") or file.is_file()):
         raise usage
     content = file.read_bytes()
-    if content.startswith(npz.MAGIC):
+    if npz.starts_like(content):
         arrays = npz.Archive(path, content).read()
         return npz.named(name, arrays) if name else arrays
     array = npy.read(path, content)

@@ -1,6 +1,5 @@
 """`multipart/form-data`, read into memory: the server may have nowhere to spool it."""
 
-import io
 import logging
 
 from python_multipart import MultipartParser
@@ -8,6 +7,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from service.formats.spool import Spool
 
 MEDIA_TYPE = "multipart/form-data"
 _MAX_HEADER_BYTES = 1 << 14
@@ -16,9 +16,9 @@ logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the sender i
 
 class Form:
     def __init__(self, content_type: str, max_parts: int) -> None:
-        self._parts: dict[str, io.BytesIO] = {}
+        self._parts: dict[str, Spool] = {}
         self._max_parts = max_parts
-        self._headers, self._content, self._ended = bytearray(), io.BytesIO(), False
+        self._headers, self._content, self._ended = bytearray(), Spool(), False
         try:
             self._parser = MultipartParser(
                 parse_options_header(content_type)[1][b"boundary"],
@@ -27,7 +27,7 @@ class Form:
                     "on_header_value": self._on_header,
                     "on_header_end": lambda: self._headers.extend(b"\n"),
                     "on_headers_finished": self._begin_part,
-                    "on_part_data": lambda data, a, b: self._on_content(memoryview(data)[a:b]),
+                    "on_part_data": lambda data, a, b: self._content.write(memoryview(data)[a:b]),
                     "on_end": lambda: setattr(self, "_ended", True),
                 },
             )
@@ -40,13 +40,10 @@ class Form:
         except (FormParserError, ValueError) as error:
             raise Unreadable(f"the multipart body is malformed: {brief(str(error), 100)}") from None
 
-    def finish(self) -> dict[str, bytes]:
+    def finish(self) -> dict[str, memoryview]:
         if not self._ended:
             raise Unreadable("the multipart body ends before its last boundary; send all of it")
-        return {name: content.getvalue() for name, content in self._parts.items()}
-
-    def _on_content(self, data: memoryview) -> None:
-        self._content.write(data)
+        return {name: spool.content() for name, spool in self._parts.items()}
 
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
@@ -67,4 +64,4 @@ class Form:
         if len(self._parts) >= self._max_parts:
             raise OverLimit(f"the form has over {self._max_parts} parts; raise PRIMD_MAX_ARGUMENTS")
         self._headers.clear()
-        self._content = self._parts[name] = io.BytesIO()
+        self._content = self._parts[name] = Spool()

@@ -19,16 +19,17 @@ _MAX_HEADER = 16384
 _warnings_lock = threading.Lock()  # catch_warnings swaps a global
 
 
-def read(name: str, content: bytes) -> Array:
-    if not content.startswith(MAGIC):
-        foreign.refuse(brief(name), content, name)
-        foreign.refuse_shard_index(brief(name), content, name)
-        if safetensors.starts_like(content):
+def read(name: str, content: bytes | memoryview) -> Array:
+    start = bytes(content[:_MAX_HEADER])
+    if not start.startswith(MAGIC):
+        foreign.refuse(brief(name), start, name)
+        foreign.refuse_shard_index(brief(name), start, name)
+        if safetensors.starts_like(start):
             message = "is a .safetensors file; send it as a whole body, as to POST /v1/tensors"
         else:
-            message = f"is {'not a .npy file' if content else 'empty'}; write it with numpy.save"
+            message = f"is {'not a .npy file' if start else 'empty'}; write it with numpy.save"
         raise Unreadable(f"{brief(name)} {message}", field=name)
-    stream = io.BytesIO(content[:_MAX_HEADER])
+    stream = io.BytesIO(start)
     try:
         old = npy.read_magic(stream) == (1, 0)
         with _warnings_lock, warnings.catch_warnings(action="ignore"):

@@ -1,38 +1,56 @@
 """NumPy's `.npz` archives, compressed or not: a zip of `.npy` files."""
 
 import io
-import shutil
 import zipfile
 import zlib
 
 from engine.core.dtypes import Array
 from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
 from service.formats import foreign, npy
+from service.formats.spool import Spool
 
-MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
+_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
 _STEP = 1 << 20
 _MAX_DIRECTORY_BYTES = 4 << 20
 # What zipfile raises for a damaged or encrypted archive.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
-class _Bounded(io.BytesIO):
-    """zipfile reads the directory in one call, and makes an object of each entry, however many."""
+def starts_like(content: bytes | memoryview) -> bool:
+    return bytes(content[:4]) in _MAGIC
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size is not None and size > _MAX_DIRECTORY_BYTES:
+
+class _File(io.RawIOBase):
+    """A file over memory, which BytesIO would copy."""
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self._content, self._at = content, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: len(self._content)}[whence]
+        self._at = max(origin + offset, 0)
+        return self._at
+
+    def read(self, size: int = -1, /) -> bytes:
+        # zipfile reads the directory in one call, and makes an object of each entry, however many.
+        if size > _MAX_DIRECTORY_BYTES:
             raise OverLimit("the archive lists too many files; split it into several")
-        return super().read(size)
+        data = bytes(self._content[self._at : None if size < 0 else self._at + size])
+        self._at += len(data)
+        return data
 
 
 class Archive:
     """Opening one inflates nothing, so `len` and `nbytes` can be held to limits before `read`."""
 
-    def __init__(self, what: str, content: bytes, field: str | None = None) -> None:
-        foreign.refuse(what, content, field)
+    def __init__(self, what: str, content: bytes | memoryview, field: str | None = None) -> None:
+        foreign.refuse(what, bytes(content[: foreign.PREFIX_BYTES]), field)
         self._what, self._field = what, field
         try:
-            self._zip = zipfile.ZipFile(_Bounded(content))
+            self._zip = zipfile.ZipFile(_File(content))
         except _DAMAGE as error:
             raise self._damaged(error) from None
         self._members = [member for member in self._zip.infolist() if not _is_clutter(member)]
@@ -53,15 +71,16 @@ class Archive:
     def read(self) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
         for member in self._members:
-            name, content = member.filename.removesuffix(".npy"), io.BytesIO()
+            name, spool = member.filename.removesuffix(".npy"), Spool()
             if name in arrays:
                 raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
             try:
                 with self._zip.open(member) as stream:
-                    shutil.copyfileobj(stream, content, _STEP)
+                    while piece := stream.read(_STEP):
+                        spool.write(piece)
             except _DAMAGE as error:
                 raise self._damaged(error) from None
-            arrays[name] = npy.read(name, content.getvalue())
+            arrays[name] = npy.read(name, spool.content())
         return arrays
 
     def _damaged(self, error: Exception) -> Unreadable:

@@ -16,6 +16,7 @@ from service import workers
 from service.admission import Admission
 from service.body import Body
 from service.formats import json_text
+from service.formats.spool import Spool
 from service.settings import Settings
 from tests.servers import Server
 from tests.service.test_overload import eventually, metric
@@ -51,6 +52,13 @@ def test_only_data_and_spaces_may_be_large(http):
     for bulk in ([[]] * 140_000, "x" * (4 << 20)):
         for path in ("/v1/primitives", "/v1/execute"):
             refused(http.post(path, json={"id": bulk}), 413, words="besides tensors' data")
+
+
+def test_a_spool_keeps_what_it_holds_as_it_grows():
+    spool, content = Spool(), np.arange(10 << 20, dtype="u4").view("u1")
+    for piece in np.array_split(content, 33):
+        spool.write(piece.data)
+    assert np.array_equal(np.frombuffer(spool.content(), "u1"), content)
 
 
 def process_of(text):
