@@ -66,7 +66,7 @@ def raw(array: Array) -> memoryview:
 
 def framed(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes | memoryview]:
     """The message in pieces: one if it is small, and otherwise slices that copy nothing."""
-    if sum(array.nbytes for array in arrays) < _SLICE // 16:
+    if sum([array.nbytes for array in arrays]) < _SLICE // 16:
         yield b"".join([header, *[array.tobytes() for array in arrays]])
         return
     yield header
@@ -82,7 +82,7 @@ class Payloads:
         self, heads: Iterable[Head], allocate: Callable[[tuple[int, ...], Any], Array] = np.empty
     ) -> None:
         self.arrays = [allocate(head.shape, head.dtype) for head in heads]
-        self.missing = sum(array.nbytes for array in self.arrays)  # negative if too many came
+        self.missing = sum([array.nbytes for array in self.arrays])  # negative if too many came
         self._unfilled = [raw(array) for array in reversed(self.arrays) if array.size]
 
     def feed(self, chunk: bytes | memoryview) -> None:

@@ -39,4 +39,6 @@ class Admission:
 
     def leave(self, held: int) -> None:
         self.requests -= 1
-        self.reserve(-held, held)
+        self.bytes -= held
+        if held:
+            self._shares.remove(held)

@@ -48,6 +48,11 @@ class Body:
         self.is_sound = True  # until reading it fails
         self.reading = 0.0  # seconds spent waiting for it
 
+    @property
+    def is_read(self) -> bool:
+        """Whether it is known that no bytes are left."""
+        return not (self._pending or self._more or self._inflater)
+
     def check_headers(self) -> None:
         if self._encoding not in ("identity", "", *_ENCODINGS):
             found = brief(self._encoding)
@@ -79,7 +84,7 @@ class Body:
         if self._pending:
             data, self._pending = self._pending, b""
             return data
-        if not self._more and self._inflater is None:
+        if not (self._more or self._inflater):
             return b""
         self.is_sound = False
         data = await self._inflated() if self._encoding in _ENCODINGS else await self._received()
@@ -106,9 +111,11 @@ class Body:
         return data[:count]
 
     async def peek(self, count: int) -> bytes:
-        data = await self.read(count)
-        self._pending = data + self._pending
-        return data
+        self._pending = self._pending or await self.chunk()
+        if len(self._pending) < count and (self._more or self._inflater):
+            start = await self.read(count)
+            self._pending = start + self._pending
+        return self._pending[:count]
 
     async def whole(self) -> memoryview:
         spool = Spool()
@@ -166,6 +173,7 @@ class Body:
             source = left or await self._received()
             if inflater is None or inflater.eof:  # gzip allows several members
                 if not source:
+                    self._inflater = None
                     return b""
                 wrapped = source[0] == 0x1F or source[0] & 0x0F == 8  # some send bare deflate
                 inflater = self._inflater = zlib.decompressobj(47 if wrapped else -15)

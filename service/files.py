@@ -64,7 +64,9 @@ async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, H
             f"the safetensors header should be {length} bytes but the body has only {len(text)}; "
             "send the whole file, as binary"
         )
-    return await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
+    heads = await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
+    body.check_size(sum(head.nbytes for head in heads.values()))
+    return heads
 
 
 async def _in_thread_if_large(body: Body, work: Callable[[], T]) -> T:

@@ -55,11 +55,13 @@ class Message:
         for name, stated in self.stated.items():
             if name in self.arrays:
                 _check_stored(name, stated, self.arrays[name])
-        self.body.check_size(size := sum([head.nbytes for head in self.pending.values()]))
+        if not self.pending and self.body.is_read:
+            return self.arrays
         # A page of these takes memory only once it is written, and by then the body has counted it.
         payloads = Payloads(self.pending.values(), aligned_empty)
-        while payloads.missing >= 0 and (chunk := await self.body.chunk()):
-            payloads.feed(chunk)
+        size = payloads.missing
+        while payloads.missing >= 0 and not self.body.is_read:
+            payloads.feed(await self.body.chunk())
         if payloads.missing:
             found = "more" if payloads.missing < 0 else f"only {size - payloads.missing}"
             raise Unreadable(
@@ -134,9 +136,9 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
         await _check_length(body, text, length)
         raise
     message = Message(body, *parsed)
-    if parsed.arrays:
+    if len(text) > INLINE_BYTES:  # what parsing took has been given back
         body.reserve(sum([array.nbytes for array in parsed.arrays.values()]))
-    elif length is not None and length <= _REMEMBERED_BYTES:
+    elif not parsed.arrays and length is not None and length <= _REMEMBERED_BYTES:
         _headers.put(text, (parsed._replace(arrays={}), message.checked))
     if parsed.pending:
         body.check_size(sum([head.nbytes for head in parsed.pending.values()]))

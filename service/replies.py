@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from service.formats import classification, json_text, npy
 _BYTES_PER_NUMBER, _NS_PER_NUMBER = 24, 50  # to write one as JSON
 _BYTES_PER_CLASS, _NS_PER_CLASS = 64, 500  # to write one string of a classification
 _NS_PER_RANKED = 100  # at worst, when all values tie
+_BINARY_ENTRY = b'%b,"parameters":{"binary_data_size":%d}}'
 
 
 class Reply(Response):
@@ -31,7 +32,7 @@ class Reply(Response):
     ) -> None:
         self._head, self._arrays = head, arrays
         self.status_code, self.background = status_code, None
-        length = len(head) + sum(array.nbytes for array in arrays)
+        length = len(head) + sum([array.nbytes for array in arrays])
         self.raw_headers = [
             (b"content-length", b"%d" % length),
             (b"content-type", media_type.encode()),
@@ -41,7 +42,7 @@ class Reply(Response):
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        *pieces, last = _wire.framed(self._head, self._arrays)
+        *pieces, last = _wire.framed(self._head, self._arrays) if self._arrays else (self._head,)
         for piece in pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
             await asyncio.sleep(0)  # `send` never waits for a client that keeps up
@@ -74,6 +75,7 @@ class Selection:
         binary = bool((header.get("parameters") or {}).get("binary_data_output"))
         self._as_file = npy.MEDIA_TYPE in accept
         self._forms: dict[str, _Form] = {}
+        self._fixed_entries: list[bytes] | None = None  # binary tensors' never change
         for index, entry in enumerate([*listed, *named] or outputs):
             name = entry.get("name") if isinstance(entry, dict) else entry
             if not isinstance(name, str) or name not in outputs:
@@ -109,17 +111,32 @@ class Selection:
         if self._as_file:
             array = outputs[next(iter(self._forms))]
             return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
-        entries, arrays = [], []
-        for name, form in self._forms.items():
-            entry, payload = _written(name, outputs[name], form)
-            entries.append(entry)
-            arrays += payload
-        header = b"".join(json_text.with_list(fields, "outputs", entries))
+        if self._fixed_entries is None:
+            entries, arrays = self._entries(outputs)
+        else:
+            entries, arrays = self._fixed_entries, [outputs[name] for name in self._forms]
+        opening = json_text.dumps({**fields, "outputs": []}).removesuffix(b"]}")
+        header = b"".join([opening, *entries, b"]}"])
         if not arrays:
             return Reply(header, (), "application/json")
         reply = Reply(header, arrays, "application/octet-stream")
         reply.raw_headers.append((_wire.HEADER_LENGTH.encode(), b"%d" % len(header)))
         return reply
+
+    def _entries(self, outputs: Mapping[str, Array]) -> tuple[list[bytes], list[Array]]:
+        """The outputs' entries as pieces of JSON, and the payloads that follow the JSON."""
+        pieces: list[bytes] = []
+        arrays, is_fixed = [], True
+        for name, form in self._forms.items():
+            if pieces:
+                pieces.append(b",")
+            write = _write_classes if form.classes else _write_tensor
+            if (payload := write(pieces, name, outputs[name], form)) is not None:
+                arrays.append(payload)
+            is_fixed = is_fixed and form.binary and not form.classes
+        if is_fixed:
+            self._fixed_entries = pieces
+        return pieces, arrays
 
     def _form(self, parameters: dict[str, Any], binary: bool, md: Memory, index: int) -> _Form:
         own, classes = parameters.get("binary_data"), int(parameters.get("classification") or 0)
@@ -146,25 +163,37 @@ class Selection:
             self.nanoseconds += _NS_PER_NUMBER * count
 
 
-def _written(name: str, array: Array, form: _Form) -> tuple[list[bytes], list[Array]]:
-    """An output's entry as pieces of JSON, and its payload if it is binary."""
-    entry = _wire.entry(name, array)
-    if form.classes:
-        entry |= {
-            "datatype": "BYTES",
-            "shape": classification.result_shape(array.shape, form.classes),
-        }
-        write = classification.as_binary if form.binary else classification.as_json
-        pieces = list(map(write, classification.strings(array, form.classes)))
-        if form.binary:
-            array = np.frombuffer(b"".join(pieces), np.uint8)
-            entry["parameters"] = {"binary_data_size": array.nbytes}
-    elif not form.binary:
-        pieces = list(json_text.numbers(array))
+def _write_tensor(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
+    """Adds an output's entry to the pieces of the JSON. Returns its payload, if it is binary."""
+    opening = _opening(name, _wire.DATATYPE_OF[array.dtype], array.shape)
     if form.binary:
-        return [json_text.dumps(entry)], [array]
-    del entry["parameters"]
-    return json_text.with_list(entry, "data", [[piece] for piece in pieces]), []
+        pieces.append(_BINARY_ENTRY % (opening, array.nbytes))
+        return array
+    _write_data(pieces, opening, json_text.numbers(array))
+    return None
+
+
+def _write_classes(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
+    opening = _opening(name, "BYTES", classification.result_shape(array.shape, form.classes))
+    strings = classification.strings(array, form.classes)
+    if form.binary:
+        payload = b"".join(map(classification.as_binary, strings))
+        pieces.append(_BINARY_ENTRY % (opening, len(payload)))
+        return np.frombuffer(payload, np.uint8)
+    _write_data(pieces, opening, map(classification.as_json, strings))
+    return None
+
+
+def _write_data(pieces: list[bytes], opening: bytes, runs: Iterable[bytes]) -> None:
+    pieces.append(b'%b,"data":[' % opening)
+    for index, run in enumerate(runs):
+        pieces += (b",", run) if index else (run,)
+    pieces.append(b"]}")
+
+
+def _opening(name: str, datatype: str, shape: Dims) -> bytes:
+    """An entry as JSON, short of its closing brace."""
+    return json_text.dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]
 
 
 def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> dict[str, Any]:

@@ -122,14 +122,6 @@ def numbers(array: Array) -> Iterator[bytes]:
         yield text
 
 
-def with_list(document: dict[str, Any], key: str, items: list[list[bytes]]) -> list[bytes]:
-    """The pieces of `document` with a list added under `key`. Each item is JSON, in pieces."""
-    pieces = [dumps({**document, key: []}).removesuffix(b"]}")]
-    for index, item in enumerate(items):
-        pieces += [b",", *item] if index else item
-    return [*pieces, b"]}"]
-
-
 def number(value: float) -> float | str:
     """JSON has no NaN or infinity, so those are strings."""
     if math.isfinite(value):

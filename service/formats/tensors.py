@@ -22,8 +22,8 @@ def read_shape(name: str, found: object) -> tuple[int, ...]:
     if (
         not isinstance(found, list | tuple)
         or len(found) > _MAX_RANK
-        or not all(_is_whole(n) and n >= 0 for n in found)
-        or math.prod(int(n) or 1 for n in found) > 2**56
+        or not all(map(_is_size, found))
+        or math.prod(map(int, filter(None, found))) > 2**56
     ):
         raise InvalidArgument(
             f"{brief(name)} has shape {brief(found)}; give up to {_MAX_RANK} whole numbers that "
@@ -33,9 +33,9 @@ def read_shape(name: str, found: object) -> tuple[int, ...]:
     return tuple(map(int, found))
 
 
-def _is_whole(found: object) -> bool:
+def _is_size(found: object) -> bool:
     """Many JSON writers cannot tell 2 from 2.0."""
-    return type(found) is int or (type(found) is float and found.is_integer())
+    return (type(found) is int or (type(found) is float and found.is_integer())) and found >= 0
 
 
 def read_datatype(name: str, found: object) -> np.dtype[Any]:
@@ -52,9 +52,8 @@ def read_data(name: str, entry: dict[str, Any]) -> Array:
         read_datatype(name, entry.get("datatype", "FP64")),
         read_shape(name, entry.get("shape", nesting)),
     )
-    extents = [[n for n in shape if n != 1] for shape in (nesting, head.shape)]
     if len(values) != math.prod(head.shape) or (
-        values and len(extents[0]) > 1 and extents[0] != extents[1]
+        values and len(nesting) > 1 and not _nests_as(nesting, head.shape)
     ):
         raise InvalidArgument(
             f"{brief(name)} has shape {list(head.shape)} but its data has {nesting}; "
@@ -73,6 +72,11 @@ def read_data(name: str, entry: dict[str, Any]) -> Array:
     if numbers.dtype != head.dtype:
         numbers = converted(name, numbers, DType.of(head.dtype))
     return numbers.reshape(head.shape)
+
+
+def _nests_as(nesting: list[int], shape: tuple[int, ...]) -> bool:
+    found, wanted = ([n for n in dims if n != 1] for dims in (nesting, shape))
+    return len(found) <= 1 or found == wanted
 
 
 def _booleans(name: str, values: list[Any]) -> Array:
@@ -113,8 +117,7 @@ def _too_large(name: str) -> InvalidArgument:
 
 
 def _flattened(name: str, data: object) -> tuple[list[Any], list[int]]:
-    values: list[Any] = [data]
-    nesting = []
+    values, nesting = (data, [len(data)]) if isinstance(data, list) else ([data], [])
     while values and isinstance(values[0], list):
         length = len(values[0])
         if not all(isinstance(row, list) and len(row) == length for row in values):
