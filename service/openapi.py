@@ -24,12 +24,14 @@ _SRC = {"name": "src", "datatype": "FP32", "shape": [2, 2], "data": [-1, 2, -3, 
 _ERRORS = {
     "400": "Unreadable.",
     "401": "No API key, or a wrong one.",
+    "403": "A page on another site.",
     "404": "An unknown id.",
     "408": "The body stalled.",
     "409": "In use.",
     "413": "Over a limit.",
     "422": "Invalid or unsupported.",
     "503": "Busy; see Retry-After.",
+    "504": "Past the time limit of a call.",
     "507": "The store is full.",
 }
 
