@@ -19,6 +19,7 @@ import numpy as np
 import safetensors.numpy
 
 from benchmarks.timing import heading, row
+from primd import _calls
 from tests.servers import Server
 
 _JSON_BYTES, _FILE_BYTES, _REPLY_NUMBERS = 63 << 20, 512 << 20, 8_000_000
@@ -76,6 +77,17 @@ def safetensors_file(elements: int, metadata_keys: int) -> Request:
     return upload(safetensors.numpy.save({"w": np.ones(elements, "f4")}, metadata))
 
 
+def problem(text: str) -> Request:
+    return "/v1/primitives", json.dumps({"problem": text}).encode(), {}
+
+
+def verification(elements: int) -> Request:
+    gelu = {"kind": "eltwise", "alg": "gelu_erf"}
+    x = np.ones(elements, "f4")
+    call = _calls.verify(gelu, {"src": x}, {"dst": x})
+    return call.path, b"".join(call.content()), call.headers
+
+
 CASES: dict[str, Callable[[], Request]] = {
     "JSON, flat": lambda: numbers(b"0.123456789"),
     "JSON, flat digits as bf16": lambda: numbers(b"1", "BF16"),
@@ -87,6 +99,10 @@ CASES: dict[str, Callable[[], Request]] = {
     "JSON, one string": lambda: spec(b"src", b'"%b"' % (b"x" * _JSON_BYTES)),
     "JSON, a 2 MiB spec of lists": lambda: spec(b"post_ops", repeated(b"[]", 2_000_000)),
     "JSON, a 2 MiB spec of nulls": lambda: spec(b"strides", repeated(b"null", 2_000_000)),
+    "a problem string of 120,000 spaces": lambda: problem(f"--matmul{' ' * 120_000}2x3:3x4"),
+    "a problem string of 30,000 pluses": lambda: problem(f"--attr-post-ops={'+' * 30_000} 1x1"),
+    "a log of carriage returns": lambda: ("/v1/logs/analyze", b"\r" * _JSON_BYTES, {}),
+    "verifying a gelu of 8M elements": lambda: verification(8_000_000),
     "reply, numbers": lambda: reply(0.123456789),
     "reply, NaN": lambda: reply("NaN"),
     "reply, classification": lambda: reply(0.5, classification=1000),
@@ -120,8 +136,6 @@ def main(*words: str) -> None:
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as sender,
     ):
         probe = http.client.HTTPConnection("127.0.0.1", server.port)
-        probe.request("GET", "/v2/health/ready")  # FastAPI sets itself up on its first request
-        probe.getresponse().read()
         for case in CASES:
             if words and not any(word in case for word in words):
                 continue

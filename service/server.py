@@ -42,8 +42,9 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     with suppress(ValueError):  # each mapped tensor holds a descriptor
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     core = Core(settings)
+    app = create_app(core)
     config = uvicorn.Config(
-        Origins(settings).with_cors(with_direct_routes(create_app(core), core)),
+        Origins(settings).with_cors(with_direct_routes(app, core)),
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -59,6 +60,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
     if listener is None:
         core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
+        app.openapi()  # or the first to ask would hold up the event loop
         listener = _listen(settings.host, settings.port)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         machine = core.engine.machine
