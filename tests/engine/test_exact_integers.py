@@ -153,7 +153,9 @@ def test_a_pass_too_deep_for_s32_is_caught(engine, monkeypatch):
 )
 @given(data=st.data())
 def test_large_integers_agree_with_the_reference(engine, kind, data):
-    spec = json.loads(re.sub(r'"b?f(16|32)"', '"s32"', json.dumps(data.draw(SPECS[kind]))))
+    drawn = data.draw(SPECS[kind])
+    spec = json.loads(re.sub(r'"b?f(16|32)"', '"s32"', json.dumps(drawn)))
+    spec["scales"] = drawn.get("scales", {})
     random = np.random.default_rng(0)
     inputs = {
         name.removesuffix(".in"): random.choice(np.int32(AWKWARD), md.shape)
