@@ -61,6 +61,10 @@ class Tensor:
     def slice(self, axis: int, start: int, count: int) -> "Tensor":
         return Tensor(self.buffer, self.md.slice(axis, start, count))
 
+    def slice_unless_broadcast(self, axis: int, start: int, count: int) -> "Tensor":
+        """The part of an operand that goes with a slice of dst."""
+        return self if self.md.dims[axis] == 1 else self.slice(axis, start, count)
+
     def expanded(self, axis: int, count: int = 1) -> "Tensor":
         """With `count` dims of size 1 before `axis`."""
         dims, strides = self.md.dims, self.md.strides

@@ -40,17 +40,14 @@ def plan(build: Builder[ConcatSpec]) -> None:
     spans = list(zip(itertools.accumulate(counts, initial=0), counts, strict=False))
     pieces = [build["dst"].slice(axis, *span) for span in spans]
     build.foresee_copies(zip((build[name] for name in names), pieces, strict=True))
-    for name, span, piece in zip(names, spans, pieces, strict=True):
+    for name, (start, count), piece in zip(names, spans, pieces, strict=True):
         if build.spec.post_ops or build.problem.is_quantized("dst"):
             # A reorder's own post-ops could not be given a slice of the scales.
-            chain = build.chain.finish(RESULT).over(partial(_part, axis, *span))
+            part = partial(Tensor.slice_unless_broadcast, axis=axis, start=start, count=count)
+            chain = build.chain.finish(RESULT).over(part)
             build.stream(piece, chain.given(build.chain.source(name)))
         else:
             build.reorder(build[name], piece, {"src": name})
-
-
-def _part(axis: int, start: int, count: int, operand: Tensor) -> Tensor:
-    return operand if operand.md.dims[axis] == 1 else operand.slice(axis, start, count)
 
 
 def reference(problem: Problem[ConcatSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

@@ -1,12 +1,12 @@
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array, DType
+from engine.core.dtypes import Array, DType, round_up
 from engine.core.geometry import spatial_dims
 from engine.core.memory import Memory
-from engine.core.plan import Constant, Tensor
+from engine.core.plan import Argument, Tensor
 from engine.core.problem import Problem
 from engine.core.signature import Signature
 from engine.core.space import Space
@@ -14,13 +14,15 @@ from engine.core.tags import Tag
 from engine.core.verbose import Summary
 from engine.injectors.expression import RESULT, Expr, apply, load
 from engine.kernels.gather import gather
+from engine.kernels.positions import ROW_MULTIPLE, ROWS, positions
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
 from engine.reference.estimate import Estimate, of_sum
 from schemas.errors import InvalidArgument
 from schemas.ops.resampling import ResamplingSpec
 
-_CHUNK = 1 << 16  # outputs whose entries are worked out together, in 64-bit integers
+# A dim with more outputs than the first has its table made a part at a time, as the call runs.
+_MAX_KEPT_OUTPUTS, _PART_OUTPUTS = 1 << 21, 1 << 16
 
 
 def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
@@ -30,8 +32,10 @@ def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
     if not given or len(given) != src.rank:
         message = f"resampling needs dst's {src.rank} dims, to know the new size; give them"
         raise InvalidArgument(message, field="dst.dims")
-    if (0 in extents and 0 not in given) or max(extents) >= 2**31:
-        message = f"src {list(src.dims)} cannot be resampled; spatial dims go from 1 to 2**31 - 1"
+    if (0 in extents and 0 not in given) or max(*extents, *given[2:]) >= 2**31:
+        message = (
+            f"{list(src.dims)} cannot become {list(given)}; spatial dims go from 1 to 2**31 - 1"
+        )
         raise InvalidArgument(message, field="src.dims")
     args.result("dst", spec.dst, (*src.dims[:2], *given[2:]), src.dtype)
     return spec
@@ -62,54 +66,40 @@ def plan(build: Builder[ResamplingSpec]) -> None:
 def _resize(
     build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, finish: Expr
 ) -> None:
-    rank, before, after = src.md.rank, src.md.dims[dim], dst.md.dims[dim]
+    alg, before, after = build.spec.alg, src.md.dims[dim], dst.md.dims[dim]
+    step = after if after <= _MAX_KEPT_OUTPUTS else _PART_OUTPUTS
+    for first in range(0, after, step):
+        count = min(step, after - first)
+        md = Memory.dense((len(ROWS[alg]), round_up(count, ROW_MULTIPLE)), DType.s32)
+        table = Tensor(Argument("dst"), md) if count == after else build.temporary(md)
+        filling = positions(build.machine, alg, table, before, after, first)
+        if count == after:
+            build.machine.budget.spend(md.nbytes, "its tables of indices")
+            table = Tensor(build.host.precomputed(f"{alg} {before} {after}", md, [filling]), md)
+        else:
+            build.add(filling)
+        part = partial(Tensor.slice_unless_broadcast, axis=dim, start=first, count=count)
+        _read_by_table(build, src, part(dst), dim, table, finish.over(part))
 
-    dims = tuple(after if d == dim else 1 for d in range(rank + 1))
-    tables = {
-        name: Tensor(Constant(table), Memory.dense(dims, DType.of(table.dtype)))
-        for name, table in _tables(build, before, after).items()
+
+def _read_by_table(
+    build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, table: Tensor, finish: Expr
+) -> None:
+    rank = src.md.rank
+    dims = tuple(dst.md.dims[dim] if d == dim else 1 for d in range(rank + 1))
+    rows = {
+        name: table.restrided(dims, (1,) * len(dims), index * table.md.dims[1])
+        for index, name in enumerate(ROWS[build.spec.alg])
     }
     x = load(src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim))
     lookups = {0: "low"}
     if build.spec.alg == "linear":
-        x = apply("add_scaled", x * load(tables["low_share"]), x, load(tables["high_share"]))
-        lookups[2] = "high"
+        low, high = (load(rows[name].read_as(DType.f32)) for name in ("low_share", "high_share"))
+        x, lookups[2] = apply("add_scaled", x * low, x, high), "high"
     expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
-    space = Space.of(
-        (*dst.md.dims, before), {"dst": dst.expanded(rank), **tables, **expr.named_tensors()}
-    )
+    tensors = {"dst": dst.expanded(rank), **rows, **expr.named_tensors()}
+    space = Space.of((*dst.md.dims, src.md.dims[dim]), tensors)
     build.add(gather(build.machine, space, expr, lookups))
-
-
-def _tables(build: Builder[ResamplingSpec], before: int, after: int) -> dict[str, Array]:
-    """For each output along a dim, the inputs that it reads and their weights."""
-    entries = _nearest if build.spec.alg == "nearest" else _neighbours
-    dtypes = {name: x.dtype for name, x in entries(np.arange(0), before, after).items()}
-    build.machine.budget.spend(4 * len(dtypes) * after, "its tables of indices")
-    tables = {name: np.empty(after, dtype) for name, dtype in dtypes.items()}
-    for start in range(0, after, _CHUNK):
-        checkpoint()
-        outputs = np.arange(start, min(start + _CHUNK, after))
-        centers = (2 * outputs + 1) * before  # in units of 1 / (2 * after), so exact
-        for name, values in entries(centers, before, after).items():
-            tables[name][start : start + _CHUNK] = values
-    return tables
-
-
-def _nearest(centers: Array, before: int, after: int) -> dict[str, Array]:
-    return {"low": (centers // (2 * after)).astype(np.int32)}
-
-
-def _neighbours(centers: Array, before: int, after: int) -> dict[str, Array]:
-    low, part = np.divmod(np.clip(centers - after, 0, 2 * after * (before - 1)), 2 * after)
-    # On a sample, both halves read it: a weight of 0 on an infinite neighbour would give NaN.
-    share = np.where(part > 0, part / (2 * after), 0.5)
-    return {
-        "low": low.astype(np.int32),
-        "high": (low + (part > 0)).astype(np.int32),
-        "low_share": (1 - share).astype(np.float32),
-        "high_share": share.astype(np.float32),
-    }
 
 
 def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

@@ -134,9 +134,8 @@ def test_a_launch_takes_the_workers_once_they_are_free(engine):
         {"kind": "concat", "axis": 0, "srcs": [blocked(12)] * 1000},
         {"kind": "convolution", "src": [1, 1, 2 * 10**7], "weights": [1, 1, 10**7], "dilations": 2},
         {"kind": "convolution", "src": [1, 1, 2 * 10**8], "weights": [1, 1, 10**8], "dilations": 2},
-        {"kind": "resampling", "alg": "linear", "src": [1, 1, 4], "dst": [1, 1, 2**26]},
     ],
-    ids=["concat", "1e7 taps", "1e8 taps", "resampling"],
+    ids=["concat", "1e7 taps", "1e8 taps"],
 )
 def test_a_plan_past_its_budget_is_refused_before_it_is_made(engine, spec):
     with pytest.raises(OverLimit, match=r"PRIMD_MAX_(PLAN|SCRATCH)_BYTES"):
@@ -152,9 +151,15 @@ def test_a_cached_step_counts_against_the_budget_too():
         create(engine, {**graph, "outputs": [f"y{i}" for i in range(9)]})
 
 
-def test_tables_that_are_made_in_chunks(engine):
-    for alg in ("nearest", "linear"):
-        check(engine, {"kind": "resampling", "alg": alg, "src": [1, 1, 999], "dst": [1, 1, 70_001]})
+@pytest.mark.parametrize("alg", ["nearest", "linear"])
+def test_a_long_resampling_holds_no_table(each_isa, alg, monkeypatch):
+    spec = {"kind": "resampling", "alg": alg, "src": [1, 1, 99_991]}
+    longest = create(each_isa, {**spec, "dst": [1, 1, 2**26]})
+    assert not longest.holdings and longest.program.scratch_bytes < 2 << 20
+    add = {"kind": "binary", "alg": "add", "mask": 4}
+    monkeypatch.setattr("engine.primitives.resampling._MAX_KEPT_OUTPUTS", 2**16)
+    for outputs in (2**16, 2**16 + 1, 140_003):
+        check(each_isa, {**spec, "dst": [1, 1, outputs], "post_ops": [add]})
 
 
 @pytest.mark.parametrize(
