@@ -165,7 +165,8 @@ class Memory:
         offsets = np.zeros(1, np.int64)
         for stride, extent in axes:  # interleaved dims can still miss each other
             offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()
-        return len(np.unique(offsets)) < self.count
+        offsets.sort()
+        return bool((offsets[1:] == offsets[:-1]).any())
 
     def to_json(self) -> dict[str, Any]:
         """The canonical spelling: a valid md, without its defaults."""

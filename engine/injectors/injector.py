@@ -7,7 +7,7 @@ from engine.core.dtypes import DType
 from engine.core.space import Space
 from engine.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
 from engine.injectors.expression import FORMULAS, INTEGER, LOAD, SCALAR, Expr, cost
-from engine.injectors.precision import WIDE_FORMULAS, Node, tree
+from engine.injectors.precision import Node, tree
 from engine.jit.convert import STORAGE
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
@@ -63,7 +63,7 @@ class Injector:
                 return given.to(element)
             is_wide = node.is_wide(exact)
             arguments = [emit(x, F64 if is_wide else F32, is_wide) for x in node.arguments]
-            return (WIDE_FORMULAS if is_wide else FORMULAS)[node.token](*arguments).to(element)
+            return (node.widely if is_wide else FORMULAS[node.token])(*arguments).to(element)
 
         return emit(self.root(given), element, exact or element != F32)
 

@@ -20,7 +20,7 @@ from engine.injectors.expression import (
     SCALAR,
     Expr,
 )
-from engine.jit.values import Vec, at_least, at_most
+from engine.jit.values import Vec, at_least, at_most, clamp
 
 F32_EXACT = 2**24  # f32 holds every integer up to here
 _BYTE_BOUND = 255
@@ -37,7 +37,8 @@ _BOUNDS: dict[str, Callable[..., float]] = {
 }
 _DECIDING_ARGUMENTS = {"select": 2, "clip": 1}  # a condition or a limit may be a float
 # There is no NaN to carry, and f32's own min and max do that by its bits.
-WIDE_FORMULAS: dict[str, Callable[..., Vec]] = FORMULAS | {"min": at_most, "max": at_least}
+_WIDE_FORMULAS: dict[str, Callable[..., Vec]] = FORMULAS | {"min": at_most, "max": at_least}
+_HUGE = 2.0**500  # past every dtype, yet its square is finite, so that 0 times it is 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Node:
             and any(x.bound == _BYTE_BOUND for x in self.arguments)
         )
         return exact or not is_offset
+
+    def widely(self, *arguments: Vec) -> Vec:
+        """The node's formula, of f64 arguments."""
+        value = _WIDE_FORMULAS[self.token](*arguments)
+        return clamp(value, -_HUGE, _HUGE) if (self.bound or 0) > _HUGE else value
 
 
 def tree(tokens: Sequence[str], dtypes: Sequence[DType], given_fits_f32: bool = False) -> Node:
@@ -98,6 +104,6 @@ def _applied(token: str, arguments: tuple[Node, ...]) -> Node:
     deciding = arguments[: _DECIDING_ARGUMENTS.get(token)]
     if token not in _BOUNDS or any(x.bound is None for x in deciding):
         return Node(token, 0, arguments)
-    bound = _BOUNDS[token](*(x.bound for x in deciding))
+    bound = float(_BOUNDS[token](*(x.bound for x in deciding)))  # an int would grow without end
     can_round = token in ("add", "sub", "mul", "square") and bound > F32_EXACT
     return Node(token, 0, arguments, bound, not can_round and all(x.fits_f32 for x in deciding))

@@ -3,6 +3,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from engine.core.cancellation import checkpoint
 from engine.core.dtypes import Array, Dims
 from engine.core.problem import Problem
 from engine.core.signature import Signature, checked_axis
@@ -107,17 +108,20 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
             overflowed(src.prod(axes, keepdims=True)),
             np.nan_to_num(np.log2(np.abs(src)), neginf=0),
         )
-        # In some order of multiplying, a partial product would leave the range of f32.
-        risky = (
-            np.maximum(*(np.maximum(s, 0).sum(axes, keepdims=True) for s in (sizes, -sizes))) > 126
-        )
-        return {"dst": Estimate(y, np.where(risky, np.inf, 4 * ULP * count * np.abs(y)))}
+        # The binary exponents that partial products can reach, in some order of multiplying.
+        highest, lowest = (np.maximum(s, 0).sum(axes, keepdims=True) for s in (sizes, -sizes))
+        underflow = np.where(lowest > 126, TINY * np.exp2(highest), 0)
+        error = np.where(highest > 126, np.inf, 4 * ULP * count * np.abs(y) + underflow)
+        return {"dst": Estimate(y, error)}
     if spec.alg in ("sum", "mean"):
         total = of_sum(src.sum(axes, keepdims=True), np.abs(src).sum(axes, keepdims=True))
         return {"dst": Estimate(*(part / (count if spec.alg == "mean" else 1) for part in total))}
     # By logarithms, since even float64 is too short for a high power.
     p, eps = float(np.float32(spec.p)), np.log(float(np.float32(spec.eps)))
-    logarithm = np.logaddexp.reduce(p * np.log(np.abs(src)), axes, keepdims=True)
+    terms = p * np.log(np.abs(src))
+    checkpoint()
+    peak = np.nan_to_num(terms.max(axes, keepdims=True), posinf=0, neginf=0)
+    logarithm = peak + np.log(np.exp(terms - peak).sum(axes, keepdims=True))
     floored = (
         np.maximum(logarithm, eps) if spec.alg.endswith("max") else np.logaddexp(logarithm, eps)
     )

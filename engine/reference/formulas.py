@@ -92,11 +92,16 @@ def _rounding(y: Array) -> Array:
     return 4 * ULP * y + np.where(y > 0, 2.0**-149, 0)
 
 
+def _integers(values: Array) -> Estimate:
+    """However large a product gets, it stays finite, so that 0 times it is 0."""
+    return Integers.exact(np.clip(values.astype(np.float64), -1e150, 1e150))
+
+
 def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Estimate:
     alpha, beta = float(np.float32(alpha)), float(np.float32(beta))
     stays_whole = not alpha if alg == "relu" else alpha.is_integer() and beta.is_integer()
     if isinstance(x, Integers) and alg in _INTEGER_ELTWISE and stays_whole:
-        return Integers.exact(_ELTWISE[alg](x.value, alpha, beta))
+        return _integers(_ELTWISE[alg](x.value, alpha, beta))
 
     def allowed(y: Array) -> Array:
         if alg in ("abs", "clip", "clip_v2", "round") or (alg == "relu" and not alpha):
@@ -112,7 +117,7 @@ def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Est
 
 def binary(alg: str, *operands: Estimate) -> Estimate:
     if alg not in ("div", "prelu") and all(isinstance(x, Integers) for x in operands):
-        return Integers.exact(_BINARY[alg](*(x.value for x in operands)).astype(np.float64))
+        return _integers(_BINARY[alg](*(x.value for x in operands)))
     operands = tuple(x.in_f32() for x in operands)
     allowed = _rounding if alg in ("add", "sub", "mul", "div", "prelu") else _nothing
     result = propagate(lambda *x: _BINARY[alg](*x).astype(np.float64), allowed, *operands)

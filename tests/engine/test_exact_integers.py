@@ -197,3 +197,13 @@ def test_verify_allows_an_integer_no_error(spec, inputs, right):
         return verify(describe(spec), tensors, {})["dst"].mismatches
 
     assert [mismatches(right + error) for error in (0, 1, -40)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("u8", 255), ("s32", 2**30)])
+def test_a_product_past_f64_is_still_a_number(engine, dtype, value):
+    times, plus = ({"kind": "binary", "alg": alg, "src1": s32(2)} for alg in ("mul", "add"))
+    ops = [*[{"kind": "eltwise", "alg": "square"}] * 30, times, plus]
+    spec = {"kind": "reorder", "src": {"dims": [2], "dtype": dtype}, "dst": s32(2), "post_ops": ops}
+    inputs = {"src": np.full(2, value, describe(spec)["src"].dtype.numpy)}
+    inputs |= {"post_op.30.src1": np.int32([0, -1]), "post_op.31.src1": np.int32([5, 5])}
+    assert check(engine, spec, inputs)["dst"].tolist() == [5, LOW]

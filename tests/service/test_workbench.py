@@ -112,6 +112,15 @@ def test_what_cannot_be_judged_is_not_called_right(client, primd_, tmp_path):
     assert "dst: 1 of 2 unjudged" in text
 
 
+def test_a_product_that_can_only_underflow_is_judged(client):
+    spec, x = {"kind": "reduction", "alg": "mul", "axes": [0]}, np.full(200, 0.5, "f4")
+    reports = [client.verify(spec, {"src": x}, actual={"dst": [y]}) for y in (0.0, 1e-30)]
+    assert [(r["ok"], r["outputs"]["dst"]["mismatches"]) for r in reports] == [
+        (True, 0),
+        (False, 1),
+    ]
+
+
 def test_a_tolerance_wider_than_the_dtype_judges_nothing(client):
     spec = {"kind": "reduction", "alg": "sum", "axes": [0], "dst": {"dtype": "s8"}}
     report = client.verify(spec, {"src": np.float32([1e9, -1e9])}, actual={"dst": np.int8([77])})
