@@ -125,6 +125,41 @@ def test_reductions(each_isa, alg, shape, dtype):
     assert found.ravel().tolist() == [saturated(n) for n in right]
 
 
+BYTE = {"dims": [1], "dtype": "u8"}
+SQUARE = {"kind": "eltwise", "alg": "square"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "inputs", "dst"),
+    [
+        ({**SQUARE, "src": BYTE, "post_ops": [SQUARE]}, {"src": np.uint8([201])}, 201**4),
+        (
+            {
+                **SQUARE,
+                "src": BYTE,
+                "post_ops": [{"kind": "binary", "alg": "mul", "src1": BYTE}] * 2,
+            },
+            dict.fromkeys(("src", "post_op.0.src1", "post_op.1.src1"), np.uint8([201])),
+            201**4,
+        ),
+        (
+            {"kind": "reorder", "src": BYTE, "zero_points": {"src": 0}},
+            {"src": np.uint8([2]), "zero_points.src": np.int32([-123456789])},
+            123456791,
+        ),
+    ],
+    ids=["squares", "products", "zero point"],
+)
+def test_bytes_that_grow_past_f32(engine, spec, inputs, dst):
+    assert check(engine, {**spec, "dst": s32(1)}, inputs)["dst"].tolist() == [dst]
+
+
+def test_a_result_that_is_transposed_into_dst_stays_whole(engine):
+    x = 123456789 + np.arange(8 * 9, dtype=np.int32).reshape(1, 8, 9)
+    spec = {"kind": "pooling", "alg": "max", "kernel": 2, "src": s32(*x.shape)}
+    np.testing.assert_array_equal(check(engine, spec, {"src": x})["dst"], x[..., 1:])
+
+
 def test_a_sum_that_could_pass_64_bits_is_refused(engine):
     with pytest.raises(Unsupported, match="64 bits"):
         create(
