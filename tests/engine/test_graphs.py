@@ -296,3 +296,29 @@ def test_generated_indices_suit_every_gather(engine):
     ids = g.step("reorder", src=g.input("ids", [50], dtype="s32"))
     large, small = (g.step("gather", src=weights(rows, 4), indices=ids) for rows in (500, 3))
     checked(engine, g.spec(y=large + small))
+
+
+def computed(engine, spec, **inputs):
+    return create(engine, *declared(spec)).execute(inputs).outputs["y"].ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("alg", "right"), [("ge", [1, 1, 0]), ("gt", [1, 0, 0]), ("le", [0, 1, 1]), ("lt", [0, 0, 1])]
+)
+def test_a_comparison_fused_into_its_second_source_is_mirrored(engine, alg, right):
+    g = primd.Graph()
+    y = g.step("binary", alg=alg, src0=np.float32([2, 2, 2]), src1=g.input("x", [3]).apply("abs"))
+    assert kinds(create(engine, *declared(g.spec(y=y)))) == ["eltwise"]
+    assert computed(engine, g.spec(y=y), x=np.float32([-1, -2, -3])) == right
+
+
+def test_an_integer_between_steps_is_rounded_and_saturated(engine):
+    g = primd.Graph()
+    y = g.input("x", [2]).apply("abs", dst={"dtype": "s8"}).apply("square", dst={"dtype": "f32"})
+    assert computed(engine, g.spec(y=y), x=np.float32([2.25, 300])) == [4, 127**2]
+
+
+def test_a_reorder_that_scales_is_no_view(engine):
+    g = primd.Graph()
+    x = g.step("reorder", {"scales.src": np.float32([3])}, src=g.input("x", [2]), scales={"src": 0})
+    assert computed(engine, g.spec(y=x.apply("abs")), x=np.float32([-1, 2])) == [3, 6]
