@@ -42,6 +42,14 @@ def test_a_servers_own_origins(settings, origin, host, allowed):
         assert allowed
 
 
+def test_behind_a_proxy_a_browser_vouches_for_the_same_origin_only():
+    origins, headers = Origins(Settings(api_key="k")), {"origin": APP, "host": "replica:8000"}
+    origins.check({**headers, "sec-fetch-site": "same-origin"})
+    for site in ("same-site", "cross-site", "none"):
+        with pytest.raises(Forbidden):
+            origins.check({**headers, "sec-fetch-site": site})
+
+
 def test_a_listed_origin_must_be_one():
     with pytest.raises(ValueError, match=r"https://app\.example"):
         Settings(allowed_origins="app.example")
