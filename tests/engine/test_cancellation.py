@@ -4,6 +4,7 @@ import ctypes
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +77,16 @@ def test_a_deep_product_stops_inside_its_only_tile(engine):
         cancellation.run(lambda: primitive.program.run([inputs["src"], dst]))
         assert program._arena.memory[frame_bytes:].any()
     assert np.isnan(dst).all()
+
+
+def test_no_tile_starts_once_cancelled(engine):
+    """A launch this small is not shared, and its kernel never reads the flag."""
+    primitive = create(engine, {"kind": "eltwise", "alg": "abs", "src": [8]})
+    cancellation, dst = Cancellation(), np.zeros(8, "f4")
+    cancellation.cancel()
+    with suppress(Cancelled):
+        cancellation.run(lambda: primitive.program.run([np.ones(8, "f4"), dst]))
+    assert not dst.any()
 
 
 def test_a_cancelled_creation_leaves_nothing_behind():
