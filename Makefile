@@ -8,7 +8,7 @@ serve: .venv/base
 	$(BIN)/primd serve $(ARGS)
 
 test: .venv/test
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/lint .venv/test
 	$(BIN)/ruff check .

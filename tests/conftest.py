@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -26,6 +27,12 @@ def engine():
     return Engine(threads=2, cache_dir=CACHE_DIR)
 
 
+@pytest.fixture(scope="session")
+def every_isa():
+    """For a test whose examples cost more to draw than to run."""
+    return [Engine(isa, threads=2, cache_dir=CACHE_DIR) for isa in host_isas()]
+
+
 @pytest.fixture(scope="session", params=host_isas(), ids=lambda isa: isa.name)
 def each_isa(request):
     return Engine(request.param, threads=2, cache_dir=CACHE_DIR)
@@ -47,3 +54,7 @@ def http(server):
 def client(server):
     with server.client() as connected:
         yield connected
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as the server does: every full collection would go through Numba's objects

@@ -17,6 +17,7 @@ PRIMD = [sys.executable, "-c", "from service.cli import main; main()"]
 
 def environment(**settings):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("PRIMD_")}
+    clean.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many starts compiles every module
     chosen = {"cache_dir": CACHE_DIR, **settings}
     return clean | {f"PRIMD_{name.upper()}": str(value) for name, value in chosen.items()}
 

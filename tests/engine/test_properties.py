@@ -1,7 +1,7 @@
 """Random specs of every kind, against the reference."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, note
 from hypothesis import strategies as st
 
 from engine.catalog import describe
@@ -16,9 +16,11 @@ def test_every_kind_has_a_strategy():
 
 @pytest.mark.parametrize("kind", SPECS)
 @given(data=st.data())
-def test_agrees_with_the_reference(each_isa, kind, data):
+def test_agrees_with_the_reference(every_isa, kind, data):
     spec = data.draw(SPECS[kind])
     problem = describe(spec)
     assert describe(problem.document).id == problem.id
     bound = ["weights"] if "weights" in problem.inputs and data.draw(st.booleans()) else []
-    check(each_isa, spec, bound=bound)
+    for engine in every_isa:
+        note(engine.machine.isa.name)
+        check(engine, spec, bound=bound)
