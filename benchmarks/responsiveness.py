@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from benchmarks.long_work import JOBS
 from benchmarks.timing import heading, row
 from primd import _calls
 from tests.servers import Server
@@ -81,6 +82,11 @@ def problem(text: str) -> Request:
     return "/v1/primitives", json.dumps({"problem": text}).encode(), {}
 
 
+def creation(name: str) -> Request:
+    path, document = JOBS[f"creating {name}"]
+    return path, json.dumps(document).encode(), {}
+
+
 def verification(elements: int) -> Request:
     gelu = {"kind": "eltwise", "alg": "gelu_erf"}
     x = np.ones(elements, "f4")
@@ -103,6 +109,8 @@ CASES: dict[str, Callable[[], Request]] = {
     "a problem string of 30,000 pluses": lambda: problem(f"--attr-post-ops={'+' * 30_000} 1x1"),
     "a log of carriage returns": lambda: ("/v1/logs/analyze", b"\r" * _JSON_BYTES, {}),
     "verifying a gelu of 8M elements": lambda: verification(8_000_000),
+    "creating a graph of 4,096 steps": lambda: creation("a graph of 4,096 steps"),
+    "creating a concat of 64,000 launches": lambda: creation("a concat of 64,000 launches"),
     "reply, numbers": lambda: reply(0.123456789),
     "reply, NaN": lambda: reply("NaN"),
     "reply, classification": lambda: reply(0.5, classification=1000),

@@ -175,7 +175,7 @@ class Engine:
             array = aligned_empty(md.shape, md.dtype.numpy)
             Program(Plan(launches=launches), ["dst"], self.pool).run([array])
             constant = self._precomputed.setdefault(key, Constant(array, key))
-            for source in {buffer for launch in launches for buffer, _ in launch.places}:
+            for source in {buffer for launch in launches for buffer in launch.buffers}:
                 if isinstance(source, Constant):
                     source.release_pages()
         return constant

@@ -36,7 +36,7 @@ class Primitive:
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
         self._inputs = {wire_name(name): md for name, md in problem.free_inputs.items()}
-        buffers = (buffer for launch in plan.launches for buffer, _ in launch.places)
+        buffers = (buffer for launch in plan.launches for buffer in launch.buffers)
         constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
         self.holdings: dict[object, int] = {c: c.array.nbytes for c in constants if not c.borrowed}
         self.borrowed = [c for c in constants if c.borrowed]

@@ -74,6 +74,7 @@ class Cache(Generic[T]):
                 del self._building[key]
                 self.misses -= isinstance(error, Cancelled)
             future.set_exception(error)
+            del future  # or a cycle through the traceback would hold all that was built
             raise
         with self._lock:
             del self._building[key]

@@ -91,19 +91,18 @@ class Tensor:
         return self.restrided(tuple(dims[d] for d in order), tuple(strides[d] for d in order))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Launch:
     """One kernel over one loop nest, encoded for the driver except for its buffers."""
 
     kernel: object  # keeps the code loaded
     head: tuple[int, ...]
-    places: tuple[tuple[Buffer, int], ...]  # each operand's buffer, and its offset in bytes
+    # Launches share this tuple where they can: a full garbage collection visits each one.
+    buffers: tuple[Buffer, ...]
+    offsets: tuple[int, ...]  # of each operand in its buffer, in bytes
     tail: tuple[int, ...]
     thread_bytes: int
     nanoseconds: float  # an estimate, on one core
-
-    def rebound(self, bind: Callable[[Buffer], Buffer]) -> "Launch":
-        return replace(self, places=tuple((bind(b), offset) for b, offset in self.places))
 
 
 @dataclass(frozen=True)

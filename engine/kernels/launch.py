@@ -3,12 +3,12 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from engine.core.budget import LAUNCH_BYTES, PlanBudget
 from engine.core.dtypes import CACHE_LINE, ceil_div, round_up
-from engine.core.plan import Launch
+from engine.core.plan import Buffer, Launch
 from engine.core.space import Space
 from engine.jit.isa import Isa
 from engine.jit.kernel import MAX_NAMED_AXES, OPERANDS_AT, Param, Recipe, kernel_for
@@ -35,6 +35,7 @@ class Machine:
     isa: Isa
     threads: int
     budget: PlanBudget  # of the plan that is being made
+    _buffers: dict[tuple[Buffer, ...], tuple[Buffer, ...]] = field(default_factory=dict, init=False)
 
     def launch(
         self,
@@ -69,8 +70,12 @@ class Machine:
             *(kernel.code.address, tiles, self._grain(tiles, nanoseconds), int(nanoseconds)),
             *(len(around) + len(loops), len(operands), frame_bytes),
         )
-        places = tuple((op.buffer, op.offset * op.dtype.size) for op in operands)
-        return Launch(kernel, head, places, tuple(tail), frame_bytes + scratch, nanoseconds)
+        buffers = tuple(op.buffer for op in operands)
+        buffers = self._buffers.setdefault(buffers, buffers)
+        offsets = tuple(op.offset * op.dtype.size for op in operands)
+        return Launch(
+            kernel, head, buffers, offsets, tuple(tail), frame_bytes + scratch, nanoseconds
+        )
 
     def _grain(self, tiles: int, nanoseconds: float) -> int:
         """How many tiles a thread takes at once; 0 keeps the launch on the calling thread."""

@@ -34,18 +34,17 @@ class Program:
         self._area_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), 4096)
         self.scratch_bytes = self._areas + pool.threads * self._area_bytes
         slots = {name: driver.ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
-        words = [len(plan.launches), *[0] * len(plan.launches)]
+        self._table = array("Q", [len(plan.launches), *[0] * len(plan.launches)])
         for index, launch in enumerate(plan.launches):
             checkpoint()
-            words[1 + index] = 8 * len(words)
-            words += launch.head
-            for buffer, offset in launch.places:
+            self._table[1 + index] = 8 * len(self._table)
+            words = list(launch.head)
+            for buffer, offset in zip(launch.buffers, launch.offsets, strict=True):
                 slot, base = self._locate(buffer, slots)
                 words += [slot, base + offset]
-            words += launch.tail
-        # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping it is exact.
-        self._table = np.array([word % 2**64 for word in words], np.uint64)
-        self._address = address(self._table)
+            # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping is exact.
+            self._table.extend([word % 2**64 for word in (*words, *launch.tail)])
+        self._address, _ = self._table.buffer_info()
 
     def _locate(self, buffer: Buffer, slots: dict[str, int]) -> tuple[int, int]:
         if isinstance(buffer, Argument):
@@ -79,7 +78,7 @@ def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:
     """Offsets such that buffers whose lives meet do not, largest first; and the total size."""
     lives: dict[Scratch, tuple[int, int]] = {}
     for index, launch in enumerate(plan.launches):
-        for buffer, _ in launch.places:
+        for buffer in launch.buffers:
             if isinstance(buffer, Scratch):
                 lives[buffer] = (lives.get(buffer, (index,))[0], index)
     lives |= {check.slot: (0, len(plan.launches)) for check in plan.checks}

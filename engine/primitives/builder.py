@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from engine.core.budget import LAUNCH_BYTES, PlanBudget
@@ -152,7 +152,8 @@ class Builder(Generic[S]):
         for check in child.plan.checks:
             own[check.slot] = self.fault(partial(_explain, check, blame))
         plan, start = self.plan, len(self.plan.launches)
-        self.add(*(launch.rebound(rebind) for launch in child.plan.launches))
+        rebound = cache(lambda buffers: tuple(map(rebind, buffers)))
+        self.add(*(replace(x, buffers=rebound(x.buffers)) for x in child.plan.launches))
         sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
         plan.sections += [
             Section(s.line, start + s.start, start + s.stop) for s in sections if s.line
