@@ -11,14 +11,18 @@ import weakref
 from pathlib import Path
 
 
+def child_environment() -> dict[str, str]:
+    """Our code comes first: the caller's path may have a `schemas` or a `service` of its own."""
+    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
+
+
 class EmbeddedServer:
     def __init__(self) -> None:
         short = len(tempfile.gettempdir()) < 70  # a socket's path has room for about 100 bytes
         folder = tempfile.mkdtemp(prefix="primd-", dir=None if short else "/tmp")
         self.socket = os.path.join(folder, "socket")
-        # Ours first: the caller's path may have a `schemas` or a `service` of its own.
-        search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(search), "PRIMD_API_KEY": ""}
+        environment = {**child_environment(), "PRIMD_API_KEY": ""}
         self._owner = os.getpid()
         # The socket listens before the child starts, so the first request just waits for it.
         with socket.socket(socket.AF_UNIX) as listener:

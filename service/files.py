@@ -41,8 +41,7 @@ async def read_form(
         for repeated in found.keys() & arrays.keys():
             raise InvalidArgument(f"{brief(repeated)} is sent twice; send it once", field=repeated)
         arrays |= found
-        if len(arrays) > settings.max_arguments:
-            settings.limits.check("max_arguments", len(arrays), "tensors")
+        settings.limits.check("max_arguments", len(arrays), "tensors")
     return header, arrays
 
 

@@ -128,7 +128,7 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
         read = partial(
             header.read,
             max_depth=settings.max_json_depth,
-            max_arguments=settings.max_arguments,
+            limits=settings.limits,
             what="the body" if length is None else "the header",
         )
         parsed = await body.parse(text, read)

@@ -15,11 +15,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from primd._embedded import child_environment
 from primd._wire import Array, raw
 from schemas.errors import Busy
 
@@ -58,12 +58,11 @@ def _call(work: Callable[[], T]) -> T:
 
 
 def _start() -> "subprocess.Popen[bytes]":
-    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(search)},
+        env=child_environment(),
         start_new_session=True,  # Ctrl-C is for the server to handle
     )
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from engine.core.dtypes import DType
 from engine.core.space import Operand
-from engine.jit.convert import STORAGE, narrow, widen, widen_to
+from engine.jit.convert import STORAGE, narrow, widen
 from engine.jit.function import Function
 from engine.jit.isa import Isa
 from engine.jit.kernel import KernelCode
@@ -91,11 +91,9 @@ class Row:
             self._real = widen(self._stored, self.dtype)
 
     def load(self, span: Span, element: Type = F32) -> Vec:
-        if element != F32:
-            return widen_to(self.load_stored(span), self.dtype, element)
-        if self._pattern == Pattern.broadcast:
+        if self._pattern == Pattern.broadcast and element == F32:
             return self._real.shuffle([0] * span.lanes)
-        return widen(self.load_stored(span), self.dtype)
+        return widen(self.load_stored(span), self.dtype, element)
 
     def load_stored(self, span: Span) -> Value:
         if self._pattern == Pattern.broadcast:

@@ -34,20 +34,15 @@ STORAGE: dict[DType, Type] = {
 _LAST_BELOW_2_31 = 2.0**31 - 128
 
 
-def widen(stored: Value, dtype: DType) -> Vec:
+def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
+    """To `element`, without passing through f32 where that would round."""
     if dtype == DType.bf16:
-        return (stored.to(I32, signed=False) << 16).bits(F32)
-    if dtype == DType.f16:
-        return stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
-    return (stored.to(I32, signed=dtype != DType.u8) if dtype.size < 4 else stored).to(F32)
-
-
-def widen_to(stored: Value, dtype: DType, element: Type) -> Value:
-    """Without passing through f32, where that would round."""
-    if dtype.size >= 4:
-        return stored.to(element)
-    whole = stored.to(I32, signed=dtype != DType.u8) if dtype.is_integer else widen(stored, dtype)
-    return whole.to(element)
+        stored = (stored.to(I32, signed=False) << 16).bits(F32)
+    elif dtype == DType.f16:
+        stored = stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
+    elif dtype.size < 4:
+        stored = stored.to(I32, signed=dtype != DType.u8)
+    return stored.to(element)
 
 
 def narrow(x: Vec, dtype: DType) -> Value:

@@ -14,7 +14,16 @@ from engine.kernels.reduce import reduce
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
 from engine.primitives.shared.statistics import fold_into_dst, folded
-from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, Integers, of_sum, overflowed
+from engine.reference.estimate import (
+    TINY,
+    TOLERANCE,
+    ULP,
+    Estimate,
+    Integers,
+    is_integer,
+    of_sum,
+    overflowed,
+)
 from schemas.base import F32_MAX
 from schemas.errors import InvalidArgument
 from schemas.ops.reduction import ReductionSpec
@@ -96,7 +105,7 @@ def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
 
 def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, axes, count = problem.spec, _axes(problem), _count(problem)
-    if spec.alg in _EXACT and isinstance(Estimate.of_operand(problem, "src", x), Integers):
+    if spec.alg in _EXACT and is_integer(problem, "src"):
         exact = _EXACT[spec.alg](x["src"].astype(np.int64), axes, keepdims=True)
         return {"dst": Integers.exact(exact.astype(np.float64))}
     src, blur = Estimate.of_input(problem, "src", x)

@@ -13,7 +13,7 @@ from engine.injectors.expression import load
 from engine.injectors.precision import integer_bound
 from engine.primitives.builder import Builder
 from engine.primitives.kind import Kind
-from engine.reference.estimate import Estimate, Integers, of_sum
+from engine.reference.estimate import Estimate, Integers, is_integer, of_sum
 from schemas.errors import InvalidArgument
 from schemas.ops.sum import SumSpec
 
@@ -58,8 +58,8 @@ def plan(build: Builder[SumSpec]) -> None:
         build.write(total)
         return
     # A launch for each run, because compile time grows faster than the operands of a kernel.
-    dst, is_integer = build["dst"].md, all(integer_bound(run) is not None for run in runs)
-    md = Memory.dense(dst.dims, DType.s64 if is_integer else DType.f32, Tag(dst.order))
+    dst, is_exact = build["dst"].md, all(integer_bound(run) is not None for run in runs)
+    md = Memory.dense(dst.dims, DType.s64 if is_exact else DType.f32, Tag(dst.order))
     for run in others:
         build.stream(so_far := build.temporary(md), total)
         total = load(so_far) + run
@@ -68,8 +68,7 @@ def plan(build: Builder[SumSpec]) -> None:
 
 def reference(problem: Problem[SumSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     terms = [float(np.float32(factor)) * x[name] for factor, name in _terms(problem)]
-    operands = (Estimate.of_operand(problem, name, x) for name in problem.sources)
-    if not problem.spec.coefficients and all(isinstance(x, Integers) for x in operands):
+    if not problem.spec.coefficients and all(is_integer(problem, x) for x in problem.sources):
         return {"dst": Integers.exact(reduce(np.add, terms))}
     return {"dst": of_sum(reduce(np.add, terms), reduce(np.add, map(np.abs, terms)))}
 

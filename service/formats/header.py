@@ -28,7 +28,7 @@ class Header(NamedTuple):
     stated: dict[str, Stated]
 
 
-def read(text: bytes, max_depth: int, max_arguments: int, what: str) -> Header:
+def read(text: bytes, max_depth: int, limits: Limits, what: str) -> Header:
     document = json_text.loads(text, max_depth, what)
     entries = document.pop("inputs", []) if isinstance(document, dict) else None
     if not isinstance(entries, list):
@@ -39,14 +39,13 @@ def read(text: bytes, max_depth: int, max_arguments: int, what: str) -> Header:
         )
     if "weight_map" in document:
         raise foreign.shard_index(what)
-    if len(entries) > max_arguments:
-        Limits(max_arguments=max_arguments).check("max_arguments", len(entries), "inputs", "inputs")
+    limits.check("max_arguments", len(entries), "inputs", "inputs")
     if len(text) > json_text.INLINE_BYTES:
         rest = [{**x, "data": None} if isinstance(x, dict) else x for x in entries]
         json_text.check_structure([document, rest], what)
     fields.checked_parameters(document, fields.MESSAGE)
     if outputs := document.get("outputs"):
-        _check_outputs(outputs, max_arguments)
+        _check_outputs(outputs, limits)
     header, names = Header(document, {}, {}, {}, {}), set()
     for index, entry in enumerate(entries):
         name = entry.get("name") if isinstance(entry, dict) else None
@@ -70,12 +69,10 @@ def length_of_json(start: bytes) -> int | None:
     return end if isinstance(document, dict) else None
 
 
-def _check_outputs(outputs: object, max_arguments: int) -> None:
+def _check_outputs(outputs: object, limits: Limits) -> None:
     if not isinstance(outputs, list):
         raise InvalidArgument('outputs is a list such as [{"name": "dst"}]', field="outputs")
-    if len(outputs) > max_arguments:
-        limits = Limits(max_arguments=max_arguments)
-        limits.check("max_arguments", len(outputs), "outputs", "outputs")
+    limits.check("max_arguments", len(outputs), "outputs", "outputs")
     for index, entry in enumerate(outputs):
         if isinstance(entry, dict):
             fields.checked_parameters(entry, fields.OUTPUT, f"outputs.{index}.")

@@ -102,7 +102,7 @@ def dumps(document: object) -> bytes:
         return json.dumps(document, default=lambda array: array.tolist()).encode()
 
 
-def printable(array: Array) -> Array:
+def as_standard_dtype(array: Array) -> Array:
     """The same values, in a type that orjson writes and NumPy sorts."""
     return array if array.dtype.kind in "iu" else array.astype(np.float32, copy=False)
 
@@ -111,7 +111,7 @@ def numbers(array: Array) -> Iterator[bytes]:
     """The elements as JSON, some thousands at a time, with commas inside each piece only."""
     flat = array.reshape(-1)
     for start in range(0, len(flat), _NUMBERS_AT_ONCE):
-        piece = printable(flat[start : start + _NUMBERS_AT_ONCE])
+        piece = as_standard_dtype(flat[start : start + _NUMBERS_AT_ONCE])
         text = orjson.dumps(piece, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
         if b"n" in text:  # orjson writes null for all that is not finite
             special = piece[~np.isfinite(piece)]
