@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from engine.core.dtypes import DType, aligned_empty, ceil_div
-from engine.core.plan import Argument, Launch, Plan
-from engine.core.space import Operand, Space
-from engine.engine import Engine
-from engine.jit.kernel import KernelCode
-from engine.jit.values import F32, fma
-from engine.kernels.launch import Loop
-from engine.kernels.program import Program
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.jit.values import F32, fma
+from primd.engine.cpu.runtime.launch import Loop
+from primd.engine.cpu.runtime.plan import Launch, Plan
+from primd.engine.cpu.runtime.program import Program
+from primd.engine.engine import Engine
+from primd.engine.layout.buffers import Argument
+from primd.engine.layout.dtypes import DType, aligned_empty, ceil_div
+from primd.engine.layout.space import Operand, Space
 
 _CHAINS = 12
 

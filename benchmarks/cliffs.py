@@ -8,10 +8,10 @@ from functools import partial
 
 from benchmarks.problems import RELU, Json, add, eltwise, laid_out
 from benchmarks.timing import heading, row
-from engine.catalog import describe
-from engine.engine import Engine
-from engine.measure import Trial
-from service.settings import Settings
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
+from primd.engine.workbench.measure import Trial
+from primd.service.settings import Settings
 
 _CLIFF = 3
 _nhwc = partial(laid_out, [4, 64, 56, 56], "nhwc")

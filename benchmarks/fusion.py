@@ -2,9 +2,9 @@
 
 from benchmarks.problems import RELU, add, laid_out
 from benchmarks.timing import heading, row
-from engine.catalog import describe
-from engine.measure import Trial
-from service.settings import Settings
+from primd.engine.catalog import describe
+from primd.engine.workbench.measure import Trial
+from primd.service.settings import Settings
 
 _STEPS = 200
 _DIMS = [8, 64, 56, 56]

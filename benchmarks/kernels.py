@@ -18,15 +18,15 @@ from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.problems import GROUPS, Case
 from benchmarks.random_problems import random_groups
 from benchmarks.timing import geomean, heading, interleaved, row
-from engine.catalog import describe, expected, operations
-from engine.core.dtypes import Array
-from engine.core.plan import Constant
-from engine.core.problem import Problem
-from engine.engine import Engine
-from engine.reference.evaluate import mismatches
-from engine.reference.layouts import logical
-from engine.samples import sample_inputs
-from service.settings import Settings
+from primd.engine.catalog import describe, expected, operations
+from primd.engine.engine import Engine
+from primd.engine.ir.problem import Problem
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array
+from primd.engine.reference.evaluate import mismatches
+from primd.engine.reference.layouts import logical
+from primd.engine.workbench.samples import sample_inputs
+from primd.service.settings import Settings
 
 _MEMORY_BOUND = ("streaming", "normalization")
 _PEAK_OPERATIONS = 2 * 10**8

@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.problems import RELU, Json, eltwise
 from benchmarks.timing import heading, row
-from engine.catalog import describe
-from engine.engine import Engine
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
 from tests.engine.test_cancellation import ENDLESS, SLOW_TO_PLAN, repeated
 from tests.servers import Server
 from tests.service.test_overload import begin, metric, post

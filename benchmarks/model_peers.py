@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from engine.core.dtypes import Array
+from primd.engine.layout.dtypes import Array
 
 Model = Callable[[dict[str, Array]], Array]
 

@@ -15,9 +15,9 @@ from huggingface_hub import hf_hub_download
 from benchmarks.memory import megabytes, reset_peak
 from benchmarks.model_peers import minilm_peers, resnet_peers
 from benchmarks.timing import heading, interleaved, row
-from engine.catalog import describe
-from engine.core.dtypes import Array
 from examples import embed, resnet
+from primd.engine.catalog import describe
+from primd.engine.layout.dtypes import Array
 from tests.servers import Server
 
 _TEXT = "Kernels that fuse their post-ops read and write each element of memory just once."

@@ -7,14 +7,14 @@ from functools import cache
 from typing import Any
 
 from benchmarks import ONEDNN_LIBRARY as LIBRARY
-from engine.catalog import describe
-from engine.core.broadcast import mask_of_dims
-from engine.core.dtypes import Array, DType, address, aligned_empty
-from engine.core.geometry import Slide, slides_of
-from engine.core.memory import Memory
-from engine.core.problem import Problem
-from engine.primitives.convolution.shapes import grouped
-from engine.primitives.convolution.shapes import slides as convolution_slides
+from primd.engine.catalog import describe
+from primd.engine.ir.problem import Problem
+from primd.engine.layout.broadcast import mask_of_dims
+from primd.engine.layout.dtypes import Array, DType, address, aligned_empty
+from primd.engine.layout.geometry import Slide, slides_of
+from primd.engine.layout.memory import Memory
+from primd.engine.ops.convolution.arguments import grouped
+from primd.engine.ops.convolution.arguments import slides as convolution_slides
 
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.core.verbose import crossed
+from primd.engine.ir.verbose import crossed
 
 Json = dict[str, Any]
 

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from engine import graph, primitives
-from engine.core.dtypes import Array
-from engine.core.limits import DEFAULT_LIMITS, Limits
-from engine.core.memory import Memory
-from engine.core.problem import Problem
-from engine.core.signature import Signature
-from engine.primitives.kind import Kind
-from engine.reference.estimate import Estimate
-from schemas.errors import Refusal, brief
-from schemas.notation import read_problem
-from schemas.ops import parse_spec
+from primd.engine import graph, ops
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.signature import Signature
+from primd.engine.layout.dtypes import Array
+from primd.engine.layout.memory import Memory
+from primd.engine.limits import DEFAULT_LIMITS, Limits
+from primd.engine.ops.kind import Kind
+from primd.engine.reference.estimate import Estimate
+from primd.schemas.errors import Refusal, brief
+from primd.schemas.notation import read_problem
+from primd.schemas.ops import parse_spec
 
-KINDS: dict[str, Kind[Any]] = {**primitives.KINDS, "graph": graph.KIND}
+KINDS: dict[str, Kind[Any]] = {**ops.KINDS, "graph": graph.KIND}
 
 
 def describe(

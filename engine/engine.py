@@ -8,30 +8,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from engine.catalog import KINDS, describe, operations
-from engine.core import verbose
-from engine.core.budget import PlanBudget
-from engine.core.cache import Cache
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import aligned_empty
-from engine.core.limits import DEFAULT_LIMITS, Limits
-from engine.core.memory import Memory
-from engine.core.payloads import check_payload
-from engine.core.plan import Constant, Launch, Plan
-from engine.core.problem import Problem, wire_name
-from engine.jit.isa import Isa, best_isa
-from engine.jit.kernel import Kernel
-from engine.kernels.cpus import usable_cpus
-from engine.kernels.driver_cache import load_driver
-from engine.kernels.launch import Machine
-from engine.kernels.pool import pool_of
-from engine.kernels.products import Product
-from engine.kernels.program import Program
-from engine.kernels.tile import tile_table
-from engine.primitive import Primitive
-from engine.primitives.builder import Builder
-from engine.primitives.kind import Declined
-from schemas.errors import Unsupported
+from primd.engine.cache import Cache
+from primd.engine.cancellation import checkpoint
+from primd.engine.catalog import KINDS, describe, operations
+from primd.engine.cpu.jit.isa import Isa, best_isa
+from primd.engine.cpu.jit.kernel import Kernel
+from primd.engine.cpu.microkernels.products import Product
+from primd.engine.cpu.microkernels.tile import tile_table
+from primd.engine.cpu.runtime.budget import PlanBudget
+from primd.engine.cpu.runtime.cpus import usable_cpus
+from primd.engine.cpu.runtime.driver_cache import load_driver
+from primd.engine.cpu.runtime.launch import Machine
+from primd.engine.cpu.runtime.plan import Launch, Plan
+from primd.engine.cpu.runtime.pool import pool_of
+from primd.engine.cpu.runtime.program import Program
+from primd.engine.ir import verbose
+from primd.engine.ir.payloads import check_payload
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import aligned_empty
+from primd.engine.layout.memory import Memory
+from primd.engine.limits import DEFAULT_LIMITS, Limits
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Declined
+from primd.engine.primitive import Primitive
+from primd.schemas.errors import Unsupported
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import verbose
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array, aligned_empty
-from engine.core.payloads import as_payload, expected_inputs
-from engine.core.plan import Constant, Plan
-from engine.core.problem import Problem, wire_name
-from engine.kernels.pool import Pool
-from engine.kernels.program import Program
+from primd.engine.cancellation import checkpoint
+from primd.engine.cpu.runtime.plan import Plan
+from primd.engine.cpu.runtime.pool import Pool
+from primd.engine.cpu.runtime.program import Program
+from primd.engine.ir import verbose
+from primd.engine.ir.payloads import as_payload, expected_inputs
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array, aligned_empty
 
 _FILLED_AT_ONCE = 1 << 22
 

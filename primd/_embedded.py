@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def child_environment() -> dict[str, str]:
-    """Our code comes first: the caller's path may have a `schemas` or a `service` of its own."""
+    """The child must import this same primd, which the caller may have found by its own path."""
     search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
 
@@ -30,7 +30,7 @@ class EmbeddedServer:
             listener.listen(1024)
             arguments = [str(listener.fileno()), folder, str(self._owner)]
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "service", *arguments],
+                [sys.executable, "-P", "-m", "primd.service", *arguments],
                 stdin=subprocess.PIPE,  # the child leaves when this closes
                 pass_fds=[listener.fileno()],
                 env=environment,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from schemas.base import F32, FieldError, Model, nearest_f32, one_of
+from primd.schemas.base import F32, FieldError, Model, nearest_f32, one_of
 
 EltwiseName = Literal[
     "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish",

@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from schemas.errors import InvalidArgument, brief
+from primd.schemas.errors import InvalidArgument, brief
 
 MAX_RANK = 12
 F32_MAX = float(np.finfo(np.float32).max)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from schemas.base import FieldError, Model, Size, Sizes
-from schemas.errors import brief
+from primd.schemas.base import FieldError, Model, Size, Sizes
+from primd.schemas.errors import brief
 
 DTYPE_SPELLINGS = {
     "f32": ("float32", "fp32"),

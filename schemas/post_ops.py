@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PlainValidator, SerializeAsAny, model_validator
 
-from schemas.algorithms import BinaryAlg, EltwiseFunction
-from schemas.base import F32, FieldError, Mask, Model, suggestion, whole
-from schemas.descriptor import DTypeName, Md
-from schemas.errors import brief
+from primd.schemas.algorithms import BinaryAlg, EltwiseFunction
+from primd.schemas.base import F32, FieldError, Mask, Model, suggestion, whole
+from primd.schemas.descriptor import DTypeName, Md
+from primd.schemas.errors import brief
 
 MAX_POST_OPS = 32
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, TypeAdapter
 
-from schemas.base import Mask, Model
-from schemas.descriptor import DTypeName
+from primd.schemas.base import Mask, Model
+from primd.schemas.descriptor import DTypeName
 
 _MASK: TypeAdapter[int] = TypeAdapter(Mask)
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from schemas.base import Model
-from schemas.descriptor import Descriptor
+from primd.schemas.base import Model
+from primd.schemas.descriptor import Descriptor
 
 T = TypeVar("T")
 Number = float | Literal["NaN", "Infinity", "-Infinity"]

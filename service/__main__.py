@@ -1,4 +1,4 @@
-"""The server that `primd.Client()` starts: `python -P -m service SOCKET_FD FOLDER PARENT_PID`."""
+"""The server that `primd.Client()` starts: `python -m primd.service SOCKET FOLDER PARENT_PID`."""
 
 import os
 import select
@@ -25,7 +25,7 @@ def main() -> None:
     threading.Thread(target=_leave_with_parent, args=(folder, parent), daemon=True).start()
     if not os.environ.get("PRIMD_DATA_DIR"):
         os.environ["PRIMD_DATA_DIR"] = str(folder / "data")
-    from service.cli.serve import serve_or_explain
+    from primd.service.cli.serve import serve_or_explain
 
     serve_or_explain({}, listener)
 

@@ -5,28 +5,28 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from engine.catalog import describe
-from engine.core.cache import Cache
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import DType
-from engine.core.memory import Memory
-from engine.core.payloads import check_payload
-from engine.core.plan import Constant
-from engine.core.problem import Problem, wire_name
-from engine.engine import Creation
-from engine.primitive import Primitive
 from primd._wire import Head
-from schemas.errors import OverLimit, Refusal
-from service.admission import Admission
-from service.caller import Caller
-from service.formats import json_text
-from service.lanes import Lanes
-from service.metrics import Metrics
-from service.settings import Settings
-from service.stores.folder import DataFolder
-from service.stores.specs import SpecStore
-from service.stores.tensors import TensorStore
-from service.verbosity import Verbosity
+from primd.engine.cache import Cache
+from primd.engine.cancellation import checkpoint
+from primd.engine.catalog import describe
+from primd.engine.engine import Creation
+from primd.engine.ir.payloads import check_payload
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.memory import Memory
+from primd.engine.primitive import Primitive
+from primd.schemas.errors import OverLimit, Refusal
+from primd.service.formats import json_text
+from primd.service.metrics import Metrics
+from primd.service.scheduler.admission import Admission
+from primd.service.scheduler.caller import Caller
+from primd.service.scheduler.lanes import Lanes
+from primd.service.settings import Settings
+from primd.service.stores.folder import DataFolder
+from primd.service.stores.specs import SpecStore
+from primd.service.stores.tensors import TensorStore
+from primd.service.verbosity import Verbosity
 
 _MAX_SPEC_BYTES, _REMEMBERED_BYTES = 2 << 20, 1 << 17
 _RECENT_INPUTS = 32  # stored tensors that stay mapped after a call

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from engine.engine import Engine
-from engine.jit.kernel import loaded_kernels
-from service.admission import Admission
-from service.lanes import Lanes
+from primd.engine.cpu.jit.kernel import loaded_kernels
+from primd.engine.engine import Engine
+from primd.service.scheduler.admission import Admission
+from primd.service.scheduler.lanes import Lanes
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from engine.core.limits import Limits
-from schemas.errors import brief
-from service.verbosity import Verbosity
+from primd.engine.limits import Limits
+from primd.schemas.errors import brief
+from primd.service.verbosity import Verbosity
 
 if TYPE_CHECKING:
-    from engine.engine import Engine
+    from primd.engine.engine import Engine
 
 
 def _user_folder(variable: str, fallback: str) -> Path:
@@ -103,8 +103,8 @@ class Settings(BaseSettings):
 
     def engine(self) -> "Engine":
         # Imported here, so that commands that only talk to a server never load Numba.
-        from engine.engine import Engine
-        from engine.jit.isa import best_isa
+        from primd.engine.cpu.jit.isa import best_isa
+        from primd.engine.engine import Engine
 
         return Engine(
             best_isa(self.max_isa),

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from schemas.base import suggestion
-from schemas.errors import brief
+from primd.schemas.base import suggestion
+from primd.schemas.errors import brief
 
 
 class Verbosity(NamedTuple):

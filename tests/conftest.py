@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import benchmarks  # noqa: F401  (before NumPy, so that oneDNN can be loaded later)
-from engine.engine import Engine
-from engine.jit.isa import host_isas
+from primd.engine.cpu.jit.isa import host_isas
+from primd.engine.engine import Engine
 from tests.servers import CACHE_DIR, Server
 
 # PROPERTY_SCALE=20 hunts for longer, with fresh examples each time.

@@ -14,13 +14,13 @@ import traceback
 
 import safetensors.numpy
 
-from engine.catalog import describe
-from engine.logs import LogAnalysis
 from primd import Error
-from schemas.errors import Refusal
-from service.body import Body
-from service.messages import read_upload
-from service.settings import Settings
+from primd.engine.catalog import describe
+from primd.engine.workbench.logs import LogAnalysis
+from primd.schemas.errors import Refusal
+from primd.service.http.body import Body
+from primd.service.http.messages import read_upload
+from primd.service.settings import Settings
 from tests.engine.test_benchdnn import PASTED_COMMANDS
 from tests.engine.test_notation import PASTED, PROBLEMS
 from tests.service.test_cases import CASES

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from engine.catalog import describe, expected
-from engine.core.dtypes import address, round_up
-from engine.core.plan import Constant
-from engine.kernels import program
-from engine.reference.evaluate import mismatches
-from engine.reference.layouts import laid_out, logical
-from engine.samples import sample_inputs
-from service.stores.tensors import tensor_id
+from primd.engine.catalog import describe, expected
+from primd.engine.cpu.runtime import program
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import address, round_up
+from primd.engine.reference.evaluate import mismatches
+from primd.engine.reference.layouts import laid_out, logical
+from primd.engine.workbench.samples import sample_inputs
+from primd.service.stores.tensors import tensor_id
 
 _libc = ctypes.CDLL(None)
 POISON = 0xFF  # NaN in every float type

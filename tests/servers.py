@@ -12,7 +12,7 @@ import httpx
 import primd
 
 CACHE_DIR = Path(__file__).parents[1] / ".pytest_cache" / "compiled"
-PRIMD = [sys.executable, "-c", "from service.cli import main; main()"]
+PRIMD = [sys.executable, "-c", "from primd.service.cli import main; main()"]
 
 
 def environment(**settings):

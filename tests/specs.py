@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from schemas.algorithms import BINARY_ALGS
+from primd.schemas.algorithms import BINARY_ALGS
 from tests.strategies import (
     EXTENTS,
     broadcast_descriptors,

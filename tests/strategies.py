@@ -4,8 +4,8 @@ import string
 
 from hypothesis import strategies as st
 
-from engine.catalog import describe
-from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from primd.engine.catalog import describe
+from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 
 DTYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")
 # Around the vector lengths and the tiles of every ISA.

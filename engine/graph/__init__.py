@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array
-from engine.core.problem import Problem
-from engine.core.verbose import Summary
-from engine.graph import constants, fusion, layouts, reference, views
-from engine.graph.dataflow import Dataflow
-from engine.graph.inference import infer
-from engine.graph.lowering import lower
-from engine.primitives import KINDS
-from engine.primitives.builder import Builder
-from engine.primitives.kind import Kind
-from engine.reference.estimate import Estimate
-from schemas.ops.graph import GraphSpec
+from primd.engine.cancellation import checkpoint
+from primd.engine.graph import constants, fusion, layouts, reference, views
+from primd.engine.graph.dataflow import Dataflow
+from primd.engine.graph.inference import infer
+from primd.engine.graph.lowering import lower
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.verbose import Summary
+from primd.engine.layout.dtypes import Array
+from primd.engine.ops import KINDS
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Kind
+from primd.engine.reference.estimate import Estimate
+from primd.schemas.ops.graph import GraphSpec
 
 _SECONDS_PER_STEP = 0.02  # if it compiles a kernel
 PASSES = (

@@ -1,7 +1,7 @@
 """Finds the elements that a descriptor reads, after they have been given another place."""
 
-from engine.core.memory import Memory
-from engine.core.tags import Tag
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
 
 
 def same_elements(a: Memory, b: Memory) -> bool:

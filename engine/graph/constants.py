@@ -4,12 +4,12 @@ import hashlib
 
 import numpy as np
 
-from engine.core.dtypes import Array, DType
-from engine.core.memory import Memory
-from engine.core.plan import Constant
-from engine.core.problem import ADDEND, wire_name
-from engine.graph.dataflow import Dataflow, Node, Use
-from engine.graph.fusion import obstacle
+from primd.engine.graph.dataflow import Dataflow, Node, Use
+from primd.engine.graph.fusion import obstacle
+from primd.engine.ir.problem import ADDEND, wire_name
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.memory import Memory
 
 _MAX_CANCELLED = (
     64  # folding subtracts after rounding, which costs this many times f32's last place

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.core.cancellation import checkpoint
-from engine.core.memory import Memory
-from engine.core.plan import Constant
-from engine.core.problem import ADDEND
-from engine.core.signature import place_descriptor
-from engine.graph.addressing import translated
-from engine.primitives.builder import Builder
-from schemas.errors import Refusal
-from schemas.ops import SPECS
-from schemas.ops.graph import GraphSpec
+from primd.engine.cancellation import checkpoint
+from primd.engine.graph.addressing import translated
+from primd.engine.ir.problem import ADDEND
+from primd.engine.ir.signature import place_descriptor
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.memory import Memory
+from primd.engine.ops.builder import Builder
+from primd.schemas.errors import Refusal
+from primd.schemas.ops import SPECS
+from primd.schemas.ops.graph import GraphSpec
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from engine.core.dtypes import DType
-from engine.core.problem import ADDEND
-from engine.graph.addressing import same_elements
-from engine.graph.dataflow import Dataflow, Node, Use
-from schemas.post_ops import MAX_POST_OPS
+from primd.engine.graph.addressing import same_elements
+from primd.engine.graph.dataflow import Dataflow, Node, Use
+from primd.engine.ir.problem import ADDEND
+from primd.engine.layout.dtypes import DType
+from primd.schemas.post_ops import MAX_POST_OPS
 
 _MIRRORED = {alg: alg for alg in ("add", "mul", "min", "max", "eq", "ne")}
 _MIRRORED |= {"ge": "le", "le": "ge", "gt": "lt", "lt": "gt"}

@@ -5,16 +5,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from engine.core.memory import Memory
-from engine.core.problem import ADDEND, Problem
-from engine.core.signature import Signature
-from engine.core.tags import Tag
-from engine.primitives import KINDS
-from schemas.base import suggestion
-from schemas.descriptor import Descriptor
-from schemas.errors import InvalidArgument, Refusal, Unsupported, brief
-from schemas.ops import parse_spec
-from schemas.ops.graph import GraphSpec
+from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.ir.signature import Signature
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
+from primd.engine.ops import KINDS
+from primd.schemas.base import suggestion
+from primd.schemas.descriptor import Descriptor
+from primd.schemas.errors import InvalidArgument, Refusal, Unsupported, brief
+from primd.schemas.ops import parse_spec
+from primd.schemas.ops.graph import GraphSpec
 
 _WRITTEN = re.compile(r"dst(\.\d+)?|mean|variance")
 

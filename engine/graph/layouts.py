@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from engine.core.memory import Memory
-from engine.core.tags import Tag
-from engine.graph.dataflow import Dataflow, Node, Use
+from primd.engine.graph.dataflow import Dataflow, Node, Use
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
 
 _PREFER = ("convolution", "deconvolution", "pooling")
 _FOLLOW = (

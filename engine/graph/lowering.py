@@ -2,12 +2,12 @@
 
 import math
 
-from engine.core.memory import Memory
-from engine.core.plan import Buffer, Scratch, Tensor
-from engine.core.problem import ADDEND
-from engine.graph.dataflow import Dataflow, Node
-from engine.injectors.expression import load, scalar
-from schemas.errors import Refusal
+from primd.engine.cpu.injectors.expression import load, scalar
+from primd.engine.graph.dataflow import Dataflow, Node
+from primd.engine.ir.problem import ADDEND
+from primd.engine.layout.buffers import Buffer, Scratch, Tensor
+from primd.engine.layout.memory import Memory
+from primd.schemas.errors import Refusal
 
 
 def lower(flow: Dataflow) -> None:

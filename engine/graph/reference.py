@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array, Dims, DType
-from engine.core.problem import ADDEND, Problem, wire_name
-from engine.primitives import KINDS
-from engine.reference.estimate import Estimate, Integers
-from engine.reference.evaluate import rounded
-from engine.reference.layouts import laid_out
-from schemas.ops.graph import GraphSpec
+from primd.engine.cancellation import checkpoint
+from primd.engine.ir.problem import ADDEND, Problem, wire_name
+from primd.engine.layout.dtypes import Array, Dims, DType
+from primd.engine.ops import KINDS
+from primd.engine.reference.estimate import Estimate, Integers
+from primd.engine.reference.evaluate import rounded
+from primd.engine.reference.layouts import laid_out
+from primd.schemas.ops.graph import GraphSpec
 
 _MARGIN = 2
 _LAST_PLACE = {DType.bf16: 2.0**-7, DType.f16: 2.0**-10}

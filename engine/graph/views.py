@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from engine.graph.addressing import same_elements
-from engine.graph.dataflow import Dataflow, Node, Use
-from engine.primitives.split import pieces
-from schemas.ops.split import SplitSpec
+from primd.engine.graph.addressing import same_elements
+from primd.engine.graph.dataflow import Dataflow, Node, Use
+from primd.engine.ops.split import pieces
+from primd.schemas.ops.split import SplitSpec
 
 
 def _only_copies(node: Node) -> bool:

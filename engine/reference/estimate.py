@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array
-from engine.core.problem import Problem
+from primd.engine.cancellation import checkpoint
+from primd.engine.ir.problem import Problem
+from primd.engine.layout.dtypes import Array
 
 ULP = 2.0**-23
 TOLERANCE = 1e-5

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.dtypes import Array, DType
-from engine.core.memory import Memory
-from engine.core.problem import Problem, wire_name
-from engine.reference import formulas
-from engine.reference.estimate import Estimate, Integers, of_sum
-from engine.reference.layouts import logical
-from schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp, SumPostOp
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.memory import Memory
+from primd.engine.reference import formulas
+from primd.engine.reference.estimate import Estimate, Integers, of_sum
+from primd.engine.reference.layouts import logical
+from primd.schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp, SumPostOp
 
 Formula = Callable[[Problem[Any], Mapping[str, Array]], Mapping[str, Estimate]]
 

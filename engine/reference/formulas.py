@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array
-from engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, Integers, propagate
+from primd.engine.cancellation import checkpoint
+from primd.engine.layout.dtypes import Array
+from primd.engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, Integers, propagate
 
 _CHUNK = 1 << 16
 _INTEGER_ELTWISE = ("abs", "clip", "clip_v2", "relu", "round", "square")

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from engine.core.dtypes import Array
-from engine.core.memory import Memory
-from engine.core.tags import Tag
+from primd.engine.layout.dtypes import Array
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
 
 
 def logical(md: Memory, payload: Array) -> Array:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from schemas.errors import InvalidArgument, Refusal, brief
-from schemas.notation import benchdnn, lines, verbose
+from primd.schemas.errors import InvalidArgument, Refusal, brief
+from primd.schemas.notation import benchdnn, lines, verbose
 
 _MAX_LENGTH = 1 << 17
 

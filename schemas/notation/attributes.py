@@ -3,13 +3,13 @@
 import math
 import re
 
-from schemas.algorithms import BINARY_ALGS
-from schemas.base import F32_MAX, suggestion
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation.draft import Draft, Json
-from schemas.notation.policies import operand_mask, quantization_mask
-from schemas.notation.tokens import bounded, extended_real, integer, real
-from schemas.post_ops import MAX_POST_OPS
+from primd.schemas.algorithms import BINARY_ALGS
+from primd.schemas.base import F32_MAX, suggestion
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation.draft import Draft, Json
+from primd.schemas.notation.policies import operand_mask, quantization_mask
+from primd.schemas.notation.tokens import bounded, extended_real, integer, real
+from primd.schemas.post_ops import MAX_POST_OPS
 
 _FLAGS = {"G": "use_global_stats", "C": "use_scale", "H": "use_shift", "M": "rms"}
 _FORMER_NAMES = {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu", "srelu": "soft_relu"}

@@ -1,9 +1,9 @@
 """A problem string in benchdnn's notation: its first case, and a list of them all."""
 
-from schemas.errors import InvalidArgument, OverLimit
-from schemas.notation import cases, shell
-from schemas.notation.command import Case, Command, first_driver
-from schemas.notation.draft import Json, abridged
+from primd.schemas.errors import InvalidArgument, OverLimit
+from primd.schemas.notation import cases, shell
+from primd.schemas.notation.command import Case, Command, first_driver
+from primd.schemas.notation.draft import Json, abridged
 
 _MAX_ALTERNATIVES, _MAX_LISTED_LENGTH = 256, 1 << 20
 

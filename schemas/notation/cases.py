@@ -3,12 +3,12 @@
 import itertools
 import re
 
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation import attributes
-from schemas.notation.command import Case
-from schemas.notation.draft import Draft, Json
-from schemas.notation.drivers import ATTRIBUTES, DRIVERS, UNSUPPORTED
-from schemas.notation.tokens import extended_real, integer, real
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation import attributes
+from primd.schemas.notation.command import Case
+from primd.schemas.notation.draft import Draft, Json
+from primd.schemas.notation.drivers import ATTRIBUTES, DRIVERS, UNSUPPORTED
+from primd.schemas.notation.tokens import extended_real, integer, real
 
 _DEFAULTS: dict[str, Json] = {
     **{f"{kind}_normalization": {"epsilon": 1 / 16} for kind in ("batch", "group", "layer")},

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation.drivers import DRIVERS, HARNESS, OTHER_DRIVERS
-from schemas.notation.tokens import SHAPE_START
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation.drivers import DRIVERS, HARNESS, OTHER_DRIVERS
+from primd.schemas.notation.tokens import SHAPE_START
 
 _SHORT_VERBOSE = re.compile(r"-v[0-9]")
 

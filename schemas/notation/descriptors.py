@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation.draft import Draft
-from schemas.notation.tokens import integer
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation.draft import Draft
+from primd.schemas.notation.tokens import integer
 
 _NAMES = {"src": "src", "data": "src", "in": "src", "wei": "weights", "bia": "bias"}
 _NAMES |= {"dst": "dst", "out": "dst", "indices": "indices"}

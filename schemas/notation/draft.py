@@ -4,9 +4,9 @@ import re
 import string
 from typing import Any
 
-from schemas.errors import InvalidArgument, OverLimit, brief
-from schemas.notation.shapes import read_shape
-from schemas.notation.tokens import dims
+from primd.schemas.errors import InvalidArgument, OverLimit, brief
+from primd.schemas.notation.shapes import read_shape
+from primd.schemas.notation.tokens import dims
 
 Json = dict[str, Any]
 _MAX_SOURCES, _MAX_ASSUMED = 4096, 32

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from schemas.errors import InvalidArgument, brief
-from schemas.notation.tokens import entries, integer, real
+from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.notation.tokens import entries, integer, real
 
 _AXES = "dhw"
 _NEUTRAL = {"s": "1", "p": "0", "d": "0"}  # stride, padding and dilation

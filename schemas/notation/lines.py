@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from schemas.errors import InvalidArgument
+from primd.schemas.errors import InvalidArgument
 
 MARKER = re.compile(r"(?:mkldnn|dnnl|onednn)\\?_verbose,")
 HEAD = re.compile(

@@ -1,9 +1,9 @@
 """benchdnn's names for masks. What a name means depends on the driver and the argument."""
 
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation.draft import Draft
-from schemas.notation.tokens import integer
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation.draft import Draft
+from primd.schemas.notation.tokens import integer
 
 _MASKS = {
     "common": 0,

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from schemas.errors import InvalidArgument, brief
-from schemas.notation.entries import Entries, Window
-from schemas.notation.tokens import shapes
+from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.notation.entries import Entries, Window
+from primd.schemas.notation.tokens import shapes
 
 _MAX_LENGTH, _MAX_PIECES = 4096, 1024  # only a concat's shape can be longer
 _CROSSED = re.compile(r"(?<![0-9.])[0-9]++(x[0-9]++){5,}")

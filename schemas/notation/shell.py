@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from schemas.errors import brief
-from schemas.notation.drivers import DRIVERS, OTHER_DRIVERS
-from schemas.notation.lines import unpasted
-from schemas.notation.tokens import SHAPE_START
+from primd.schemas.errors import brief
+from primd.schemas.notation.drivers import DRIVERS, OTHER_DRIVERS
+from primd.schemas.notation.lines import unpasted
+from primd.schemas.notation.tokens import SHAPE_START
 
 _RETYPED = {
     **dict.fromkeys("\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}", '"'),

@@ -4,8 +4,8 @@ import contextlib
 import math
 import re
 
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, brief
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, brief
 
 SHAPE_START = re.compile(
     r"[0-9]++(?:[x_n]|:[0-9]|$)|_?(?:[gbmnk]|mb|[io]c|[iokspd][dhw]|ls|eps|alpha|beta)[0-9.]"

@@ -2,12 +2,12 @@
 
 import re
 
-from schemas.errors import InvalidArgument, Unsupported, brief
-from schemas.notation import attributes, descriptors
-from schemas.notation.draft import Draft, Json, abridged
-from schemas.notation.lines import Entry
-from schemas.notation.shapes import READERS
-from schemas.notation.tokens import bounded, dims, extended_real, integer, real
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation import attributes, descriptors
+from primd.schemas.notation.draft import Draft, Json, abridged
+from primd.schemas.notation.lines import Entry
+from primd.schemas.notation.shapes import READERS
+from primd.schemas.notation.tokens import bounded, dims, extended_real, integer, real
 
 _INTEGERS = {
     **dict.fromkeys(("concat", "gather", "softmax"), (("axis", "axis"),)),

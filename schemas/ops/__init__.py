@@ -2,32 +2,32 @@
 
 from typing import get_args
 
-from schemas.base import suggestion, validated
-from schemas.errors import InvalidArgument, brief
-from schemas.ops.base import Spec
-from schemas.ops.binary import BinarySpec
-from schemas.ops.concat import ConcatSpec
-from schemas.ops.convolution import ConvolutionSpec
-from schemas.ops.eltwise import EltwiseSpec
-from schemas.ops.gather import GatherSpec
-from schemas.ops.graph import GraphSpec
-from schemas.ops.inner_product import InnerProductSpec
-from schemas.ops.lrn import LrnSpec
-from schemas.ops.matmul import MatmulSpec
-from schemas.ops.normalization import (
+from primd.schemas.base import suggestion, validated
+from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.ops.base import Spec
+from primd.schemas.ops.binary import BinarySpec
+from primd.schemas.ops.concat import ConcatSpec
+from primd.schemas.ops.convolution import ConvolutionSpec
+from primd.schemas.ops.eltwise import EltwiseSpec
+from primd.schemas.ops.gather import GatherSpec
+from primd.schemas.ops.graph import GraphSpec
+from primd.schemas.ops.inner_product import InnerProductSpec
+from primd.schemas.ops.lrn import LrnSpec
+from primd.schemas.ops.matmul import MatmulSpec
+from primd.schemas.ops.normalization import (
     BatchNormalizationSpec,
     GroupNormalizationSpec,
     LayerNormalizationSpec,
 )
-from schemas.ops.pooling import PoolingSpec
-from schemas.ops.prelu import PreluSpec
-from schemas.ops.reduction import ReductionSpec
-from schemas.ops.reorder import ReorderSpec
-from schemas.ops.resampling import ResamplingSpec
-from schemas.ops.shuffle import ShuffleSpec
-from schemas.ops.softmax import SoftmaxSpec
-from schemas.ops.split import SplitSpec
-from schemas.ops.sum import SumSpec
+from primd.schemas.ops.pooling import PoolingSpec
+from primd.schemas.ops.prelu import PreluSpec
+from primd.schemas.ops.reduction import ReductionSpec
+from primd.schemas.ops.reorder import ReorderSpec
+from primd.schemas.ops.resampling import ResamplingSpec
+from primd.schemas.ops.shuffle import ShuffleSpec
+from primd.schemas.ops.softmax import SoftmaxSpec
+from primd.schemas.ops.split import SplitSpec
+from primd.schemas.ops.sum import SumSpec
 
 _MODELS: tuple[type[Spec], ...] = (
     BatchNormalizationSpec,

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from schemas.base import Model, Positive, whole
-from schemas.descriptor import Md
-from schemas.post_ops import MAX_POST_OPS, PostOp
-from schemas.quantization import MaskOrQuantization
+from primd.schemas.base import Model, Positive, whole
+from primd.schemas.descriptor import Md
+from primd.schemas.post_ops import MAX_POST_OPS, PostOp
+from primd.schemas.quantization import MaskOrQuantization
 
 _ByArgument = Annotated[
     dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")

@@ -2,10 +2,10 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from schemas.algorithms import BinaryAlg
-from schemas.base import FieldError
-from schemas.descriptor import Md
-from schemas.ops.base import Spec
+from primd.schemas.algorithms import BinaryAlg
+from primd.schemas.base import FieldError
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import Spec
 
 
 class BinarySpec(Spec):

@@ -1,8 +1,8 @@
 from typing import Literal
 
-from schemas.base import Axis
-from schemas.descriptor import Md
-from schemas.ops.base import Spec
+from primd.schemas.base import Axis
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import Spec
 
 
 class ConcatSpec(Spec):

@@ -1,8 +1,8 @@
 from typing import Literal
 
-from schemas.base import Positive
-from schemas.descriptor import Md
-from schemas.ops.base import WindowSpec
+from primd.schemas.base import Positive
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import WindowSpec
 
 
 class ConvolutionSpec(WindowSpec):

@@ -1,7 +1,7 @@
 from typing import Literal
 
-from schemas.algorithms import EltwiseFunction
-from schemas.ops.base import UnarySpec
+from primd.schemas.algorithms import EltwiseFunction
+from primd.schemas.ops.base import UnarySpec
 
 
 class EltwiseSpec(EltwiseFunction, UnarySpec):

@@ -1,8 +1,8 @@
 from typing import Literal
 
-from schemas.base import Axis
-from schemas.descriptor import IndexMd
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import Axis
+from primd.schemas.descriptor import IndexMd
+from primd.schemas.ops.base import UnarySpec
 
 
 class GatherSpec(UnarySpec):

@@ -2,8 +2,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
 
-from schemas.descriptor import Md
-from schemas.ops.base import Spec
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import Spec
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 

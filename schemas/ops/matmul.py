@@ -1,7 +1,7 @@
 from typing import Literal
 
-from schemas.descriptor import Md
-from schemas.ops.base import UnarySpec
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import UnarySpec
 
 
 class MatmulSpec(UnarySpec):

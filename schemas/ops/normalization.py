@@ -2,9 +2,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
-from schemas.base import F32, Positive
-from schemas.descriptor import DTypeName
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import F32, Positive
+from primd.schemas.descriptor import DTypeName
+from primd.schemas.ops.base import UnarySpec
 
 
 class NormalizationSpec(UnarySpec):

@@ -2,8 +2,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import StrictBool
 
-from schemas.base import one_of
-from schemas.ops.base import Steps, WindowSpec
+from primd.schemas.base import one_of
+from primd.schemas.ops.base import Steps, WindowSpec
 
 _Alg = Literal["max", "avg_include_padding", "avg_exclude_padding"]
 

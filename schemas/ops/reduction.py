@@ -2,8 +2,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from schemas.base import F32, Axis, one_of
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import F32, Axis, one_of
+from primd.schemas.ops.base import UnarySpec
 
 _Alg = Literal[
     "sum", "mean", "max", "min", "mul",

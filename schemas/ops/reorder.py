@@ -1,6 +1,6 @@
 from typing import Literal
 
-from schemas.ops.base import UnarySpec
+from primd.schemas.ops.base import UnarySpec
 
 
 class ReorderSpec(UnarySpec):

@@ -1,7 +1,7 @@
 from typing import Annotated, Literal, get_args
 
-from schemas.base import one_of
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import one_of
+from primd.schemas.ops.base import UnarySpec
 
 _Alg = Literal["nearest", "linear"]
 

@@ -1,7 +1,7 @@
 from typing import Literal
 
-from schemas.base import Axis, Positive
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import Axis, Positive
+from primd.schemas.ops.base import UnarySpec
 
 
 class ShuffleSpec(UnarySpec):

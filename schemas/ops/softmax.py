@@ -2,8 +2,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import StrictBool
 
-from schemas.base import Axis, one_of
-from schemas.ops.base import UnarySpec
+from primd.schemas.base import Axis, one_of
+from primd.schemas.ops.base import UnarySpec
 
 _Alg = Literal["softmax", "logsoftmax"]
 

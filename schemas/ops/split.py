@@ -2,9 +2,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from schemas.base import Axis, FieldError, Positive, Size, whole
-from schemas.descriptor import Md
-from schemas.ops.base import Spec
+from primd.schemas.base import Axis, FieldError, Positive, Size, whole
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import Spec
 
 
 class SplitSpec(Spec):

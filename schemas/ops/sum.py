@@ -1,8 +1,8 @@
 from typing import Literal
 
-from schemas.base import F32
-from schemas.descriptor import Md
-from schemas.ops.base import Spec
+from primd.schemas.base import F32
+from primd.schemas.descriptor import Md
+from primd.schemas.ops.base import Spec
 
 
 class SumSpec(Spec):

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import primd
-from schemas.errors import Refusal, printable
-from service.cli import load, log, run, serve, workbench
+from primd.schemas.errors import Refusal, printable
+from primd.service.cli import load, log, run, serve, workbench
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)

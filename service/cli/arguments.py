@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from engine.core.dtypes import Array
-from schemas.errors import InvalidArgument, brief
-from service.formats import foreign, json_text, npy, npz
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import InvalidArgument, brief
+from primd.service.formats import foreign, json_text, npy, npz
 
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
 _SPEC_HELP = (

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.progress import Progress
 
 import primd
-from engine.core.dtypes import Array
-from schemas.errors import InvalidArgument
-from service.cli.arguments import AsJson, SpecArgument, read_spec
-from service.cli.tables import print_pairs
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import InvalidArgument
+from primd.service.cli.arguments import AsJson, SpecArgument, read_spec
+from primd.service.cli.tables import print_pairs
 
 _MAX_OUTSTANDING = 1000  # at a fixed rate, calls beyond this many count as errors, unsent
 
@@ -45,8 +45,8 @@ class _Target:
     """Judges the first result by the reference, and each later one by having the same bits."""
 
     def __init__(self, client: primd.AsyncClient, primitive: primd.AsyncPrimitive) -> None:
-        from engine.catalog import describe  # late, because these load Numba
-        from engine.samples import sample_inputs
+        from primd.engine.catalog import describe  # late, because these load Numba
+        from primd.engine.workbench.samples import sample_inputs
 
         self._client, self._primitive = client, primitive
         self._spec = primitive.description["spec"]

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 import primd
-from schemas.errors import InvalidArgument
-from service.cli.arguments import AsJson, Url
-from service.cli.tables import print_pairs, print_table
+from primd.schemas.errors import InvalidArgument
+from primd.service.cli.arguments import AsJson, Url
+from primd.service.cli.tables import print_pairs, print_table
 
 Json = dict[str, Any]
 

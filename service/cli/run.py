@@ -7,10 +7,10 @@ import typer
 
 import primd
 from primd._wire import framed
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, printable
-from service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
-from service.formats import npy
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, printable
+from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
+from primd.service.formats import npy
 
 Outputs = Annotated[
     list[str] | None,

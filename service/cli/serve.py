@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from schemas.errors import Refusal
-from service.settings import Settings
+from primd.schemas.errors import Refusal
+from primd.service.settings import Settings
 
 
 def command(**flags: str | bool | None) -> None:
@@ -23,7 +23,7 @@ def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = Non
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         settings = Settings(**flags)
-        from service.server import serve  # late, because Numba takes a second to load
+        from primd.service.http.server import serve  # late, because Numba takes a second to load
 
         serve(settings, listener)
     except ValidationError as error:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from schemas.errors import printable
+from primd.schemas.errors import printable
 
 
 def cell(value: object) -> str:

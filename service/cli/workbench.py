@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 import primd
-from engine.core import broadcast
-from schemas.errors import InvalidArgument, printable
-from service.cli.arguments import (
+from primd.engine.layout import broadcast
+from primd.schemas.errors import InvalidArgument, printable
+from primd.service.cli.arguments import (
     AsJson,
     ProblemWords,
     SpecArgument,
@@ -19,7 +19,7 @@ from service.cli.arguments import (
     read_spec,
     read_tensors,
 )
-from service.cli.tables import print_pairs, print_table
+from primd.service.cli.tables import print_pairs, print_table
 
 Json = dict[str, Any]
 MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from engine.core.dtypes import Array, Dims
-from service.formats import json_text
+from primd.engine.layout.dtypes import Array, Dims
+from primd.service.formats import json_text
 
 _BLOCK = 1 << 16  # elements ranked at once, unless one row has more
 _BYTES_PER_ELEMENT = 64  # of the sort's keys and indices, when all values tie

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
 
 
 class Known(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 
-from schemas.errors import Unreadable
+from primd.schemas.errors import Unreadable
 
 PREFIX_BYTES = 512
 _EXPORT = "save its tensors with safetensors or numpy.savez"

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.dtypes import Array
-from engine.core.limits import Limits
 from primd._wire import Head
-from schemas.errors import InvalidArgument, brief
-from service.formats import fields, foreign, json_text
-from service.formats.tensors import read_data, read_datatype, read_shape
+from primd.engine.layout.dtypes import Array
+from primd.engine.limits import Limits
+from primd.schemas.errors import InvalidArgument, brief
+from primd.service.formats import fields, foreign, json_text
+from primd.service.formats.tensors import read_data, read_datatype, read_shape
 
 
 class Stated(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from engine.core.dtypes import Array
-from schemas.errors import OverLimit, Unreadable, brief
-from service.formats import foreign
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import OverLimit, Unreadable, brief
+from primd.service.formats import foreign
 
 INLINE_BYTES = 1 << 18  # the event loop reads this much, of any content, in some milliseconds
 # Room for the largest spec, and a message around it.

@@ -6,8 +6,8 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
-from service.formats.spool import Spool
+from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.service.formats.spool import Spool
 
 MEDIA_TYPE = "multipart/form-data"
 _MAX_HEADER_BYTES = 1 << 14

@@ -7,11 +7,11 @@ import warnings
 import numpy as np
 from numpy.lib import format as npy
 
-from engine.core.dtypes import Array
 from primd._wire import Head, sendable
-from schemas.errors import InvalidArgument, Unreadable, brief
-from service.formats import foreign, safetensors
-from service.formats.tensors import read_shape
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.service.formats import foreign, safetensors
+from primd.service.formats.tensors import read_shape
 
 MAGIC = npy.MAGIC_PREFIX
 MEDIA_TYPE = "application/x-npy"

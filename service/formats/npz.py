@@ -4,10 +4,10 @@ import io
 import zipfile
 import zlib
 
-from engine.core.dtypes import Array
-from schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
-from service.formats import foreign, npy
-from service.formats.spool import Spool
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.service.formats import foreign, npy
+from primd.service.formats.spool import Spool
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
 _STEP = 1 << 20

@@ -4,12 +4,12 @@ The library of that name copies every tensor that it reads. With just the header
 into its buffers and a stored file is mapped.
 """
 
-from engine.core.dtypes import CACHE_LINE, Array
-from engine.core.limits import Limits
 from primd._wire import DATATYPES, Head
-from schemas.errors import InvalidArgument, Unreadable, brief
-from service.formats import json_text
-from service.formats.tensors import read_shape
+from primd.engine.layout.dtypes import CACHE_LINE, Array
+from primd.engine.limits import Limits
+from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.service.formats import json_text
+from primd.service.formats.tensors import read_shape
 
 LENGTH_BYTES = 8
 _NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL")

@@ -5,7 +5,7 @@ import mmap
 import sys
 from contextlib import suppress
 
-from engine.core.dtypes import round_up
+from primd.engine.layout.dtypes import round_up
 
 _MAPPED_FROM = 16 << 20
 _CAN_REMAP = sys.platform == "linux"

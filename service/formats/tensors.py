@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.dtypes import Array, DType
-from engine.core.payloads import converted
 from primd._wire import DATATYPE_OF, DATATYPES, Head
-from schemas.base import suggestion
-from schemas.errors import InvalidArgument, brief
-from service.formats.json_text import Overflowed
+from primd.engine.ir.payloads import converted
+from primd.engine.layout.dtypes import Array, DType
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, brief
+from primd.service.formats.json_text import Overflowed
 
 _MAX_RANK = 32
 _SPECIAL = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

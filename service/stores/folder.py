@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from schemas.errors import NotFound, StoreFull, brief
+from primd.schemas.errors import NotFound, StoreFull, brief
 
 FORMAT = 1
 _ID = re.compile(r"[0-9a-f]{32}")

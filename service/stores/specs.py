@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from engine.core.problem import id_of
-from schemas.errors import Damaged, InUse, NotFound
-from service.stores.folder import DataFolder, Shelf
-from service.stores.tensors import TensorStore
+from primd.engine.ir.problem import id_of
+from primd.schemas.errors import Damaged, InUse, NotFound
+from primd.service.stores.folder import DataFolder, Shelf
+from primd.service.stores.tensors import TensorStore
 
 
 class SpecStore:

@@ -13,13 +13,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from engine.core.cancellation import checkpoint
-from engine.core.dtypes import Array, DType, aligned_empty
-from engine.core.plan import Constant
 from primd._wire import Head, raw
-from schemas.errors import Damaged, NotFound, Refusal
-from service.formats import safetensors
-from service.stores.folder import DataFolder, Shelf
+from primd.engine.cancellation import checkpoint
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array, DType, aligned_empty
+from primd.schemas.errors import Damaged, NotFound, Refusal
+from primd.service.formats import safetensors
+from primd.service.stores.folder import DataFolder, Shelf
 
 _MAPPED_FROM = 1 << 20  # a smaller tensor is read, which holds no descriptor and no mapping
 _REMEMBERED = 65536

@@ -12,9 +12,9 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks import onednn
-from engine.catalog import describe
-from engine.reference.layouts import logical
-from engine.samples import sample_inputs
+from primd.engine.catalog import describe
+from primd.engine.reference.layouts import logical
+from primd.engine.workbench.samples import sample_inputs
 from tests.harness import create
 from tests.specs import SPECS
 

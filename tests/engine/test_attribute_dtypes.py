@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from engine.catalog import describe
-from engine.core.dtypes import DType
-from engine.core.memory import Memory
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import describe
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.memory import Memory
+from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create
 
 BYTES = {

@@ -2,9 +2,9 @@
 
 import pytest
 
-from engine.catalog import describe
-from schemas.errors import Refusal
-from schemas.notation.command import Command
+from primd.engine.catalog import describe
+from primd.schemas.errors import Refusal
+from primd.schemas.notation.command import Command
 
 BF16 = "--matmul --dt=bf16 2x6:6x4"
 # Each is BF16, with what must be listed as ignored.

@@ -10,10 +10,10 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from engine.catalog import describe
-from engine.core.cache import Cache
-from engine.engine import Engine
-from engine.jit.kernel import loaded_kernels
+from primd.engine.cache import Cache
+from primd.engine.catalog import describe
+from primd.engine.cpu.jit.kernel import loaded_kernels
+from primd.engine.engine import Engine
 from tests.harness import create
 
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.catalog import KINDS, describe
-from engine.core.cache import Cache
-from engine.core.cancellation import Cancellation, Cancelled, OverAllowance, checkpoint
-from engine.core.limits import Limits
-from engine.engine import Engine
-from engine.kernels import driver, program
-from engine.primitives.kind import Declined
-from engine.samples import sample_inputs
-from schemas.errors import OverLimit, Unsupported
+from primd.engine.cache import Cache
+from primd.engine.cancellation import Cancellation, Cancelled, OverAllowance, checkpoint
+from primd.engine.catalog import KINDS, describe
+from primd.engine.cpu.runtime import driver, program
+from primd.engine.engine import Engine
+from primd.engine.limits import Limits
+from primd.engine.ops.kind import Declined
+from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.errors import OverLimit, Unsupported
 from tests.harness import check, create, poisoned_scratch
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from benchmarks.problems import CONVOLUTION
-from engine.catalog import describe
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import describe
+from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create
 
 

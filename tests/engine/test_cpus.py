@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.kernels.cpus import usable_cpus
+from primd.engine.cpu.runtime.cpus import usable_cpus
 
 V1 = "cgroup cgroup rw,cpu,cpuacct"
 V2 = "cgroup2 cgroup2 rw,nsdelegate"

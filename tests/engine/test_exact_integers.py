@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.catalog import describe
-from engine.kernels import blocking
-from engine.verify import verify
-from schemas.errors import Unsupported
+from primd.engine.catalog import describe
+from primd.engine.cpu.kernels import blocking
+from primd.engine.workbench.verify import verify
+from primd.schemas.errors import Unsupported
 from tests.harness import check, create
 from tests.specs import SPECS
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primd
-from engine.catalog import describe
-from engine.core.dtypes import DType
-from engine.core.memory import Memory
-from engine.samples import sample_inputs
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import describe
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.memory import Memory
+from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create
 
 random = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import llvmlite.binding as llvm
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__ as NUMPY_FEATURES
 
-from engine.explain import listings
-from engine.jit import isa
+from primd.engine.cpu.jit import isa
+from primd.engine.workbench.explain import listings
 from tests.engine.test_integers import SHAPES, assert_exact, typed
 from tests.harness import create
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.catalog import describe, expected
-from engine.engine import Engine
-from engine.jit.values import I32
-from engine.kernels import products
-from engine.reference.evaluate import rounded
-from engine.reference.layouts import logical
-from engine.samples import sample_inputs
-from schemas.errors import Unsupported
+from primd.engine.catalog import describe, expected
+from primd.engine.cpu.jit.values import I32
+from primd.engine.cpu.microkernels import products
+from primd.engine.engine import Engine
+from primd.engine.reference.evaluate import rounded
+from primd.engine.reference.layouts import logical
+from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.errors import Unsupported
 from tests.harness import check, create
 
 SHAPES = {

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from engine.core.dtypes import address
-from engine.jit import maths
-from engine.jit.compiler import Code
-from engine.jit.function import Function
-from engine.jit.values import F32, I64, PTR
-from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from primd.engine.cpu.jit import maths
+from primd.engine.cpu.jit.compiler import Code
+from primd.engine.cpu.jit.function import Function
+from primd.engine.cpu.jit.values import F32, I64, PTR
+from primd.engine.layout.dtypes import address
+from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import check
 
 # One float in about 4,000, of every sign and exponent.

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.catalog import describe
-from engine.engine import Engine
-from engine.samples import sample_inputs
-from schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
+from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import check, create
 
 RELU = {"kind": "eltwise", "alg": "relu"}

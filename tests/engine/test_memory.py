@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from engine.catalog import describe
-from engine.engine import Engine
-from engine.reference.evaluate import rounded
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
+from primd.engine.reference.evaluate import rounded
+from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create, run_guarded
 from tests.strategies import DTYPES, descriptors, shapes, strides
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.catalog import KINDS, describe
-from engine.core import verbose
-from engine.logs import LogAnalysis
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import KINDS, describe
+from primd.engine.ir import verbose
+from primd.engine.workbench.logs import LogAnalysis
+from primd.schemas.errors import InvalidArgument
 from tests.specs import SPECS
 
 PASTED = (Path(__file__).parents[1] / "cases" / "pasted.log").read_text()

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from engine.core.dtypes import DType
-from engine.jit.compiler import assembly
-from engine.jit.isa import ISAS
-from engine.jit.kernel import KernelCode
-from engine.kernels.products import Product, byte_rows
-from engine.kernels.tile import tile_source
+from primd.engine.cpu.jit.compiler import assembly
+from primd.engine.cpu.jit.isa import ISAS
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.microkernels.products import Product, byte_rows
+from primd.engine.cpu.microkernels.tile import tile_source
+from primd.engine.layout.dtypes import DType
 from tests.engine.test_notation import PROBLEMS
 from tests.harness import create
 

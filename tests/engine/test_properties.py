@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
-from engine.catalog import describe
-from engine.primitives import KINDS
+from primd.engine.catalog import describe
+from primd.engine.ops import KINDS
 from tests.harness import check
 from tests.specs import SPECS
 

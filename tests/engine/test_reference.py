@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from engine.catalog import describe
-from engine.verify import verify
+from primd.engine.catalog import describe
+from primd.engine.workbench.verify import verify
 from tests.harness import check
 
 

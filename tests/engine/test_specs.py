@@ -2,8 +2,8 @@
 
 import pytest
 
-from engine.catalog import describe
-from schemas.errors import InvalidArgument, OverLimit
+from primd.engine.catalog import describe
+from primd.schemas.errors import InvalidArgument, OverLimit
 from tests.harness import create
 
 RELU = {"kind": "eltwise", "alg": "relu", "src": [2, 3, 4, 5]}

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from engine.catalog import describe
-from engine.engine import Engine
-from engine.samples import sample_inputs
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
+from primd.engine.workbench.samples import sample_inputs
 from tests.harness import check, create
 
 NORMS = [

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from engine.engine import Engine
+from primd.engine.engine import Engine
 from tests.harness import create
 
 TINY = np.float32(1e-40)

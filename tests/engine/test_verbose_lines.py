@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from engine.catalog import KINDS, describe
-from engine.core import verbose
-from schemas.errors import InvalidArgument
+from primd.engine.catalog import KINDS, describe
+from primd.engine.ir import verbose
+from primd.schemas.errors import InvalidArgument
 from tests.engine.test_notation import analyzed
 
 A, AB = "f32::blocked:a::f0", "f32::blocked:ab::f0"

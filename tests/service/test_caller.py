@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from schemas.errors import TimedOut
-from service.caller import Caller
-from service.lanes import Lane
+from primd.schemas.errors import TimedOut
+from primd.service.scheduler.caller import Caller
+from primd.service.scheduler.lanes import Lane
 
 
 @pytest.mark.parametrize("spent_on", ["queued", "computing"])

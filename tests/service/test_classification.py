@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
-from service.formats import classification
+from primd.service.formats import classification
 from tests.service.wire import refused
 
 COPY = {"kind": "reorder"}

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.catalog import KINDS
-from service.settings import Settings
+from primd.engine.catalog import KINDS
+from primd.service.settings import Settings
 from tests.servers import environment
 
 ROOT = Path(__file__).parents[2]

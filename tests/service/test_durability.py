@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import primd
-from service.stores.folder import DataFolder
+from primd.service.stores.folder import DataFolder
 from tests.servers import Server, environment
 from tests.service.test_overload import eventually
 from tests.service.wire import RELU, X, Y
@@ -135,7 +135,8 @@ def test_a_damaged_spec_is_reported(tmp_path):
 
 def test_the_compiled_cache_may_be_shared_damaged_or_unwritable(tmp_path):
     script = (
-        "import numpy; from service.settings import Settings; from engine.catalog import describe;"
+        "import numpy; from primd.service.settings import Settings;"
+        "from primd.engine.catalog import describe;"
         "relu = Settings().engine().create(describe(dict(kind='eltwise', alg='relu', src=[2])));"
         "outputs = relu.primitive.execute({'src': numpy.array([-1., 2])}).outputs;"
         "assert outputs['dst'].tolist() == [0, 2]"

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from schemas.errors import InvalidArgument, Unreadable
-from service.cli.arguments import read_spec, read_tensors
+from primd.schemas.errors import InvalidArgument, Unreadable
+from primd.service.cli.arguments import read_spec, read_tensors
 from tests.service.wire import RELU, X, Y, binary_message, npy, refused, result
 
 ADD = {"kind": "binary", "alg": "add", "src0": [2, 3], "src1": [2, 3]}

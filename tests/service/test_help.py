@@ -5,7 +5,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from service.cli import app
+from primd.service.cli import app
 
 COMMANDS = [command.name for command in app.registered_commands]
 

@@ -11,13 +11,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from schemas.errors import Busy
-from service import workers
-from service.admission import Admission
-from service.body import Body
-from service.formats import json_text
-from service.formats.spool import Spool
-from service.settings import Settings
+from primd.schemas.errors import Busy
+from primd.service.formats import json_text
+from primd.service.formats.spool import Spool
+from primd.service.http import workers
+from primd.service.http.body import Body
+from primd.service.scheduler.admission import Admission
+from primd.service.settings import Settings
 from tests.servers import Server
 from tests.service.test_overload import eventually, metric
 from tests.service.wire import RELU, X, Y, binary_message, refused, result

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from schemas.errors import Forbidden
-from service.origins import Origins
-from service.settings import Settings
+from primd.schemas.errors import Forbidden
+from primd.service.http.origins import Origins
+from primd.service.settings import Settings
 from tests.servers import Server
 from tests.service.test_clients import command
 from tests.service.test_overload import SMALL

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import uvicorn
 from uvicorn.server import ServerState
 
-from service.protocol import patient_for
+from primd.service.http.protocol import patient_for
 
 
 def test_the_socket_is_read_again_after_a_large_last_chunk():

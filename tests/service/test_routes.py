@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 import primd
-from engine.catalog import describe
+from primd.engine.catalog import describe
 from tests.servers import Server
 from tests.service.wire import RELU, X, Y, json_input, npy, refused, result
 

@@ -11,7 +11,7 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
-from engine.catalog import KINDS
+from primd.engine.catalog import KINDS
 from tests.servers import Server
 from tests.service.wire import RELU, X, Y
 

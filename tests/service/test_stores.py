@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from schemas.errors import NotFound, StoreFull
-from service.stores.folder import DataFolder
-from service.stores.specs import SpecStore
-from service.stores.tensors import TensorStore
+from primd.schemas.errors import NotFound, StoreFull
+from primd.service.stores.folder import DataFolder
+from primd.service.stores.specs import SpecStore
+from primd.service.stores.tensors import TensorStore
 from tests.service.wire import RELU, X
 
 

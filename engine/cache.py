@@ -1,0 +1,119 @@
+"""A bounded, least-recently-used cache that builds each missing entry once."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Future, wait
+from typing import Generic, TypeVar
+
+from primd.engine.cancellation import Cancelled, checkpoint
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.02
+
+
+class Cache(Generic[T]):
+    """Eviction only drops a reference, so an entry that is in use stays whole until let go.
+
+    `holdings` gives the blocks of memory behind an entry, as sizes by key. Entries may share a
+    block, which then counts once against `max_bytes`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        max_bytes: int = 0,
+        holdings: Callable[[T], Mapping[object, int]] = lambda _: {},
+    ) -> None:
+        self.capacity = capacity
+        self.max_bytes = max_bytes
+        self.hits = self.misses = self.evictions = self.bytes = 0
+        self._holdings = holdings
+        self._holders: dict[object, int] = {}
+        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self._building: dict[Hashable, Future[T]] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def peek(self, key: Hashable) -> T | None:
+        """The entry, without counting as a use."""
+        return self._entries.get(key)
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            return self._hit(key)
+
+    def put(self, key: Hashable, entry: T) -> None:
+        with self._lock:
+            self._remove(key)
+            self._insert(key, entry)
+
+    def get_or_build(self, key: Hashable, build: Callable[[], T]) -> tuple[T, bool]:
+        """The entry, and whether another call had built it."""
+        while True:
+            with self._lock:
+                if (entry := self._hit(key)) is not None:
+                    return entry, True
+                pending = self._building.get(key)
+                if pending is None:
+                    self.misses += 1
+                    future = self._building[key] = Future()
+                    break
+            while not wait([pending], _POLL_SECONDS).done:
+                checkpoint(_POLL_SECONDS)
+            if not isinstance(pending.exception(), Cancelled):  # or else this call takes over
+                with self._lock:
+                    self.hits += 1
+                return pending.result(), True
+        try:
+            entry = build()
+        except BaseException as error:
+            with self._lock:
+                del self._building[key]
+                self.misses -= isinstance(error, Cancelled)
+            future.set_exception(error)
+            del future  # or a cycle through the traceback would hold all that was built
+            raise
+        with self._lock:
+            del self._building[key]
+            self._insert(key, entry)
+        future.set_result(entry)
+        return entry, False
+
+    def discard(self, key: Hashable) -> bool:
+        with self._lock:
+            return self._remove(key)
+
+    def discard_if(self, unwanted: Callable[[T], bool]) -> None:
+        with self._lock:
+            for key in [key for key, entry in self._entries.items() if unwanted(entry)]:
+                self._remove(key)
+
+    def _hit(self, key: Hashable) -> T | None:
+        entry = self._entries.get(key)
+        if entry is not None:
+            self._entries.move_to_end(key)
+            self.hits += 1
+        return entry
+
+    def _insert(self, key: Hashable, entry: T) -> None:
+        self._entries[key] = entry
+        for block, size in self._holdings(entry).items():
+            self.bytes += 0 if block in self._holders else size
+            self._holders[block] = self._holders.get(block, 0) + 1
+        while len(self._entries) > self.capacity or self.bytes > self.max_bytes:
+            self._remove(next(iter(self._entries)))
+            self.evictions += 1
+
+    def _remove(self, key: Hashable) -> bool:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return False
+        for block, size in self._holdings(entry).items():
+            self._holders[block] -= 1
+            if not self._holders[block]:
+                del self._holders[block]
+                self.bytes -= size
+        return True

@@ -1,1 +1,0 @@
-"""Descriptors, problems, plans and the cache: everything that generates no code."""

@@ -1,0 +1,1 @@
+"""Everything that knows the CPU: code generation, kernels and the runtime."""

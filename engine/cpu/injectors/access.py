@@ -1,0 +1,132 @@
+"""Reading and writing vectors along a row of any stride and dtype.
+
+There are no masked tails. A row's last vector steps back to overlap the one before it, which is
+safe because no output shares memory with an input, and a row shorter than a register gets a kernel
+with fewer lanes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from primd.engine.cpu.jit.convert import STORAGE, narrow, widen
+from primd.engine.cpu.jit.function import Function
+from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.jit.values import (
+    F32,
+    I32,
+    Number,
+    Type,
+    Value,
+    Vec,
+    at_most,
+    lane_indices,
+    pack,
+)
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.space import Operand
+
+
+class Pattern(StrEnum):
+    unit = "unit"
+    broadcast = "broadcast"
+    strided = "strided"
+
+
+class Span(NamedTuple):
+    """`lanes` elements from `start`. Those before `fresh` were in the previous span too."""
+
+    start: Value
+    lanes: int
+    fresh: Value
+
+    @property
+    def may_overlap(self) -> bool:
+        return self.fresh is not self.start
+
+    def fresh_lanes(self) -> Value:
+        """A mask for reductions, which must not count the overlap twice."""
+        return lane_indices(self.start.code, self.lanes) >= (self.fresh - self.start).to(I32)
+
+
+def lanes_for(extent: int, isa: Isa) -> int:
+    return next(lanes for lanes in (isa.lanes, 8, 4, 1) if lanes <= min(max(extent, 1), isa.lanes))
+
+
+def spans(
+    f: Function, count: Value, lanes: int, unroll: int = 1, first: Number = 0
+) -> Iterator[Span]:
+    """Emits loops from `first` up to `count`, which is at least `lanes`; yields inside each."""
+    done = first
+    if unroll > 1 and lanes > 1:
+        wide = lanes * unroll
+        done = count - count % wide
+        with f.loop(done, start=first, step=wide) as start:
+            yield Span(start, wide, start)
+    last = count - lanes
+    with f.loop(count, start=done, step=lanes) as start:
+        yield Span(at_most(start, last), lanes, start)
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that code must know about an operand: its dtype, and how it lies along the vector."""
+
+    dtype: DType
+    pattern: Pattern = Pattern.unit
+
+    @staticmethod
+    def of(operand: Operand, axis: int) -> "Access":
+        patterns = {0: Pattern.broadcast, 1: Pattern.unit}
+        return Access(operand.dtype, patterns.get(operand.strides[axis], Pattern.strided))
+
+    def row(self, k: KernelCode, name: str, along: str, at: dict[str, Value]) -> "Row":
+        """The operand's row that runs `along` one axis of the tile, `at` indices on others."""
+        pointer = k.pointer(name)
+        for axis, index in at.items():
+            pointer += index * k.stride(name, axis)
+        return Row(self, pointer, k.stride(name, along))
+
+
+class Row:
+    def __init__(self, access: Access, pointer: Value, stride: Number = 0) -> None:
+        self.dtype, self._pattern = access.dtype, access.pattern
+        self._type = STORAGE[access.dtype]
+        self._pointer = pointer
+        self._stride = stride if self._pattern == Pattern.strided else self.dtype.size
+        if self._pattern == Pattern.broadcast:  # once a row; dropped if nothing reads it
+            self._stored = pack([pointer.load(self._type)])
+            self._real = widen(self._stored, self.dtype)
+
+    def load(self, span: Span, element: Type = F32) -> Vec:
+        if self._pattern == Pattern.broadcast and element == F32:
+            return self._real.shuffle([0] * span.lanes)
+        return widen(self.load_stored(span), self.dtype, element)
+
+    def load_stored(self, span: Span) -> Value:
+        if self._pattern == Pattern.broadcast:
+            return self._stored.shuffle([0] * span.lanes)
+        if self._pattern == Pattern.unit:
+            return self._first(span).load(self._type.times(span.lanes))
+        return pack([place.load(self._type) for place in self.places(span)])
+
+    def store(self, span: Span, value: Vec) -> None:
+        self.store_stored(span, narrow(value, self.dtype))
+
+    def store_stored(self, span: Span, stored: Value) -> None:
+        if self._pattern == Pattern.unit:
+            self._first(span).store(stored)
+        else:
+            for lane, place in enumerate(self.places(span)):
+                place.store(stored[lane])
+
+    def _first(self, span: Span) -> Value:
+        return self._pointer + span.start * self._stride
+
+    def places(self, span: Span) -> list[Value]:
+        places = [self._first(span)]
+        for _ in range(span.lanes - 1):
+            places.append(places[-1] + self._stride)
+        return places

@@ -1,0 +1,125 @@
+"""The eltwise formulas. NaN propagates, and an infinity gives the function's limit."""
+
+import math
+from collections.abc import Callable
+
+from primd.engine.cpu.jit import maths
+from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp, fma, where
+
+
+def gated(x: Vec, gate: Vec) -> Vec:
+    """x * gate, where a closed gate beats an infinite x."""
+    return where(gate.equals(0), 0.0, x * gate)
+
+
+def logistic(x: Vec) -> Vec:
+    return 1 / (1 + maths.exp(-x))
+
+
+def elu(x: Vec, alpha: Vec) -> Vec:
+    return where(x > 0, x, alpha * maths.expm1(x))
+
+
+def gelu_erf(x: Vec) -> Vec:
+    half = 0.5 * at_least(x, -6)  # erf is exactly -1 from here down, so -inf gives 0
+    return fma(half, maths.erf(x * math.sqrt(0.5)), half)
+
+
+def gelu_tanh(x: Vec) -> Vec:
+    x = at_least(x, -11)  # the denominator is infinite from here down, so -inf gives 0
+    scale = -2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 is 1 / (1 + exp(-2u))
+    return x / (1 + maths.exp(x * fma(x * x, 0.044715 * scale, scale)))
+
+
+def hardsigmoid(x: Vec, alpha: Vec, beta: Vec) -> Vec:
+    return clamp(fma(x, alpha, beta), 0, 1)
+
+
+def mish(x: Vec) -> Vec:
+    e = maths.exp(at_most(x, 20))
+    n = e * (e + 2)  # tanh(log(1 + e)) is n / (n + 2)
+    return gated(x, n / (n + 2))
+
+
+def soft_relu(x: Vec, alpha: Vec) -> Vec:
+    z = alpha * x
+    return where(z > 0, x, 0.0) + maths.log1p(maths.exp(-abs(z))) / alpha
+
+
+def pow_even(x: Vec, alpha: Vec, beta: Vec) -> Vec:
+    return maths.power(abs(x), beta, alpha)
+
+
+def pow_odd(x: Vec, alpha: Vec, beta: Vec) -> Vec:
+    return pow_even(x, alpha, beta) * x.like(1).apply("copysign", x)
+
+
+def pow_fractional(x: Vec, alpha: Vec, beta: Vec) -> Vec:
+    return where((x < 0) & (x > -math.inf), math.nan, pow_even(x, alpha, beta))
+
+
+FORMULAS: dict[str, Callable[..., Vec]] = {
+    "abs": lambda x: abs(x),
+    "clip": clamp,
+    "constant": lambda x, value: where(x.is_nan(), x, value),
+    "elu": elu,
+    "exp": maths.exp,
+    "finite_or_zero": maths.finite_or_zero,
+    "gelu_erf": gelu_erf,
+    "gelu_tanh": gelu_tanh,
+    "hardsigmoid": hardsigmoid,
+    "hardswish": lambda x, alpha, beta: gated(x, hardsigmoid(x, alpha, beta)),
+    "leaky_relu": lambda x, alpha: where(x < 0, alpha * x, x),
+    "linear": fma,
+    "log": maths.log,
+    "logistic": logistic,
+    "mish": mish,
+    "pow_even": pow_even,
+    "pow_fractional": pow_fractional,
+    "pow_odd": pow_odd,
+    "reciprocal": lambda x: 1 / x,
+    "relu": lambda x: at_least(x, 0),
+    "round": lambda x: x.apply("roundeven"),
+    "scaled": lambda x, factor: where(x.is_nan(), x, gated(x, factor)),
+    "scaled_cube": lambda x, alpha: alpha * x * x * x,
+    "scaled_square": lambda x, alpha: alpha * x * x,
+    "soft_relu": soft_relu,
+    "sqrt": lambda x: x.apply("sqrt"),
+    "square": lambda x: x * x,
+    "swish": lambda x, alpha: gated(x, logistic(alpha * x)),
+    "tanh": maths.tanh,
+}
+
+
+def specialize(alg: str, alpha: float, beta: float) -> tuple[str, tuple[float, ...]]:
+    """The formula for `alg`, and its run-time scalars.
+
+    An alpha of 0 takes its own formula, because 0 * inf would lose the limit.
+    """
+    gate = min(max(beta, 0.0), 1.0)
+    match alg:
+        case "relu":
+            return ("leaky_relu", (alpha,)) if alpha else ("relu", ())
+        case "clip" | "clip_v2":
+            return "clip", (alpha, beta)
+        case "elu" | "soft_relu":
+            return alg, (alpha,)
+        case "swish":
+            return (alg, (alpha,)) if alpha else ("scaled", (0.5,))
+        case "linear":
+            return (alg, (alpha, beta)) if alpha else ("constant", (beta,))
+        case "hardsigmoid":
+            return (alg, (alpha, beta)) if alpha else ("constant", (gate,))
+        case "hardswish":
+            return (alg, (alpha, beta)) if alpha else ("scaled", (gate,))
+        case "pow":
+            return _specialize_pow(alpha, beta)
+    return alg, ()
+
+
+def _specialize_pow(alpha: float, beta: float) -> tuple[str, tuple[float, ...]]:
+    if alpha == 0 or beta == 0:
+        return "constant", (alpha,)
+    if beta in (1, 2, 3):
+        return ("scaled", "scaled_square", "scaled_cube")[int(beta) - 1], (alpha,)
+    return {0.0: "pow_even", 1.0: "pow_odd"}.get(beta % 2, "pow_fractional"), (alpha, beta)

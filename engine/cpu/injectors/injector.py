@@ -1,0 +1,125 @@
+"""Emits an expression into a kernel, finding each operand's element for the kernel's position."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
+from primd.engine.cpu.injectors.expression import FORMULAS, INTEGER, LOAD, SCALAR, Expr, cost
+from primd.engine.cpu.injectors.precision import Node, tree
+from primd.engine.cpu.jit.convert import STORAGE
+from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.jit.values import F32, F64, I64, Type, Value, Vec
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.space import Space
+
+
+@dataclass(frozen=True)
+class Injector:
+    """An expression's structure. Its operands are named `prefix` and a number."""
+
+    tokens: tuple[str, ...]
+    accesses: tuple[Access, ...]
+    prefix: str = "x"
+
+    @staticmethod
+    def of(expr: Expr, space: Space, axis: int, prefix: str = "x") -> "Injector":
+        operands = (space.operands[name] for name in expr.named_tensors(prefix))
+        return Injector(expr.tokens, tuple(Access.of(op, axis) for op in operands), prefix)
+
+    @property
+    def cost(self) -> int:
+        strided = sum(access.pattern == Pattern.strided for access in self.accesses)
+        return cost(self.tokens) + 24 * strided
+
+    def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
+        return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
+
+    def root(self, given: Value | None = None) -> Node:
+        dtypes = [access.dtype for access in self.accesses]
+        return tree(self.tokens, dtypes, given is not None and given.type.element == F32.element)
+
+    def evaluate(
+        self,
+        k: KernelCode,
+        rows: list[Row],
+        span: Span,
+        given: Value | None = None,
+        element: Type = F32,
+        exact: bool = False,
+    ) -> Vec:
+        """The value as `element`. If `exact`, an integer is rounded to that once, at the end."""
+
+        def emit(node: Node, element: Type, exact: bool) -> Vec:
+            if node.token == LOAD:
+                return rows[node.index].load(span, element)
+            if node.token in (SCALAR, INTEGER):
+                name = f"{self.prefix}.scalar{node.index}"
+                with k.hoisted():
+                    word = k.param(name, I64 if node.token == INTEGER else F32)
+                    return word.to(element).splat(span.lanes)
+            if not node.arguments:
+                assert given is not None
+                return given.to(element)
+            is_wide = node.is_wide(exact)
+            arguments = [emit(x, F64 if is_wide else F32, is_wide) for x in node.arguments]
+            return (node.widely if is_wide else FORMULAS[node.token])(*arguments).to(element)
+
+        return emit(self.root(given), element, exact or element != F32)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The end of every kernel: an expression, then the one store into the operand "dst"."""
+
+    injector: Injector
+    dst: Access
+    lanes: int
+
+    @staticmethod
+    def of(expr: Expr, space: Space, axis: int, isa: Isa) -> "Epilogue":
+        lanes = lanes_for(space.extents[axis], isa)
+        dst = Access.of(space.operands["dst"], axis)
+        dst = Access(dst.dtype) if dst.pattern == Pattern.broadcast else dst  # of one element
+        return Epilogue(Injector.of(expr, space, axis), dst, lanes)
+
+    @property
+    def cost(self) -> int:
+        return self.injector.cost + (24 if self.dst.pattern == Pattern.strided else 1)
+
+    @property
+    def is_copy(self) -> bool:
+        """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
+        return self.injector.tokens == (LOAD,) and self.injector.accesses[0].dtype == self.dst.dtype
+
+    @property
+    def unroll(self) -> int:
+        """Independent vectors hide latency, but each is compiled, so long chains take fewer."""
+        return 1 if self.lanes == 1 or self.cost > 100 else 2 if self.cost > 12 else 4
+
+    def writer(
+        self, k: KernelCode, along: str, at: dict[str, Value], rows: list[Row] | None = None
+    ) -> Callable[[Span, Vec | None], None]:
+        """Finishes and stores one span of a row. `rows` may stand in for the operands' own."""
+        operands = self.injector.rows(k, along, at) if rows is None else rows
+        dst = self.dst.row(k, "dst", along, at)
+        if self.is_copy:
+            return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
+
+        def write(span: Span, given: Value | None) -> None:
+            dtype = self.dst.dtype
+            saturates_early = dtype.is_integer and dtype.size < 4  # long before f32 would round
+            element = STORAGE[dtype] if dtype.size == 8 else F32
+            if dtype == DType.s32 and self.injector.root(given).is_wide(exact=True):
+                element = F64
+            value = self.injector.evaluate(k, operands, span, given, element, not saturates_early)
+            dst.store(span, value)
+
+        return write
+
+    def write_row(
+        self, k: KernelCode, along: str, at: dict[str, Value], given: Callable[[Span], Vec]
+    ) -> None:
+        write = self.writer(k, along, at)
+        for span in spans(k, k.count(along), self.lanes, self.unroll):
+            write(span, given(span))

@@ -1,0 +1,98 @@
+"""The instruction sets that kernels are generated for."""
+
+import ctypes
+import platform
+import sys
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from primd.schemas.base import suggestion
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    arch: str
+    cpu: str  # LLVM's name for the least CPU that has this ISA
+    needs: tuple[str, ...]  # LLVM's names for the features that the host must report
+    lanes: int  # of f32 in a register
+    tile_rows: int  # the gemm tile is tile_rows x tile_vectors accumulators
+    tile_vectors: int
+    converts_f16: bool = True
+    optional: tuple[str, ...] = ()  # features that are used where the host has them
+    extras: tuple[str, ...] = ()  # those of them that this record may use
+
+    @property
+    def panel(self) -> int:
+        """Columns in a gemm tile, and so in a panel of packed weights."""
+        return self.lanes * self.tile_vectors
+
+
+_AVX2 = ("avx2", "fma", "f16c", "bmi2", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Best first. NumPy itself needs x86-64-v2, so nothing older can get this far.
+ISAS = (
+    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 8, 2, optional=("avx512vnni",)),
+    Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 6, 2, optional=("avxvnni",)),
+    Isa("baseline", "x86_64", "x86-64-v2", (), 4, 4, 2, converts_f16=False),
+    Isa("neon", "aarch64", "generic", (), 4, 4, 4, optional=("dotprod",)),
+    Isa("baseline", "aarch64", "generic", (), 4, 4, 2),
+)
+HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
+_AT_HWCAP = 16  # linux/auxvec.h
+_HWCAP_ASIMDDP = 1 << 20  # arm64's asm/hwcap.h
+
+
+@cache
+def host_isas() -> tuple[Isa, ...]:
+    """Every ISA that this CPU can run, best first."""
+    present = _host_features()
+    return tuple(
+        replace(isa, extras=tuple(name for name in isa.optional if name in present))
+        for isa in ISAS
+        if isa.arch == HOST_ARCH and present.issuperset(isa.needs)
+    )
+
+
+def _host_features() -> set[str]:
+    """By LLVM's names."""
+    if HOST_ARCH == "aarch64" and sys.platform == "linux":  # where LLVM never reports dotprod
+        return {"dotprod"} if _hardware_capabilities() & _HWCAP_ASIMDDP else set()
+    try:
+        return {name for name, on in llvm.get_host_cpu_features().items() if on}
+    except RuntimeError:  # some systems do not tell
+        return set()
+
+
+def _hardware_capabilities() -> int:
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return int(getauxval(_AT_HWCAP))
+
+
+def best_isa(cap: str | None = None) -> Isa:
+    """The best ISA of this CPU that is no wider than the one named `cap`."""
+    if not host_isas():
+        raise ValueError(f"primd runs on x86-64 and AArch64, not on {HOST_ARCH}")
+    if cap is None:
+        return host_isas()[0]
+    lanes = {isa.name: isa.lanes for isa in ISAS}
+    name = cap.lower()
+    if name not in lanes:
+        raise ValueError(f"{cap!r} is not an ISA; {suggestion(cap, lanes)}")
+    if name == "baseline":
+        return host_isas()[-1]
+    return next(isa for isa in host_isas() if isa.lanes <= lanes[name])
+
+
+@cache
+def level2_bytes() -> int:
+    """The size of one core's L2 cache, or a modest guess where the system does not tell."""
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        return min(max(int(size.removesuffix("K")), 256), 2048) << 10
+    except (OSError, ValueError):
+        return 512 << 10

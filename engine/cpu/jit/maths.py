@@ -1,0 +1,146 @@
+"""Vector functions of f32. Each states its error bound, and a test holds it to that.
+
+Coefficients are minimax fits (Lawson's iteration in float64) unless they are a Taylor series.
+NaN gives NaN everywhere.
+"""
+
+import math
+from collections.abc import Sequence
+
+from primd.engine.cpu.jit.values import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Vec,
+    at_least,
+    at_most,
+    clamp,
+    fma,
+    where,
+)
+
+_LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
+_SIGN = 1 << 31
+
+_EXP = (0.499992314, 0.166671146, 0.0418901648, 0.00831253135)  # (e**r - 1 - r) / r**2
+_EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387)  # |r| <= 1/2
+_LOG2_ERFC = (  # log2(erfc(a)) / a on [0, 4.2], weighted for erfc's absolute error
+    -1.62793049, -0.918098308, -0.149949941, 0.0312778213, -0.00391303463, 0.000199222742,
+)  # fmt: skip
+_TANH_ABOVE = (1.0, 0.133774975, 0.00349128776, 2.05340512e-05, 1.3242808e-08)  # tanh(x) / x,
+_TANH_BELOW = (1.0, 0.467108177, 0.025860904, 0.000327841675, 7.7324417e-07)  # in x**2, to 9.1
+
+
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exp(x: Vec) -> Vec:
+    """Relative error under 3e-7 down to 2e-38; below that, it may be 0."""
+    r, half_scale = _reduce_by_ln2(x)
+    return polynomial(r, [2 * c for c in (1, 1, *_EXP)]) * half_scale
+
+
+def expm1(x: Vec) -> Vec:
+    """Relative error under 1e-6, for x <= 0."""
+    r, half_scale = _reduce_by_ln2(x)
+    scale = half_scale + half_scale
+    return fma(scale, r * polynomial(r, (1, *_EXP)), scale - 1)
+
+
+def _reduce_by_ln2(x: Vec) -> tuple[Vec, Vec]:
+    """(r, 2**n / 2) with x = n ln 2 + r. Halving keeps n = 128 finite, and makes n = -126 zero."""
+    x = clamp(x, -87.5, 89.0)
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + 126)
+    n = shifted - (_ROUNDER + 126)
+    return fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), (shifted.bits(I32) << 23).bits(F32)
+
+
+def log(x: Vec) -> Vec:
+    """Relative error under 3e-7, subnormal arguments included."""
+    mantissa, exponent = _split(x)
+    return _log_at_edges(x, fma(exponent, math.log(2), _log1p(mantissa - 1, terms=5)))
+
+
+def log1p(x: Vec) -> Vec:
+    """Relative error under 3e-7, for x in [0, 1]."""
+    return _log1p(x, terms=7)
+
+
+def _log1p(x: Vec, terms: int) -> Vec:
+    s = x / (x + 2)  # log(1 + x) is 2 atanh(s)
+    return s * polynomial(s * s, [2 / (2 * i + 1) for i in range(terms)])
+
+
+def _split(x: Vec) -> tuple[Vec, Vec]:
+    """(m, e) with x = m * 2**e, and m between the square roots of 1/2 and 2."""
+    subnormal = x < 2.0**-126
+    root_half = 0x3F3504F3
+    bits = where(subnormal, x * 2.0**23, x).bits(I32) + (0x3F800000 - root_half)
+    exponent = (bits >> 23).to(F32) - where(subnormal, 150.0, 127.0)
+    return ((bits & 0x7FFFFF) + root_half).bits(F32), exponent
+
+
+def _log_at_edges(x: Vec, logarithm: Vec) -> Vec:
+    edge = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), logarithm, edge)
+
+
+def power(x: Vec, exponent: Vec, factor: Vec) -> Vec:
+    """factor * x**exponent for x >= 0 and an exponent other than 0. Relative error under 4e-7.
+
+    The logarithm is taken in f64, because its absolute error becomes the result's relative one.
+    """
+    mantissa, whole = _split(x)
+    log2 = fma(_log1p(mantissa.to(F64) - 1, terms=6), 1 / math.log(2), whole.to(F64))
+    log2 = _log_at_edges(x.to(F64), log2)
+    t = clamp(log2 * exponent.to(F64), -400, 400)  # past the range of f32, whatever the factor
+    rounder = 1.5 * 2**52 + 1023
+    shifted = t + rounder
+    fraction = polynomial((t - (shifted - rounder)).to(F32), _EXP2)
+    return (fraction.to(F64) * (shifted.bits(I64) << 52).bits(F64) * factor.to(F64)).to(F32)
+
+
+def tanh(x: Vec) -> Vec:
+    """Relative error under 4e-7; exactly +-1 beyond 9."""
+    a = abs(x)
+    square = a * a
+    ratio = a * polynomial(square, _TANH_ABOVE) / polynomial(square, _TANH_BELOW)
+    return _with_sign_of(x, where(a > 9, 1.0, at_most(ratio, 1)))
+
+
+def erf(x: Vec) -> Vec:
+    """Absolute error under 5e-7; exactly +-1 beyond 4.2."""
+    a = at_most(abs(x), 4.2)
+    slope = polynomial(a, _LOG2_ERFC)
+    shifted = fma(a, slope, _ROUNDER + 127)
+    fraction = polynomial(fma(a, slope, (_ROUNDER + 127) - shifted), _EXP2)
+    return _with_sign_of(x, fma(-fraction, (shifted.bits(I32) << 23).bits(F32), 1))
+
+
+def _with_sign_of(x: Vec, magnitude: Vec) -> Vec:
+    return (magnitude.bits(I32) | (x.bits(I32) & _SIGN)).bits(F32)
+
+
+def maximum(a: Vec, b: Vec) -> Vec:
+    """NaN if either is."""
+    return _or_nan_of(b, at_least(a, b))
+
+
+def minimum(a: Vec, b: Vec) -> Vec:
+    return _or_nan_of(b, at_most(a, b))
+
+
+def _or_nan_of(x: Vec, value: Vec) -> Vec:
+    return (value.bits(I32) | x.is_nan().to(I32)).bits(F32)  # all ones is a NaN; a blend is slower
+
+
+def finite_or_zero(x: Vec) -> Vec:
+    return where(abs(x) < math.inf, x, 0.0)

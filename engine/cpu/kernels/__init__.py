@@ -1,0 +1,1 @@
+"""The kernel families, and how each tiles its work."""

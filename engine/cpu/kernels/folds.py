@@ -1,0 +1,92 @@
+"""Folding many values into one, along a row and across a vector's lanes."""
+
+import math
+from collections.abc import Callable
+from enum import StrEnum
+
+from primd.engine.cpu.injectors.access import Span, spans
+from primd.engine.cpu.jit import maths
+from primd.engine.cpu.jit.function import Function, Variable
+from primd.engine.cpu.jit.values import F32, Type, Value, Vec, at_least, at_most, fma, where
+
+# The mean of a 16th of the data is within 4 standard deviations of the mean of all of it, so
+# moments about it lose at most 4 bits to cancellation, however large the mean is.
+PIVOT_SAMPLE = 16
+_UNROLL = 4
+_RUN = 256  # terms that one lane sums in a row; rounding grows with this
+
+
+class Fold(StrEnum):
+    sum = "sum"
+    mul = "mul"
+    max = "max"
+    min = "min"
+    peak = "peak"  # a max that may lose a NaN, for callers that will meet it again
+    moments = "moments"  # two sums: of the values, and of their squares
+
+    @property
+    def identity(self) -> float:
+        return {"mul": 1.0, "max": -math.inf, "peak": -math.inf, "min": math.inf}.get(self, 0.0)
+
+    def start(self, f: Function, type_: Type) -> Value:
+        """The identity, or the nearest that an integer type has."""
+        limit = math.inf if type_.is_float else 2 ** (type_.bits - 1)
+        return f.constant(min(max(self.identity, -limit), limit - 1), type_)
+
+    @property
+    def slots(self) -> int:
+        return 2 if self == Fold.moments else 1
+
+    def take(self, x: Vec, totals: list[Variable]) -> None:
+        totals[0].value = self.combine(totals[0].value, x)
+        if self == Fold.moments:
+            totals[1].value = fma(x, x, totals[1].value)
+
+    def combine(self, total: Vec, term: Vec) -> Vec:
+        combine = _COMBINE if total.type.is_float else _COMBINE_INTEGERS
+        return combine.get(self, Value.__add__)(total, term)
+
+
+_COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
+    Fold.mul: Value.__mul__,
+    Fold.max: maths.maximum,
+    Fold.min: maths.minimum,
+    Fold.peak: at_least,
+}
+_COMBINE_INTEGERS: dict[Fold, Callable[[Vec, Vec], Vec]] = {Fold.max: at_least, Fold.min: at_most}
+
+
+def fold_row(
+    f: Function,
+    fold: Fold,
+    count: Value,
+    lanes: int,
+    load: Callable[[Span], Vec],
+    element: Type = F32,
+) -> list[Value]:
+    """A scalar for each of the fold's slots. The order of operations depends on `count` alone."""
+    unroll = _UNROLL if lanes > 1 else 1
+    chunk = _RUN * lanes * unroll
+
+    def start(width: int) -> list[Variable]:
+        return [f.variable(fold.start(f, element.times(width))) for _ in range(fold.slots)]
+
+    totals = start(lanes)
+    with f.loop(count, step=chunk) as first:
+        runs = {width: start(width) for width in (lanes * unroll, lanes)}
+        for span in spans(f, at_most(first + chunk, count), lanes, unroll, first):
+            x = load(span)
+            if span.may_overlap and fold not in (Fold.max, Fold.min, Fold.peak):
+                x = where(span.fresh_lanes(), x, fold.identity)
+            fold.take(x, runs[span.lanes])
+        for some in runs.values():
+            for total, run in zip(totals, some, strict=True):
+                total.value = fold.combine(total.value, _halved(fold, run.value, lanes))
+    return [_halved(fold, total.value, 1)[0] for total in totals]
+
+
+def _halved(fold: Fold, vector: Vec, lanes: int) -> Vec:
+    while vector.lanes > lanes:
+        half = vector.lanes // 2
+        vector = fold.combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector

@@ -1,0 +1,156 @@
+"""Softmax and layer normalization of contiguous rows, each finished while it is still in the cache.
+
+A tile of rows goes through one phase at a time, so that one row's fold overlaps the next row's.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from primd.engine.cpu.injectors.access import Span
+from primd.engine.cpu.injectors.expression import Expr
+from primd.engine.cpu.injectors.injector import Epilogue, Injector
+from primd.engine.cpu.jit import maths
+from primd.engine.cpu.jit.kernel import KernelCode, Recipe
+from primd.engine.cpu.jit.values import F32, Value, Vec, at_least, fma, pack, where
+from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
+from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
+from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import CACHE_LINE, round_up
+from primd.engine.layout.space import Space
+
+MAX_ROW = 1 << 16
+_TILE, _MAX_ROWS = 4096, 64
+_NOTE_BYTES = 16  # a few scalars for each row, kept between phases
+
+
+@dataclass(frozen=True)
+class _Rows:
+    source: Injector
+    epilogue: Epilogue
+
+    def _reader(self, k: KernelCode, i: Value) -> Callable[[Span], Vec]:
+        rows = self.source.rows(k, "cols", {"rows": i})
+        return lambda span: self.source.evaluate(k, rows, span)
+
+    def _fold(self, k: KernelCode, fold: Fold, load: Callable[[Span], Vec]) -> list[Value]:
+        return fold_row(k, fold, k.count("cols"), self.epilogue.lanes, load)
+
+
+def _note(k: KernelCode, i: Value, index: int) -> Value:
+    return k.scratch + _NOTE_BYTES * i + 4 * index
+
+
+@dataclass(frozen=True)
+class Softmax(_Rows):
+    logarithm: bool
+    inf_as_zero: bool
+
+    def emit(self, k: KernelCode) -> None:
+        def saved(i: Value, span: Span) -> Value:
+            return k.scratch + _NOTE_BYTES * _MAX_ROWS + i * k.param("pitch") + 4 * span.start
+
+        with k.loop(k.count("rows")) as i:
+            (peak,) = self._fold(k, Fold.peak, self._reader(k, i))
+            _note(k, i, 0).store(
+                where(peak.equals(-math.inf), 0.0, peak) if self.inf_as_zero else peak
+            )
+        with k.loop(k.count("rows")) as i:
+            read, peak = self._reader(k, i), _note(k, i, 0).load(F32)
+
+            def exponential(span: Span) -> Vec:
+                shifted = read(span) - peak
+                e = maths.exp(shifted)
+                saved(i, span).store(shifted if self.logarithm else e)
+                return e
+
+            (total,) = self._fold(k, Fold.sum, exponential)
+            _note(k, i, 0).store(maths.log(pack([total]))[0] if self.logarithm else 1 / total)
+        with k.loop(k.count("rows")) as i:
+            norm = _note(k, i, 0).load(F32)
+
+            def result(span: Span) -> Vec:
+                x = saved(i, span).load(F32.times(span.lanes))
+                y = x - norm if self.logarithm else x * norm
+                return where(abs(norm).equals(math.inf), 0.0, y) if self.inf_as_zero else y
+
+            self.epilogue.write_row(k, "cols", {"rows": i}, result)
+
+
+@dataclass(frozen=True)
+class Normalize(_Rows):
+    """Also writes the operands "mean", unless `rms`, and "variance"."""
+
+    rms: bool
+
+    def emit(self, k: KernelCode) -> None:
+        share = 1 / k.count("cols").to(F32)
+
+        def publish(name: str, i: Value, value: Value) -> None:
+            (k.pointer(name) + i * k.stride(name, "rows")).store(value)
+
+        if not self.rms:
+            stretch = PIVOT_SAMPLE * self.epilogue.lanes
+            sample = (k.count("cols") + (stretch - 1)) // stretch * self.epilogue.lanes
+            with k.loop(k.count("rows")) as i:
+                (total,) = fold_row(k, Fold.sum, sample, self.epilogue.lanes, self._reader(k, i))
+                _note(k, i, 0).store(maths.finite_or_zero(total / sample.to(F32)))
+        with k.loop(k.count("rows")) as i:
+            # Moments about a rough mean; the first then corrects it, below f32's last place.
+            first, second = (m * share for m in self._fold(k, Fold.moments, self._centered(k, i)))
+            variance = second if self.rms else at_least(fma(-first, first, second), 0)
+            factor = 1 / (variance + k.scalar("epsilon")).apply("sqrt")
+            publish("variance", i, variance)
+            _note(k, i, 1).store(factor)
+            if not self.rms:
+                publish("mean", i, _note(k, i, 0).load(F32) + first)
+                _note(k, i, 2).store(-first * factor)
+        with k.loop(k.count("rows")) as i:
+            centered = self._centered(k, i)
+            factor, offset = (_note(k, i, index).load(F32) for index in (1, 2))
+
+            def result(span: Span) -> Vec:
+                return centered(span) * factor if self.rms else fma(centered(span), factor, offset)
+
+            self.epilogue.write_row(k, "cols", {"rows": i}, result)
+
+    def _centered(self, k: KernelCode, i: Value) -> Callable[[Span], Vec]:
+        read = self._reader(k, i)
+        if self.rms:
+            return read
+        pivot = _note(k, i, 0).load(F32)
+        return lambda span: read(span) - pivot
+
+
+def over_rows(
+    machine: Machine,
+    recipe: Callable[[Injector, Epilogue], Recipe],
+    source: Expr,
+    axis: int,
+    finish: Expr,
+    outputs: Mapping[str, Tensor],
+    epsilon: float = 0.0,
+) -> Launch:
+    tensors = {**outputs, **finish.named_tensors(), **source.named_tensors("s")}
+    space = Space.of(outputs["dst"].md.dims, tensors)
+    others = space.runs(a for a in space.in_memory_order("s0") if a != axis)
+    space = space.arranged([*(others or [[]]), [axis]])
+    rows, cols = len(space.extents) - 2, len(space.extents) - 1
+    width = space.extents[cols]
+    height = even_step(space.extents[rows], min(_TILE // width, _MAX_ROWS))
+    epilogue, pitch = Epilogue.of(finish, space, cols, machine.isa), round_up(4 * width, CACHE_LINE)
+    params = {
+        **source.named_scalars("s"),
+        **finish.named_scalars(),
+        "pitch": pitch,
+        "epsilon": epsilon,
+    }
+    return machine.launch(
+        recipe(Injector.of(source, space, cols, "s"), epilogue),
+        space,
+        [Loop(rows, height, "rows"), Loop(cols, width, "cols")],
+        params,
+        space.count * (0.4 + epilogue.cost / 64),
+        _NOTE_BYTES * _MAX_ROWS + height * pitch,
+    )

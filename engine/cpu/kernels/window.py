@@ -1,0 +1,195 @@
+"""Sliding windows over each channel alone: pooling and depthwise convolution.
+
+Vectors run along the channels. Taps that fall in padding are skipped, so nothing is copied.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from primd.engine.cpu.injectors.access import Access, Row, Span, spans
+from primd.engine.cpu.injectors.expression import Expr
+from primd.engine.cpu.injectors.injector import Epilogue
+from primd.engine.cpu.jit.convert import STORAGE
+from primd.engine.cpu.jit.function import Variable
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.jit.values import F32, F64, Value, at_least, at_most, fma, where
+from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
+from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import DType, ceil_div
+from primd.engine.layout.geometry import Slide
+from primd.engine.layout.space import Space
+
+_GROUP = 3  # pixels that share each load of the weights
+_MAX_CHANNELS = 512
+_PITCH = 4 * (_MAX_CHANNELS + 32)
+_MAX_F32_TAPS = 512
+_USUAL = ((2, 2), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
+
+
+class Mix(StrEnum):
+    max = "max"
+    avg_include_padding = "avg_include_padding"
+    avg_exclude_padding = "avg_exclude_padding"
+    weighted = "weighted"
+
+
+class _Taps(NamedTuple):
+    """Along one dim: the taps that land on src, the first one's index there, and all that count."""
+
+    first: Value
+    stop: Value
+    origin: Value
+    counted: Value
+
+
+@dataclass(frozen=True)
+class Window:
+    """Over the axes "d", "h", "w" of dst and "c"; weights are f32, with channels innermost."""
+
+    epilogue: Epilogue
+    src: Access
+    mix: Mix
+    many_taps: bool  # so many that they are summed in f64, and may take long
+    unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are usual ones
+
+    @property
+    def result(self) -> DType:
+        return DType.s32 if self.mix == Mix.max and self.src.dtype == DType.s32 else DType.f32
+
+    def emit(self, k: KernelCode) -> None:
+        depth = self._taps(k, "d", k.start("d"))
+        with k.loop(k.count("h")) as y:
+            height = self._taps(k, "h", k.start("h") + y)
+            pixels = k.variable(1)
+            with k.loop(k.count("w"), step=lambda: pixels.value) as x:
+                at = k.start("w") + x
+                room = at_most(k.param("inside_stop") - at, k.count("w") - x)
+                together = (at >= k.param("inside_start")) & (room >= _GROUP)
+                pixels.value = where(together, k.integer(_GROUP), 1)
+                taps = (depth, height, self._taps(k, "w", at))
+                for count, unroll in ((_GROUP, 2), (1, 4)):
+                    with k.when(pixels.value.equals(count)):
+                        for span in spans(k, k.count("c"), self.epilogue.lanes, unroll):
+                            self._mix(k, taps, span, count)
+                with k.loop(pixels.value) as i:
+                    row = Row(Access(self.result), k.scratch + _PITCH * i)
+                    self.epilogue.write_row(k, "c", {"h": y, "w": x + i}, row.load_stored)
+
+    def _taps(self, k: KernelCode, axis: str, at: Value) -> _Taps:
+        size, dilation, extent = (k.param(f"{n}_{axis}") for n in ("kernel", "dilation", "extent"))
+        origin = at * k.param(f"stride_{axis}") - k.param(f"before_{axis}")
+
+        def below(limit: Value) -> Value:
+            return at_most((at_least(limit - origin, 0) + dilation - 1) // dilation, size)
+
+        first, stop, counted = k.variable(0), k.variable(size), k.variable(size)
+        with k.when((origin < 0) | (origin + (size - 1) * dilation >= extent)):
+            first.value, stop.value = below(k.integer(0)), below(extent)
+            if self.mix == Mix.avg_include_padding:  # but not what overhangs the padding
+                counted.value = below(extent + k.param(f"after_{axis}"))
+            elif self.mix == Mix.avg_exclude_padding:
+                counted.value = stop.value - first.value
+        return _Taps(first.value, stop.value, origin, counted.value)
+
+    def _mix(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
+        kind = F64 if self.many_taps and self.mix != Mix.max else STORAGE[self.result]
+        fold = Fold.max if self.mix == Mix.max else Fold.sum
+        start = fold.start(k, kind.times(span.lanes))
+        totals = [k.variable(start) for _ in range(pixels)]
+
+        def read(src: Value) -> Value:
+            return Row(self.src, src, k.stride("src", "c")).load(span, kind)
+
+        def take(total: Variable, x: Value, weights: Value) -> None:
+            if self.mix == Mix.weighted:
+                weight = Row(Access(DType.f32), weights).load(span).to(kind)
+                total.value = fma(x, weight, total.value)
+            else:
+                total.value = fold.combine(total.value, x)
+
+        def visit(dim: int, src: Value, weights: Value) -> None:
+            if dim == len(taps):
+                for i, total in enumerate(totals):
+                    take(total, read(src + i * k.param("src_pixel")), weights)
+            elif dim == len(taps) - 1 and self.unrolled and pixels > 1:
+                size, stride = self.unrolled
+                for column in range(size + stride * (pixels - 1)):  # each is loaded once
+                    x = read(src + (taps[dim].origin + column) * k.param("src_w"))
+                    for i, total in enumerate(totals):
+                        if 0 <= (which := column - stride * i) < size:
+                            take(total, x, weights + which * k.param("weights_w"))
+            else:
+                axis, along = "dhw"[dim], taps[dim]
+                with k.loop(along.stop, start=along.first) as tap:
+                    if self.many_taps:
+                        k.leave_if_cancelled()
+                    index = along.origin + tap * k.param(f"dilation_{axis}")
+                    step = tap * k.param(f"weights_{axis}")
+                    visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
+
+        visit(0, k.pointer("src"), k.pointer("weights" if self.mix == Mix.weighted else "src"))
+        for i, total in enumerate(totals):
+            result = total.value.to(STORAGE[self.result])
+            if self.mix in (Mix.avg_include_padding, Mix.avg_exclude_padding):
+                result /= math.prod(
+                    (along.counted.to(F32) for along in taps[1:]), start=taps[0].counted.to(F32)
+                )
+            (k.scratch + _PITCH * i + 4 * span.start).store(result)
+
+
+def slide(
+    machine: Machine,
+    mix: Mix,
+    slides: Sequence[Slide],
+    src: Tensor,
+    weights: Tensor | None,
+    dst: Tensor,
+    finish: Expr,
+) -> Launch:
+    """Every tensor is [N, C, spatial...]; the weights are [1, C, kernel...]."""
+    missing = 3 - len(slides)
+    slides = [*[Slide(1, 1)] * missing, *slides]
+    inputs = {"src": src, "weights": weights or src}
+    strides = {name: t.expanded(2, missing).md.strides for name, t in inputs.items()}
+    tensors = {
+        name: t.expanded(2, missing) for name, t in {"dst": dst, **finish.named_tensors()}.items()
+    }
+    tensors |= {
+        name: t.restrided((*t.md.dims[:2], 1, 1, 1), strides[name]) for name, t in inputs.items()
+    }
+    space = Space.of(tensors["dst"].md.dims, tensors)
+    params: dict[str, int | float] = {**finish.named_scalars()}
+    for dim, (axis, along) in enumerate(zip("dhw", slides, strict=True), 2):
+        params |= {f"{name}_{axis}": value for name, value in along._asdict().items()}
+        params |= {
+            f"{name}_{axis}": strides[name][dim] * t.md.dtype.size for name, t in inputs.items()
+        }
+    last = slides[-1]
+    params["src_pixel"] = last.stride * params["src_w"]
+    params["inside_start"] = ceil_div(last.before, last.stride)
+    params["inside_stop"] = (last.extent + last.before - last.reach) // last.stride + 1
+    epilogue = Epilogue.of(finish, space, 1, machine.isa)
+    _, channels, _, height, width = space.extents
+    taps = math.prod(min(along.kernel, along.extent) for along in slides)  # that can land on src
+    most = _MAX_CHANNELS if space.count // channels >= 8 else 128
+    c_step, w_step = even_step(channels, most, 32), even_step(width, 256)
+    h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * max(taps, 1)))
+    loops = [
+        Loop(0),
+        Loop(1, c_step, "c", epilogue.lanes),
+        Loop(2, 1, "d"),
+        Loop(3, h_step, "h"),
+        Loop(4, w_step, "w"),
+    ]
+    usual = last.dilation == 1 and (last.kernel, last.stride) in _USUAL
+    access = Access.of(space.operands["src"], 1)
+    recipe = Window(
+        epilogue, access, mix, taps > _MAX_F32_TAPS, (last.kernel, last.stride) if usual else None
+    )
+    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
+    return machine.launch(recipe, space, loops, params, nanoseconds, _GROUP * _PITCH)

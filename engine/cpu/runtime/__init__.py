@@ -1,0 +1,1 @@
+"""Plans, and the driver and threads that run them."""

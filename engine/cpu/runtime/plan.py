@@ -1,0 +1,55 @@
+"""Plans: kernel launches over buffers that get their addresses only when a call runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from primd.engine.layout.buffers import Buffer, Scratch
+from primd.schemas.errors import Refusal
+
+FAULT_BIAS = 1 << 40  # kernels add it to a bad value that they report, so that no fault is 0
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One kernel over one loop nest, encoded for the driver except for its buffers."""
+
+    kernel: object  # keeps the code loaded
+    head: tuple[int, ...]
+    # Launches share this tuple where they can: a full garbage collection visits each one.
+    buffers: tuple[Buffer, ...]
+    offsets: tuple[int, ...]  # of each operand in its buffer, in bytes
+    tail: tuple[int, ...]
+    thread_bytes: int
+    nanoseconds: float  # an estimate, on one core
+
+    def rebound(self, buffers: tuple[Buffer, ...]) -> "Launch":
+        """The same work on other buffers."""
+        return replace(self, buffers=buffers)
+
+
+@dataclass(frozen=True)
+class Section:
+    """The launches that a nested primitive contributed, for its verbose line."""
+
+    line: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """A launch writes a bad value here when it meets one; `explain` makes the refusal."""
+
+    slot: Scratch
+    explain: Callable[[int], Refusal]
+
+
+@dataclass
+class Plan:
+    impl: str = ""
+    launches: list[Launch] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    dispatch: list[str] = field(default_factory=list)  # whole verbose lines
+    checks: list[Check] = field(default_factory=list)
+    nested: list[object] = field(default_factory=list)  # primitives, kept past their eviction
+    nbytes: int = 0  # as its budget counted them

@@ -1,0 +1,1 @@
+"""What is to be computed, in typed form: problems, expressions and graphs."""

@@ -1,0 +1,93 @@
+"""Checks that a tensor is the buffer that its descriptor describes."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.dtypes import CONVERTIBLE, Array, Dims, DType
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, brief
+
+
+def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, Memory]:
+    """The descriptor for each name in `sent`, which must cover every input that is not bound."""
+    required = {wire_name(name): md for name, md in problem.free_inputs.items()}
+    allowed: Mapping[str, Memory] = {**problem.outputs, **required}
+    for name in sent:
+        if name in problem.spec.constants:
+            raise InvalidArgument(f"{name} is bound to a constant; do not send it", field=name)
+        if name not in allowed:
+            hint = suggestion(name, required) if required else "it takes none"
+            raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)
+    for name, md in required.items():
+        if name not in sent:
+            message = f"{name} is missing; send it as {md.dtype} of shape {list(md.shape)}"
+            raise InvalidArgument(message, field=name)
+    return {name: allowed[name] for name in sent}
+
+
+def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
+    is_zero_point = name.startswith("zero_points.") and dtype.kind in "iu"
+    if dtype != md.dtype.numpy and dtype not in CONVERTIBLE and not is_zero_point:
+        raise InvalidArgument(
+            f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change that",
+            field=name,
+        )
+    if shape == md.shape:
+        return
+    count, needed = math.prod(shape), math.prod(md.shape)
+    if not isinstance(md.layout, Tag):
+        if count < needed:
+            raise InvalidArgument(
+                f"{name} has {count} elements but its strides and offset reach {needed}; "
+                "send the whole buffer",
+                field=name,
+            )
+    elif _squeezed(shape) not in map(_squeezed, (md.shape, (needed,), md.also_shaped or md.shape)):
+        raise InvalidArgument(
+            f"{name} has shape {list(shape)} but dims {list(md.parent)} with tag {md.layout} need "
+            f"{list(md.shape)}; send it in memory order, or flat",
+            field=name,
+        )
+
+
+def as_payload(name: str, md: Memory, array: Array) -> Array:
+    """`array`, checked, converted from NumPy's default types, and safe to hand to a kernel."""
+    if array.shape == md.shape and array.dtype is md.dtype.numpy and array.flags.c_contiguous:
+        return array
+    check_payload(name, md, array.dtype, array.shape)
+    return np.ascontiguousarray(converted(name, array, md.dtype))
+
+
+def converted(name: str, array: Array, dtype: DType) -> Array:
+    if array.dtype == dtype.numpy:
+        return array
+    if dtype.is_integer and array.size:
+        limits = np.iinfo(dtype.numpy)
+        unfit = (array < limits.min) | (array > limits.max)
+        if array.dtype.kind == "f":
+            unfit |= array != np.rint(array)
+        if unfit.any():
+            raise InvalidArgument(
+                f"{name} holds {array[unfit].flat[0]}, which does not fit {dtype}; send whole "
+                f"numbers from {limits.min} to {limits.max}, or let a reorder round and saturate",
+                field=name,
+            )
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = array.astype(dtype.numpy)
+        if not dtype.is_integer and (overflowed := np.isinf(narrow) & np.isfinite(array)).any():
+            raise InvalidArgument(
+                f"{name} holds {array[overflowed].flat[0]}, which is too large for {dtype}; "
+                "scale it down, or send an infinity if that is meant",
+                field=name,
+            )
+    return narrow
+
+
+def _squeezed(shape: Dims) -> Dims:
+    return tuple(n for n in shape if n != 1)

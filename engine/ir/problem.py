@@ -1,0 +1,63 @@
+"""A problem: a spec with every descriptor resolved and every spelling made canonical."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from primd.engine.layout.memory import Memory
+from primd.schemas.ops.base import Spec
+
+S_co = TypeVar("S_co", bound=Spec, covariant=True)
+
+# A sum post-op reads what the caller sends as `dst`, which is not the buffer being written.
+ADDEND = "dst.in"
+
+
+def wire_name(name: str) -> str:
+    return "dst" if name == ADDEND else name
+
+
+def id_of(document: Mapping[str, Any]) -> str:
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Problem(Generic[S_co]):
+    spec: S_co  # for its options; its descriptors may be partial, so read those below
+    inputs: Mapping[str, Memory]  # constants included
+    outputs: Mapping[str, Memory]
+    document: Mapping[str, Any]  # the canonical spec, as JSON
+    broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
+    steps: Sequence["Problem[Any]"] = ()  # of a graph
+    alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
+    assumed: Sequence[str] = ()  # what its problem string left open, or said in vain
+
+    @cached_property
+    def id(self) -> str:
+        return id_of(self.document)
+
+    def __getitem__(self, name: str) -> Memory:
+        return self.outputs[name] if name in self.outputs else self.inputs[name]
+
+    @cached_property
+    def free_inputs(self) -> dict[str, Memory]:
+        """The inputs that each execution must supply."""
+        bound = self.spec.constants
+        return {name: md for name, md in self.inputs.items() if wire_name(name) not in bound}
+
+    @property
+    def sources(self) -> list[str]:
+        """The names that `srcs` gives."""
+        return [name for name in self.inputs if name.startswith("src.")]
+
+    def is_quantized(self, name: str) -> bool:
+        return name in self.spec.scales or name in self.spec.zero_points
+
+    def mask(self, field: str, name: str) -> int:
+        """The dims of an argument along which its "scales" or "zero_points" vary, if any."""
+        entry = getattr(self.spec, field).get(name)
+        return int(entry.mask) if entry else 0

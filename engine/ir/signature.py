@@ -1,0 +1,266 @@
+"""Collects a primitive's arguments while its shape rules run, and checks what all kinds share."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from primd.engine.cancellation import checkpoint
+from primd.engine.ir.problem import ADDEND, Problem, wire_name
+from primd.engine.layout import broadcast
+from primd.engine.layout.descriptors import dims_of_payload, resolve
+from primd.engine.layout.dtypes import Dims, DType
+from primd.engine.layout.memory import Memory
+from primd.engine.limits import Limits
+from primd.schemas.base import MAX_RANK, suggestion
+from primd.schemas.descriptor import Descriptor
+from primd.schemas.errors import InvalidArgument, Refusal, Unsupported, brief
+from primd.schemas.ops.base import Spec
+from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp, SumPostOp
+from primd.schemas.quantization import Quantization
+
+S = TypeVar("S", bound=Spec)
+
+
+class Signature:
+    """`known` holds the tensors at hand, by argument; they fill in what a spec leaves out."""
+
+    def __init__(self, known: Mapping[str, Memory], limits: Limits) -> None:
+        self.known, self.limits = known, limits
+        self.inputs: dict[str, Memory] = {}
+        self.outputs: dict[str, Memory] = {}
+        self.steps: list[Problem[Any]] = []
+        self._fields: dict[str, str] = {}  # argument -> the spec's field that describes it
+        self._broadcasts: dict[str, str] = {}
+        self._quantizable: list[str] = []
+        self._ranks: dict[str, int] = {}  # of aligned inputs, as the spec gave them
+
+    def has(self, name: str, md: Descriptor | None) -> bool:
+        return md is not None or name in self.known
+
+    def source(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
+        """An input that the primitive itself computes on, and that may be quantized."""
+        self._quantizable.append(name)
+        return self.operand(name, md, field)
+
+    def sources(self, mds: Sequence[Descriptor]) -> list[Memory]:
+        """`srcs`, or else the tensors at hand that are named src.0, src.1 and so on."""
+        count = len(mds) or max(sum(name.startswith("src.") for name in self.known), 1)
+        return [self.source(f"src.{i}", mds[i] if mds else None, f"srcs.{i}") for i in range(count)]
+
+    def indices(self, name: str, md: Descriptor | None) -> Memory:
+        memory = self.operand(name, md)
+        if md is not None and md.dtype and not memory.dtype.is_integer:
+            raise InvalidArgument(f"{name} are {md.dtype}; make them s32", field=f"{name}.dtype")
+        if not memory.dtype.is_integer:
+            self.inputs[name] = replace(memory, dtype=DType.s32)
+        return self.inputs[name]
+
+    def bias(self, md: Descriptor | None, channels: int) -> None:
+        if self.has("bias", md) and (dims := self.source("bias", md).dims) != (channels,):
+            message = f"bias has dims {list(dims)}; give [{channels}], one for each output channel"
+            raise InvalidArgument(message, field="bias")
+
+    def fixed(
+        self, name: str, dims: Dims, dtype: DType = DType.f32, *, output: bool = False
+    ) -> None:
+        """A dense argument, which has no descriptor in the spec."""
+        (self.outputs if output else self.inputs)[name] = Memory.dense(dims, dtype)
+
+    def operand(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
+        field = self._fields[name] = field or name
+        known = self.known.get(name)
+        if md is not None and md.dims is not None:
+            with _blaming(field):
+                memory = resolve(md, md.dims, known.dtype if known else DType.f32)
+        elif known is None:
+            raise InvalidArgument(
+                f"{field} has no dims and there is no tensor {name!r} to take them from; "
+                "give its dims, or send or bind the tensor",
+                field=field,
+            )
+        elif known.rank > MAX_RANK:
+            message = f"{name} has {known.rank} dims; reshape it to {MAX_RANK} or fewer"
+            raise InvalidArgument(message, field=field)
+        elif md is None:
+            memory = known
+        else:
+            with _blaming(field):
+                memory = resolve(md, dims_of_payload(md, known.shape), known.dtype)
+        self.inputs[name] = memory
+        return memory
+
+    def align(self, name: str, rank: int) -> Memory:
+        self._ranks.setdefault(name, self.inputs[name].rank)
+        self.inputs[name] = self.inputs[name].with_rank(rank)
+        return self.inputs[name]
+
+    def broadcast(self, name: str, dims: Dims) -> Memory:
+        """Aligns the input `name` to the right of `dims`, to which it must broadcast."""
+        given, field = self.inputs[name], self._fields[name]
+        memory = self.align(name, len(dims))
+        if memory.rank > len(dims) or any(
+            n not in (1, full) for n, full in zip(memory.dims, dims, strict=True)
+        ):
+            raise InvalidArgument(
+                f"{field} {list(given.dims)} does not broadcast to dst {list(dims)}; aligned on "
+                "the right, each of its dims must be dst's or 1",
+                field=field,
+            )
+        self._broadcasts[name] = broadcast.strategy(memory.dims, dims)
+        return memory
+
+    def slopes(self, name: str, dims: Dims) -> Memory:
+        """`broadcast`, for prelu's weights, which frameworks align in two different ways."""
+        given = self.inputs[name]
+        if len(dims) > 2 and given.rank == 1 and given.count > 1:
+            channels = [1, given.count, *[1] * (len(dims) - 2)]
+            last = [*[1] * (len(dims) - 1), given.count]
+            raise InvalidArgument(
+                f"prelu weights {list(given.dims)} are ambiguous on dst {list(dims)}; "
+                f"give {channels} for channels or {last} for the last axis",
+                field=self._fields[name],
+            )
+        return self.broadcast(name, dims)
+
+    def result(
+        self, name: str, md: Descriptor | None, dims: Dims, dtype: DType, field: str | None = None
+    ) -> Memory:
+        field = self._fields[name] = field or name
+        with _blaming(field):
+            memory = resolve(md or Descriptor(), dims, dtype)
+        if memory.dims != dims:
+            raise InvalidArgument(
+                f"{field} has dims {list(memory.dims)} but the result is {list(dims)}; dims are "
+                "logical whatever the tag, and may be left out",
+                field=f"{field}.view.dims" if memory.is_view else f"{field}.dims",
+            )
+        checkpoint()
+        if memory.overlaps_itself():
+            raise InvalidArgument(
+                f"{field} with dims {list(dims)} and strides {list(memory.strides)} overlaps "
+                "itself; let each stride clear the extent of the smaller ones",
+                field=f"{field}.strides",
+            )
+        self._quantizable.append(name)
+        self.outputs[name] = memory
+        return memory
+
+    def problem(self, spec: S) -> Problem[S]:
+        """Adds the arguments of post-ops and quantization, and fixes the canonical spelling."""
+        if spec.post_ops and "dst" not in self.outputs:
+            message = f"{spec.kind} has no single dst for post-ops to act on; remove them"
+            raise Unsupported(message, field="post_ops")
+        spec = spec.model_copy(
+            update={
+                "post_ops": tuple(self._post_op(i, op) for i, op in enumerate(spec.post_ops)),
+                "scales": self._quantization("scales", spec.scales, DType.f32),
+                "zero_points": self._quantization("zero_points", spec.zero_points, DType.s32),
+            }
+        )
+        bindable = [wire_name(name) for name in self.inputs]
+        for name in spec.constants:
+            if name not in bindable:
+                raise InvalidArgument(
+                    f"constants binds {brief(name)}, which is not an input; "
+                    f"{suggestion(name, bindable)}",
+                    field=f"constants.{name}",
+                )
+        return Problem(
+            spec, self.inputs, self.outputs, self._document(spec), self._broadcasts, self.steps
+        )
+
+    def _post_op(self, index: int, op: AnyPostOp) -> AnyPostOp:
+        if isinstance(op, EltwisePostOp):
+            return op.canonical()
+        dst = self.outputs["dst"]
+        name, field = f"post_op.{index}", f"post_ops.{index}"
+        if isinstance(op, SumPostOp):
+            if op.dtype and DType(op.dtype).size != dst.dtype.size:
+                raise InvalidArgument(
+                    f"a sum cannot read dst's {dst.dtype} as {op.dtype}; use a dtype of its size",
+                    field=f"{field}.dtype",
+                )
+            self.inputs[ADDEND] = dst
+            return op.model_copy(update={"dtype": None}) if op.dtype == dst.dtype else op
+        role, md = ("src1", op.src1) if isinstance(op, BinaryPostOp) else ("weights", op.weights)
+        if op.mask is not None:
+            dims = broadcast.dims_of_mask(op.mask, dst.dims, f"{field}.mask")
+            md = Descriptor(dims=dims, dtype=op.dtype)
+        elif op.dtype is not None:
+            md = Descriptor(dtype=op.dtype)
+        self.operand(f"{name}.{role}", md, f"{field}.{role}")
+        align = self.slopes if isinstance(op, PreluPostOp) else self.broadcast
+        align(f"{name}.{role}", dst.dims)
+        if isinstance(op, BinaryPostOp) and op.alg == "select":
+            self.operand(f"{name}.src2", op.src2, f"{field}.src2")
+            self.broadcast(f"{name}.src2", dst.dims)
+        return op.model_copy(update={"mask": None, "dtype": None})
+
+    def _quantization(
+        self, field: str, entries: dict[str, Quantization], usual: DType
+    ) -> dict[str, Quantization]:
+        canonical = {}
+        for name, entry in sorted(entries.items()):
+            if name not in self._quantizable:
+                raise InvalidArgument(
+                    f"{field} names {brief(name)}, which cannot be quantized here; "
+                    f"{suggestion(name, self._quantizable)}",
+                    field=f"{field}.{name}",
+                )
+            memory = self.outputs.get(name) or self.inputs[name]
+            argument = f"{field}.{name}"
+            dims = self._masked(name, memory, entry.mask, argument)
+            dtype = self._parameter_dtype(argument, entry, usual)
+            self.fixed(argument, (math.prod(dims),), dtype)
+            named = None if dtype == usual else str(dtype)
+            canonical[name] = entry.model_copy(
+                update={"mask": broadcast.mask_of_dims(dims), "dtype": named}
+            )
+        return canonical
+
+    def _parameter_dtype(self, argument: str, entry: Quantization, usual: DType) -> DType:
+        """Scales are any float and zero points any integer: as declared, or as the tensor is."""
+        if entry.dtype is None:
+            known = self.known.get(argument)
+            return known.dtype if known and known.dtype.is_integer == usual.is_integer else usual
+        if DType(entry.dtype).is_integer != usual.is_integer:
+            choices = "s32, s8 or u8" if usual.is_integer else "f32, bf16 or f16"
+            message = f"{argument} cannot be {entry.dtype}; use {choices}"
+            raise InvalidArgument(message, field=f"{argument}.dtype")
+        return DType(entry.dtype)
+
+    def _masked(self, name: str, memory: Memory, mask: int, field: str) -> Dims:
+        """A mask counts the dims that the spec gave, before any were added to align them."""
+        given = memory.dims[-self._ranks.get(name, memory.rank) :]
+        return (1,) * (memory.rank - len(given)) + broadcast.dims_of_mask(mask, given, field)
+
+    def _document(self, spec: Spec) -> dict[str, Any]:
+        document = spec.model_dump(mode="json", exclude_defaults=True)
+        for name, field in self._fields.items():
+            place_descriptor(document, field, self.outputs.get(name) or self.inputs[name])
+        return document
+
+
+def place_descriptor(document: dict[str, Any], field: str, md: Memory) -> None:
+    *path, last = field.split(".")
+    if last.isdigit():  # one of a list, such as srcs
+        document.setdefault(path[0], [])[int(last) : int(last) + 1] = [md.to_json()]
+    else:
+        (document["post_ops"][int(path[1])] if path else document)[last] = md.to_json()
+
+
+def checked_axis(axis: int, rank: int, field: str = "axis") -> int:
+    if not -rank <= axis < rank:
+        message = f"axis {axis} is outside a tensor of {rank} dims; use {-rank} to {rank - 1}"
+        raise InvalidArgument(message, field=field)
+    return axis % rank
+
+
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.within(field, field) from None

@@ -1,0 +1,164 @@
+"""Verbose lines, in oneDNN's v1 format."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from primd.engine.ir.problem import Problem
+from primd.engine.layout.broadcast import mask_of_dims
+from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
+from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
+
+PREFIX = "onednn_verbose,v1,primitive"
+_QUANTIZED_NAMES = {"src": "src0", "weights": "wei"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The parts of a line that depend on the kind."""
+
+    shape: str
+    arguments: Mapping[str, str] = field(default_factory=lambda: {"src": "src", "dst": "dst"})
+    auxiliary: str = ""
+    propagation: str = "forward_inference"
+    suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
+    shown: Mapping[str, Memory] = field(default_factory=dict)  # where oneDNN spells an md otherwise
+    has_line: bool = True  # false for a kind whose nested primitives' lines say it all
+
+
+def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
+    bias = {"bias": "bia"} if "bias" in problem.inputs else {}
+    return {"src": "src", "weights": "wei", **bias, "dst": "dst"}
+
+
+def number(value: float) -> str:
+    """Options are already the shortest decimals that round-trip through f32."""
+    return repr(value).removesuffix(".0")
+
+
+def crossed(dims: Dims) -> str:
+    return "x".join(map(str, dims))
+
+
+def timed(operation: str, body: str, milliseconds: float) -> str:
+    return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
+
+
+def nested(body: str) -> str:
+    """A line as it is logged inside one more primitive, whose own time includes this line's."""
+    head, shape = body.rsplit(",", 1)
+    head, depth = head.rsplit("nested:", 1) if "nested:" in head else (head, "0")
+    space = "" if head.endswith((",", " ")) else " "
+    return f"{head}{space}nested:{int(depth) + 1},{shape}"
+
+
+def dispatch(kind: str, body: str, reason: str) -> str:
+    return f"{PREFIX},create:dispatch,{kind},{body},{reason.replace(',', ';')}"
+
+
+def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
+    """Every field of a line between its operation and its time."""
+    descriptors = (
+        f"{label}:{_descriptor(summary.shown.get(name) or problem[name])}"
+        + summary.suffixes.get(name, "")
+        for name, label in summary.arguments.items()
+    )
+    auxiliary = filter(None, (summary.auxiliary, *_unsaid(problem, summary)))
+    return ",".join(
+        (
+            *("cpu", problem.spec.kind, impl, summary.propagation),
+            *(" ".join(descriptors), " ".join(_attributes(problem, summary)), " ".join(auxiliary)),
+            summary.shape,
+        )
+    )
+
+
+def _descriptor(md: Memory) -> str:
+    properties = "p" * (md.padded != md.parent) + "0" * (md.start != 0)
+    return f"{md.dtype}:{properties}:blocked:{_tag(md)}:{_strides(md)}:f0"
+
+
+def _strides(md: Memory) -> str:
+    """Empty where the tag says it all, and for blocks."""
+    if not isinstance(md.layout, Tag):
+        return crossed(md.layout)
+    if md.is_view and not md.is_blocked:
+        return crossed(Memory.dense(md.parent, md.dtype, md.layout).strides)
+    return ""
+
+
+def _tag(md: Memory) -> Tag:
+    layout = md.layout
+    if isinstance(layout, Tag):
+        return layout
+    return Tag(tuple(sorted(range(md.rank), key=lambda dim: -layout[dim])))
+
+
+def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
+    spec = problem.spec
+    for attribute in ("scales", "zero_points"):
+        entries = [
+            f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
+            f":{problem[f'{attribute}.{name}'].dtype}"
+            for name, entry in getattr(spec, attribute).items()
+        ]
+        if entries:
+            yield f"attr-{attribute.replace('_', '-')}:{'+'.join(entries)}"
+    if spec.post_ops:
+        ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
+        yield f"attr-post-ops:{'+'.join(ops)}"
+
+
+def _shown_mask(problem: Problem[Any], summary: Summary, name: str, mask: int) -> int:
+    """Weights [OC, ...] that are shown as [G, OC/G, ...] have two bits for their first."""
+    if summary.shown.get(name, problem[name]).rank == problem[name].rank:
+        return mask
+    return mask << 1 | mask & 1
+
+
+def quantized_name(name: str) -> str:
+    return _QUANTIZED_NAMES.get(name, name.replace("src.", "msrc"))
+
+
+def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
+    if isinstance(op, EltwisePostOp):
+        alpha, beta = op.parameters
+        shown = (alpha, beta) if beta else (alpha,) if alpha else ()
+        return ":".join((f"eltwise_{op.alg}", *map(number, shown)))
+    if isinstance(op, BinaryPostOp):
+        md = problem[f"{name}.src1"]
+        strides = "" if op.alg == "select" else _strides(md)  # oneDNN's converter stops at those
+        tag = str(_tag(md)) if strides or not _tag(md).is_row_major else ""
+        return f"binary_{op.alg}:{md.dtype}:{mask_of_dims(md.dims)}:{tag}:{strides}".rstrip(":")
+    if isinstance(op, PreluPostOp):
+        return f"prelu:{mask_of_dims(problem[f'{name}.weights'].dims)}"
+    if op.dtype:
+        return f"sum:{number(op.scale)}:{op.zero_point}:{op.dtype}"
+    if op.zero_point:
+        return f"sum:{number(op.scale)}:{op.zero_point}"
+    return "sum" if op.scale == 1 else f"sum:{number(op.scale)}"
+
+
+def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
+    """What oneDNN's fields leave out, so that a line still names exactly one problem."""
+    operands = [name for name in problem.inputs if name.startswith("post_op.")]
+    for name in (*summary.arguments, *operands):
+        md = problem[name]
+        is_bare = name in operands and not name.endswith(".src1")  # it has no dtype or tag there
+        if is_bare:
+            if name.endswith(".src2"):
+                yield f"{name}.mask:{mask_of_dims(md.dims)}"
+            if md.dtype != "f32":
+                yield f"{name}.dtype:{md.dtype}"
+        # A view shows its parent's strides, and only a tag says that the parent is dense.
+        is_permuted = is_bare and not _tag(md).is_row_major
+        if isinstance(md.layout, Tag) and (is_permuted or _strides(md)):
+            yield f"{name}.tag:{md.layout}"
+        if name in operands and not isinstance(md.layout, Tag):
+            yield f"{name}.strides:{crossed(md.layout)}"
+        if md.offset:
+            yield f"{name}.offset:{md.offset}"
+        if md.is_view:
+            yield f"{name}.parent:{crossed(md.parent)} {name}.origin:{crossed(md.origin)}"

@@ -1,0 +1,1 @@
+"""Where elements lie: dtypes, tags, descriptors, buffers and iteration spaces."""

@@ -1,0 +1,87 @@
+"""Buffers, which get their addresses only when a call runs, and tensors that lie in them."""
+
+import mmap
+from dataclasses import dataclass, replace
+
+from primd.engine.layout.dtypes import Array, Dims, DType
+from primd.engine.layout.memory import Memory
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Lives from the first launch that names it to the last."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Known when the primitive is created; `key` names its content."""
+
+    array: Array
+    key: str = ""
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the memory is a mapped file's, and not the engine's."""
+        return isinstance(self.array.base, mmap.mmap)
+
+    def release_pages(self) -> None:
+        """A mapped file's pages leave this process, until they are read again."""
+        if isinstance(mapping := self.array.base, mmap.mmap):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+Buffer = Argument | Scratch | Constant
+
+
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Buffer
+    md: Memory
+
+    def restrided(self, dims: Dims, strides: Dims, shift: int = 0) -> "Tensor":
+        """Another walk over the same buffer, from `shift` elements past this one's start."""
+        md = Memory.strided(dims, self.md.dtype, strides, self.md.start + shift)
+        return Tensor(self.buffer, md)
+
+    def read_as(self, dtype: str | None) -> "Tensor":
+        """The same bytes, as another dtype of the same size."""
+        return Tensor(self.buffer, replace(self.md, dtype=DType(dtype))) if dtype else self
+
+    def slice(self, axis: int, start: int, count: int) -> "Tensor":
+        return Tensor(self.buffer, self.md.slice(axis, start, count))
+
+    def slice_unless_broadcast(self, axis: int, start: int, count: int) -> "Tensor":
+        """The part of an operand that goes with a slice of dst."""
+        return self if self.md.dims[axis] == 1 else self.slice(axis, start, count)
+
+    def expanded(self, axis: int, count: int = 1) -> "Tensor":
+        """With `count` dims of size 1 before `axis`."""
+        dims, strides = self.md.dims, self.md.strides
+        return self.restrided(
+            (*dims[:axis], *[1] * count, *dims[axis:]),
+            (*strides[:axis], *[0] * count, *strides[axis:]),
+        )
+
+    def reshaped(self, dims: Dims) -> "Tensor":
+        """For a tensor that is dense and row-major."""
+        return Tensor(self.buffer, Memory.dense(dims, self.md.dtype))
+
+    def divided(self, axis: int, parts: int) -> "Tensor":
+        """`axis` as two: `parts`, and the rest. If it broadcasts, both do."""
+        dims, strides = self.md.dims, self.md.strides
+        two = (1, 1) if dims[axis] == 1 else (parts, dims[axis] // parts)
+        steps = (strides[axis] * two[1], strides[axis])
+        return self.restrided(
+            (*dims[:axis], *two, *dims[axis + 1 :]), (*strides[:axis], *steps, *strides[axis + 1 :])
+        )
+
+    def permuted(self, *order: int) -> "Tensor":
+        dims, strides = self.md.dims, self.md.strides
+        return self.restrided(tuple(dims[d] for d in order), tuple(strides[d] for d in order))

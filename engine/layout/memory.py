@@ -1,0 +1,182 @@
+"""Memory descriptors: where each logical element lies in a buffer."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primd.engine.cancellation import checkpoint
+from primd.engine.layout.dtypes import Dims, DType, ceil_div
+from primd.engine.layout.tags import Tag
+
+_ENUMERABLE = 1 << 22  # elements whose offsets may be listed to look for an overlap
+
+
+class Level(NamedTuple):
+    """One digit of an index along a dim: it counts `unit` elements, `stride` apart."""
+
+    unit: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A layout of `parent`, by tag or by strides, of which the box at `origin` is seen."""
+
+    dims: Dims
+    dtype: DType
+    layout: Tag | Dims
+    parent: Dims
+    origin: Dims
+    offset: int = 0
+    also_shaped: Dims | None = field(default=None, compare=False, repr=False)  # on the wire
+
+    @staticmethod
+    def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":
+        return Memory(dims, dtype, tag or Tag.row_major(len(dims)), dims, (0,) * len(dims))
+
+    @staticmethod
+    def strided(dims: Dims, dtype: DType, strides: Dims, offset: int = 0) -> "Memory":
+        # Nothing ever steps along a dim of size 1, so its stride must not tell two apart.
+        strides = tuple(1 if n == 1 else s for n, s in zip(dims, strides, strict=True))
+        return Memory(dims, dtype, strides, dims, (0,) * len(dims), offset)
+
+    def view(self, dims: Dims, offsets: Dims) -> "Memory":
+        origin = tuple(a + b for a, b in zip(self.origin, offsets, strict=True))
+        return replace(self, dims=dims, origin=origin)
+
+    def slice(self, axis: int, start: int, count: int) -> "Memory":
+        dims = (*self.dims[:axis], count, *self.dims[axis + 1 :])
+        return self.view(dims, tuple(start if d == axis else 0 for d in range(self.rank)))
+
+    def with_rank(self, rank: int) -> "Memory":
+        """The same elements behind leading dims of size 1, as NumPy aligns them."""
+        extra = rank - self.rank
+        if extra <= 0:
+            return self
+        ones = (1,) * extra
+        layout = self.layout
+        if isinstance(layout, Tag):
+            order = (*range(extra), *(d + extra for d in layout.order))
+            layout = Tag(order, tuple((d + extra, size) for d, size in layout.blocks))
+        else:
+            layout = ones + layout
+        origin = (0,) * extra + self.origin
+        return Memory(ones + self.dims, self.dtype, layout, ones + self.parent, origin, self.offset)
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def is_view(self) -> bool:
+        return self.dims != self.parent
+
+    @property
+    def is_blocked(self) -> bool:
+        return isinstance(self.layout, Tag) and bool(self.layout.blocks)
+
+    @cached_property
+    def padded(self) -> Dims:
+        """The parent's dims, rounded up to whole blocks."""
+        if not isinstance(self.layout, Tag):
+            return self.parent
+        blocks = map(self.layout.block, range(self.rank))
+        return tuple(ceil_div(n, b) * b for n, b in zip(self.parent, blocks, strict=True))
+
+    @cached_property
+    def shape(self) -> Dims:
+        """The buffer's shape, which is also its shape on the wire."""
+        tag = self.layout
+        if isinstance(tag, Tag):
+            outer = (self.padded[d] // tag.block(d) for d in tag.order)
+            return (*outer, *(size for _, size in tag.blocks))
+        if 0 in self.parent:
+            return (0,)
+        return (self.offset + 1 + sum((n - 1) * s for n, s in zip(self.parent, tag, strict=True)),)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.size
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether the buffer holds more than the elements and their block padding."""
+        if isinstance(self.layout, Tag):
+            return self.is_view
+        return self.count != self.shape[0]
+
+    @cached_property
+    def levels(self) -> tuple[tuple[Level, ...], ...]:
+        """For each dim, the digits of its index, most significant first."""
+        if not isinstance(self.layout, Tag):
+            return tuple((Level(1, stride),) for stride in self.layout)
+        owners = (*self.layout.order, *(dim for dim, _ in self.layout.blocks))
+        levels: list[list[Level]] = [[] for _ in self.dims]
+        units, stride = [1] * self.rank, 1
+        for dim, size in zip(reversed(owners), reversed(self.shape), strict=True):
+            levels[dim].insert(0, Level(units[dim], stride))
+            units[dim] *= size or 1
+            stride *= size
+        return tuple(map(tuple, levels))
+
+    @property
+    def order(self) -> Dims:
+        """The dims from outermost to innermost; a blocked dim counts where its last block is."""
+        return tuple(sorted(range(self.rank), key=lambda dim: -self.levels[dim][-1].stride))
+
+    def distance(self, dim: int, index: int) -> int:
+        """What `index` along `dim` adds to an element's offset; a dim of size 1 broadcasts."""
+        index = self.origin[dim] + (index if self.dims[dim] != 1 else 0)
+        total = 0
+        for unit, stride in self.levels[dim]:
+            digit, index = divmod(index, unit)
+            total += digit * stride
+        return total
+
+    @cached_property
+    def start(self) -> int:
+        return self.offset + sum(self.distance(dim, 0) for dim in range(self.rank))
+
+    @cached_property
+    def strides(self) -> Dims:
+        """For a layout without blocks. A dim of size 1 gets 0, so that it broadcasts."""
+        assert not self.is_blocked
+        pairs = zip(self.dims, self.levels, strict=True)
+        return tuple(0 if n == 1 else levels[0].stride for n, levels in pairs)
+
+    def overlaps_itself(self) -> bool:
+        if isinstance(self.layout, Tag) or self.count == 0:
+            return False
+        axes = sorted((s, n) for n, s in zip(self.dims, self.strides, strict=True) if n > 1)
+        reach, nested = 0, True
+        for stride, extent in axes:
+            nested = nested and stride > reach
+            reach += (extent - 1) * stride
+        if nested or self.count > min(reach + 1, _ENUMERABLE):
+            return not nested
+        checkpoint(self.count * 1e-7)
+        offsets = np.zeros(1, np.int64)
+        for stride, extent in axes:  # interleaved dims can still miss each other
+            offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()
+        offsets.sort()
+        return bool((offsets[1:] == offsets[:-1]).any())
+
+    def to_json(self) -> dict[str, Any]:
+        """The canonical spelling: a valid md, without its defaults."""
+        md: dict[str, Any] = {"dims": list(self.parent), "dtype": str(self.dtype)}
+        if not isinstance(self.layout, Tag):
+            md["strides"] = list(self.layout)
+        elif not self.layout.is_row_major:
+            md["tag"] = str(self.layout)
+        if self.offset:
+            md["offset"] = self.offset
+        if self.is_view:
+            md["view"] = {"dims": list(self.dims), "offsets": list(self.origin)}
+        return md

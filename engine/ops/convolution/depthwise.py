@@ -1,0 +1,34 @@
+"""One filter for each channel, on the window kernel."""
+
+import math
+
+from primd.engine.cpu.kernels.window import Mix
+from primd.engine.layout.dtypes import DType
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.convolution.arguments import by_group, slides
+from primd.engine.ops.convolution.epilogue import factors_of, finish_of
+from primd.engine.ops.kind import Declined
+from primd.engine.ops.lowering.sliding import over_windows
+from primd.schemas.ops.convolution import ConvolutionSpec
+
+
+def plan(build: Builder[ConvolutionSpec]) -> None:
+    groups, along, factors = build.spec.groups, slides(build.problem), factors_of(build)
+    kernel = tuple(slide.kernel for slide in along)
+    if build.spec.kind != "convolution":
+        raise Declined("it is transposed")
+    if groups == 1 or not groups == build["src"].md.dims[1] == build["dst"].md.dims[1]:
+        raise Declined("it is not one group for each channel")
+    if factors.is_integer and (
+        math.prod(kernel) * factors.largest_product > 2**24 or build["dst"].md.dtype == DType.s32
+    ):
+        raise Declined("f32 would not hold these 8-bit sums exactly")
+    factors.check_zero_points()
+    weights = factors.weights.over(lambda t: by_group(build.problem, build.unblocked(t)))
+    # [G, 1, 1, k...] as [1, G, k...]
+    weights = weights.over(
+        lambda t: t.restrided(
+            (1, t.md.dims[0], *t.md.dims[3:]), (0, t.md.strides[0], *t.md.strides[3:])
+        )
+    )
+    over_windows(build, Mix.weighted, along, factors.src, weights, finish_of(build, factors))

@@ -1,0 +1,31 @@
+"""A convolution's factors, and where their scales and its bias fall in dst."""
+
+from primd.engine.cpu.injectors.expression import Expr, load
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.memory import Memory
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.convolution.arguments import by_group
+from primd.engine.ops.lowering.factors import Factors
+from primd.schemas.ops.convolution import ConvolutionSpec
+
+
+def factors_of(build: Builder[ConvolutionSpec]) -> Factors:
+    rank, weights_rank = build["src"].md.rank, build["weights"].md.rank
+    return Factors(build, range(1, rank), range(weights_rank - rank + 1, weights_rank))
+
+
+def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:
+    rank, groups = build["dst"].md.rank, build.spec.groups
+
+    def along_channels(tensor: Tensor) -> Tensor:
+        return tensor.expanded(1, rank - 2).expanded(0)
+
+    def of_weights(scale: Tensor) -> Tensor:
+        channels = build["dst"].md.dims[1]
+        if scale.md.count not in (1, channels):  # by group alone, or by channel within a group
+            scale = by_group(build.problem, scale)
+            spread = Memory.dense((groups, channels // groups, *scale.md.dims[2:]))
+            scale = build.packed(load(scale), spread)
+        return along_channels(scale.reshaped((scale.md.count,)))
+
+    return factors.finish(lambda scale: scale, of_weights, along_channels)

@@ -1,0 +1,90 @@
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from primd.engine.cpu.injectors.expression import RESULT
+from primd.engine.cpu.kernels.gather import gather
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.signature import Signature, checked_axis
+from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.space import Space
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Kind
+from primd.engine.reference.estimate import Estimate
+from primd.schemas.base import MAX_RANK
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.ops.gather import GatherSpec
+
+
+def infer(spec: GatherSpec, args: Signature) -> GatherSpec:
+    src, indices = args.source("src", spec.src), args.indices("indices", spec.indices)
+    axis = checked_axis(spec.axis, src.rank)
+    dims = (*src.dims[:axis], *indices.dims, *src.dims[axis + 1 :])
+    if len(dims) > MAX_RANK:
+        message = f"dst would have {len(dims)} dims, over {MAX_RANK}; flatten the indices"
+        raise InvalidArgument(message, field="indices.dims")
+    if src.dims[axis] == 0 and indices.count:
+        message = f"axis {axis} of src is empty, so every index is out of range; send none"
+        raise InvalidArgument(message, field="indices")
+    args.result("dst", spec.dst, dims, src.dtype)
+    return spec.model_copy(update={"axis": axis})
+
+
+def plan(build: Builder[GatherSpec]) -> None:
+    axis, extent = build.spec.axis, build["src"].md.dims[build.spec.axis]
+    indices = build.unblocked(build["indices"])
+    rank = build["dst"].md.rank
+
+    def as_table(tensor: Tensor) -> Tensor:
+        """The axis moves to the end, and dims of 1 take the indices' place."""
+        tensor = build.unblocked(tensor)
+        tensor = tensor.permuted(*(d for d in range(tensor.md.rank) if d != axis), axis)
+        return tensor.expanded(axis, indices.md.rank)
+
+    source = build.chain.source("src").over(as_table)
+    rest = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).expanded(rank))
+    expr = rest.given(source)
+    fault = build.fault(partial(_out_of_range, extent))
+    with build.unblocked_output() as dst:
+        tensors = {
+            "dst": dst.expanded(rank),
+            "indices": indices.expanded(
+                indices.md.rank, rank + 1 - axis - indices.md.rank
+            ).expanded(0, axis),
+            "fault": Tensor(fault, Memory.dense((1,) * (rank + 1), DType.s32)),
+            **expr.named_tensors(),
+        }
+        lookups = dict.fromkeys(range(len(source.tensors)), "indices")
+        build.add(gather(build.machine, Space.of((*dst.md.dims, extent), tensors), expr, lookups))
+
+
+def _out_of_range(extent: int, index: int) -> InvalidArgument:
+    message = (
+        f"index {index} is out of range for an axis of {extent}; use {-extent} to {extent - 1}"
+    )
+    return InvalidArgument(message, field="indices")
+
+
+def reference(problem: Problem[GatherSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    axis, indices = problem.spec.axis, x["indices"].astype(np.int64)
+    extent = problem["src"].dims[axis]
+    for index in indices[(indices < -extent) | (indices >= extent)][:1]:
+        raise _out_of_range(extent, index)
+    take = partial(np.take, indices=indices, axis=axis)
+    return {"dst": Estimate.of_operand(problem, "src", x).moved(take)}
+
+
+def summarize(problem: Problem[GatherSpec]) -> Summary:
+    return Summary(
+        f"{crossed(problem['src'].dims)}:{crossed(problem['indices'].dims)}",
+        {"src": "src", "indices": "indices", "dst": "dst"},
+        f"axis:{problem.spec.axis}",
+        "undef",
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

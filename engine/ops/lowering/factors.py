@@ -1,0 +1,109 @@
+"""The two sides of a sum of products, and the arithmetic that they will meet in."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT, Expr, load
+from primd.engine.cpu.kernels.bounds import bounded
+from primd.engine.cpu.microkernels.products import Product, byte_rows
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import DType, ceil_div
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
+from primd.engine.ops.builder import Builder
+from primd.schemas.errors import Unsupported
+
+Transform = Callable[[Tensor], Tensor]
+# Differences from it fit 16 bits, and a pass of their products cannot overflow 32.
+MAX_ZERO_POINT = 1024
+_BYTES = (DType.u8, DType.s8)
+
+
+class Factors:
+    """`src_axes` and `weights_axes` are the dims of each that the sum runs over.
+
+    8-bit factors stay integers, unless a scale varies along the sum and so cannot wait for its end.
+    """
+
+    def __init__(
+        self, build: Builder[Any], src_axes: Iterable[int], weights_axes: Iterable[int]
+    ) -> None:
+        self._build = build
+        src, weights, spec = build["src"].md.dtype, build["weights"].md.dtype, build.spec
+        summed = {"src": src_axes, "weights": weights_axes}
+        varying = any(
+            build.problem.mask("scales", n) >> axis & 1
+            for n, axes in summed.items()
+            for axis in axes
+        )
+        self.is_integer = src in _BYTES and weights in _BYTES and not varying
+        self.src, self.weights = map(
+            self._centered if self.is_integer else build.chain.source, summed
+        )
+        plain_s8 = weights == DType.s8 and "weights" not in spec.zero_points
+        if not self.is_integer:
+            stays_narrow = not (weights.is_integer or build.problem.is_quantized("weights"))
+            self.product = Product(DType.f32, weights if stays_narrow else DType.f32)
+        elif plain_s8 and src == byte_rows(build.isa) and "src" not in spec.zero_points:
+            self.product = Product(src, DType.s8)
+        else:
+            self.product = Product(DType.s16, DType.s8 if plain_s8 else DType.s16)
+
+    @property
+    def largest_product(self) -> int:
+        """Of two integer factors."""
+        build = self._build
+        return math.prod(
+            (255 if build[name].md.dtype == DType.u8 else 128)
+            + MAX_ZERO_POINT * (name in build.spec.zero_points)
+            for name in ("src", "weights")
+        )
+
+    def check_zero_points(self) -> None:
+        build = self._build
+        for field in (f"zero_points.{name}" for name in ("src", "weights")):
+            md = build.problem.inputs.get(field)
+            if self.is_integer and md and md.count and md.dtype == DType.s32:
+
+                def explain(found: int, field: str = field) -> Unsupported:
+                    return Unsupported(
+                        f"{field} holds {found}, but 8-bit products are exact only for zero points "
+                        f"within +-{MAX_ZERO_POINT}; reorder that tensor to f32 first",
+                        field=field,
+                    )
+
+                build.add(
+                    bounded(build.machine, build[field], MAX_ZERO_POINT, build.fault(explain))
+                )
+
+    def finish(self, of_src: Transform, of_weights: Transform, of_bias: Transform) -> Expr:
+        """From the sum to dst. Each transform puts an argument's dims where dst has them."""
+        chain, result = self._build.chain, INTEGER_RESULT if self.is_integer else RESULT
+        for name, transform in (("src", of_src), ("weights", of_weights)):
+            if self.is_integer and (scale := chain.parameter("scales", name)):
+                result *= scale.over(transform)
+        if "bias" in self._build.tensors:
+            result += chain.source("bias").over(self._build.unblocked).over(of_bias)
+        return chain.finish(result).over(self._build.unblocked)
+
+    def panels(self, arrange: Transform, columns: int) -> tuple[Tensor, int]:
+        """The packed weights, and the steps in a panel.
+
+        `arrange` gives them the dims [batches..., columns, taps..., depth]. The result has just
+        the batches and the columns, with the strides that the gemm kernel wants.
+        """
+        build, group = self._build, self.product.group
+        expr = self.weights.over(build.unblocked).over(arrange)
+        dims = expr.tensors[0].md.dims
+        blocks = ((columns, build.isa.panel), *[(len(dims) - 1, group)] * (group > 1))
+        packed = build.packed(
+            expr, Memory.dense(dims, self.product.weights, Tag(tuple(range(len(dims))), blocks))
+        )
+        steps = math.prod(dims[columns + 1 : -1]) * ceil_div(dims[-1], group)
+        strides = (*(packed.md.distance(dim, 1) for dim in range(columns)), steps * group)
+        return packed.restrided((*dims[:columns], packed.md.padded[columns]), strides), steps
+
+    def _centered(self, name: str) -> Expr:
+        x, zero_point = load(self._build[name]), self._build.chain.parameter("zero_points", name)
+        return x - zero_point if zero_point else x

@@ -1,0 +1,81 @@
+"""Reductions into scratch, and normalization by statistics that take one pass over memory."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT, Expr, apply, load
+from primd.engine.cpu.injectors.precision import F32_EXACT, integer_bound
+from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold
+from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import Dims, DType, ceil_div
+from primd.engine.layout.memory import Memory
+from primd.engine.ops.builder import Builder
+from primd.schemas.errors import Unsupported
+
+
+def kept(dims: Dims, axes: Collection[int]) -> Dims:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(dims))
+
+
+def folded(
+    build: Builder[Any],
+    x: Expr,
+    dims: Dims,
+    axes: Collection[int],
+    fold: Fold,
+    finish: Expr = RESULT,
+) -> Tensor:
+    total = build.temporary(Memory.dense(kept(dims, axes)))
+    build.add(*reduce(build.machine, x, dims, axes, fold, total, finish))
+    return total
+
+
+def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> None:
+    """dst = a fold of src over `axes`. Integers stay exact, except in a product."""
+    src, dims = build.chain.source("src").over(build.unblocked), build["src"].md.dims
+    bound = None if fold == Fold.mul else integer_bound(src)
+    if bound is None:
+        total = DType.f64 if fold == Fold.mul else DType.f32  # partial products range widely
+    else:
+        bound *= math.prod(dims[axis] for axis in axes) if fold == Fold.sum else 1
+        if bound > 2**63:
+            message = "the sum of this many integers could pass 64 bits; reduce them in parts"
+            raise Unsupported(message, field="src.dims")
+        total = DType.f32 if bound <= F32_EXACT else DType.s32 if bound <= 2**31 else DType.s64
+    finish = build.chain.finish(RESULT if bound is None else INTEGER_RESULT).over(build.unblocked)
+    with build.unblocked_output() as dst:
+        build.add(*reduce(build.machine, src, dims, axes, fold, dst, finish, total))
+
+
+def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
+    sample, spare = list(dims), PIVOT_SAMPLE
+    for axis in sorted(axes, key=lambda a: -x.tensors[0].md.strides[a]):
+        sample[axis] = ceil_div(dims[axis], spare)
+        spare = max(spare * sample[axis] // dims[axis], 1)
+
+    def part(tensor: Tensor) -> Tensor:
+        return tensor.restrided(tuple(map(min, tensor.md.dims, sample)), tensor.md.strides)
+
+    mean = RESULT / math.prod(sample[axis] for axis in axes)
+    return folded(build, x.over(part), tuple(sample), axes, Fold.sum, apply("finite_or_zero", mean))
+
+
+def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
+    """The means of `x` and of its square, along a new first axis."""
+    both = build.temporary(Memory.dense((2, *kept(dims, axes))))
+    mean = RESULT / math.prod(dims[axis] for axis in axes)
+    stacked = x.over(lambda tensor: tensor.expanded(0))
+    build.add(
+        *reduce(build.machine, stacked, (1, *dims), [a + 1 for a in axes], Fold.moments, both, mean)
+    )
+    return both
+
+
+def separated(both: Tensor) -> tuple[Expr, Expr]:
+    first, second = (
+        both.restrided(both.md.dims[1:], both.md.strides[1:], i * both.md.strides[0])
+        for i in (0, 1)
+    )
+    return load(first), load(second)

@@ -1,0 +1,77 @@
+"""Batch, layer and group normalization."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.verbose import Summary, crossed, number
+from primd.engine.layout.dtypes import Array
+from primd.engine.layout.geometry import benchdnn_shape
+from primd.engine.ops.kind import Kind
+from primd.engine.ops.normalization import plans
+from primd.engine.ops.normalization.axes import Layout, infer, is_rms
+from primd.engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum
+from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
+
+
+def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    spec, dims = problem.spec, problem["src"].dims
+    layout = Layout.of(spec, dims)
+    src, src_error = (part.reshape(layout.dims) for part in Estimate.of_input(problem, "src", x))
+    count = np.prod([layout.dims[axis] for axis in layout.axes])
+
+    def average(values: Array) -> Array:
+        return np.asarray(values.sum(layout.axes, keepdims=True) / count)
+
+    if spec.use_global_stats:
+        mean, variance = (
+            x[n].reshape(layout.statistics) if n in x else 0.0 for n in ("mean", "variance")
+        )
+    else:
+        mean = 0.0 if is_rms(spec) else average(src)
+        variance = average((src - mean) ** 2)
+    deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
+    y = (src - mean) / deviation
+    blur = src_error + src_error.max(layout.axes, keepdims=True, initial=0)  # of dequantizing
+    error = (1 + np.abs(y)) * (TOLERANCE + 2 * blur / deviation)
+    scale, shift = (
+        x.get(name, np.array(default)) for name, default in (("scale", 1.0), ("shift", 0.0))
+    )
+    y, error = y.reshape(dims), np.where(np.isnan(error), 0, error).reshape(dims)
+    scale, shift = (p.reshape(layout.channels) if p.ndim else p for p in (scale, shift))
+    results = {"dst": Estimate(y * scale + shift, error * np.abs(scale) + 4 * ULP * np.abs(shift))}
+    if "mean" in problem.outputs:
+        results["mean"] = of_sum(average(src), average(np.abs(src)))
+    if "variance" in problem.outputs:
+        slack = average(blur * (2 * np.abs(src - mean) + blur))
+        results["variance"] = Estimate(np.asarray(variance), TOLERANCE * variance + slack + TINY)
+    return {n: Estimate(*(part.reshape(problem[n].dims) for part in r)) for n, r in results.items()}
+
+
+def summarize(problem: Problem[NormalizationSpec]) -> Summary:
+    spec, dims = problem.spec, problem["src"].dims
+    flags = {
+        "G": spec.use_global_stats,
+        "C": spec.use_scale,
+        "H": spec.use_shift,
+        "M": is_rms(spec),
+    }
+    labels = ["src", "dst"]
+    if spec.scale_shift_dtype != "f32":
+        labels += [name for name in ("scale", "shift") if name in problem.inputs]
+    shape = crossed(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
+    return Summary(
+        f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
+        if isinstance(spec, GroupNormalizationSpec)
+        else shape,
+        {name: name for name in labels},
+        auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{number(spec.epsilon)}",
+        propagation="forward_inference" if spec.use_global_stats else "forward_training",
+    )
+
+
+BY_CHANNEL = Kind(infer, {"jit": plans.by_channel}, reference, summarize, lambda _: 6)
+BY_ROW = Kind(
+    infer, {"jit": plans.in_cache, "jit_passes": plans.by_row}, reference, summarize, lambda _: 6
+)

@@ -1,0 +1,59 @@
+from typing import NamedTuple
+
+from primd.engine.ir.signature import Signature
+from primd.engine.layout.dtypes import Dims, DType
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.ops.normalization import (
+    GroupNormalizationSpec,
+    LayerNormalizationSpec,
+    NormalizationSpec,
+)
+
+
+def is_rms(spec: NormalizationSpec) -> bool:
+    return isinstance(spec, LayerNormalizationSpec) and spec.rms
+
+
+class Layout(NamedTuple):
+    dims: Dims  # src's, with the channels divided if there are groups
+    axes: Dims  # of those, the ones that statistics are taken over
+    channels: Dims  # scale's and shift's, aligned with src's own dims
+
+    @staticmethod
+    def of(spec: NormalizationSpec, dims: Dims) -> "Layout":
+        rank = len(dims)
+        if isinstance(spec, LayerNormalizationSpec):
+            return Layout(dims, (rank - 1,), (*[1] * (rank - 1), dims[-1]))
+        channels = (1, dims[1], *[1] * (rank - 2))
+        if isinstance(spec, GroupNormalizationSpec):
+            divided = (dims[0], spec.groups, dims[1] // spec.groups, *dims[2:])
+            return Layout(divided, tuple(range(2, rank + 1)), channels)
+        return Layout(dims, (0, *range(2, rank)), channels)
+
+    @property
+    def statistics(self) -> Dims:
+        return tuple(1 if axis in self.axes else n for axis, n in enumerate(self.dims))
+
+
+def infer(spec: NormalizationSpec, args: Signature) -> NormalizationSpec:
+    src = args.source("src", spec.src)
+    by_row = isinstance(spec, LayerNormalizationSpec)
+    if src.rank < 2 and not by_row:
+        message = f"{spec.kind} takes src as [N, C, ...], found {list(src.dims)}; add a batch of 1"
+        raise InvalidArgument(message, field="src.dims")
+    if isinstance(spec, GroupNormalizationSpec) and src.dims[1] % spec.groups:
+        raise InvalidArgument(
+            f"{spec.groups} groups do not divide {src.dims[1]} channels; use a divisor "
+            "(dims are always N, C, H, W, whatever the tag)",
+            field="groups",
+        )
+    args.result("dst", spec.dst, src.dims, src.dtype)
+    for name, used in (("scale", spec.use_scale), ("shift", spec.use_shift)):
+        if used:
+            args.fixed(name, (src.dims[-1 if by_row else 1],), DType(spec.scale_shift_dtype))
+    layout = Layout.of(spec, src.dims)
+    shape = tuple(n for axis, n in enumerate(layout.dims) if axis not in layout.axes) or (1,)
+    for name in ("variance",) if is_rms(spec) else ("mean", "variance"):
+        args.fixed(name, shape, output=not spec.use_global_stats)
+    is_affine = spec.use_scale or spec.use_shift
+    return spec if is_affine else spec.model_copy(update={"scale_shift_dtype": "f32"})

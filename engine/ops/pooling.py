@@ -1,0 +1,144 @@
+import math
+from collections.abc import Mapping
+from functools import reduce as reduce_with
+
+import numpy as np
+
+from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT
+from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.cpu.kernels.window import Mix
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.signature import Signature
+from primd.engine.ir.verbose import Summary
+from primd.engine.layout import geometry
+from primd.engine.layout.dtypes import Array, ceil_div
+from primd.engine.layout.geometry import Slide
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Declined, Kind
+from primd.engine.ops.lowering.sliding import over_windows
+from primd.engine.ops.lowering.statistics import fold_into_dst
+from primd.engine.reference.estimate import Estimate, of_sum
+from primd.engine.reference.taps import taps
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.ops.pooling import PoolingSpec
+
+
+def _slides(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Slide]:
+    return geometry.slides_of(spec, extents, geometry.per_dim(spec.kernel, len(extents), "kernel"))
+
+
+def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
+    src = args.source("src", spec.src)
+    slides = _slides(spec, geometry.spatial_dims("pooling", src))
+    if spec.ceil_mode and any(slide.after < 0 for slide in slides):
+        message = "ceil_mode would read what a negative padding_r cuts off; use one of them"
+        raise InvalidArgument(message, field="padding_r")
+    overhangs = [s._replace(after=s.after + (s.stride - 1) * spec.ceil_mode) for s in slides]
+    geometry.require_fit(overhangs, "kernel")
+    outputs = [_outputs(slide, spec.ceil_mode) for slide in slides]
+    for dim, (slide, count) in enumerate(zip(slides, outputs, strict=True)):
+        if _misses_src(slide, count):
+            raise InvalidArgument(
+                f"a window along spatial dim {dim} lies wholly in padding; "
+                f"pad by less than the window's span of {slide.reach}",
+                field="padding_r" if slide.before < slide.reach <= slide.after else "padding_l",
+            )
+    args.result("dst", spec.dst, (*src.dims[:2], *outputs), src.dtype)
+    # An overhang differs from padding only to the one algorithm that counts padding.
+    needed = [slide.needed_after(count) for slide, count in zip(slides, outputs, strict=True)]
+    pairs = list(zip(slides, needed, strict=True))
+    overhang = spec.ceil_mode and any(n > slide.after for slide, n in pairs)
+    ceil_mode = overhang and spec.alg == "avg_include_padding"
+    slides = [slide._replace(after=min(n, slide.after) if ceil_mode else n) for slide, n in pairs]
+    options = {"kernel": tuple(s.kernel for s in slides), "ceil_mode": ceil_mode}
+    return spec.model_copy(update=options | geometry.canonical_options(slides))
+
+
+def _outputs(slide: Slide, ceil_mode: bool) -> int:
+    if not ceil_mode:
+        return slide.room // slide.stride + 1
+    count = ceil_div(slide.room, slide.stride) + 1  # as in PyTorch, no window starts past src
+    return max(count - ((count - 1) * slide.stride >= slide.extent + slide.before), 1)
+
+
+def _misses_src(slide: Slide, count: int) -> bool:
+    if slide.before >= slide.reach or (count - 1) * slide.stride - slide.before >= slide.extent:
+        return True
+    # Taps may step over a short src. Where they land repeats after at most extent + 1 windows.
+    windows = min(count, slide.extent + 1, 1 << 20) if slide.dilation > slide.extent else 0
+    origins = np.arange(windows) * slide.stride - slide.before
+    return bool((origins[origins < 0] % slide.dilation >= slide.extent).any())
+
+
+def plan_global(build: Builder[PoolingSpec]) -> None:
+    dims = build["src"].md.dims
+    slides = _slides(build.spec, dims[2:])
+    if any(s.before or s.after or not s.reach == s.kernel == s.extent for s in slides):
+        raise Declined("the window is not the whole image")
+    axes = range(2, len(dims))
+    if build.spec.alg == "max":
+        fold_into_dst(build, Fold.max, axes)
+        return
+    finish = build.chain.finish(RESULT / math.prod(dims[2:])).over(build.unblocked)
+    src = build.chain.source("src").over(build.unblocked)
+    with build.unblocked_output() as dst:
+        build.add(*reduce(build.machine, src, dims, axes, Fold.sum, dst, finish))
+
+
+def _picks_integers(problem: Problem[PoolingSpec]) -> bool:
+    is_plain = problem["src"].dtype.is_integer and not problem.is_quantized("src")
+    return is_plain and problem.spec.alg == "max"
+
+
+def plan(build: Builder[PoolingSpec]) -> None:
+    slides, chain = _slides(build.spec, build["src"].md.dims[2:]), build.chain
+    finish = chain.finish(INTEGER_RESULT if _picks_integers(build.problem) else RESULT)
+    over_windows(build, Mix(build.spec.alg), slides, chain.source("src"), None, finish)
+
+
+def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    src, dims = Estimate.of_input(problem, "src", x), problem["dst"].dims
+    slides = _slides(problem.spec, src.value.shape[2:])
+
+    def pooled(values: Array, combine: np.ufunc, start: float, slides: list[Slide]) -> Array:
+        result = np.full((*values.shape[:2], *dims[2:]), start)
+        for _, written, read in taps(slides, dims[2:]):
+            result[written] = combine(result[written], values[read])
+        return result
+
+    if problem.spec.alg == "max":
+        src = Estimate.of_operand(problem, "src", x)
+        src = src.in_f32() if problem.is_quantized("src") else src
+        return {"dst": src.moved(lambda part: pooled(part, np.maximum, -np.inf, slides))}
+    count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, slides)
+    if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
+        ends = (
+            s.before + s.extent + s.after - np.arange(n) * s.stride
+            for s, n in zip(slides, dims[2:], strict=True)
+        )
+        each = [
+            np.minimum(np.ceil(end / s.dilation), s.kernel)
+            for end, s in zip(ends, slides, strict=True)
+        ]
+        count = reduce_with(np.multiply.outer, each)
+    total, magnitude = (pooled(v, np.add, 0.0, slides) for v in (src.value, np.abs(src.value)))
+    mean = of_sum(total, magnitude)
+    return {"dst": Estimate(mean.value / count, mean.error / count)}
+
+
+def summarize(problem: Problem[PoolingSpec]) -> Summary:
+    spec, src = problem.spec, problem["src"].dims
+    slides = _slides(spec, src[2:])
+    overhang = f" ceil_mode:1 padding_r:{'x'.join(str(s.after) for s in slides)}" * spec.ceil_mode
+    window = geometry.benchdnn_window(slides, problem["dst"].dims[2:])
+    return Summary(f"mb{src[0]}ic{src[1]}_{window}", auxiliary=f"alg:pooling_{spec.alg}{overhang}")
+
+
+KIND = Kind(
+    infer,
+    {"jit_global": plan_global, "jit": plan},
+    reference,
+    summarize,
+    lambda problem: math.prod(map(min, problem.spec.kernel, problem["src"].dims[2:])),
+)

@@ -1,0 +1,137 @@
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from primd.engine.cpu.injectors.expression import RESULT, Expr, apply, load
+from primd.engine.cpu.kernels.gather import gather
+from primd.engine.cpu.kernels.positions import ROW_MULTIPLE, ROWS, positions
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.signature import Signature
+from primd.engine.ir.verbose import Summary
+from primd.engine.layout.buffers import Argument, Tensor
+from primd.engine.layout.dtypes import Array, DType, round_up
+from primd.engine.layout.geometry import spatial_dims
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.space import Space
+from primd.engine.layout.tags import Tag
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Kind
+from primd.engine.reference.estimate import Estimate, of_sum
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.ops.resampling import ResamplingSpec
+
+# A dim with more outputs than the first has its table made a part at a time, as the call runs.
+_MAX_KEPT_OUTPUTS, _PART_OUTPUTS = 1 << 21, 1 << 16
+
+
+def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
+    src = args.source("src", spec.src)
+    extents = spatial_dims("resampling", src)
+    given = spec.dst and spec.dst.seen_dims
+    if not given or len(given) != src.rank:
+        message = f"resampling needs dst's {src.rank} dims, to know the new size; give them"
+        raise InvalidArgument(message, field="dst.dims")
+    if (0 in extents and 0 not in given) or max(*extents, *given[2:]) >= 2**31:
+        message = (
+            f"{list(src.dims)} cannot become {list(given)}; spatial dims go from 1 to 2**31 - 1"
+        )
+        raise InvalidArgument(message, field="src.dims")
+    args.result("dst", spec.dst, (*src.dims[:2], *given[2:]), src.dtype)
+    return spec
+
+
+def plan(build: Builder[ResamplingSpec]) -> None:
+    """One spatial dim at a time. The last goes first, so that the largest pass moves whole rows."""
+    value = (
+        build.real("src") if build.problem.is_quantized("src") else build.unblocked(build["src"])
+    )
+    wanted = build["dst"].md.dims
+    changing = [d for d in range(len(wanted) - 1, 1, -1) if value.md.dims[d] != wanted[d]]
+    changing.sort(key=lambda dim: wanted[dim] > value.md.dims[dim])  # but shrink before growing
+    if not changing:
+        build.write(load(value))
+        return
+    tag = Tag(value.md.order)
+    dtype = value.md.dtype if build.spec.alg == "nearest" else DType.f32
+    for dim in changing[:-1]:
+        dims = (*value.md.dims[:dim], wanted[dim], *value.md.dims[dim + 1 :])
+        resized = build.temporary(Memory.dense(dims, dtype, tag))
+        _resize(build, value, resized, dim, RESULT)
+        value = resized
+    with build.unblocked_output() as dst:
+        _resize(build, value, dst, changing[-1], build.chain.finish(RESULT).over(build.unblocked))
+
+
+def _resize(
+    build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, finish: Expr
+) -> None:
+    alg, before, after = build.spec.alg, src.md.dims[dim], dst.md.dims[dim]
+    step = after if after <= _MAX_KEPT_OUTPUTS else _PART_OUTPUTS
+    for first in range(0, after, step):
+        count = min(step, after - first)
+        md = Memory.dense((len(ROWS[alg]), round_up(count, ROW_MULTIPLE)), DType.s32)
+        table = Tensor(Argument("dst"), md) if count == after else build.temporary(md)
+        filling = positions(build.machine, alg, table, before, after, first)
+        if count == after:
+            build.machine.budget.spend(md.nbytes, "its tables of indices")
+            table = Tensor(build.host.precomputed(f"{alg} {before} {after}", md, [filling]), md)
+        else:
+            build.add(filling)
+        part = partial(Tensor.slice_unless_broadcast, axis=dim, start=first, count=count)
+        _read_by_table(build, src, part(dst), dim, table, finish.over(part))
+
+
+def _read_by_table(
+    build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, table: Tensor, finish: Expr
+) -> None:
+    rank = src.md.rank
+    dims = tuple(dst.md.dims[dim] if d == dim else 1 for d in range(rank + 1))
+    rows = {
+        name: table.restrided(dims, (1,) * len(dims), index * table.md.dims[1])
+        for index, name in enumerate(ROWS[build.spec.alg])
+    }
+    x = load(src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim))
+    lookups = {0: "low"}
+    if build.spec.alg == "linear":
+        low, high = (load(rows[name].read_as(DType.f32)) for name in ("low_share", "high_share"))
+        x, lookups[2] = apply("add_scaled", x * low, x, high), "high"
+    expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
+    tensors = {"dst": dst.expanded(rank), **rows, **expr.named_tensors()}
+    space = Space.of((*dst.md.dims, src.md.dims[dim]), tensors)
+    build.add(gather(build.machine, space, expr, lookups))
+
+
+def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    def resized(values: Array) -> Array:
+        for dim, after in list(enumerate(problem["dst"].dims))[2:]:
+            before = values.shape[dim]
+            position = (np.arange(after) + 0.5) * before / after
+            if problem.spec.alg == "nearest":
+                values = values.take(np.floor(position).astype(int), dim)
+                continue
+            position = np.clip(position - 0.5, 0, before - 1)
+            low, high = (values.take(f(position).astype(int), dim) for f in (np.floor, np.ceil))
+            share = (position % 1).reshape(-1, *[1] * (values.ndim - dim - 1))
+            values = np.where(share > 0, (1 - share) * low + share * high, low)
+        return values
+
+    if problem["dst"].count == 0:
+        return {"dst": Estimate.exact(np.zeros(problem["dst"].dims))}
+    if problem.spec.alg == "nearest":
+        src = Estimate.of_operand(problem, "src", x)
+        return {"dst": (src.in_f32() if problem.is_quantized("src") else src).moved(resized)}
+    return {"dst": of_sum(resized(x["src"]), resized(np.abs(x["src"])))}
+
+
+def summarize(problem: Problem[ResamplingSpec]) -> Summary:
+    src, dst = problem["src"].dims, problem["dst"].dims
+    sizes = (
+        f"i{x}{i}o{x}{o}" for x, i, o in zip("dhw"[5 - len(src) :], src[2:], dst[2:], strict=True)
+    )
+    return Summary(
+        "_".join([f"mb{src[0]}ic{src[1]}", *sizes]), auxiliary=f"alg:resampling_{problem.spec.alg}"
+    )
+
+
+KIND = Kind(infer, {"jit": plan}, reference, summarize)

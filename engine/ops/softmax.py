@@ -1,0 +1,83 @@
+import math
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from primd.engine.cpu.injectors.expression import RESULT, apply, load, scalar
+from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.rows import MAX_ROW, Softmax, over_rows
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.signature import Signature, checked_axis
+from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.layout.dtypes import Array
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.kind import Declined, Kind
+from primd.engine.ops.lowering.finishing import lies_along, written_along
+from primd.engine.ops.lowering.statistics import folded
+from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
+from primd.schemas.base import F32_MAX
+from primd.schemas.ops.softmax import SoftmaxSpec
+
+
+def infer(spec: SoftmaxSpec, args: Signature) -> SoftmaxSpec:
+    src = args.source("src", spec.src)
+    axis = checked_axis(spec.axis, src.rank)
+    args.result("dst", spec.dst, src.dims, src.dtype)
+    return spec.model_copy(update={"axis": -1 if axis == src.rank - 1 else axis})
+
+
+def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
+    spec, md = build.spec, build["src"].md
+    axis = spec.axis % md.rank
+    short = md.dims[axis] < 4 and md.count > 256
+    if md.dims[axis] > MAX_ROW or short or not (md.is_blocked or lies_along(md, axis)):
+        raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
+    src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
+    recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
+    with written_along(build, axis, build.chain.finish(RESULT)) as (dst, finish):
+        build.add(over_rows(build.machine, recipe, src, axis, finish, {"dst": dst}))
+
+
+def plan_passes(build: Builder[SoftmaxSpec]) -> None:
+    spec, dims = build.spec, build["src"].md.dims
+    src, axes = build.chain.source("src").over(build.unblocked), [spec.axis % len(dims)]
+    floor = apply("max", RESULT, -F32_MAX) if spec.inf_as_zero else RESULT
+    shifted = src - load(folded(build, src, dims, axes, Fold.peak, floor))
+    logarithm = spec.alg == "logsoftmax"
+    norm = apply("log", RESULT) if logarithm else apply("reciprocal", RESULT)
+    total = load(folded(build, apply("exp", shifted), dims, axes, Fold.sum, norm))
+    y = shifted - total if logarithm else apply("exp", shifted) * total
+    if spec.inf_as_zero:
+        y = apply("select", y, scalar(0), apply("ne", apply("abs", total), math.inf))
+    build.write(y)
+
+
+def reference(problem: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    spec, src = problem.spec, Estimate.of_input(problem, "src", x)
+    peak = src.value.max(spec.axis, keepdims=True, initial=-np.inf)
+    logarithm = src.value - peak - np.log(np.exp(src.value - peak).sum(spec.axis, keepdims=True))
+    blur = 2 * np.nan_to_num(src.error, posinf=0).max(spec.axis, keepdims=True, initial=0)
+    if spec.alg == "logsoftmax":
+        y, error = logarithm, TOLERANCE * (1 + np.abs(logarithm)) + blur
+    else:
+        y = np.exp(logarithm)
+        error = y * (TOLERANCE + np.expm1(blur)) + TINY
+    masked = spec.inf_as_zero & (peak == -np.inf)
+    return {"dst": Estimate(np.where(masked, 0, y), np.where(np.isfinite(y), error, 0))}
+
+
+def summarize(problem: Problem[SoftmaxSpec]) -> Summary:
+    spec, md = problem.spec, problem["src"]
+    alg = "softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"
+    unsaid = ""
+    if spec.inf_as_zero and spec.alg == "softmax":
+        alg += "_inf_as_zero"
+    elif spec.inf_as_zero:  # oneDNN has no such logsoftmax
+        unsaid = " inf_as_zero:1"
+    return Summary(crossed(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{unsaid}")
+
+
+KIND = Kind(
+    infer, {"jit": plan_in_cache, "jit_passes": plan_passes}, reference, summarize, lambda _: 5
+)

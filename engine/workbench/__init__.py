@@ -1,0 +1,1 @@
+"""Tools for engineers: explaining, timing, verifying and reading logs."""

@@ -1,0 +1,32 @@
+"""What a created primitive runs, and what that costs."""
+
+from primd.engine.cpu.jit.compiler import assembly
+from primd.engine.cpu.jit.kernel import Kernel
+from primd.engine.cpu.kernels.gemm import Gemm
+from primd.engine.cpu.microkernels.tile import tile_source
+from primd.engine.primitive import Primitive
+
+
+def decisions(primitive: Primitive) -> list[dict[str, str]]:
+    """The dispatch lines, as fields."""
+    rows = (line.split(",") for line in primitive.plan.dispatch)
+    return [{"kind": row[4], "impl": row[7], "reason": row[-1]} for row in rows]
+
+
+def bytes_touched(primitive: Primitive) -> int:
+    """If each element of each argument moves once."""
+    mds = (*primitive.problem.inputs.values(), *primitive.problem.outputs.values())
+    return sum(min(md.count * md.dtype.size, md.nbytes) for md in mds)
+
+
+def listings(primitive: Primitive) -> dict[str, str]:
+    """The assembly of each kernel, by name. A gemm kernel's tallest tile comes with it."""
+    found = {}
+    for kernel in dict.fromkeys(launch.kernel for launch in primitive.plan.launches):
+        assert isinstance(kernel, Kernel)
+        found[kernel.name] = assembly(kernel.source())
+        if isinstance(kernel.recipe, Gemm):
+            isa, product = kernel.isa, kernel.recipe.product
+            name = f"tile_{isa.tile_rows}x{isa.panel}_{product.rows}_{product.weights}"
+            found[name] = found.get(name) or assembly(tile_source(isa, product, isa.tile_rows))
+    return found

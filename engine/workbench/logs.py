@@ -1,0 +1,179 @@
+"""Where the time in a verbose log went. It reads a stream of any length in bounded memory."""
+
+import codecs
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from primd.engine.catalog import describe
+from primd.schemas.errors import Refusal
+from primd.schemas.notation import lines, verbose
+from primd.schemas.notation.lines import Entry
+
+_MAX_PROBLEMS, _MAX_SKIPPED, _MAX_LINE, _MAX_WRAPS = 10_000, 1000, 1 << 15, 8
+_MAX_TEXT = 16 << 20  # kept for all the problems together
+_SLICE = 1 << 15  # bytes read at a time, so that no one call keeps the GIL for long
+_LINE_END = re.compile(r"\r++\n?|\n")
+_OTHERS = Entry("", "other", "", "", "", "")
+_PLAIN_TIME = re.compile(r"[0-9]{1,15}\.[0-9]+")
+_REFERENCE = re.compile(r"(^|[:+_])ref")
+
+
+@dataclass
+class _Tally:
+    line: int
+    text: str
+    count: int = 0
+    total_ms: float = 0.0
+
+
+class LogAnalysis:
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._start, self._partial, self._number = b"", "", 0
+        self._open: tuple[int, str, int] | None = None  # a line cut short: its number, text, wraps
+        self._problems: dict[Entry, _Tally] = {}
+        # The tally and depth of a line seen before, so that it is not parsed again.
+        self._by_text: dict[str, tuple[_Tally, int]] = {}
+        self._nested_ms: dict[int, float] = {}  # by depth, of lines whose parent is yet to come
+        self._kept = self._skipped_count = 0
+        self._skipped: list[dict[str, Any]] = []
+
+    def feed(self, chunk: bytes) -> None:
+        for start in range(0, len(chunk), _SLICE):
+            self._feed(chunk[start : start + _SLICE], final=False)
+
+    def _feed(self, chunk: bytes, *, final: bool) -> None:
+        if self._decoder is None:
+            chunk = self._start = self._start + chunk
+            if len(chunk) < 4 and not final:
+                return
+            self._decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
+        text = self._partial + self._decoder.decode(chunk, final) + "\n" * final
+        held = "\r" * text.endswith("\r")  # its \n may be in the next chunk
+        *whole, partial = _LINE_END.split(text.rstrip("\r")) if "\r" in text else text.split("\n")
+        if len(partial) > _MAX_LINE:  # no line ends here, but markers may still divide it
+            cut = max((m.start() for m in lines.MARKER.finditer(partial)), default=0)
+            cut = cut if len(partial) - cut <= _MAX_LINE else len(partial) - 32
+            unended, partial = partial[:cut], partial[cut:]
+        else:
+            unended = ""
+        for line in whole:
+            self._number += 1
+            self._read(line, self._number)
+        if unended:
+            self._read(unended, self._number + 1)
+        self._partial = partial + held
+
+    def report(self) -> dict[str, Any]:
+        self._feed(b"", final=True)
+        self._give_up()
+        problems = sorted(
+            (_problem(*item) for item in self._problems.items()), key=lambda p: -p["total_ms"]
+        )
+        total = sum(problem["total_ms"] for problem in problems)
+        times, counts = dict[str, float](), Counter[str]()
+        for problem in problems:
+            times[problem["kind"]] = times.get(problem["kind"], 0) + problem["total_ms"]
+            counts[problem["kind"]] += problem["count"]
+        reference = sum(problem["total_ms"] for problem in problems if problem["is_reference"])
+        return {
+            "executions": counts.total(),
+            "total_ms": total,
+            "reorder_share": times.get("reorder", 0) / (total or 1),
+            "reference_share": reference / (total or 1),
+            "by_primitive": [
+                {"kind": kind, "count": counts[kind], "total_ms": times[kind]}
+                for kind in sorted(times, key=times.__getitem__, reverse=True)
+            ],
+            "problems": problems,
+            "skipped": self._skipped,
+            "skipped_count": self._skipped_count,
+        }
+
+    def _read(self, line: str, number: int) -> None:
+        before, *records = lines.MARKER.split(lines.cleaned(line))
+        if self._open and not records and self._open[2] < _MAX_WRAPS:
+            first, text, wraps = self._open
+            self._open = None
+            self._record(first, (text.rstrip() + before.strip())[: 2 * _MAX_LINE], wraps + 1)
+            return
+        for record in records:
+            self._give_up()
+            self._record(number, record[:_MAX_LINE], 0)
+
+    def _record(self, number: int, text: str, wraps: int) -> None:
+        api, operation, rest = lines.operation(text)
+        if operation not in ("exec", "exec:external"):
+            if not rest.strip() and (
+                "exec".startswith(operation) or "primitive".startswith(operation)
+            ):
+                self._open = (number, text, wraps)  # cut before it said what it was
+            return
+        head, _, time = rest.rpartition(",")
+        is_plain = _PLAIN_TIME.fullmatch(time)
+        if is_plain and (known := self._by_text.get(head)):
+            self._count(*known, float(time))
+            return
+        if (found := lines.split(api, rest)) is None:
+            self._open = (number, text, wraps)
+            return
+        entry, milliseconds, depth = found
+        tally = self._problems.get(entry)
+        if tally is None:
+            if len(self._problems) >= _MAX_PROBLEMS or self._kept > _MAX_TEXT:
+                entry = _OTHERS._replace(kind="reorder" if entry.kind == "reorder" else "other")
+            tally = self._problems.setdefault(
+                entry, _Tally(number, f"onednn_verbose,{text.strip('` ')}")
+            )
+            self._kept += len(text)
+            if is_plain and entry.engine:
+                self._by_text[head] = tally, depth
+        self._count(tally, depth, milliseconds)
+
+    def _count(self, tally: _Tally, depth: int, milliseconds: float) -> None:
+        """A line's time includes that of the nested lines before it, which have been counted."""
+        included = self._nested_ms.pop(depth + 1, 0.0)
+        if depth:
+            self._nested_ms[depth] = self._nested_ms.get(depth, 0.0) + milliseconds
+        tally.count += 1
+        tally.total_ms += max(milliseconds - included, 0.0)
+
+    def _give_up(self) -> None:
+        if self._open:
+            self._skipped_count += 1
+            if len(self._skipped) < _MAX_SKIPPED:
+                why = "the line is cut short, or has no readable time"
+                self._skipped.append({"line": self._open[0], "why": why})
+            self._open = None
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith(codecs.BOM_UTF16_LE) or start[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if start.startswith((codecs.BOM_UTF16_BE, b"\0")) else "utf-8"
+
+
+def _problem(entry: Entry, tally: _Tally) -> dict[str, Any]:
+    spec, why_not = None, f"these are the problems past the first {_MAX_PROBLEMS:,}, added up"
+    assumed: list[str] = []
+    try:
+        if entry.engine:
+            document, assumed = verbose.read(entry)
+            spec, why_not = describe(document).document, ""
+    except Refusal as refusal:
+        assumed, why_not = [], refusal.message
+    return {
+        "line": tally.line,
+        "text": tally.text,
+        "kind": verbose.kind_of(entry),
+        "shape": entry.shape,
+        "count": tally.count,
+        "total_ms": tally.total_ms,
+        "impl": entry.impl,
+        "is_reference": bool(_REFERENCE.search(entry.impl)),
+        "spec": spec,
+        "assumed": assumed,
+        "why_no_spec": why_not or None,
+    }

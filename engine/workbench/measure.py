@@ -1,0 +1,183 @@
+"""Timing on generated data: one primitive, or its fused form against the chain that it replaces."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from primd.engine.catalog import describe
+from primd.engine.engine import Engine
+from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.memory import Memory
+from primd.engine.layout.tags import Tag
+from primd.engine.limits import Limits
+from primd.engine.ops.builder import Builder
+from primd.engine.primitive import Primitive
+from primd.engine.workbench.samples import role_of, sample_inputs
+from primd.schemas.errors import InvalidArgument
+
+_WEIGHTS = ("weights", "scales.weights", "zero_points.weights")
+_MAX_RUNS = 100_000
+_TURN_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class Timing:
+    min_ms: float
+    median_ms: float
+    runs: int
+    impl: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fused: Timing
+    chained: Timing
+    speedup: float
+    max_abs_diff: float
+
+
+def input_bytes(problem: Problem[Any], limits: Limits) -> int:
+    """Refuses a problem whose inputs are too large to generate."""
+    size = sum(md.nbytes for md in problem.free_inputs.values())
+    limits.check("max_output_bytes", size, "bytes of input to generate")
+    return size
+
+
+class Trial:
+    """A problem with generated inputs, and its weights bound as they would be in service."""
+
+    def __init__(
+        self, engine: Engine, problem: Problem[Any], constants: Mapping[str, Constant]
+    ) -> None:
+        engine.check(problem)
+        input_bytes(problem, engine.limits)
+        self._engine, self._inputs, self._constants = (
+            engine,
+            sample_inputs(problem),
+            dict(constants),
+        )
+        for name in list(self._inputs):
+            if role_of(problem, name) in _WEIGHTS:
+                self._constants[name] = Constant(
+                    self._inputs.pop(name), f"sample {problem.id} {name}"
+                )
+        keys = {name: constant.key for name, constant in self._constants.items()}
+        self._problem = describe({**problem.document, "constants": keys}, {}, engine.limits)
+
+    def as_given(self) -> Primitive:
+        return self._engine.build(self._problem, self._constants, [])
+
+    def fused(self) -> Primitive:
+        return self._graph(fuse=True) if self._problem.steps else self.as_given()
+
+    def _graph(self, *, fuse: bool) -> Primitive:
+        problem = describe({**self._problem.document, "fuse": fuse}, {}, self._engine.limits)
+        return self._engine.build(problem, self._constants, [])
+
+    def chained(self) -> Primitive:
+        if self._problem.steps:
+            return self._graph(fuse=False)
+        if not self._problem.spec.post_ops:
+            raise InvalidArgument("there are no post-ops to compare; add some", field="post_ops")
+        return self._engine.build(self._problem, self._constants, [], {"chain": _plan_chain})
+
+    def benchmark(self, primitive: Primitive, max_ms: float) -> Timing:
+        return _timed([primitive], [primitive.arguments(self._inputs)], max_ms)[0]
+
+    def lines(self, primitive: Primitive) -> list[str]:
+        return primitive.execute(self._inputs, lines=True).lines
+
+    def compare(self, fused: Primitive, chained: Primitive, max_ms: float) -> Comparison:
+        arguments = [primitive.arguments(self._inputs) for primitive in (fused, chained)]
+        first, second = _timed([fused, chained], arguments, max_ms)
+        outputs = zip(*(arrays[len(self._inputs) :] for arrays in arguments), strict=True)
+        difference = max(_largest_difference(*pair) for pair in outputs)
+        return Comparison(first, second, second.median_ms / first.median_ms, difference)
+
+
+def _timed(
+    primitives: Sequence[Primitive], arguments: Sequence[list[Array]], max_ms: float
+) -> list[Timing]:
+    """Takes turns, so that noise falls on all alike. A first run is dropped if there are more."""
+    times: list[list[float]] = [[] for _ in primitives]
+    deadline = time.perf_counter() + max_ms / 1e3
+    turn = min(_TURN_SECONDS, max_ms / 1e4)
+    while not times[0] or (time.perf_counter() < deadline and len(times[0]) < _MAX_RUNS):
+        for primitive, arrays, taken in zip(primitives, arguments, times, strict=True):
+            now = begun = time.perf_counter()
+            while now - begun < turn or now == begun:
+                primitive.program.run(arrays)
+                start, now = now, time.perf_counter()
+                taken.append(1e3 * (now - start))
+    warm = [taken[1:] or taken for taken in times]
+    return [
+        Timing(min(taken), statistics.median(taken), len(taken), primitive.plan.impl)
+        for primitive, taken in zip(primitives, warm, strict=True)
+    ]
+
+
+def _largest_difference(a: Array, b: Array) -> float:
+    with np.errstate(all="ignore"):
+        differ = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        gaps = np.abs(a[differ].astype(np.float64) - b[differ].astype(np.float64))
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+
+
+def _plan_chain(build: Builder[Any]) -> None:
+    """The primitive without its post-ops, and then each as a primitive, with f32 in between."""
+    problem, dst = build.problem, build["dst"]
+    between = Memory.dense(
+        dst.md.dims, DType.f32, dst.md.layout if isinstance(dst.md.layout, Tag) else None
+    )
+    late = ("scales.dst", "zero_points.dst")
+    step = {**problem.document, "post_ops": []}
+    for field in ("scales", "zero_points"):
+        step[field] = {name: mask for name, mask in step.get(field, {}).items() if name != "dst"}
+    buffers = {
+        name: tensor.buffer
+        for name, tensor in build.tensors.items()
+        if not name.startswith("post_op.") and name not in (ADDEND, *late)
+    }
+    for index, op in enumerate(problem.document["post_ops"]):
+        value = build.temporary(between)
+        build.nest({**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
+        prefix = f"post_op.{index}."
+        buffers = {
+            n.removeprefix(prefix): t.buffer
+            for n, t in build.tensors.items()
+            if n.startswith(prefix)
+        }
+        step = _as_binary(build, op, buffers) if op["kind"] == "sum" else dict(op)
+        source = "src0" if step["kind"] == "binary" else "src"
+        step[source], buffers[source] = between.to_json(), value.buffer
+    for name in filter(build.tensors.__contains__, late):
+        field = name.removesuffix(".dst")
+        step[field] = {**step.get(field, {}), "dst": problem.document[field]["dst"]}
+        buffers[name] = build[name].buffer
+    build.nest({**step, "dst": dst.md.to_json()}, {**buffers, "dst": dst.buffer})
+
+
+def _as_binary(build: Builder[Any], op: dict[str, Any], buffers: dict[str, Any]) -> dict[str, Any]:
+    """A sum post-op is an add whose second source is quantized."""
+    step = {
+        "kind": "binary",
+        "alg": "add",
+        "src1": build[ADDEND].read_as(op.get("dtype")).md.to_json(),
+    }
+    buffers["src1"] = build[ADDEND].buffer
+    for field, option, dtype in (
+        ("scales", "scale", np.float32),
+        ("zero_points", "zero_point", np.int32),
+    ):
+        if option in op:
+            step[field] = {"src1": 0}
+            buffers[f"{field}.src1"] = Constant(
+                np.array([op[option]], dtype), f"{option} {op[option]}"
+            )
+    return step

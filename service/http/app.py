@@ -1,0 +1,57 @@
+"""The FastAPI application."""
+
+from functools import cache, partial
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+import primd
+from primd.service.core import Core
+from primd.service.http import openapi
+from primd.service.http.gateway import Gateway, error_reply
+from primd.service.http.routes import (
+    execute,
+    inference,
+    measure,
+    page,
+    primitives,
+    status,
+    tensors,
+    verify,
+    workbench,
+)
+
+
+def create_app(core: Core) -> FastAPI:
+    app: FastAPI = FastAPIOffline(
+        title="primd",
+        version=primd.__version__,
+        description="oneDNN's programming model as a service.",
+        redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None},
+        redirect_slashes=False,
+    )
+    for module in (execute, verify, primitives, tensors, measure, workbench, status, inference):
+        app.include_router(module.router)
+    app.include_router(page.router)
+    app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
+    app.add_middleware(Gateway, core=core)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        message = f"there is no route {request.method} {request.scope['path']!a:.100}; see /docs"
+        reply = error_reply(error.status_code, code, message)
+        reply.headers.update(error.headers or {})
+        return reply
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        field = str(first["loc"][-1])
+        return error_reply(422, "invalid_argument", f"{field}: {first['msg']}", field)
+
+    return app

@@ -1,0 +1,73 @@
+"""Reads the forms and files in a body, within the limits and without holding up the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from primd._wire import Head
+from primd.engine.layout.dtypes import Array
+from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.service.formats import multipart, npy, npz, safetensors
+from primd.service.formats.json_text import INLINE_BYTES
+from primd.service.http.body import Body
+from primd.service.settings import Settings
+
+T = TypeVar("T")
+_FORM_STEP = 1 << 15  # the form's parser takes some content a byte at a time, in Python
+
+
+async def read_form(
+    content_type: str, body: Body, settings: Settings
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The message's header, which holds just the spec, and its arrays."""
+    form = multipart.Form(content_type, settings.max_arguments + 1)
+    while chunk := await body.chunk():
+        for start in range(0, len(chunk), _FORM_STEP):
+            if start:
+                await asyncio.sleep(0)
+            form.feed(chunk[start : start + _FORM_STEP])
+    header: dict[str, Any] = {}
+    arrays: dict[str, Array] = {}
+    for name, content in form.finish().items():
+        if name == "primitive":
+            body.check_json_size(len(content))
+            header[name] = await body.document(bytes(content), "the primitive part")
+            continue
+        if npz.starts_like(content):
+            found = npz.named(name, await read_npz(brief(name), content, body, settings, name))
+        else:
+            found = {name: await _in_thread_if_large(body, partial(npy.read, name, content))}
+        for repeated in found.keys() & arrays.keys():
+            raise InvalidArgument(f"{brief(repeated)} is sent twice; send it once", field=repeated)
+        arrays |= found
+        settings.limits.check("max_arguments", len(arrays), "tensors")
+    return header, arrays
+
+
+async def read_npz(
+    what: str, content: memoryview, body: Body, settings: Settings, field: str | None = None
+) -> dict[str, Array]:
+    archive = await _in_thread_if_large(body, partial(npz.Archive, what, content, field))
+    settings.limits.check("max_arguments", len(archive), "tensors")
+    body.unpack(len(content), archive.nbytes)
+    return await _in_thread_if_large(body, archive.read)
+
+
+async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, Head]:
+    length = safetensors.header_length(await body.read(safetensors.LENGTH_BYTES))
+    body.check_json_size(length)
+    text = await body.read(length)
+    if len(text) < length:
+        raise Unreadable(
+            f"the safetensors header should be {length} bytes but the body has only {len(text)}; "
+            "send the whole file, as binary"
+        )
+    heads = await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
+    body.check_size(sum(head.nbytes for head in heads.values()))
+    return heads
+
+
+async def _in_thread_if_large(body: Body, work: Callable[[], T]) -> T:
+    """For work that lets go of the GIL: NumPy's copies, zlib, and plain Python."""
+    return await asyncio.to_thread(work) if body.unpacked_size > INLINE_BYTES else work()

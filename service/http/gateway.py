@@ -1,0 +1,159 @@
+"""What every request passes through: origin, key, admission, metrics, and refusals as replies."""
+
+import asyncio
+import hmac
+import itertools
+import logging
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+import primd
+from primd.schemas import errors
+from primd.service.core import Core
+from primd.service.http.exchange import Exchange
+from primd.service.http.origins import Origins
+from primd.service.http.replies import Reply, json_reply
+from primd.service.http.routes import execute, inference
+
+_log = logging.getLogger("primd")
+_STATUS: dict[type[errors.Refusal], int] = {
+    errors.Unreadable: 400,
+    errors.Unauthorized: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Stalled: 408,
+    errors.InUse: 409,
+    errors.OverLimit: 413,
+    errors.InvalidArgument: 422,
+    errors.Busy: 503,
+    errors.TimedOut: 504,
+    errors.StoreFull: 507,
+}
+_EXTRA_HEADERS = {
+    401: (b"www-authenticate", b"Bearer"),
+    408: (b"connection", b"close"),
+    503: (b"retry-after", b"1"),
+}
+_OPEN = re.compile(r"/|/docs|/openapi\.json|/v2/health/(live|ready)|/(docs/)?assets/.*")
+_SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+# These skip FastAPI's middleware, routing and dependencies, which cost more than a small execution.
+_DIRECT: dict[str, Callable[..., Awaitable[Response]]] = {
+    "/v1/primitives/{id}/execute": execute.execute_primitive,
+    "/v1/execute": execute.execute,
+    "/v2/models/{id}/infer": inference.infer,
+}
+_DIRECT_PATHS = [(re.compile(route.replace("{id}", "([^/]+)")), route) for route in _DIRECT]
+
+
+def error_reply(status: int, code: str, message: str, field: str | None = None) -> Reply:
+    reply = json_reply(
+        {"error": errors.printable(message[:1000]), "code": code, "field": field and field[:200]},
+        status,
+    )
+    reply.raw_headers += [_EXTRA_HEADERS[status]] if status in _EXTRA_HEADERS else []
+    return reply
+
+
+def _reply_for(error: Exception, request_id: str) -> Reply:
+    if isinstance(error, errors.Refusal):
+        status = next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+        return error_reply(status, error.code, error.message, error.field)
+    if isinstance(error, primd.Error):  # from the framing, which the client shares
+        return error_reply(422, error.code, str(error), error.field)
+    if isinstance(error, MemoryError):
+        return error_reply(503, "busy", "the server is out of memory; retry, or ask for less")
+    _log.error("request %s failed", request_id, exc_info=error)
+    return error_reply(500, "internal", f"primd failed; its log has the cause, under {request_id}")
+
+
+class Gateway:
+    def __init__(self, app: ASGIApp, core: Core) -> None:
+        self._app, self._core = app, core
+        self._key = (core.settings.api_key or "").encode()
+        self._origins = Origins(core.settings)
+        self._prefix, self._serial = secrets.token_hex(4), itertools.count()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        core, began, status = self._core, time.perf_counter(), 499  # 499: the client left first
+        exchange = scope["exchange"] = Exchange(core, scope, receive)
+        request_id = exchange.headers.get("x-request-id", "")
+        if not _SANE_ID.fullmatch(request_id):
+            request_id = f"{self._prefix}-{next(self._serial)}"
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                spent = (
+                    1e3 * exchange.body.reading,
+                    1e3 * exchange.queued,
+                    1e3 * exchange.computing,
+                )
+                message["headers"] = [
+                    *message["headers"],
+                    (b"x-request-id", request_id.encode()),
+                    (b"server-timing", b"read;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f" % spent),
+                ]
+            else:
+                core.metrics.sent += len(message.get("body", b""))
+            await send(message)
+
+        admitted = False
+        try:
+            self._origins.check(exchange.headers)
+            self._authorize(scope["path"], exchange)
+            if scope["method"] == "POST":
+                core.admission.enter()
+                admitted = True
+                exchange.body.check_headers()
+            await self._route(scope, exchange, receive, stamped)
+        except ClientDisconnect:
+            pass
+        except asyncio.CancelledError:  # by uvicorn, when the drain ends
+            if status == 499:
+                message = "the server stopped before this call was done; retry"
+                await error_reply(503, "busy", message)(scope, receive, stamped)
+        except Exception as error:
+            await _reply_for(error, request_id)(scope, receive, stamped)
+        finally:
+            if admitted:
+                core.admission.leave(exchange.reserved)
+            route = scope.get("direct") or getattr(scope.get("route"), "path", "other")
+            core.metrics.requests(route, status, exchange.kind).inc()
+            core.metrics.latency(route, exchange.kind).observe(time.perf_counter() - began)
+            core.metrics.received += exchange.body.size
+
+    def _authorize(self, path: str, exchange: Exchange) -> None:
+        if self._key and not _OPEN.fullmatch(path):
+            scheme, _, key = exchange.headers.get("authorization", "").partition(" ")
+            matches = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+            if not matches or scheme.lower() != "bearer":
+                raise errors.Unauthorized(
+                    "the API key is missing or wrong; send Authorization: Bearer KEY"
+                )
+
+    async def _route(self, scope: Scope, exchange: Exchange, receive: Receive, send: Send) -> None:
+        if "direct" in scope:
+            reply = await _DIRECT[scope["direct"]](exchange, *scope["path_ids"])
+            await reply(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+
+def with_direct_routes(app: ASGIApp, core: Core) -> ASGIApp:
+    gateway = Gateway(app, core)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        for pattern, route in _DIRECT_PATHS if scope["method"] == "POST" else ():
+            if match := pattern.fullmatch(scope["path"]):
+                scope["direct"], scope["path_ids"] = route, match.groups()
+                return await gateway(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return dispatch

@@ -1,0 +1,180 @@
+"""Reads a request's tensors, in any of the forms that they come in.
+
+The header is read first, so that a request can be refused before its buffers are allocated.
+"""
+
+import asyncio
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from primd._wire import DATATYPE_OF, HEADER_LENGTH, Head, Payloads
+from primd.engine.cache import Cache
+from primd.engine.layout.dtypes import Array, DType, aligned_empty
+from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.service.formats import foreign, header, multipart, npy, npz, safetensors
+from primd.service.formats.header import Header, Stated
+from primd.service.formats.json_text import INLINE_BYTES
+from primd.service.http import files
+from primd.service.http.body import Body
+from primd.service.settings import Settings
+
+# A client in a loop repeats one header, and reading it costs more than a small kernel.
+_headers: Cache[tuple[Header, dict[Hashable, Any]]] = Cache(256)
+_REMEMBERED_BYTES = 4096
+_LENGTH = "Inference-Header-Content-Length"
+
+
+@dataclass
+class Message:
+    body: Body
+    header: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    pending: dict[str, Head] = field(default_factory=dict)  # whose bytes are still in the body
+    stored: dict[str, str] = field(default_factory=dict)  # name -> tensor id
+    stated: dict[str, Stated] = field(default_factory=dict)
+    checked: dict[Hashable, Any] = field(default_factory=dict)  # shared by all with this header
+    check: str = f"each binary_data_size and {_LENGTH}"  # if the bytes are too few or too many
+
+    @property
+    def heads(self) -> dict[str, Head]:
+        return {name: Head(x.dtype, x.shape) for name, x in self.arrays.items()} | self.pending
+
+    def refuse_spec(self) -> None:
+        """For a route whose path names the primitive."""
+        if self.header.get("primitive") is not None:
+            raise InvalidArgument(
+                'this route runs the primitive that its path names; leave out "primitive", '
+                "or use /v1/execute",
+                field="primitive",
+            )
+
+    async def read_tensors(self) -> dict[str, Array]:
+        for name, stated in self.stated.items():
+            if name in self.arrays:
+                _check_stored(name, stated, self.arrays[name])
+        if not self.pending and self.body.is_read:
+            return self.arrays
+        # A page of these takes memory only once it is written, and by then the body has counted it.
+        payloads = Payloads(self.pending.values(), aligned_empty)
+        size = payloads.missing
+        while payloads.missing >= 0 and not self.body.is_read:
+            payloads.feed(await self.body.chunk())
+        if payloads.missing:
+            found = "more" if payloads.missing < 0 else f"only {size - payloads.missing}"
+            raise Unreadable(
+                f"the header describes {size} bytes of tensors but {found} follow it; "
+                f"check {self.check}"
+            )
+        return self.arrays | dict(zip(self.pending, payloads.arrays, strict=True))
+
+
+async def read_message(headers: dict[str, str], body: Body, settings: Settings) -> Message:
+    """JSON with or without binary tensors, a form, or a `.npz` or `.safetensors` file."""
+    content_type = headers.get("content-type", "")
+    if content_type.lower().startswith(multipart.MEDIA_TYPE):
+        return Message(body, *await files.read_form(content_type, body, settings))
+    length = headers.get(HEADER_LENGTH)
+    if length is not None:
+        if not (length.isascii() and length.isdecimal() and len(length) < 19):
+            raise Unreadable(f"{_LENGTH} is {brief(length)}; give a count of bytes")
+        return await _from_json(body, settings, int(length))
+    prefix = await body.peek(foreign.PREFIX_BYTES)
+    if safetensors.starts_like(prefix):
+        heads = await files.read_safetensors_header(body, settings)
+        return Message(body, pending=heads, check="that the file is whole, and sent as binary")
+    if not prefix.startswith(b"{"):
+        foreign.refuse("the body", prefix)  # now, before its size is held against it as JSON
+        if npz.starts_like(prefix):
+            content = await body.whole()
+            return Message(body, arrays=await files.read_npz("the body", content, body, settings))
+        if prefix.startswith(npy.MAGIC):
+            raise Unreadable(
+                "the body is a .npy file, which names no argument; send it as a form's part "
+                "(curl -F src=@x.npy), or in a .npz file"
+            )
+    return await _from_json(body, settings, None)
+
+
+async def read_upload(headers: dict[str, str], body: Body, settings: Settings) -> Message:
+    """As `read_message`, or else a `.npy` file. A file is told by its first bytes."""
+    prefix = await body.peek(16)
+    if prefix.startswith(npy.MAGIC):
+        array = await asyncio.to_thread(npy.read, "tensor", await body.whole())
+        return Message(body, arrays={"tensor": array})
+    is_file = safetensors.starts_like(prefix) or npz.starts_like(prefix)
+    return await read_message({} if is_file else headers, body, settings)
+
+
+async def _from_json(body: Body, settings: Settings, length: int | None) -> Message:
+    """`length` is that of the JSON, if tensors follow it."""
+    text = b""
+    try:
+        if length is None:
+            text = await body.read(settings.max_json_bytes + 1)
+        else:
+            body.check_json_size(length)
+            text = await body.read(length)
+            if len(text) < length:
+                raise Unreadable(
+                    f"{_LENGTH} is {length} but the body has only {len(text)} bytes; "
+                    "give the length of its JSON"
+                )
+            if length <= _REMEMBERED_BYTES and (known := _headers.get(text)):
+                (document, _, pending, stored, stated), checked = known
+                return Message(body, document, {}, pending, stored, stated, checked)
+        read = partial(
+            header.read,
+            max_depth=settings.max_json_depth,
+            limits=settings.limits,
+            what="the body" if length is None else "the header",
+        )
+        parsed = await body.parse(text, read)
+    except (Unreadable, OverLimit):
+        await _check_length(body, text, length)
+        raise
+    message = Message(body, *parsed)
+    if len(text) > INLINE_BYTES:  # what parsing took has been given back
+        body.reserve(sum([array.nbytes for array in parsed.arrays.values()]))
+    elif not parsed.arrays and length is not None and length <= _REMEMBERED_BYTES:
+        _headers.put(text, (parsed._replace(arrays={}), message.checked))
+    if parsed.pending:
+        body.check_size(sum([head.nbytes for head in parsed.pending.values()]))
+    return message
+
+
+async def _check_length(body: Body, text: bytes, length: int | None) -> None:
+    """`text` was refused. Raises a better error if the body's JSON ends somewhere else."""
+    start = text[:INLINE_BYTES]
+    if length is not None and len(start) < INLINE_BYTES and body.is_sound:
+        start += await body.peek(INLINE_BYTES - len(start))
+    actual = header.length_of_json(start)
+    if actual is None or actual == length:
+        return
+    if length is None:
+        if start[actual:].strip() and b'"binary_data_size"' in start[:actual]:
+            raise Unreadable(
+                f"the body has {actual} bytes of JSON and then binary tensors, but no {_LENGTH} "
+                f"header; add it, as {actual}"
+            )
+    elif len(text) < max(length, actual) or start[actual:length].strip():
+        found = f"only {actual}" if actual < length else actual
+        raise Unreadable(
+            f"{_LENGTH} is {length} but the body's JSON has {found} bytes; set it to {actual}"
+        )
+
+
+def _check_stored(name: str, stated: Stated, array: Array) -> None:
+    """A stored tensor is used as it is, so what is said of it must be true."""
+    same_type = stated.dtype is None or DType.of(stated.dtype) == DType.of(array.dtype)
+    shape = array.shape if stated.shape is None else stated.shape
+    said, real = ([n for n in dims if n != 1] for dims in (shape, array.shape))
+    either_flat = min(len(said), len(real)) <= 1 and math.prod(said) == array.size
+    if not (same_type and (said == real or either_flat)):
+        raise InvalidArgument(
+            f"{brief(name)} is a stored {DATATYPE_OF[array.dtype]} tensor of shape "
+            f"{list(array.shape)}, not as described here; leave out its datatype and shape",
+            field=name,
+        )

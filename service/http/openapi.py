@@ -1,0 +1,145 @@
+"""The OpenAPI document. Routes read their own bodies, so FastAPI must be told what those are."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from primd.schemas.ops import SPECS
+from primd.schemas.replies import ErrorReply, Message
+from primd.service.formats import multipart, npy
+
+Json = dict[str, Any]
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_DENSE = {
+    "kind": "matmul",
+    "src": [16, 32],
+    "weights": [32, 64],
+    "post_ops": [{"kind": "binary", "alg": "add", "mask": 2}, {"kind": "eltwise", "alg": "relu"}],
+}
+_RELU = {"kind": "eltwise", "alg": "relu"}
+_SRC = {"name": "src", "datatype": "FP32", "shape": [2, 2], "data": [-1, 2, -3, 4]}
+_ERRORS = {
+    "400": "Unreadable.",
+    "401": "No API key, or a wrong one.",
+    "403": "A page on another site.",
+    "404": "An unknown id.",
+    "408": "The body stalled.",
+    "409": "In use.",
+    "413": "Over a limit.",
+    "422": "Invalid or unsupported.",
+    "503": "Busy; see Retry-After.",
+    "504": "Past the time limit of a call.",
+    "507": "The store is full.",
+}
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(required: Json, **optional: Json) -> Json:
+    return {"type": "object", "required": list(required), "properties": {**required, **optional}}
+
+
+def _json(schema: Json, example: object) -> Json:
+    return {"application/json": {"schema": schema, "example": example}}
+
+
+def _query(name: str, description: str) -> Json:
+    return {"name": name, "in": "query", "description": description, "schema": {"type": "string"}}
+
+
+def _operation(content: Json, *parameters: Json) -> Json:
+    return {"requestBody": {"required": True, "content": content}, "parameters": list(parameters)}
+
+
+def _message(schema: Json, example: Json) -> Json:
+    parts = {"type": "object", "properties": {"primitive": {"type": "string"}}}
+    form = {"schema": {**parts, "additionalProperties": _BINARY["schema"]}}
+    return {
+        **_json(schema, example),
+        "application/octet-stream": _BINARY,
+        multipart.MEDIA_TYPE: form,
+    }
+
+
+_VERBOSE = _query(
+    "verbose", "none, profile_exec, profile_create, profile (default), dispatch or all."
+)
+_OUTPUT = _query("output", "The outputs to return, joined by commas. Default: all.")
+_LENGTH = {
+    "name": "Inference-Header-Content-Length",
+    "in": "header",
+    "description": "The bytes of JSON before the tensors' raw bytes, in a binary message.",
+    "schema": {"type": "integer", "minimum": 0},
+}
+_WITH_SPEC = {"allOf": [_ref("Message"), _object({"primitive": _ref("Spec")})]}
+_ACTUAL = {**_SRC, "name": "actual.dst", "data": [0, 2, 0, 4]}
+
+SPEC = _operation(_json(_ref("Spec"), _DENSE), _VERBOSE)
+MESSAGE = _operation(_message(_ref("Message"), {"inputs": [_SRC]}), _VERBOSE, _OUTPUT, _LENGTH)
+EXECUTE = _operation(
+    _message(_WITH_SPEC, {"primitive": _RELU, "inputs": [_SRC]}), _VERBOSE, _OUTPUT, _LENGTH
+)
+VERIFY = _operation(_message(_WITH_SPEC, {"primitive": _RELU, "inputs": [_SRC, _ACTUAL]}), _LENGTH)
+UPLOAD = _operation(
+    {**_message(_ref("Message"), {"inputs": [_SRC]}), npy.MEDIA_TYPE: _BINARY}, _LENGTH
+)
+MEASUREMENT = _operation(
+    _json(
+        _object(
+            {"primitive": _ref("Spec")},
+            max_ms={"type": "number", "exclusiveMinimum": 0, "default": 300},
+        ),
+        {"primitive": _DENSE, "max_ms": 100},
+    )
+)
+EXPLAIN = _operation(
+    _json(
+        _object({"primitive": _ref("Spec")}, asm={"type": "boolean"}),
+        {"primitive": {"problem": "--matmul 16x32:32x64"}},
+    ),
+    _VERBOSE,
+)
+_LINE = "dnnl_verbose,exec,cpu,reorder,jit,undef,src_f32::blocked:ab:f0,,,8x8,0.5"
+LOG = _operation({"text/plain": {"schema": {"type": "string"}, "example": _LINE}})
+
+
+def document(app: FastAPI) -> Json:
+    whole = get_openapi(
+        title=app.title, version=app.version, description=app.description, routes=app.routes
+    )
+    specs = list(dict.fromkeys(SPECS.values()))
+    bodies: list[type[BaseModel]] = [*specs, Message, ErrorReply]
+    _, models = models_json_schema(
+        [(model, "validation") for model in bodies],
+        ref_template="#/components/schemas/{model}",
+    )
+    components = whole["components"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(unused, None)
+    components["schemas"] |= models["$defs"] | {
+        "Spec": {
+            "anyOf": [*(_ref(m.__name__) for m in specs), _object({"problem": {"type": "string"}})]
+        }
+    }
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    components["responses"] = {
+        status: {
+            "description": text,
+            "content": {"application/json": {"schema": _ref("ErrorReply")}},
+        }
+        for status, text in _ERRORS.items()
+    }
+    whole["security"] = [{}, {"key": []}]
+    refusals = {status: {"$ref": f"#/components/responses/{status}"} for status in _ERRORS}
+    for path in whole["paths"].values():
+        for operation in path.values():
+            operation["responses"] |= refusals
+            if _OUTPUT in operation.get("parameters", ()):
+                others = {"application/octet-stream": _BINARY, npy.MEDIA_TYPE: _BINARY}
+                operation["responses"]["200"]["content"] |= others
+    return whole

@@ -1,0 +1,229 @@
+"""Responses: JSON, messages that carry tensors, and `.npy` files."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from primd import _wire
+from primd.engine.engine import Creation
+from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.dtypes import Array, Dims
+from primd.engine.layout.memory import Memory
+from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, OverLimit, brief
+from primd.service.formats import classification, json_text, npy
+
+_BYTES_PER_NUMBER, _NS_PER_NUMBER = 24, 50  # to write one as JSON
+_BYTES_PER_CLASS, _NS_PER_CLASS = 64, 500  # to write one string of a classification
+_NS_PER_RANKED = 100  # at worst, when all values tie
+_BINARY_ENTRY = b'%b,"parameters":{"binary_data_size":%d}}'
+
+
+class Reply(Response):
+    """Some bytes and then whole arrays, which are sent in slices and never copied."""
+
+    def __init__(
+        self, head: bytes, arrays: Sequence[Array], media_type: str, status_code: int = 200
+    ) -> None:
+        self._head, self._arrays = head, arrays
+        self.status_code, self.background = status_code, None
+        length = len(head) + sum([array.nbytes for array in arrays])
+        self.raw_headers = [
+            (b"content-length", b"%d" % length),
+            (b"content-type", media_type.encode()),
+        ]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+        )
+        *pieces, last = _wire.framed(self._head, self._arrays) if self._arrays else (self._head,)
+        for piece in pieces:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)  # `send` never waits for a client that keeps up
+        await send({"type": "http.response.body", "body": last})
+
+
+def json_reply(document: object, status: int = 200) -> Reply:
+    return Reply(json_text.dumps(document), (), "application/json", status)
+
+
+class _Form(NamedTuple):
+    binary: bool
+    classes: int = 0  # how many of its highest values stand for the output; 0 for the output itself
+
+
+class Selection:
+    """Which outputs a request wants and in what form, checked before anything is computed.
+
+    `memory` and `nanoseconds` estimate what writing the reply takes.
+    """
+
+    def __init__(
+        self,
+        outputs: Mapping[str, Memory],
+        header: dict[str, Any],
+        named: Sequence[str],
+        accept: str,
+    ) -> None:
+        listed = header.get("outputs") or []
+        binary = bool((header.get("parameters") or {}).get("binary_data_output"))
+        self._as_file = npy.MEDIA_TYPE in accept
+        self._forms: dict[str, _Form] = {}
+        self._fixed_entries: list[bytes] | None = None  # binary tensors' never change
+        for index, entry in enumerate([*listed, *named] or outputs):
+            name = entry.get("name") if isinstance(entry, dict) else entry
+            if not isinstance(name, str) or name not in outputs:
+                message = f"there is no output {brief(name)}; {suggestion(name, outputs)}"
+                raise InvalidArgument(message, field="outputs")
+            own = entry.get("parameters") if isinstance(entry, dict) else None
+            form = self._form(own, binary, outputs[name], index) if own else _Form(binary)
+            if self._forms.setdefault(name, form) != form and index < len(listed):
+                message = f"{brief(name)} is asked for twice, in different forms; ask for it once"
+                raise InvalidArgument(message, field="outputs")
+        if self._as_file and len(self._forms) > 1 and (listed or named):
+            raise InvalidArgument("a .npy file holds one output; select just one", field="outputs")
+        self.json_elements = self.memory = self.nanoseconds = self._strings = 0
+        for name, form in self._forms.items():
+            self._add_costs(outputs[name].shape, form)
+
+    def check(self, max_json_elements: int) -> None:
+        if self._strings > max_json_elements:
+            raise OverLimit(
+                f"the classification would hold {self._strings:,} strings, over the limit of "
+                f"{max_json_elements:,}; ask for fewer, or raise PRIMD_MAX_JSON_ELEMENTS",
+                field="outputs",
+            )
+        if self.json_elements > max_json_elements:
+            raise OverLimit(
+                f"the reply would hold {self.json_elements:,} numbers as JSON, over the limit of "
+                f"{max_json_elements:,}; set parameters.binary_data_output, or accept .npy",
+                field="outputs",
+            )
+
+    def reply(self, outputs: Mapping[str, Array], fields: dict[str, Any]) -> Reply:
+        """A large one is written in pieces, so that a thread that calls this shares the GIL."""
+        if self._as_file:
+            array = outputs[next(iter(self._forms))]
+            return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
+        if self._fixed_entries is None:
+            entries, arrays = self._entries(outputs)
+        else:
+            entries, arrays = self._fixed_entries, [outputs[name] for name in self._forms]
+        opening = json_text.dumps({**fields, "outputs": []}).removesuffix(b"]}")
+        header = b"".join([opening, *entries, b"]}"])
+        if not arrays:
+            return Reply(header, (), "application/json")
+        reply = Reply(header, arrays, "application/octet-stream")
+        reply.raw_headers.append((_wire.HEADER_LENGTH.encode(), b"%d" % len(header)))
+        return reply
+
+    def _entries(self, outputs: Mapping[str, Array]) -> tuple[list[bytes], list[Array]]:
+        """The outputs' entries as pieces of JSON, and the payloads that follow the JSON."""
+        pieces: list[bytes] = []
+        arrays, is_fixed = [], True
+        for name, form in self._forms.items():
+            if pieces:
+                pieces.append(b",")
+            write = _write_classes if form.classes else _write_tensor
+            if (payload := write(pieces, name, outputs[name], form)) is not None:
+                arrays.append(payload)
+            is_fixed = is_fixed and form.binary and not form.classes
+        if is_fixed:
+            self._fixed_entries = pieces
+        return pieces, arrays
+
+    def _form(self, parameters: dict[str, Any], binary: bool, md: Memory, index: int) -> _Form:
+        own, classes = parameters.get("binary_data"), int(parameters.get("classification") or 0)
+        if classes < 0:
+            fault = f"classification is {brief(classes)}; give a count of classes"
+        elif classes and self._as_file:
+            fault = "a classification is strings, which no .npy reply holds; leave out Accept"
+        elif classes and (md.is_blocked or md.has_gaps):
+            fault = "a classification would rank this layout's padding; give the output a plain tag"
+        else:
+            return _Form(binary if own is None else own, classes)
+        raise InvalidArgument(fault, field=f"outputs.{index}.parameters.classification")
+
+    def _add_costs(self, shape: Dims, form: _Form) -> None:
+        if form.classes:
+            strings = math.prod(classification.result_shape(shape, form.classes))
+            self._strings += strings
+            self.memory += _BYTES_PER_CLASS * strings + classification.scratch_bytes(shape)
+            self.nanoseconds += _NS_PER_CLASS * strings + _NS_PER_RANKED * math.prod(shape)
+        elif not (form.binary or self._as_file):
+            count = math.prod(shape)
+            self.json_elements += count
+            self.memory += _BYTES_PER_NUMBER * count
+            self.nanoseconds += _NS_PER_NUMBER * count
+
+
+def _write_tensor(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
+    """Adds an output's entry to the pieces of the JSON. Returns its payload, if it is binary."""
+    opening = _opening(name, _wire.DATATYPE_OF[array.dtype], array.shape)
+    if form.binary:
+        pieces.append(_BINARY_ENTRY % (opening, array.nbytes))
+        return array
+    _write_data(pieces, opening, json_text.numbers(array))
+    return None
+
+
+def _write_classes(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
+    opening = _opening(name, "BYTES", classification.result_shape(array.shape, form.classes))
+    strings = classification.strings(array, form.classes)
+    if form.binary:
+        payload = b"".join(map(classification.as_binary, strings))
+        pieces.append(_BINARY_ENTRY % (opening, len(payload)))
+        return np.frombuffer(payload, np.uint8)
+    _write_data(pieces, opening, map(classification.as_json, strings))
+    return None
+
+
+def _write_data(pieces: list[bytes], opening: bytes, runs: Iterable[bytes]) -> None:
+    pieces.append(b'%b,"data":[' % opening)
+    for index, run in enumerate(runs):
+        pieces += (b",", run) if index else (run,)
+    pieces.append(b"]}")
+
+
+def _opening(name: str, datatype: str, shape: Dims) -> bytes:
+    """An entry as JSON, short of its closing brace."""
+    return json_text.dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]
+
+
+def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> dict[str, Any]:
+    return {
+        "id": problem.id,
+        "kind": problem.spec.kind,
+        "impl": creation.primitive.plan.impl,
+        "cache": "hit" if creation.hit else "miss",
+        "inputs": arguments(problem, problem.free_inputs),
+        "outputs": arguments(problem, problem.outputs),
+        "spec": problem.document,
+        "verbose": lines,
+        **({"alternatives": problem.alternatives} if problem.alternatives else {}),
+        **assumptions(problem),
+    }
+
+
+def assumptions(problem: Problem[Any]) -> dict[str, Any]:
+    """For any reply to a problem string."""
+    return {"assumed": problem.assumed} if problem.assumed else {}
+
+
+def arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": wire_name(name),
+            "datatype": _wire.DATATYPE_OF[md.dtype.numpy],
+            "shape": md.shape,
+            "md": md.to_json(),
+            **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),
+        }
+        for name, md in mds.items()
+    ]

@@ -1,0 +1,85 @@
+"""Runs the application under uvicorn."""
+
+import asyncio
+import gc
+import resource
+import socket
+import sys
+from contextlib import suppress
+
+import uvicorn
+
+from primd.service.core import Core
+from primd.service.http.app import create_app
+from primd.service.http.gateway import with_direct_routes
+from primd.service.http.origins import Origins
+from primd.service.http.protocol import patient_for
+from primd.service.settings import Settings
+
+_SWEEP_TICKS = 50  # of a tenth of a second
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, core: Core) -> None:
+        super().__init__(config)
+        self._core = core
+        self._sweep: asyncio.Task[None] | None = None
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _SWEEP_TICKS == 0 and (self._sweep is None or self._sweep.done()):
+            self._sweep = asyncio.create_task(self._core.release_deleted())
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        if unfinished := self.server_state.tasks:  # which were cancelled, and now say so
+            await asyncio.wait(unfinished, timeout=1)
+
+
+def serve(settings: Settings, listener: socket.socket | None = None) -> None:
+    """Listens only once the engine is warm, so that an open port means ready."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # each mapped tensor holds a descriptor
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    core = Core(settings)
+    app = create_app(core)
+    config = uvicorn.Config(
+        Origins(settings).with_cors(with_direct_routes(app, core)),
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        http=patient_for(settings.read_timeout_seconds),
+        timeout_keep_alive=75,  # longer than proxies keep theirs, so that they close first
+        timeout_graceful_shutdown=settings.drain_seconds,
+    )
+    config.load()
+    gc.freeze()  # Numba's objects would make every full collection a long pause
+    sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
+    if listener is None:
+        core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
+        app.openapi()  # or the first to ask would hold up the event loop
+        listener = _listen(settings.host, settings.port)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        machine = core.engine.machine
+        print(
+            f"primd is ready at http://{host}:{listener.getsockname()[1]} "
+            f"({machine.isa.name}, {machine.threads} threads, data in {settings.data_dir})",
+            file=sys.stderr,
+            flush=True,
+        )
+    try:
+        _Server(config, core).run([listener])
+    finally:
+        for lane in core.lanes.all:
+            lane.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise ValueError(f"cannot listen on {host}:{port} ({error}); try another --port") from None

@@ -1,0 +1,1 @@
+"""Admission, and the threads that work waits for."""

@@ -1,0 +1,54 @@
+"""Whoever waits for a request's work. The work stops when they leave, or when their time is up."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect
+
+from primd.engine.cancellation import OverAllowance
+from primd.schemas.errors import TimedOut
+from primd.service.scheduler.lanes import Lane
+
+T = TypeVar("T")
+
+
+class Caller:
+    def __init__(self, left: asyncio.Future[None], max_seconds: float) -> None:
+        """`left` is done once the connection has closed."""
+        self._left, self._max_seconds = left, max_seconds
+        self.queued = self.computing = 0.0  # seconds
+
+    async def compute(self, lane: Lane | None, work: Callable[[], T]) -> T:
+        """Without a lane, `work` runs at once."""
+        submitted = time.perf_counter()
+
+        def timed() -> T:
+            started = time.perf_counter()
+            self.queued += started - submitted
+            try:
+                return work()
+            finally:
+                self.computing += time.perf_counter() - started
+
+        if lane is None:
+            return timed()
+        remaining = self._max_seconds - self.queued - self.computing
+        result = lane.run(timed)
+        try:
+            await asyncio.wait(
+                (result, self._left), timeout=remaining, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            is_unfinished = result.cancel()
+        if not is_unfinished:
+            if isinstance(result.exception(), OverAllowance):
+                return await self.compute(lane.overflow, work)
+            return result.result()
+        if self._left.done():
+            raise ClientDisconnect
+        raise TimedOut(
+            f"the call was stopped after {self._max_seconds:g} seconds; "
+            "split the work, or raise PRIMD_MAX_CALL_SECONDS"
+        )
