@@ -2,8 +2,8 @@
 
 import math
 
-from primd.engine.cpu.injectors.expression import load, scalar
 from primd.engine.graph.dataflow import Dataflow, Node
+from primd.engine.ir.expression import load, scalar
 from primd.engine.ir.problem import ADDEND
 from primd.engine.layout.buffers import Buffer, Scratch, Tensor
 from primd.engine.layout.memory import Memory

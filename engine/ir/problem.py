@@ -32,6 +32,9 @@ class Problem(Generic[S_co]):
     outputs: Mapping[str, Memory]
     document: Mapping[str, Any]  # the canonical spec, as JSON
     broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
+    # Fusion may give a post-op an earlier result as an operand: "post_op.1.src1" -> 0 reads the
+    # primitive's own, and n that of the first n post-ops. No spec can say this.
+    reused_results: Mapping[str, int] = field(default_factory=dict)
     steps: Sequence["Problem[Any]"] = ()  # of a graph
     alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
     assumed: Sequence[str] = ()  # what its problem string left open, or said in vain

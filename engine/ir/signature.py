@@ -168,7 +168,12 @@ class Signature:
                     field=f"constants.{name}",
                 )
         return Problem(
-            spec, self.inputs, self.outputs, self._document(spec), self._broadcasts, self.steps
+            spec,
+            self.inputs,
+            self.outputs,
+            self._document(spec),
+            self._broadcasts,
+            steps=self.steps,
         )
 
     def _post_op(self, index: int, op: AnyPostOp) -> AnyPostOp:

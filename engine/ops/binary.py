@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 
-from primd.engine.cpu.injectors.expression import apply
+from primd.engine.ir.expression import apply
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary, crossed

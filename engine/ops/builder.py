@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from primd.engine.cpu.injectors.chain import Chain
-from primd.engine.cpu.injectors.expression import Expr, load, scalar
 from primd.engine.cpu.kernels.map import stream
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Check, Launch, Plan, Section
+from primd.engine.ir.chain import Chain
+from primd.engine.ir.expression import Expr, load, scalar
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch, Tensor
 from primd.engine.layout.dtypes import Dims, DType
@@ -114,7 +114,7 @@ class Builder(Generic[S]):
         if not is_constant:
             self.add(*launches)
             return dst
-        content = (keys, expr.tokens, expr.scalars, [tensor.md for tensor in expr.tensors], md)
+        content = (keys, expr.terms, expr.scalars, [tensor.md for tensor in expr.tensors], md)
         key = hashlib.sha256(repr(content).encode()).hexdigest()
         return Tensor(self.host.precomputed(key, md, launches), md)
 

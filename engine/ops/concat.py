@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import RESULT
+from primd.engine.ir.expression import RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, crossed

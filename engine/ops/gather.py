@@ -3,8 +3,8 @@ from functools import partial
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import RESULT
 from primd.engine.cpu.kernels.gather import gather
+from primd.engine.ir.expression import RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, crossed
@@ -58,7 +58,7 @@ def plan(build: Builder[GatherSpec]) -> None:
             "fault": Tensor(fault, Memory.dense((1,) * (rank + 1), DType.s32)),
             **expr.named_tensors(),
         }
-        lookups = dict.fromkeys(range(len(source.tensors)), "indices")
+        lookups = dict.fromkeys(expr.operands_of(source), "indices")
         build.add(gather(build.machine, Space.of((*dst.md.dims, extent), tensors), expr, lookups))
 
 

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import load
+from primd.engine.ir.expression import load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary, weighted_arguments

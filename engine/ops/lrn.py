@@ -4,9 +4,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.cpu.injectors.expression import RESULT, apply, function_of, load
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.ir.expression import RESULT, apply, function_of, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary, number

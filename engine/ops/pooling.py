@@ -4,10 +4,10 @@ from functools import reduce as reduce_with
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.cpu.kernels.window import Mix
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary

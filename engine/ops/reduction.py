@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.cpu.injectors.expression import (
+from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.ir.expression import (
     RESULT,
     Expr,
     apply,
@@ -13,8 +15,6 @@ from primd.engine.cpu.injectors.expression import (
     load,
     scalar,
 )
-from primd.engine.cpu.kernels.folds import Fold
-from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, crossed, number

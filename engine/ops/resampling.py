@@ -3,9 +3,9 @@ from functools import partial
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import RESULT, Expr, apply, load
 from primd.engine.cpu.kernels.gather import gather
 from primd.engine.cpu.kernels.positions import ROW_MULTIPLE, ROWS, positions
+from primd.engine.ir.expression import RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
@@ -91,12 +91,15 @@ def _read_by_table(
         name: table.restrided(dims, (1,) * len(dims), index * table.md.dims[1])
         for index, name in enumerate(ROWS[build.spec.alg])
     }
-    x = load(src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim))
-    lookups = {0: "low"}
+    by_index = src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim)
+    samples = {"low": load(by_index)}
+    x = samples["low"]
     if build.spec.alg == "linear":
         low, high = (load(rows[name].read_as(DType.f32)) for name in ("low_share", "high_share"))
-        x, lookups[2] = apply("add_scaled", x * low, x, high), "high"
+        samples["high"] = load(by_index)
+        x = apply("add_scaled", x * low, samples["high"], high)
     expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
+    lookups = {operand: row for row, part in samples.items() for operand in expr.operands_of(part)}
     tensors = {"dst": dst.expanded(rank), **rows, **expr.named_tensors()}
     space = Space.of((*dst.md.dims, src.md.dims[dim]), tensors)
     build.add(gather(build.machine, space, expr, lookups))

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import RESULT, apply, load, scalar
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.rows import MAX_ROW, Softmax, over_rows
+from primd.engine.ir.expression import RESULT, apply, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, crossed

@@ -3,8 +3,8 @@ from functools import reduce
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import load
 from primd.engine.cpu.injectors.precision import integer_bound
+from primd.engine.ir.expression import load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary, crossed, number

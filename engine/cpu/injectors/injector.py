@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
-from primd.engine.cpu.injectors.expression import FORMULAS, INTEGER, LOAD, SCALAR, Expr, cost
-from primd.engine.cpu.injectors.precision import Node, tree
+from primd.engine.cpu.injectors.formulas import FORMULAS, cost
+from primd.engine.cpu.injectors.precision import Node, typed
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Type, Value, Vec
+from primd.engine.ir.expression import INTEGER, LOAD, SCALAR, Expr, Term
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Space
 
@@ -18,26 +20,30 @@ from primd.engine.layout.space import Space
 class Injector:
     """An expression's structure. Its operands are named `prefix` and a number."""
 
-    tokens: tuple[str, ...]
+    terms: tuple[Term, ...]
     accesses: tuple[Access, ...]
     prefix: str = "x"
 
     @staticmethod
     def of(expr: Expr, space: Space, axis: int, prefix: str = "x") -> "Injector":
         operands = (space.operands[name] for name in expr.named_tensors(prefix))
-        return Injector(expr.tokens, tuple(Access.of(op, axis) for op in operands), prefix)
+        return Injector(expr.terms, tuple(Access.of(op, axis) for op in operands), prefix)
 
     @property
     def cost(self) -> int:
         strided = sum(access.pattern == Pattern.strided for access in self.accesses)
-        return cost(self.tokens) + 24 * strided
+        return cost(self.terms) + 24 * strided
+
+    @property
+    def is_load(self) -> bool:
+        return self.terms == (Term(LOAD),)
 
     def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
         return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
 
     def root(self, given: Value | None = None) -> Node:
         dtypes = [access.dtype for access in self.accesses]
-        return tree(self.tokens, dtypes, given is not None and given.type.element == F32.element)
+        return typed(self.terms, dtypes, given is not None and given.type.element == F32.element)
 
     def evaluate(
         self,
@@ -50,20 +56,21 @@ class Injector:
     ) -> Vec:
         """The value as `element`. If `exact`, an integer is rounded to that once, at the end."""
 
+        @cache  # a node that is used twice is emitted once
         def emit(node: Node, element: Type, exact: bool) -> Vec:
-            if node.token == LOAD:
+            if node.operation == LOAD:
                 return rows[node.index].load(span, element)
-            if node.token in (SCALAR, INTEGER):
+            if node.operation in (SCALAR, INTEGER):
                 name = f"{self.prefix}.scalar{node.index}"
                 with k.hoisted():
-                    word = k.param(name, I64 if node.token == INTEGER else F32)
+                    word = k.param(name, I64 if node.operation == INTEGER else F32)
                     return word.to(element).splat(span.lanes)
             if not node.arguments:
                 assert given is not None
                 return given.to(element)
-            is_wide = node.is_wide(exact)
-            arguments = [emit(x, F64 if is_wide else F32, is_wide) for x in node.arguments]
-            return (node.widely if is_wide else FORMULAS[node.token])(*arguments).to(element)
+            needs_f64 = node.needs_f64(exact)
+            arguments = [emit(x, F64 if needs_f64 else F32, needs_f64) for x in node.arguments]
+            return (node.in_f64 if needs_f64 else FORMULAS[node.operation])(*arguments).to(element)
 
         return emit(self.root(given), element, exact or element != F32)
 
@@ -90,7 +97,7 @@ class Epilogue:
     @property
     def is_copy(self) -> bool:
         """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
-        return self.injector.tokens == (LOAD,) and self.injector.accesses[0].dtype == self.dst.dtype
+        return self.injector.is_load and self.injector.accesses[0].dtype == self.dst.dtype
 
     @property
     def unroll(self) -> int:
@@ -110,7 +117,7 @@ class Epilogue:
             dtype = self.dst.dtype
             saturates_early = dtype.is_integer and dtype.size < 4  # long before f32 would round
             element = STORAGE[dtype] if dtype.size == 8 else F32
-            if dtype == DType.s32 and self.injector.root(given).is_wide(exact=True):
+            if dtype == DType.s32 and self.injector.root(given).needs_f64(exact=True):
                 element = F64
             value = self.injector.evaluate(k, operands, span, given, element, not saturates_early)
             dst.store(span, value)

@@ -9,22 +9,22 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from primd.engine.cpu.injectors.expression import (
-    ARITY,
-    FORMULAS,
-    GIVEN,
-    GIVEN_INTEGER,
+from primd.engine.cpu.injectors.formulas import FORMULAS
+from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp
+from primd.engine.ir.expression import (
     INTEGER,
+    KERNEL_INTEGER,
+    KERNEL_RESULT,
     LOAD,
     SCALAR,
     Expr,
+    Term,
 )
-from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp
 from primd.engine.layout.dtypes import DType
 
 F32_EXACT = 2**24  # f32 holds every integer up to here
 _BYTE_BOUND = 255
-# For each formula that keeps integers whole, the largest result from its arguments' largest.
+# For each formula of integers that gives one, the largest result from its arguments' largest.
 _BOUNDS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("add", "sub"), lambda a, b: a + b),
     **dict.fromkeys(("min", "max"), max),
@@ -37,57 +37,57 @@ _BOUNDS: dict[str, Callable[..., float]] = {
 }
 _DECIDING_ARGUMENTS = {"select": 2, "clip": 1}  # a condition or a limit may be a float
 # There is no NaN to carry, and f32's own min and max do that by its bits.
-_WIDE_FORMULAS: dict[str, Callable[..., Vec]] = FORMULAS | {"min": at_most, "max": at_least}
+_F64_FORMULAS: dict[str, Callable[..., Vec]] = FORMULAS | {"min": at_most, "max": at_least}
 _HUGE = 2.0**500  # past every dtype, yet its square is finite, so that 0 times it is 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Node:
-    token: str
+    operation: str
     index: int = 0  # among the operands, or among the scalars
     arguments: tuple["Node", ...] = ()
     bound: float | None = None  # on the magnitude of an integer; None for a float
     fits_f32: bool = True  # the node, and all below it
 
-    def is_wide(self, exact: bool) -> bool:
-        """A byte less a zero point is wide only if it must be `exact`: f32 rounds it well."""
+    def needs_f64(self, exact: bool) -> bool:
+        """A byte less a zero point does only if it must be `exact`: f32 rounds it well."""
         if self.bound is None or self.fits_f32:
             return False
         is_offset = (
-            self.token in ("add", "sub")
+            self.operation in ("add", "sub")
             and not any(x.arguments for x in self.arguments)
             and any(x.bound == _BYTE_BOUND for x in self.arguments)
         )
         return exact or not is_offset
 
-    def widely(self, *arguments: Vec) -> Vec:
+    def in_f64(self, *arguments: Vec) -> Vec:
         """The node's formula, of f64 arguments."""
-        value = _WIDE_FORMULAS[self.token](*arguments)
+        value = _F64_FORMULAS[self.operation](*arguments)
         return clamp(value, -_HUGE, _HUGE) if (self.bound or 0) > _HUGE else value
 
 
-def tree(tokens: Sequence[str], dtypes: Sequence[DType], given_fits_f32: bool = False) -> Node:
-    """`dtypes` are the operands'."""
-    stack: list[Node] = []
+def typed(terms: Sequence[Term], dtypes: Sequence[DType], result_fits_f32: bool = False) -> Node:
+    """The root of the expression. `dtypes` are its tensors'."""
+    nodes: list[Node] = []
     operands, scalars = itertools.count(), itertools.count()
-    for token in tokens:
-        if token == LOAD:
+    for operation, arguments in terms:
+        if operation == LOAD:
             index = next(operands)
-            stack.append(_leaf(token, index, _bound_of(dtypes[index])))
-        elif token in (SCALAR, INTEGER):
-            stack.append(_leaf(token, next(scalars), 2**31 if token == INTEGER else None))
-        elif token == GIVEN:
-            stack.append(Node(token))
-        elif token == GIVEN_INTEGER:
-            stack.append(_leaf(token, 0, F32_EXACT if given_fits_f32 else 2**63))
+            nodes.append(_leaf(operation, index, _bound_of(dtypes[index])))
+        elif operation in (SCALAR, INTEGER):
+            nodes.append(_leaf(operation, next(scalars), 2**31 if operation == INTEGER else None))
+        elif operation == KERNEL_RESULT:
+            nodes.append(Node(operation))
+        elif operation == KERNEL_INTEGER:
+            nodes.append(_leaf(operation, 0, F32_EXACT if result_fits_f32 else 2**63))
         else:
-            stack[-ARITY[token] :] = [_applied(token, tuple(stack[-ARITY[token] :]))]
-    return stack.pop()
+            nodes.append(_applied(operation, tuple(nodes[at] for at in arguments)))
+    return nodes[-1]
 
 
 def integer_bound(expr: Expr) -> float | None:
     """The largest magnitude that `expr` can have, if it is an integer."""
-    return tree(expr.tokens, [tensor.md.dtype for tensor in expr.tensors]).bound
+    return typed(expr.terms, [tensor.md.dtype for tensor in expr.tensors]).bound
 
 
 def _bound_of(dtype: DType) -> float | None:
@@ -96,14 +96,14 @@ def _bound_of(dtype: DType) -> float | None:
     return _BYTE_BOUND if dtype.size == 1 else 2.0 ** (8 * dtype.size - 1)
 
 
-def _leaf(token: str, index: int, bound: float | None) -> Node:
-    return Node(token, index, (), bound, bound is None or bound <= F32_EXACT)
+def _leaf(operation: str, index: int, bound: float | None) -> Node:
+    return Node(operation, index, (), bound, bound is None or bound <= F32_EXACT)
 
 
-def _applied(token: str, arguments: tuple[Node, ...]) -> Node:
-    deciding = arguments[: _DECIDING_ARGUMENTS.get(token)]
-    if token not in _BOUNDS or any(x.bound is None for x in deciding):
-        return Node(token, 0, arguments)
-    bound = float(_BOUNDS[token](*(x.bound for x in deciding)))  # an int would grow without end
-    can_round = token in ("add", "sub", "mul", "square") and bound > F32_EXACT
-    return Node(token, 0, arguments, bound, not can_round and all(x.fits_f32 for x in deciding))
+def _applied(operation: str, arguments: tuple[Node, ...]) -> Node:
+    deciding = arguments[: _DECIDING_ARGUMENTS.get(operation)]
+    if operation not in _BOUNDS or any(x.bound is None for x in deciding):
+        return Node(operation, 0, arguments)
+    bound = float(_BOUNDS[operation](*(x.bound for x in deciding)))  # an int would grow without end
+    can_round = operation in ("add", "sub", "mul", "square") and bound > F32_EXACT
+    return Node(operation, 0, arguments, bound, not can_round and all(x.fits_f32 for x in deciding))

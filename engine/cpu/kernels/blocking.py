@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from primd.engine.cpu.injectors.access import Access
-from primd.engine.cpu.injectors.expression import RESULT, Expr
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
 from primd.engine.cpu.kernels.gemm import ROW_LEVELS, Gemm
@@ -16,6 +15,7 @@ from primd.engine.cpu.microkernels.products import Product
 from primd.engine.cpu.microkernels.tile import SEGMENT_BYTES, tile_table
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import RESULT, Expr
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CACHE_LINE, Array, DType, ceil_div, round_up
 from primd.engine.layout.space import Operand, Space
@@ -98,7 +98,7 @@ def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth
         loops.reverse()  # B does not fit, so finish with each part of it before the next
     vectors = space.count / columns * round_up(columns, isa.panel) / isa.lanes
     nanoseconds = vectors * (depth.steps / min(rows, 3) / 2 + epilogue.cost / 8)
-    bare = expr == RESULT and epilogue.dst == Access(DType.f32) and not (is_integer or turned)
+    bare = expr is RESULT and epilogue.dst == Access(DType.f32) and not (is_integer or turned)
     in_place = bare and passes == 1 and columns % isa.panel == 0
     recipe = Gemm(epilogue, "m" if turned else "n", product, deep, in_place)
     scratch = totals_at + 2 * block_bytes * deep

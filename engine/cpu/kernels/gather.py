@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, spans
-from primd.engine.cpu.injectors.expression import Expr
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import I64, Value, where
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import FAULT_BIAS, Launch
+from primd.engine.ir.expression import Expr
 from primd.engine.layout.space import Space
 
 

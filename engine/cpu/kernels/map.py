@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, spans
-from primd.engine.cpu.injectors.expression import LOAD, Expr
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE, widen
 from primd.engine.cpu.jit.kernel import KernelCode
@@ -13,6 +12,7 @@ from primd.engine.cpu.jit.values import F32, I32, Value
 from primd.engine.cpu.kernels.transpose import QUAD, transposed
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, round_up
 from primd.engine.layout.space import Space, boxes
@@ -29,7 +29,7 @@ class Map:
     one_span: bool = False  # each row is exactly one or two vectors, as in a blocked layout
 
     def emit(self, k: KernelCode) -> None:
-        if self.turned and self.epilogue.injector.tokens == (LOAD,):
+        if self.turned and self.epilogue.injector.is_load:
             self._turn(k, 0, lambda i: self.epilogue.dst.row(k, "dst", "cols", {"rows": i}))
             return
         for position, operand in enumerate(self.turned):

@@ -9,7 +9,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from primd.engine.cpu.injectors.access import Span, lanes_for, spans
-from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
@@ -17,6 +16,7 @@ from primd.engine.cpu.jit.values import Value, at_most, where
 from primd.engine.cpu.kernels.folds import Fold, fold_row
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.layout.buffers import Scratch, Tensor
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.layout.memory import Memory

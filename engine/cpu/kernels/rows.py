@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from primd.engine.cpu.injectors.access import Span
-from primd.engine.cpu.injectors.expression import Expr
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit import maths
 from primd.engine.cpu.jit.kernel import KernelCode, Recipe
@@ -16,6 +15,7 @@ from primd.engine.cpu.jit.values import F32, Value, Vec, at_least, fma, pack, wh
 from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import CACHE_LINE, round_up
 from primd.engine.layout.space import Space

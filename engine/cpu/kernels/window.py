@@ -10,7 +10,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from primd.engine.cpu.injectors.access import Access, Row, Span, spans
-from primd.engine.cpu.injectors.expression import Expr
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.function import Variable
@@ -19,6 +18,7 @@ from primd.engine.cpu.jit.values import F32, F64, Value, at_least, at_most, fma,
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, ceil_div
 from primd.engine.layout.geometry import Slide

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from primd.engine.cpu.injectors.expression import LOAD, Expr, integer
 from primd.engine.cpu.kernels.blocking import Depth, multiply
+from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array, DType, ceil_div, round_up
 from primd.engine.layout.memory import Memory
@@ -122,7 +122,7 @@ def _pixels(
     reached = [_reached(some, extent) for some, extent in zip(along, md.dims[2:], strict=True)]
     unpadded = tuple(map(len, reached)) == md.dims[2:]
     pointwise = all(len(some) == len(some[0].taps) == 1 for some in along) and unpadded
-    as_it_lies = src.tokens == (LOAD,) and md.dtype == product.rows and not md.is_blocked
+    as_it_lies = src.is_load and md.dtype == product.rows and not md.is_blocked
     if as_it_lies and unpadded and words == channels and (channels == 1 or md.strides[1] == 1):
         build.notes.append(f"{'1x1: ' * pointwise}src is read in place")
         return _by_pixel(build["src"], groups), along
@@ -145,7 +145,7 @@ def _bordered(
     only_padded = (
         not tensor.md.is_blocked and tensor.md.strides[1] <= 1 and tensor.md.dtype == dtype
     )
-    if dtype == DType.f32 and not only_padded and (src.tokens == (LOAD,) or tensor == build["src"]):
+    if dtype == DType.f32 and not only_padded and (src.is_load or tensor == build["src"]):
         whole = Memory.dense(
             (batch, channels, *map(len, reached)), dtype, Tag.channels_last(tensor.md.rank)
         )

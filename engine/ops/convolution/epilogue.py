@@ -1,6 +1,6 @@
 """A convolution's factors, and where their scales and its bias fall in dst."""
 
-from primd.engine.cpu.injectors.expression import Expr, load
+from primd.engine.ir.expression import Expr, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.cpu.kernels.bounds import bounded
 from primd.engine.cpu.microkernels.products import Product, byte_rows
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, ceil_div
 from primd.engine.layout.memory import Memory

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import GIVEN_INTEGER, INTEGER_RESULT, RESULT, Expr, load
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
@@ -27,7 +27,7 @@ def written_along(build: Builder[Any], axis: int, finish: Expr) -> Iterator[tupl
         return
     tag = Tag((*(dim for dim in range(dst.md.rank) if dim != axis), axis))
     build.notes.append(f"the result is made as {tag}, and takes its post-ops on the way into dst")
-    is_integer = finish.tokens[0] == GIVEN_INTEGER
+    is_integer = finish.takes_integer_result
     result = build.temporary(Memory.dense(dst.md.dims, DType.s32 if is_integer else DType.f32, tag))
     yield result, INTEGER_RESULT if is_integer else RESULT
     build.stream(dst, finish.given(load(result)))

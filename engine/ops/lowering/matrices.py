@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import LOAD, Expr, integer
 from primd.engine.cpu.kernels.blocking import Depth, multiply
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Constant, Tensor
 from primd.engine.layout.dtypes import round_up
 from primd.engine.layout.memory import Memory
@@ -91,7 +91,7 @@ class Matrices:
         """src as the tile reads it: in whole words, contiguous along K."""
         product, md = self.factors.product, src.tensors[0].md
         padded = round_up(md.dims[-1], product.group)
-        as_it_lies = src.tokens == (LOAD,) and md.dtype == product.rows and padded == md.dims[-1]
+        as_it_lies = src.is_load and md.dtype == product.rows and padded == md.dims[-1]
         if as_it_lies and (padded == 1 or md.strides[-1] == 1):
             return src.tensors[0]
         rows = Memory.dense((*md.dims[:-1], padded), product.rows).slice(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import LOAD, Expr
 from primd.engine.cpu.kernels.window import Mix, slide
+from primd.engine.ir.expression import Expr
 from primd.engine.layout.geometry import Slide
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -23,7 +23,7 @@ def over_windows(
     """`weights` are [1, C, kernel...]. Other layouts than channels-last pass through that one."""
     source, dst = src.tensors[0], build["dst"]
     last = Tag.channels_last(dst.md.rank)
-    if src.tokens != (LOAD,):
+    if not src.is_load:
         source = build.packed(src, Memory.dense(source.md.dims, tag=last))
     elif not lies_along(source.md, 1):
         build.notes.append(f"src is reordered to {last} first")

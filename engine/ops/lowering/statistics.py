@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import INTEGER_RESULT, RESULT, Expr, apply, load
 from primd.engine.cpu.injectors.precision import F32_EXACT, integer_bound
 from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold
 from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.layout.memory import Memory

@@ -3,9 +3,9 @@
 import math
 from functools import partial
 
-from primd.engine.cpu.injectors.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.rows import MAX_ROW, Normalize, over_rows
+from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from primd.engine.cpu.injectors.expression import Expr, apply, function_of, integer, load
+from primd.engine.ir.expression import Expr, apply, function_of, integer, load
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.layout.broadcast import dims_of_mask
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.memory import Memory
-from primd.schemas.post_ops import BinaryPostOp, EltwisePostOp, PreluPostOp
+from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
 
 
 class Chain:
@@ -26,17 +26,10 @@ class Chain:
 
     def finish(self, x: Expr, name: str = "dst") -> Expr:
         """What an output stores for the result `x`: post_ops(x) / scale + zero_point."""
-        for index, op in enumerate(self._problem.spec.post_ops if name == "dst" else ()):
-            if isinstance(op, EltwisePostOp):
-                x = function_of(x, op.alg, *op.parameters)
-            elif isinstance(op, BinaryPostOp):
-                roles = ("src1", "src2") if op.alg == "select" else ("src1",)
-                x = apply(op.alg, x, *(load(self._tensors[f"post_op.{index}.{r}"]) for r in roles))
-            elif isinstance(op, PreluPostOp):
-                x = apply("prelu", x, load(self._tensors[f"post_op.{index}.weights"]))
-            else:
-                addend = load(self._tensors[ADDEND].read_as(op.dtype))
-                x = x.plus(op.scale, addend - integer(op.zero_point) if op.zero_point else addend)
+        results = [x]
+        for op in self._problem.spec.post_ops if name == "dst" else ():
+            results.append(self._post_op(op, results))
+        x = results[-1]
         if scale := self.parameter("scales", name):
             x /= scale
         if zero_point := self.parameter("zero_points", name):
@@ -50,3 +43,23 @@ class Chain:
             return None
         dims = dims_of_mask(self._problem.mask(field, name), self._problem[name].dims, field)
         return load(Tensor(flat.buffer, Memory.dense(dims, flat.md.dtype)))
+
+    def _post_op(self, op: AnyPostOp, results: list[Expr]) -> Expr:
+        """`results` has the primitive's own result, and then that of each earlier post-op."""
+
+        def operand(role: str) -> Expr:
+            name = f"post_op.{len(results) - 1}.{role}"
+            if name in self._tensors:
+                return load(self._tensors[name])
+            return results[self._problem.reused_results.get(name, -1)]
+
+        x = operand("src0")
+        if isinstance(op, EltwisePostOp):
+            return function_of(x, op.alg, *op.parameters)
+        if isinstance(op, BinaryPostOp):
+            roles = ("src1", "src2") if op.alg == "select" else ("src1",)
+            return apply(op.alg, x, *map(operand, roles))
+        if isinstance(op, PreluPostOp):
+            return apply("prelu", x, operand("weights"))
+        addend = load(self._tensors[ADDEND].read_as(op.dtype))
+        return x.plus(op.scale, addend - integer(op.zero_point) if op.zero_point else addend)
