@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
+from primd.engine import forks
 from primd.engine.cancellation import Cancelled, checkpoint
 
 T = TypeVar("T")
@@ -33,6 +34,16 @@ class Cache(Generic[T]):
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._building: dict[Hashable, Future[T]] = {}
         self._lock = threading.Lock()
+        forks.register(self)
+
+    def after_fork(self) -> None:
+        lock, self._lock = self._lock, threading.Lock()
+        if lock.locked():  # the counts may be half updated
+            entries, self._entries = self._entries, OrderedDict()
+            self._holders, self.bytes = {}, 0
+            for key, entry in entries.items():
+                self._insert(key, entry)
+        self._building = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -71,13 +82,13 @@ class Cache(Generic[T]):
             entry = build()
         except BaseException as error:
             with self._lock:
-                del self._building[key]
+                self._building.pop(key, None)
                 self.misses -= isinstance(error, Cancelled)
             future.set_exception(error)
             del future  # or a cycle through the traceback would hold all that was built
             raise
         with self._lock:
-            del self._building[key]
+            self._building.pop(key, None)
             self._insert(key, entry)
         future.set_result(entry)
         return entry, False

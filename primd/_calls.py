@@ -12,10 +12,11 @@ import httpx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primd import _wire
+from primd._arrays import as_array
 from primd._errors import Error
 from primd._results import Result, StoredTensor
-from primd._wire import Array
+from primd.schemas import wire
+from primd.schemas.wire import Array
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -43,11 +44,11 @@ class Call(Generic[T]):
             "content-length": str(len(self.header) + size),
             "content-type": "application/octet-stream" if binary else "application/json",
         }
-        return headers | ({_wire.HEADER_LENGTH: str(len(self.header))} if self.arrays else {})
+        return headers | ({wire.HEADER_LENGTH: str(len(self.header))} if self.arrays else {})
 
     def content(self) -> Iterator[Any]:
         if self.file is None:
-            yield from _wire.framed(self.header, self.arrays)
+            yield from wire.framed(self.header, self.arrays)
             return
         with self.file.open("rb") as stream:
             while piece := stream.read(1 << 20):
@@ -61,10 +62,10 @@ class Reply:
 
     def __init__(self, response: httpx.Response) -> None:
         self.response = response
-        self._header_length = int(response.headers.get(_wire.HEADER_LENGTH, -1))
+        self._header_length = int(response.headers.get(wire.HEADER_LENGTH, -1))
         self._text = bytearray()
         self._header: Json = {}
-        self._payloads: _wire.Payloads | None = None
+        self._payloads: wire.Payloads | None = None
 
     def feed(self, chunk: bytes) -> None:
         if self._payloads is not None:
@@ -74,8 +75,10 @@ class Reply:
         if 0 <= self._header_length <= len(self._text):
             self._header = json.loads(self._text[: self._header_length])
             outputs = self._header["outputs"]
-            heads = (_wire.Head(_wire.DATATYPES[o["datatype"]], tuple(o["shape"])) for o in outputs)
-            self._payloads = _wire.Payloads(heads)
+            heads = (
+                wire.TensorType(wire.DATATYPES[o["datatype"]], tuple(o["shape"])) for o in outputs
+            )
+            self._payloads = wire.Payloads(heads)
             self._payloads.feed(memoryview(self._text)[self._header_length :])
 
     @property
@@ -149,8 +152,8 @@ def message(
         if isinstance(tensor, StoredTensor):
             entries.append({"name": name, "parameters": {"tensor_id": tensor.id}})
         else:
-            arrays.append(_wire.sendable(name, np.asarray(tensor)))
-            entries.append(_wire.entry(name, arrays[-1]))
+            arrays.append(as_array(name, tensor))
+            entries.append(wire.entry(name, arrays[-1]))
     header = {**more, "inputs": entries, "parameters": {"binary_data_output": True}}
     return Call("POST", path, convert, _json(header), arrays)
 

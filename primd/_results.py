@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from primd._wire import Array
+from primd.schemas.wire import Array
 
 
 class Result(Mapping[str, Array]):

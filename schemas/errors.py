@@ -4,14 +4,13 @@ _MAX_MESSAGE = 2000
 
 
 class Refusal(Exception):
-    """A request that will not be served; `code` is the slug that clients match on."""
+    """A request that will not be served; `status` is HTTP's, and clients match on `code`."""
 
-    code = "refused"
+    status, code = 400, "refused"
 
     def __init__(self, message: str, *, field: str | None = None) -> None:
-        self.message = printable(
-            message[:_MAX_MESSAGE]
-        )  # it may quote names, which can hold anything
+        # It may quote names, which can hold anything.
+        self.message = printable(message[:_MAX_MESSAGE])
         super().__init__(self.message)
         self.field = field
 
@@ -22,35 +21,35 @@ class Refusal(Exception):
 
 
 class Unreadable(Refusal):
-    code = "unreadable"
+    status, code = 400, "unreadable"
 
 
 class Unauthorized(Refusal):
-    code = "unauthorized"
+    status, code = 401, "unauthorized"
 
 
 class Forbidden(Refusal):
-    code = "forbidden"
+    status, code = 403, "forbidden"
 
 
 class NotFound(Refusal):
-    code = "not_found"
+    status, code = 404, "not_found"
 
 
 class Stalled(Refusal):
-    code = "stalled"
+    status, code = 408, "stalled"
 
 
 class InUse(Refusal):
-    code = "in_use"
+    status, code = 409, "in_use"
 
 
 class OverLimit(Refusal):
-    code = "over_limit"
+    status, code = 413, "over_limit"
 
 
 class InvalidArgument(Refusal):
-    code = "invalid_argument"
+    status, code = 422, "invalid_argument"
 
 
 class Unsupported(InvalidArgument):
@@ -62,15 +61,15 @@ class Damaged(InvalidArgument):
 
 
 class Busy(Refusal):
-    code = "busy"
+    status, code = 503, "busy"
 
 
 class TimedOut(Refusal):
-    code = "timed_out"
+    status, code = 504, "timed_out"
 
 
 class StoreFull(Refusal):
-    code = "store_full"
+    status, code = 507, "store_full"
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from primd._wire import Head
 from primd.engine.cache import Cache
 from primd.engine.cancellation import checkpoint
 from primd.engine.catalog import describe
@@ -17,6 +16,7 @@ from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.engine.primitive import Primitive
 from primd.schemas.errors import OverLimit, Refusal
+from primd.schemas.wire import TensorType
 from primd.service.formats import json_text
 from primd.service.metrics import Metrics
 from primd.service.scheduler.admission import Admission
@@ -49,7 +49,7 @@ class Core:
         self._recent_inputs: deque[Constant] = deque(maxlen=_RECENT_INPUTS)
 
     async def problem(
-        self, caller: Caller, document: object, sent: Mapping[str, Head] = {}
+        self, caller: Caller, document: object, sent: Mapping[str, TensorType] = {}
     ) -> Problem[Any]:
         """`sent` tensors, and bound ones, fill in what the spec leaves out."""
         text = json_text.dumps(document)
@@ -128,7 +128,9 @@ class Core:
     def _files_unchanged(self, primitive: Primitive) -> bool:
         return all(self.tensors.opened(c.key) is c for c in primitive.borrowed)
 
-    def _describe(self, document: object, sent: Mapping[str, Head], size: int) -> Problem[Any]:
+    def _describe(
+        self, document: object, sent: Mapping[str, TensorType], size: int
+    ) -> Problem[Any]:
         checkpoint(size * _SECONDS_PER_SPEC_BYTE)
         heads = dict(sent)
         constants = document.get("constants") if isinstance(document, dict) else None

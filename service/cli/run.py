@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import primd
-from primd._wire import framed
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, printable
+from primd.schemas.wire import framed
 from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
 from primd.service.formats import npy
 

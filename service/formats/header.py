@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primd._wire import Head
 from primd.engine.layout.dtypes import Array
 from primd.engine.limits import Limits
 from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.wire import TensorType
 from primd.service.formats import fields, foreign, json_text
 from primd.service.formats.tensors import read_data, read_datatype, read_shape
 
@@ -23,7 +23,7 @@ class Stated(NamedTuple):
 class Header(NamedTuple):
     document: dict[str, Any]  # without its inputs
     arrays: dict[str, Array]
-    pending: dict[str, Head]
+    pending: dict[str, TensorType]
     stored: dict[str, str]
     stated: dict[str, Stated]
 
@@ -98,7 +98,9 @@ def _add_input(header: Header, name: str, entry: dict[str, Any]) -> None:
     elif size is None:
         header.arrays[name] = read_data(name, entry)
     else:
-        head = header.pending[name] = Head(read_datatype(name, datatype), read_shape(name, shape))
+        head = header.pending[name] = TensorType(
+            read_datatype(name, datatype), read_shape(name, shape)
+        )
         if size != head.nbytes:
             raise InvalidArgument(
                 f"{brief(name)} has binary_data_size {brief(size)} but {head.dtype} of shape "

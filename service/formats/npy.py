@@ -7,9 +7,9 @@ import warnings
 import numpy as np
 from numpy.lib import format as npy
 
-from primd._wire import Head, sendable
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.schemas.wire import TensorType, as_wire_array
 from primd.service.formats import foreign, safetensors
 from primd.service.formats.tensors import read_shape
 
@@ -43,8 +43,8 @@ def read(name: str, content: bytes | memoryview) -> Array:
         raise InvalidArgument(
             f"{brief(name)} holds Python objects or records; save plain numbers", field=name
         )
-    sendable(name, np.empty(0, dtype))
-    head, found_bytes = Head(dtype, read_shape(name, shape)), len(content) - stream.tell()
+    as_wire_array(name, np.empty(0, dtype))
+    head, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
     if found_bytes != head.nbytes:
         raise Unreadable(
             f"{brief(name)} has {found_bytes} bytes of data but its header promises "
@@ -54,8 +54,8 @@ def read(name: str, content: bytes | memoryview) -> Array:
     flat = np.frombuffer(content, dtype, offset=stream.tell())
     array = flat.reshape(head.shape, order="F" if fortran else "C")
     if dtype == np.dtype("V2"):  # as integers, NumPy aligns bf16 and copies it without the GIL
-        return sendable(name, np.require(array.view("u2"), None, ["C", "A"]).view(dtype))
-    return sendable(name, np.require(array, None, ["C", "A"]))
+        return as_wire_array(name, np.require(array.view("u2"), None, ["C", "A"]).view(dtype))
+    return as_wire_array(name, np.require(array, None, ["C", "A"]))
 
 
 def header(array: Array) -> bytes:

@@ -4,10 +4,10 @@ The library of that name copies every tensor that it reads. With just the header
 into its buffers and a stored file is mapped.
 """
 
-from primd._wire import DATATYPES, Head
 from primd.engine.layout.dtypes import CACHE_LINE, Array
 from primd.engine.limits import Limits
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.schemas.wire import DATATYPES, TensorType
 from primd.service.formats import json_text
 from primd.service.formats.tensors import read_shape
 
@@ -25,7 +25,7 @@ def header_length(prefix: bytes) -> int:
     return int.from_bytes(prefix[:LENGTH_BYTES], "little")
 
 
-def read_header(text: bytes, limits: Limits | None = None) -> dict[str, Head]:
+def read_header(text: bytes, limits: Limits | None = None) -> dict[str, TensorType]:
     """The tensors, in the order of their bytes."""
     entries = json_text.loads(text, 8, "the safetensors header")
     try:
@@ -44,7 +44,7 @@ def read_header(text: bytes, limits: Limits | None = None) -> dict[str, Head]:
                 f"{brief(name)} has dtype {brief(dtype)}; convert it to one of: {', '.join(_NAMES)}"
             )
             raise InvalidArgument(message, field=name)
-        heads[name] = Head(_DTYPES[dtype], read_shape(name, shape))
+        heads[name] = TensorType(_DTYPES[dtype], read_shape(name, shape))
         wanted = [end, end := end + heads[name].nbytes]
         if offsets != wanted:
             message = (

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from primd._wire import DATATYPE_OF, DATATYPES, Head
 from primd.engine.ir.payloads import converted
 from primd.engine.layout.dtypes import Array, DType
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.wire import DATATYPE_OF, DATATYPES, TensorType
 from primd.service.formats.json_text import Overflowed
 
 _MAX_RANK = 32
@@ -48,7 +48,7 @@ def read_datatype(name: str, found: object) -> np.dtype[Any]:
 def read_data(name: str, entry: dict[str, Any]) -> Array:
     """Without a datatype the numbers take the argument's, and without a shape their nesting's."""
     values, nesting = _flattened(name, entry["data"])
-    head = Head(
+    head = TensorType(
         read_datatype(name, entry.get("datatype", "FP64")),
         read_shape(name, entry.get("shape", nesting)),
     )

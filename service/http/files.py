@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from primd._wire import Head
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.schemas.wire import TensorType
 from primd.service.formats import multipart, npy, npz, safetensors
 from primd.service.formats.json_text import INLINE_BYTES
 from primd.service.http.body import Body
@@ -54,7 +54,7 @@ async def read_npz(
     return await _in_thread_if_large(body, archive.read)
 
 
-async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, Head]:
+async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, TensorType]:
     length = safetensors.header_length(await body.read(safetensors.LENGTH_BYTES))
     body.check_json_size(length)
     text = await body.read(length)

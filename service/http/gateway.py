@@ -13,7 +13,6 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-import primd
 from primd.schemas import errors
 from primd.service.core import Core
 from primd.service.http.exchange import Exchange
@@ -22,19 +21,6 @@ from primd.service.http.replies import Reply, json_reply
 from primd.service.http.routes import execute, inference
 
 _log = logging.getLogger("primd")
-_STATUS: dict[type[errors.Refusal], int] = {
-    errors.Unreadable: 400,
-    errors.Unauthorized: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.Stalled: 408,
-    errors.InUse: 409,
-    errors.OverLimit: 413,
-    errors.InvalidArgument: 422,
-    errors.Busy: 503,
-    errors.TimedOut: 504,
-    errors.StoreFull: 507,
-}
 _EXTRA_HEADERS = {
     401: (b"www-authenticate", b"Bearer"),
     408: (b"connection", b"close"),
@@ -62,10 +48,7 @@ def error_reply(status: int, code: str, message: str, field: str | None = None) 
 
 def _reply_for(error: Exception, request_id: str) -> Reply:
     if isinstance(error, errors.Refusal):
-        status = next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
-        return error_reply(status, error.code, error.message, error.field)
-    if isinstance(error, primd.Error):  # from the framing, which the client shares
-        return error_reply(422, error.code, str(error), error.field)
+        return error_reply(error.status, error.code, error.message, error.field)
     if isinstance(error, MemoryError):
         return error_reply(503, "busy", "the server is out of memory; retry, or ask for less")
     _log.error("request %s failed", request_id, exc_info=error)

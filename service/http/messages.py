@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from primd._wire import DATATYPE_OF, HEADER_LENGTH, Head, Payloads
 from primd.engine.cache import Cache
 from primd.engine.layout.dtypes import Array, DType, aligned_empty
 from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.schemas.wire import DATATYPE_OF, HEADER_LENGTH, Payloads, TensorType
 from primd.service.formats import foreign, header, multipart, npy, npz, safetensors
 from primd.service.formats.header import Header, Stated
 from primd.service.formats.json_text import INLINE_BYTES
@@ -32,15 +32,19 @@ class Message:
     body: Body
     header: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
-    pending: dict[str, Head] = field(default_factory=dict)  # whose bytes are still in the body
+    pending: dict[str, TensorType] = field(
+        default_factory=dict
+    )  # whose bytes are still in the body
     stored: dict[str, str] = field(default_factory=dict)  # name -> tensor id
     stated: dict[str, Stated] = field(default_factory=dict)
     checked: dict[Hashable, Any] = field(default_factory=dict)  # shared by all with this header
     check: str = f"each binary_data_size and {_LENGTH}"  # if the bytes are too few or too many
 
     @property
-    def heads(self) -> dict[str, Head]:
-        return {name: Head(x.dtype, x.shape) for name, x in self.arrays.items()} | self.pending
+    def heads(self) -> dict[str, TensorType]:
+        return {
+            name: TensorType(x.dtype, x.shape) for name, x in self.arrays.items()
+        } | self.pending
 
     def refuse_spec(self) -> None:
         """For a route whose path names the primitive."""

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from primd._wire import HEADER_LENGTH
 from primd.schemas.errors import Forbidden, brief
+from primd.schemas.wire import HEADER_LENGTH
 from primd.service.settings import Settings
 
 _EXPOSED = (HEADER_LENGTH, "retry-after", "server-timing", "x-request-id")

@@ -9,11 +9,11 @@ import numpy as np
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from primd import _wire
 from primd.engine.engine import Creation
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.layout.memory import Memory
+from primd.schemas import wire
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, OverLimit, brief
 from primd.service.formats import classification, json_text, npy
@@ -42,7 +42,7 @@ class Reply(Response):
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        *pieces, last = _wire.framed(self._head, self._arrays) if self._arrays else (self._head,)
+        *pieces, last = wire.framed(self._head, self._arrays) if self._arrays else (self._head,)
         for piece in pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
             await asyncio.sleep(0)  # `send` never waits for a client that keeps up
@@ -120,7 +120,7 @@ class Selection:
         if not arrays:
             return Reply(header, (), "application/json")
         reply = Reply(header, arrays, "application/octet-stream")
-        reply.raw_headers.append((_wire.HEADER_LENGTH.encode(), b"%d" % len(header)))
+        reply.raw_headers.append((wire.HEADER_LENGTH.encode(), b"%d" % len(header)))
         return reply
 
     def _entries(self, outputs: Mapping[str, Array]) -> tuple[list[bytes], list[Array]]:
@@ -165,7 +165,7 @@ class Selection:
 
 def _write_tensor(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
     """Adds an output's entry to the pieces of the JSON. Returns its payload, if it is binary."""
-    opening = _opening(name, _wire.DATATYPE_OF[array.dtype], array.shape)
+    opening = _opening(name, wire.DATATYPE_OF[array.dtype], array.shape)
     if form.binary:
         pieces.append(_BINARY_ENTRY % (opening, array.nbytes))
         return array
@@ -220,7 +220,7 @@ def arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[dict[str
     return [
         {
             "name": wire_name(name),
-            "datatype": _wire.DATATYPE_OF[md.dtype.numpy],
+            "datatype": wire.DATATYPE_OF[md.dtype.numpy],
             "shape": md.shape,
             "md": md.to_json(),
             **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),

@@ -20,8 +20,8 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from primd._embedded import child_environment
-from primd._wire import Array, raw
 from primd.schemas.errors import Busy
+from primd.schemas.wire import Array, raw
 
 T = TypeVar("T")
 

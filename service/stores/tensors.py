@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from primd._wire import Head, raw
 from primd.engine.cancellation import checkpoint
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType, aligned_empty
 from primd.schemas.errors import Damaged, NotFound, Refusal
+from primd.schemas.wire import TensorType, raw
 from primd.service.formats import safetensors
 from primd.service.stores.folder import DataFolder, Shelf
 
@@ -61,7 +61,7 @@ class TensorStore:
             self._folder.write(Path(self.shelf.path(id)), [headers[id], raw(array)])
         return ids
 
-    def head(self, id: str) -> Head:
+    def head(self, id: str) -> TensorType:
         with self._file(id) as stream:
             return self._read_head(id, stream)
 
@@ -117,7 +117,7 @@ class TensorStore:
         except FileNotFoundError:
             raise self.shelf.unknown(id) from None
 
-    def _read_head(self, id: str, stream: BinaryIO) -> Head:
+    def _read_head(self, id: str, stream: BinaryIO) -> TensorType:
         length = safetensors.header_length(stream.read(safetensors.LENGTH_BYTES))
         try:
             (head,) = safetensors.read_header(stream.read(min(length, 4096))).values()

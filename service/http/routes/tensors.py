@@ -2,11 +2,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from primd._wire import DATATYPE_OF, Head
 from primd.engine.ir.payloads import converted
 from primd.engine.layout.dtypes import DType
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.replies import Page, StoredTensor, Uploaded
+from primd.schemas.wire import DATATYPE_OF, TensorType
 from primd.service.formats import npy
 from primd.service.http import openapi
 from primd.service.http.exchange import Current
@@ -17,7 +17,7 @@ from primd.service.http.routes.paging import After, Limit, page
 router = APIRouter(prefix="/v1/tensors", tags=["tensors"])
 
 
-def _summary(head: Head) -> dict[str, Any]:
+def _summary(head: TensorType) -> dict[str, Any]:
     return {"datatype": DATATYPE_OF[head.dtype], "shape": head.shape}
 
 
@@ -36,7 +36,7 @@ async def upload_tensors(exchange: Current) -> Response:
         narrow = {name: converted(name, x, DType.of(x.dtype)) for name, x in arrays.items()}
         ids = core.tensors.put(narrow)
         return {
-            name: {"id": ids[name], **_summary(Head(x.dtype, x.shape))}
+            name: {"id": ids[name], **_summary(TensorType(x.dtype, x.shape))}
             for name, x in narrow.items()
         }
 
@@ -61,7 +61,7 @@ async def describe_tensor(exchange: Current, id: str) -> Response:
     array = (await core.lanes.files.run(lambda: core.tensors.load(id))).array
     if npy.MEDIA_TYPE in exchange.headers.get("accept", ""):
         return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
-    return json_reply({"id": id, **_summary(Head(array.dtype, array.shape))})
+    return json_reply({"id": id, **_summary(TensorType(array.dtype, array.shape))})
 
 
 @router.delete("/{id}", status_code=204)

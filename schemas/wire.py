@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from primd._errors import Error
+from primd.schemas.errors import InvalidArgument
 
 Array = NDArray[Any]
 HEADER_LENGTH = "inference-header-content-length"
@@ -27,8 +27,8 @@ DATATYPE_OF = {dtype: name for name, dtype in DATATYPES.items()}
 _SLICE = 1 << 20
 
 
-class Head(NamedTuple):
-    """What is known of a tensor before its bytes arrive."""
+class TensorType(NamedTuple):
+    """A tensor's dtype and shape, which are known before its bytes arrive."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -38,16 +38,20 @@ class Head(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def sendable(name: str, array: Array) -> Array:
+def as_wire_array(name: str, array: Array) -> Array:
     """`array` as the wire wants it: row-major, little-endian, and of a known datatype."""
     if array.dtype == np.dtype("V2"):  # how NumPy's files hold bf16
         array = array.view(DATATYPES["BF16"])
     dtype = array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else array.dtype
     if dtype not in DATATYPE_OF:
-        names = ", ".join(map(str, DATATYPE_OF))
-        message = f"{name} has dtype {array.dtype!s:.60}; convert it to one of: {names}"
-        raise Error(message, 422, "invalid_argument", name)
+        raise unknown_dtype(name, array.dtype)
     return np.asarray(array, dtype, order="C")
+
+
+def unknown_dtype(name: str, dtype: object) -> InvalidArgument:
+    names = ", ".join(map(str, DATATYPE_OF))
+    message = f"{name} has dtype {dtype!s:.60}; convert it to one of: {names}"
+    return InvalidArgument(message, field=name)
 
 
 def entry(name: str, array: Array) -> dict[str, Any]:
@@ -79,9 +83,11 @@ class Payloads:
     """Copies a stream of bytes into one buffer for each tensor; in a message they are unaligned."""
 
     def __init__(
-        self, heads: Iterable[Head], allocate: Callable[[tuple[int, ...], Any], Array] = np.empty
+        self,
+        types: Iterable[TensorType],
+        allocate: Callable[[tuple[int, ...], Any], Array] = np.empty,
     ) -> None:
-        self.arrays = [allocate(head.shape, head.dtype) for head in heads]
+        self.arrays = [allocate(shape, dtype) for dtype, shape in types]
         self.missing = sum([array.nbytes for array in self.arrays])  # negative if too many came
         self._unfilled = [raw(array) for array in reversed(self.arrays) if array.size]
 
