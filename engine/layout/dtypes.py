@@ -3,12 +3,13 @@
 import ctypes
 import math
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from primd.engine.layout.cached import cached_property
 
 Array = NDArray[Any]
 Dims = tuple[int, ...]

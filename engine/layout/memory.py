@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.layout.cached import cached_property
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.layout.tags import Tag
 

@@ -13,7 +13,8 @@ import pytest
 from primd.engine.cache import Cache
 from primd.engine.cancellation import Cancellation, Cancelled, OverAllowance, checkpoint
 from primd.engine.catalog import KINDS, describe
-from primd.engine.cpu.runtime import driver, program
+from primd.engine.cpu.abi import PoolState
+from primd.engine.cpu.runtime import program
 from primd.engine.engine import Engine
 from primd.engine.limits import Limits
 from primd.engine.ops.kind import Declined
@@ -72,7 +73,7 @@ def test_a_deep_product_stops_inside_its_only_tile(engine):
     with poisoned_scratch(primitive.program.scratch_bytes):
         # The flag is a word of the kernel's own scratch, which it writes as the tile begins.
         program._arena.memory[:] = 0
-        frame_bytes = primitive.plan.launches[0].head[-1]
+        frame_bytes = primitive.plan.launches[0].kernel.frame_bytes
         cancellation.address = program._arena.start + frame_bytes
         cancellation.run(lambda: primitive.program.run([inputs["src"], dst]))
         assert program._arena.memory[frame_bytes:].any()
@@ -121,7 +122,7 @@ def test_a_launch_takes_the_workers_once_they_are_free(engine):
     spec = {**ENDLESS["reduce"], "src": repeated(10**8)}
     primitive = create(engine, spec)
     alone = primitive.execute({"src": np.float32([1.5])}).outputs["dst"]
-    owned, first = word(engine, driver.OWNED), word(engine, driver.JOB_FIRST)
+    owned, first = word(engine, PoolState.owned), word(engine, PoolState.job_first_tile)
     owned.value, cancellation = 1, Cancellation()
     endless = create(engine, ENDLESS["reduce"])
     with ThreadPoolExecutor(2) as pool:

@@ -1,9 +1,11 @@
 """Turns a function into machine code, and unloads the code when nothing refers to it."""
 
+import _thread
+import atexit
 import itertools
-import queue
-import threading
+import os
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,12 +13,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.function import SYMBOL, Function
 from primd.engine.cpu.jit.isa import HOST_ARCH, Isa, host_isas
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _serial = itertools.count()  # a library's name cannot be used again, even after it is unloaded
-_retired: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
 
 class Code:
@@ -29,7 +31,7 @@ class Code:
             library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
             tracker = library.export_symbol(SYMBOL).link(_linker(), f"primd{next(_serial)}")
         self.address: int = tracker[SYMBOL]
-        weakref.finalize(self, _retired.put, tracker).atexit = False
+        weakref.finalize(self, _unloader.retire, tracker).atexit = False
 
 
 def assembly(function: Function) -> str:
@@ -73,12 +75,46 @@ def _machine(isa: Isa) -> Any:
 
 @cache
 def _linker() -> Any:
-    threading.Thread(target=_unload_retired, name="primd-unload", daemon=True).start()
     return llvm.create_lljit_compiler(_machine(host_isas()[0]))
 
 
-def _unload_retired() -> None:
-    # Unloading waits for llvmlite's global lock, which the thread that let go (often the event
-    # loop) cannot afford to do.
-    while True:
-        _retired.get().close()
+class _Unloader:
+    """Unloads code on a thread that lasts only while there is some to unload.
+
+    That waits for llvmlite's global lock, which the thread that let go of the code (often the event
+    loop) cannot afford to do.
+    """
+
+    def __init__(self) -> None:
+        self._retired: deque[Any] = deque()
+        self._is_due = self._is_closed = False
+
+    def retire(self, tracker: Any) -> None:
+        self._retired.append(tracker)
+        if self._is_due or self._is_closed:
+            return
+        self._is_due = True
+        try:
+            # The garbage collector may call this anywhere, and `threading` takes locks.
+            _thread.start_new_thread(self._unload, ())
+        except RuntimeError:  # no thread is to be had, so the code stays until the next try
+            self._is_due = False
+
+    def forget_thread(self) -> None:
+        self._is_due = False
+
+    def close(self) -> None:
+        """No thread may be inside LLVM when the process destroys LLVM's globals."""
+        with _lock:
+            self._is_closed = True
+
+    def _unload(self) -> None:
+        with _lock:
+            self._is_due = False
+            while self._retired and not self._is_closed:
+                self._retired.popleft().close()
+
+
+_unloader = _Unloader()
+os.register_at_fork(after_in_child=_unloader.forget_thread)
+atexit.register(_unloader.close)

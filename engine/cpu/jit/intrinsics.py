@@ -1,4 +1,4 @@
-"""What the Numba drivers cannot say in Python: raw memory, atomics, and calls by address."""
+"""What the Numba driver cannot say in Python: raw memory, atomics, and calls by address."""
 
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +60,7 @@ def atomic_swap(builder: Any, address: Any, value: Any) -> Any:
 
 
 @_on_integers
-def call(builder: Any, address: Any, *arguments: Any) -> None:
+def invoke(builder: Any, address: Any, *arguments: Any) -> None:
     """Calls a kernel, or a C function whose arguments are all pointers and integers."""
     signature = ir.FunctionType(_VOID, [_I64] * len(arguments))
     builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)

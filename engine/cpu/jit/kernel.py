@@ -2,8 +2,7 @@
 
 The driver walks a loop nest in tiles. For each it calls `kernel(frame, params, scratch)`:
 
-- `frame` holds each operand's address at the tile's first element, after the start and count of
-  the tile along each axis that the kernel knows by name, and the address of the cancellation flag;
+- `frame` is an `abi.Frame`: the tile's range along each axis, and where it starts in each operand;
 - `params` holds what the whole launch shares: strides, sizes and scalars;
 - `scratch` is the calling thread's own, and starts on a cache line.
 
@@ -11,20 +10,19 @@ A kernel asks for these by name while it is emitted, and records the order in wh
 """
 
 import hashlib
-import threading
 import weakref
 from collections.abc import Hashable
 from typing import Protocol
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.cpu.abi import MAX_NAMED_AXES, WORD, Frame, TileRange
 from primd.engine.cpu.jit.compiler import Code
+from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import F32, I64, PTR, Type, Value
+from primd.engine.layout.dtypes import CACHE_LINE, round_up
 
-MAX_NAMED_AXES = 7
-FLAG_AT = 2 * (MAX_NAMED_AXES + 1)  # words; the last pair takes the axes that have no name
-OPERANDS_AT = FLAG_AT + 1
 _SECONDS_PER_INSTRUCTION = 6e-5  # to compile
 Param = str | tuple[str, str]  # a name, or an operand and the axis of its stride
 
@@ -33,19 +31,21 @@ class KernelCode(Function):
     def __init__(self, isa: Isa) -> None:
         super().__init__(isa, [PTR, PTR, PTR])
         self._frame, self._params, self.scratch = self.arguments
-        self.axes: dict[str, int] = {}
+        # What the kernel has asked for: offsets in the frame, and the type of each param.
+        self.ranges: dict[str, int] = {}
         self.operands: dict[str, int] = {}
-        self.params: dict[Param, int] = {}
+        self.params: dict[Param, Type] = {}
+        self._param_offsets: dict[Param, int] = {}
 
     def start(self, axis: str) -> Value:
-        return self._word(self._frame, 2 * self.axes.setdefault(axis, len(self.axes)), I64)
+        return self._field(self._frame, self._range(axis) + TileRange.start, I64)
 
     def count(self, axis: str) -> Value:
-        return self._word(self._frame, 2 * self.axes.setdefault(axis, len(self.axes)) + 1, I64)
+        return self._field(self._frame, self._range(axis) + TileRange.length, I64)
 
     def pointer(self, operand: str) -> Value:
-        index = self.operands.setdefault(operand, len(self.operands))
-        return self._word(self._frame, OPERANDS_AT + index, PTR)
+        offset = self.operands.setdefault(operand, Frame.nbytes + WORD * len(self.operands))
+        return self._field(self._frame, offset, PTR)
 
     def stride(self, operand: str, axis: str) -> Value:
         """In bytes."""
@@ -55,16 +55,26 @@ class KernelCode(Function):
         return self.param(name, F32)
 
     def param(self, name: Param, type_: Type = I64) -> Value:
-        return self._word(self._params, self.params.setdefault(name, len(self.params)), type_)
+        if type_ not in (I64, F32):
+            raise TypeError(f"a param is {I64} or {F32}, but {name!r} is read as {type_}")
+        if self.params.setdefault(name, type_) != type_:
+            raise TypeError(f"{name!r} is read as both {self.params[name]} and {type_}")
+        offset = self._param_offsets.setdefault(name, WORD * len(self._param_offsets))
+        return self._field(self._params, offset, type_)
 
     def leave_if_cancelled(self) -> None:
         """For loops whose length no tile bounds; the driver itself looks between tiles."""
-        flag = self._word(self._frame, FLAG_AT, PTR)
+        flag = self._field(self._frame, Frame.cancelled, PTR)
         self.leave_when(self.emit(I64, f"load atomic i64, {flag} monotonic, align 8").differs(0))
 
-    def _word(self, base: Value, index: int, type_: Type) -> Value:
+    def _range(self, axis: str) -> int:
+        offset = self.ranges.setdefault(axis, Frame.ranges + TileRange.nbytes * len(self.ranges))
+        assert len(self.ranges) <= MAX_NAMED_AXES
+        return offset
+
+    def _field(self, record: Value, offset: int, type_: Type) -> Value:
         with self.hoisted():
-            return (base + 8 * index).load(type_)
+            return (record + offset).load(type_)
 
 
 class Recipe(Hashable, Protocol):
@@ -77,9 +87,9 @@ class Kernel:
     def __init__(self, recipe: Recipe, isa: Isa) -> None:
         self.recipe, self.isa = recipe, isa
         source = self.source()
-        assert len(source.axes) <= MAX_NAMED_AXES
-        self.axes, self.operands = source.axes, tuple(source.operands)
-        self.params = tuple(source.params)
+        self.ranges, self.params = source.ranges, source.params
+        self.operands = tuple(source.operands)
+        self.frame_bytes = round_up(Frame.nbytes + WORD * len(self.operands), CACHE_LINE)
         self.code = Code(source)
         digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.name = f"{type(recipe).__name__.lower()}_{digest}"
@@ -92,7 +102,7 @@ class Kernel:
 
 
 _loaded: weakref.WeakValueDictionary[tuple[Recipe, Isa], Kernel] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def kernel_for(recipe: Recipe, isa: Isa) -> Kernel:

@@ -11,12 +11,12 @@ if `add` is set. Every fourth row of B, moved on by `ahead` bytes, is prefetched
 Tiles know nothing of shapes or post-ops, so each is compiled once for the life of the process.
 """
 
-import threading
 from functools import cache
 
 import numpy as np
 
 from primd.engine.cpu.jit.compiler import Code
+from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.function import Function, Variable
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import I64, PTR, Value
@@ -26,7 +26,7 @@ from primd.engine.layout.buffers import Constant
 SEGMENT_BYTES = 24
 _UNROLL = 4
 _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
-_lock = threading.Lock()  # or two threads would each compile tiles, and one set be unloaded
+_lock = fork_safe_lock()  # or two threads would each compile tiles, and one set be unloaded
 
 
 class _Tile(Function):

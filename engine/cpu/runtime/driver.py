@@ -1,200 +1,226 @@
 """The Numba driver: runs a program of launches, sharing each one's tiles among threads.
 
-It is compiled once, for every primitive: it sees only addresses and integers. Each thread starts
-on its own run of tiles and then takes what others have left, so a late or slow thread delays
-nobody, and which thread computes a tile never changes its bits.
+It is compiled once, for every primitive: it sees only addresses and integers, laid out as `abi`
+declares. Each thread starts on its own run of tiles and then takes what others have left, so a late
+or slow thread delays nobody, and which thread computes a tile never changes its bits.
 """
 
 import time
 
 from numba import njit
 
+from primd.engine.cpu import abi
+from primd.engine.cpu.abi import LINE_PAIR, WORD
 from primd.engine.cpu.jit.intrinsics import (
     atomic_add,
     atomic_load,
     atomic_swap,
-    call,
     float_control,
+    invoke,
     load,
     relax,
     set_float_control,
     stack_pair,
     store,
 )
-from primd.engine.cpu.jit.kernel import FLAG_AT, OPERANDS_AT
 from primd.engine.layout.dtypes import ARRAY_DATA
 
-# Byte offsets in a launch: these, a (slot, offset) for each operand, the loops, then the params.
-KERNEL, TILES, GRAIN, NANOSECONDS, LOOPS, OPERANDS, FRAME_BYTES, PLACES = range(0, 64, 8)
-# In a loop: these, then for each operand the bytes from one tile to the next.
-EXTENT, STEP, COUNT, WINDOW, ADVANCES = range(0, 40, 8)
-# In a pool. What one thread writes and others poll has its own pair of cache lines.
-THREADS, FLUSH, CLOCK, YIELD, LOCK, UNLOCK, WAIT, BROADCAST = range(0, 64, 8)
-OWNED, EPOCH, LAST_USED = range(128, 152, 8)
-OPEN, JOB, JOB_FIRST, JOB_SLOTS, JOB_AREAS, JOB_AREA_BYTES = range(256, 304, 8)
-ACTIVE, SLEEPING, MUTEX, CONDITION, CURSORS = range(384, 1024, 128)
-CURSOR_BYTES = 128
-# An operand's offset counts from the address in its slot. One slot points to the cancellation flag.
-SCRATCH_SLOT, ABSOLUTE_SLOT, FLAG_SLOT, ARGUMENT_SLOTS = range(4)
+CALL = abi.Call.offsets()
+PROGRAM = abi.ProgramHeader.offsets()
+LAUNCH = abi.LaunchHeader.offsets()
+LOOP = abi.LoopHeader.offsets()
+BINDING = abi.Binding.offsets()
+POOL = abi.PoolState.offsets()
+FRAME = abi.Frame.offsets()
+RANGE = abi.TileRange.offsets()
 
 _MONOTONIC = time.CLOCK_MONOTONIC
 _SPIN_NS = 200_000  # how long an idle worker polls before it sleeps
 _WORTH_WAKING_NS = 60_000  # a shorter launch would be over before a sleeper could help
+_SPINS_PER_YIELD = 256
 _compiled = njit(nogil=True, error_model="numpy")
 
 
 @_compiled
 def _now(pool: int) -> int:
     timespec = stack_pair()
-    call(load(pool + CLOCK), _MONOTONIC, timespec)
-    return load(timespec) * 1_000_000_000 + load(timespec + 8)
+    invoke(load(pool + POOL.clock_gettime), _MONOTONIC, timespec)
+    return load(timespec) * 1_000_000_000 + load(timespec + WORD)
 
 
 @_compiled
-def _is_cancelled(slots: int) -> bool:
-    return atomic_load(load(slots + 8 * FLAG_SLOT)) != 0
+def _is_cancelled(call: int) -> bool:
+    return atomic_load(load(call + CALL.cancelled)) != 0
 
 
 @_compiled
-def _run_tiles(launch: int, slots: int, frame: int, first: int, stop: int) -> None:
-    operands = load(launch + OPERANDS)
-    pointers = frame + 8 * OPERANDS_AT
-    store(frame + 8 * FLAG_AT, load(slots + 8 * FLAG_SLOT))
+def _frame_of(call: int, thread: int) -> int:
+    """A thread's scratch starts with the frame; the kernel has the rest."""
+    program = load(call + CALL.program)
+    first = load(call + CALL.scratch) + load(program + PROGRAM.thread_scratch_at)
+    return first + thread * load(program + PROGRAM.thread_scratch_bytes)
+
+
+@_compiled
+def _run_tiles(call: int, launch: int, frame: int, first: int, stop: int) -> None:
+    operands = load(launch + LAUNCH.operand_count)
+    offsets, bindings = launch + LAUNCH.nbytes, launch + load(launch + LAUNCH.bindings_at)
+    pointers, scratch = frame + FRAME.nbytes, frame + load(launch + LAUNCH.frame_bytes)
+    store(frame + FRAME.cancelled, load(call + CALL.cancelled))
     for tile in range(first, stop):
-        if _is_cancelled(slots):
+        if _is_cancelled(call):
             return
         for i in range(operands):
-            place = launch + PLACES + 16 * i
-            store(pointers + 8 * i, load(slots + 8 * load(place)) + load(place + 8))
-        loop, rest = launch + PLACES + 16 * operands, tile
-        for _ in range(load(launch + LOOPS)):  # innermost first
-            count, step, index = load(loop + COUNT), load(loop + STEP), 0
-            if count > 1:
-                rest, index = divmod(rest, count)
+            binding = bindings + BINDING.nbytes * i
+            buffer = load(call + load(binding + BINDING.slot)) + load(binding + BINDING.offset)
+            store(pointers + WORD * i, buffer + load(offsets + WORD * i))
+        loop, rest = offsets + WORD * operands, tile
+        for _ in range(load(launch + LAUNCH.loop_count)):
+            tiles, step, index = load(loop + LOOP.tiles), load(loop + LOOP.step), 0
+            advances = loop + LOOP.nbytes
+            if tiles > 1:
+                rest, index = divmod(rest, tiles)
                 for i in range(operands):
-                    advance = index * load(loop + ADVANCES + 8 * i)
-                    store(pointers + 8 * i, load(pointers + 8 * i) + advance)
-            window = frame + load(loop + WINDOW)
-            store(window, index * step)
-            store(window + 8, step if index < count - 1 else load(loop + EXTENT) - index * step)
-            loop += ADVANCES + 8 * operands
-        call(load(launch + KERNEL), frame, loop, frame + load(launch + FRAME_BYTES))
+                    advance = index * load(advances + WORD * i)
+                    store(pointers + WORD * i, load(pointers + WORD * i) + advance)
+            start, covered = index * step, frame + load(loop + LOOP.range_at)
+            length = step if index < tiles - 1 else load(loop + LOOP.extent) - start
+            store(covered + RANGE.start, start)
+            store(covered + RANGE.length, length)
+            loop = advances + WORD * operands
+        params = loop
+        invoke(load(launch + LAUNCH.kernel), frame, params, scratch)
 
 
 @_compiled
-def _share_start(pool: int, owner: int) -> int:
-    """The first tile of a thread's own run."""
-    first = load(pool + JOB_FIRST)
-    return first + (load(load(pool + JOB) + TILES) - first) * owner // load(pool + THREADS)
+def _cursor(pool: int, thread: int) -> int:
+    return pool + POOL.nbytes + thread * LINE_PAIR
+
+
+@_compiled
+def _first_own_tile(pool: int, thread: int) -> int:
+    first = load(pool + POOL.job_first_tile)
+    shared = load(load(pool + POOL.job_launch) + LAUNCH.tiles) - first
+    return first + shared * thread // load(pool + POOL.threads)
 
 
 @_compiled
 def _take_tiles(pool: int, me: int) -> None:
-    launch, threads = load(pool + JOB), load(pool + THREADS)
-    frame = load(pool + JOB_AREAS) + me * load(pool + JOB_AREA_BYTES)
-    grain, slots = load(launch + GRAIN), load(pool + JOB_SLOTS)
+    """Thread 0 is the caller. It goes on to the end, so a worker may leave between any claims."""
+    call, launch = load(pool + POOL.job_call), load(pool + POOL.job_launch)
+    threads, claim = load(pool + POOL.threads), load(launch + LAUNCH.tiles_per_claim)
+    frame = _frame_of(call, me)
     for turn in range(threads):
         owner = (me + turn) % threads
-        cursor = pool + CURSORS + owner * CURSOR_BYTES
-        stop = _share_start(pool, owner + 1)
-        while atomic_load(cursor) < stop and not _is_cancelled(slots):
-            first = atomic_add(cursor, grain)
-            _run_tiles(launch, slots, frame, first, min(first + grain, stop))
+        cursor, stop = _cursor(pool, owner), _first_own_tile(pool, owner + 1)
+        while atomic_load(cursor) < stop and not _is_cancelled(call):
+            if me != 0 and atomic_load(pool + POOL.stopping):
+                return
+            first = atomic_add(cursor, claim)
+            _run_tiles(call, launch, frame, first, min(first + claim, stop))
 
 
 @_compiled
-def _share(pool: int, launch: int, first: int, slots: int, areas: int, area_bytes: int) -> None:
-    store(pool + JOB, launch)
-    store(pool + JOB_FIRST, first)
-    store(pool + JOB_SLOTS, slots)
-    store(pool + JOB_AREAS, areas)
-    store(pool + JOB_AREA_BYTES, area_bytes)
-    for owner in range(load(pool + THREADS)):
-        store(pool + CURSORS + owner * CURSOR_BYTES, _share_start(pool, owner))
-    atomic_swap(pool + OPEN, atomic_add(pool + EPOCH, 1) + 1)
-    if atomic_load(pool + SLEEPING) and (
-        load(launch + NANOSECONDS) > _WORTH_WAKING_NS
-        or _now(pool) - load(pool + LAST_USED) < _SPIN_NS // 4
+def _share(pool: int, call: int, launch: int, first_tile: int) -> None:
+    store(pool + POOL.job_call, call)
+    store(pool + POOL.job_launch, launch)
+    store(pool + POOL.job_first_tile, first_tile)
+    for thread in range(load(pool + POOL.threads)):
+        store(_cursor(pool, thread), _first_own_tile(pool, thread))
+    atomic_swap(pool + POOL.open_job, atomic_add(pool + POOL.last_job, 1) + 1)
+    if atomic_load(pool + POOL.sleeping) and (
+        load(launch + LAUNCH.nanoseconds) > _WORTH_WAKING_NS
+        or _now(pool) - load(pool + POOL.last_used) < _SPIN_NS // 4
     ):
-        call(load(pool + LOCK), pool + MUTEX)
-        call(load(pool + UNLOCK), pool + MUTEX)
-        call(load(pool + BROADCAST), pool + CONDITION)
+        invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
+        invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)
+        invoke(load(pool + POOL.pthread_cond_broadcast), pool + POOL.condition)
     _take_tiles(pool, 0)
-    atomic_swap(pool + OPEN, 0)  # from here, no worker can join
+    atomic_swap(pool + POOL.open_job, 0)  # from here, no worker can join
     spins = 0
-    while atomic_load(pool + ACTIVE):
+    while atomic_load(pool + POOL.active):
         spins += 1
         relax()
-        if spins % 256 == 0:
-            call(load(pool + YIELD))
-    store(pool + LAST_USED, _now(pool))
+        if spins % _SPINS_PER_YIELD == 0:
+            invoke(load(pool + POOL.sched_yield))
+    store(pool + POOL.last_used, _now(pool))
 
 
 @_compiled
-def _run_launch(pool: int, launch: int, slots: int, areas: int, area_bytes: int) -> None:
+def _run_launch(pool: int, call: int, launch: int) -> None:
     """While another caller has the workers, this one goes on alone and keeps asking for them."""
-    tiles, grain, done = load(launch + TILES), load(launch + GRAIN), 0
-    if grain == 0:
-        _run_tiles(launch, slots, areas, 0, tiles)
+    tiles, claim = load(launch + LAUNCH.tiles), load(launch + LAUNCH.tiles_per_claim)
+    frame, done = _frame_of(call, 0), 0
+    if claim == 0:
+        _run_tiles(call, launch, frame, 0, tiles)
         return
-    while done < tiles and not _is_cancelled(slots):
-        if atomic_load(pool + OWNED) == 0 and atomic_swap(pool + OWNED, 1) == 0:
-            _share(pool, launch, done, slots, areas, area_bytes)
-            atomic_swap(pool + OWNED, 0)
+    while done < tiles and not _is_cancelled(call):
+        if atomic_load(pool + POOL.owned) == 0 and atomic_swap(pool + POOL.owned, 1) == 0:
+            _share(pool, call, launch, done)
+            atomic_swap(pool + POOL.owned, 0)
             return
-        _run_tiles(launch, slots, areas, done, min(done + grain, tiles))
-        done += grain
+        _run_tiles(call, launch, frame, done, min(done + claim, tiles))
+        done += claim
 
 
 @_compiled
-def run(
-    pool: int, program: int, slots: int, slot_count: int, areas: int, area_bytes: int, times: int
-) -> None:
-    """Runs each launch of `program`. `times`, unless 0, gets the clock before and after each.
-
-    Any thread may call this.
-    """
-    for slot in range(slots + 8 * ARGUMENT_SLOTS, slots + 8 * slot_count, 8):
+def run(call: int) -> bool:
+    """Runs an `abi.Call` on any thread. Returns whether it was cancelled or met a bad value."""
+    program, times = load(call + CALL.program), load(call + CALL.times)
+    pool = load(program + PROGRAM.pool)
+    for index in range(load(program + PROGRAM.argument_count)):
+        slot = call + CALL.nbytes + WORD * index
         store(slot, load(load(slot) + ARRAY_DATA))  # from an array's id; far quicker than in Python
+    faults, fault_count = load(call + CALL.scratch), load(program + PROGRAM.fault_count)
+    for index in range(fault_count):
+        store(faults + WORD * index, 0)
+
     control = float_control()
-    set_float_control(control | load(pool + FLUSH))
+    set_float_control(control | load(pool + POOL.flush_bits))
     if times:
         store(times, _now(pool))
-    for index in range(load(program)):
-        launch = program + load(program + 8 + 8 * index)
-        _run_launch(pool, launch, slots, areas, area_bytes)
+    launch = program + PROGRAM.nbytes
+    for index in range(load(program + PROGRAM.launch_count)):
+        _run_launch(pool, call, launch)
         if times:
-            store(times + 8 + 8 * index, _now(pool))
+            store(times + WORD * (index + 1), _now(pool))
+        bindings = launch + load(launch + LAUNCH.bindings_at)
+        launch = bindings + BINDING.nbytes * load(launch + LAUNCH.operand_count)
     set_float_control(control)
+
+    failed: bool = _is_cancelled(call)
+    for index in range(fault_count):
+        failed |= load(faults + WORD * index) != 0
+    return failed
 
 
 @_compiled
 def serve(pool: int, me: int) -> None:
     """A worker's whole life."""
-    set_float_control(float_control() | load(pool + FLUSH))
-    seen, spins, idle_since = 0, 0, 0
-    while load(pool + THREADS):
-        epoch = atomic_load(pool + OPEN)
-        if epoch != 0 and epoch != seen:
-            seen = epoch
-            atomic_add(pool + ACTIVE, 1)
-            if atomic_load(pool + OPEN) == epoch:  # still open, and now it must wait for us
+    set_float_control(float_control() | load(pool + POOL.flush_bits))
+    joined, spins, idle_since = 0, 0, 0
+    while not atomic_load(pool + POOL.stopping):
+        job = atomic_load(pool + POOL.open_job)
+        if job != 0 and job != joined:
+            joined = job
+            atomic_add(pool + POOL.active, 1)
+            if atomic_load(pool + POOL.open_job) == job:  # still open, and now it must wait for us
                 _take_tiles(pool, me)
-            atomic_add(pool + ACTIVE, -1)
+            atomic_add(pool + POOL.active, -1)
             spins, idle_since = 0, _now(pool)
             continue
         relax()
         spins += 1
-        if spins % 256:
+        if spins % _SPINS_PER_YIELD:
             continue
         if _now(pool) - idle_since < _SPIN_NS:
-            call(load(pool + YIELD))
+            invoke(load(pool + POOL.sched_yield))
             continue
-        call(load(pool + LOCK), pool + MUTEX)
-        atomic_add(pool + SLEEPING, 1)
-        epoch = atomic_load(pool + OPEN)
-        if epoch == 0 or epoch == seen:
-            call(load(pool + WAIT), pool + CONDITION, pool + MUTEX)
-        atomic_add(pool + SLEEPING, -1)
-        call(load(pool + UNLOCK), pool + MUTEX)
+        invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
+        atomic_add(pool + POOL.sleeping, 1)
+        job = atomic_load(pool + POOL.open_job)
+        if (job == 0 or job == joined) and not atomic_load(pool + POOL.stopping):
+            invoke(load(pool + POOL.pthread_cond_wait), pool + POOL.condition, pool + POOL.mutex)
+        atomic_add(pool + POOL.sleeping, -1)
+        invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)
         idle_since = _now(pool)

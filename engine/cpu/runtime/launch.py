@@ -1,22 +1,27 @@
 """Binds a kernel to a tiled iteration space, in the form that the driver reads."""
 
 import math
+import operator
 import struct
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from primd.engine.cpu.abi import WORD, Frame, LaunchHeader, LoopHeader
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.kernel import MAX_NAMED_AXES, OPERANDS_AT, Param, Recipe, kernel_for
+from primd.engine.cpu.jit.kernel import Kernel, Recipe, kernel_for
+from primd.engine.cpu.jit.values import F32
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.layout.buffers import Buffer
-from primd.engine.layout.dtypes import CACHE_LINE, ceil_div, round_up
+from primd.engine.layout.dtypes import ceil_div, round_up
 from primd.engine.layout.space import Space
 
 _WORTH_SHARING_NS = 5_000
 _FOREVER_NS = 1e18
 _CLAIM_NS = 1_500  # work taken at once, so that taking it is a small part
+_F32, _F32_BITS = struct.Struct("<f"), struct.Struct("<I")
 
 
 class Loop(NamedTuple):
@@ -54,31 +59,37 @@ class Machine:
         operands = [space.operands[name] for name in kernel.operands]
         listed = {loop.axis for loop in loops}
         around = [Loop(a) for a, n in enumerate(space.extents) if a not in listed and n != 1]
-        tail: list[int] = []
+        words = [op.offset * op.dtype.size for op in operands]
         tiles = 1
         for axis, step, name, least, by_tile in reversed([*around, *loops]):
             extent = space.extents[axis]
-            count = ceil_div(extent, step) - (extent > step and 0 < extent % step < least)
+            count = tile_count(extent, step, least)
             tiles *= count
-            tail += [extent, step, count, 16 * kernel.axes.get(name, MAX_NAMED_AXES)]
+            range_at = kernel.ranges.get(name, Frame.unnamed_range)
+            words += LoopHeader.of(extent=extent, step=step, tiles=count, range_at=range_at)
+            if count == 1:
+                words += [0] * len(operands)
+                continue
             for operand, op in zip(kernel.operands, operands, strict=True):
                 elements = op.strides[axis] * (1 if operand == by_tile else step)
-                tail.append(elements * op.dtype.size if count > 1 else 0)
-        axes = {loop.name: loop.axis for loop in loops}
-        tail += [_word(param, space, axes, params) for param in kernel.params]
-        frame_bytes = round_up(8 * (OPERANDS_AT + len(operands)), CACHE_LINE)
-        head = (
-            *(kernel.code.address, tiles, self._grain(tiles, nanoseconds), int(nanoseconds)),
-            *(len(around) + len(loops), len(operands), frame_bytes),
+                words.append(elements * op.dtype.size)
+        words += _param_words(kernel, space, {loop.name: loop.axis for loop in loops}, params)
+        header = LaunchHeader.of(
+            kernel=kernel.code.address,
+            tiles=tiles,
+            tiles_per_claim=self._tiles_per_claim(tiles, nanoseconds),
+            nanoseconds=int(nanoseconds),
+            operand_count=len(operands),
+            loop_count=len(around) + len(loops),
+            frame_bytes=kernel.frame_bytes,
+            bindings_at=LaunchHeader.nbytes + WORD * len(words),
         )
-        buffers = tuple(op.buffer for op in operands)
+        buffers = tuple([op.buffer for op in operands])
         buffers = self._buffers.setdefault(buffers, buffers)
-        offsets = tuple(op.offset * op.dtype.size for op in operands)
-        return Launch(
-            kernel, head, buffers, offsets, tuple(tail), frame_bytes + scratch, nanoseconds
-        )
+        thread_bytes = kernel.frame_bytes + scratch
+        return Launch(kernel, encoded([*header, *words]), buffers, thread_bytes, nanoseconds)
 
-    def _grain(self, tiles: int, nanoseconds: float) -> int:
+    def _tiles_per_claim(self, tiles: int, nanoseconds: float) -> int:
         """How many tiles a thread takes at once; 0 keeps the launch on the calling thread."""
         if self.threads == 1 or tiles < 2 or nanoseconds < _WORTH_SHARING_NS:
             return 0
@@ -91,11 +102,36 @@ def even_step(extent: int, most: int, multiple: int = 1) -> int:
     return round_up(ceil_div(extent, tiles), multiple)
 
 
-def _word(
-    param: Param, space: Space, axes: dict[str, int], params: Mapping[str, int | float]
-) -> int:
-    if isinstance(param, tuple):
-        operand = space.operands[param[0]]
-        return operand.strides[axes[param[1]]] * operand.dtype.size
-    value = params[param]
-    return value if isinstance(value, int) else int.from_bytes(struct.pack("<f", value), "little")
+def tile_count(extent: int, step: int, least: int = 1) -> int:
+    """A last tile shorter than `least` joins the one before."""
+    full, rest = divmod(extent, step)
+    return full + 1 if rest and (rest >= least or not full) else full
+
+
+def encoded(words: Sequence[int]) -> bytes:
+    try:
+        return array("q", words).tobytes()
+    except OverflowError:
+        # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping is exact.
+        return array("Q", [operator.index(word) % 2**64 for word in words]).tobytes()
+
+
+def _param_words(
+    kernel: Kernel, space: Space, axes: dict[str, int], params: Mapping[str, Any]
+) -> list[int]:
+    """Each param as the type that the kernel reads it as, whatever Python's type is."""
+    words = []
+    for param, type_ in kernel.params.items():
+        if isinstance(param, tuple):
+            operand = space.operands[param[0]]
+            words.append(operand.strides[axes[param[1]]] * operand.dtype.size)
+            continue
+        value = params[param]
+        try:
+            if type_ == F32:
+                words += _F32_BITS.unpack(_F32.pack(value))
+            else:
+                words.append(operator.index(value))
+        except (TypeError, struct.error):
+            raise TypeError(f"{kernel.name} reads {param!r} as {type_}, not {value!r}") from None
+    return words

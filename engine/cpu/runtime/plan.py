@@ -1,8 +1,9 @@
 """Plans: kernel launches over buffers that get their addresses only when a call runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from primd.engine.cpu.jit.kernel import Kernel
 from primd.engine.layout.buffers import Buffer, Scratch
 from primd.schemas.errors import Refusal
 
@@ -13,18 +14,16 @@ FAULT_BIAS = 1 << 40  # kernels add it to a bad value that they report, so that 
 class Launch:
     """One kernel over one loop nest, encoded for the driver except for its buffers."""
 
-    kernel: object  # keeps the code loaded
-    head: tuple[int, ...]
+    kernel: Kernel  # keeps the code loaded
+    words: bytes  # an `abi.LaunchHeader`, and what follows it up to the bindings
     # Launches share this tuple where they can: a full garbage collection visits each one.
     buffers: tuple[Buffer, ...]
-    offsets: tuple[int, ...]  # of each operand in its buffer, in bytes
-    tail: tuple[int, ...]
-    thread_bytes: int
+    thread_bytes: int  # of scratch, for each thread that runs it
     nanoseconds: float  # an estimate, on one core
 
     def rebound(self, buffers: tuple[Buffer, ...]) -> "Launch":
         """The same work on other buffers."""
-        return replace(self, buffers=buffers)
+        return Launch(self.kernel, self.words, buffers, self.thread_bytes, self.nanoseconds)
 
 
 @dataclass(frozen=True)

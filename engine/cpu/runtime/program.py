@@ -7,13 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from primd.engine.cancellation import checkpoint, current
+from primd.engine.cpu.abi import WORD, Binding, Call, ProgramHeader
 from primd.engine.cpu.runtime import driver
+from primd.engine.cpu.runtime.launch import encoded
+from primd.engine.cpu.runtime.placement import Lifetime, place
 from primd.engine.cpu.runtime.plan import FAULT_BIAS, Plan
 from primd.engine.cpu.runtime.pool import Pool
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch
 from primd.engine.layout.dtypes import CACHE_LINE, Array, address, aligned_empty, round_up
 
 _KEPT_SCRATCH = 128 << 20  # fresh pages fault, so each calling thread keeps up to this much
+_PAGE = 4096
 
 
 class _Arena(threading.local):
@@ -25,73 +29,88 @@ _arena = _Arena()
 
 
 class Program:
-    def __init__(self, plan: Plan, arguments: Sequence[str], pool: Pool) -> None:
-        self._plan = plan  # the table has only the addresses of its code and constants
-        self._pool = pool.address
-        self._offsets, shared = _place_scratch(plan)
-        self._faults = {self._offsets[check.slot]: check for check in plan.checks}
-        self._areas = round_up(shared, 4096)
-        # Whole pages, so that no thread's prefetcher runs into another's area.
-        self._area_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), 4096)
-        self.scratch_bytes = self._areas + pool.threads * self._area_bytes
-        slots = {name: driver.ARGUMENT_SLOTS + index for index, name in enumerate(arguments)}
-        self._table = array("Q", [len(plan.launches), *[0] * len(plan.launches)])
-        for index, launch in enumerate(plan.launches):
-            checkpoint()
-            self._table[1 + index] = 8 * len(self._table)
-            words = list(launch.head)
-            for buffer, offset in zip(launch.buffers, launch.offsets, strict=True):
-                slot, base = self._locate(buffer, slots)
-                words += [slot, base + offset]
-            # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping is exact.
-            self._table.extend([word % 2**64 for word in (*words, *launch.tail)])
-        self._address, _ = self._table.buffer_info()
+    """A call's scratch holds a word for each check, the plan's buffers, and each thread's part."""
 
-    def _locate(self, buffer: Buffer, slots: dict[str, int]) -> tuple[int, int]:
-        if isinstance(buffer, Argument):
-            return slots[buffer.name], 0
-        if isinstance(buffer, Constant):
-            return driver.ABSOLUTE_SLOT, address(buffer.array)
-        return driver.SCRATCH_SLOT, self._offsets[buffer]
+    def __init__(self, plan: Plan, arguments: Sequence[str], pool: Pool) -> None:
+        self._plan, self._pool = plan, pool  # the table has only the addresses of what these hold
+        self._checks = list({check.slot: check for check in plan.checks}.values())
+        self._argument_count = len(arguments)
+        last_use = {
+            buffer: index for index, launch in enumerate(plan.launches) for buffer in launch.buffers
+        }
+        offsets, shared_bytes = _place_scratch(plan, last_use, [x.slot for x in self._checks])
+        # Whole pages, so that no thread's prefetcher runs into another's part.
+        thread_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), _PAGE)
+        header = ProgramHeader.of(
+            pool=pool.address,
+            launch_count=len(plan.launches),
+            argument_count=len(arguments),
+            fault_count=len(self._checks),
+            thread_scratch_at=round_up(shared_bytes, _PAGE),
+            thread_scratch_bytes=thread_bytes,
+        )
+        self.scratch_bytes: int = header.thread_scratch_at + pool.threads * thread_bytes
+
+        slots = {name: Call.nbytes + WORD * index for index, name in enumerate(arguments)}
+        bindings = {buffer: _binding(buffer, slots, offsets) for buffer in last_use}
+        parts = [encoded(header)]
+        for launch in plan.launches:
+            checkpoint()
+            parts.append(launch.words)
+            parts += map(bindings.__getitem__, launch.buffers)
+        self._table = array("q", b"".join(parts))
+        self._address, _ = self._table.buffer_info()
 
     def run(self, arrays: Sequence[Array], times: Array | None = None) -> None:
         """The caller has checked `arrays`, one for each argument: kernels trust their pointers."""
+        if len(arrays) != self._argument_count:
+            raise ValueError(f"the program takes {self._argument_count} arrays, not {len(arrays)}")
         memory, start = _arena.memory, _arena.start
-        if memory.size < self.scratch_bytes:
+        if len(memory) < self.scratch_bytes:
             memory = aligned_empty((self.scratch_bytes,), np.uint8)
             start = address(memory)
             if self.scratch_bytes <= _KEPT_SCRATCH:
                 _arena.memory, _arena.start = memory, start
-        for at in self._faults:
-            memory[at : at + 8] = 0
+        if not self._pool.workers.started:  # after a fork
+            self._pool.workers.start()
         cancellation = current.cancellation
-        slots = array("q", (start, 0, cancellation.address, *map(id, arrays)))
-        clock = 0 if times is None else address(times)
-        areas = start + self._areas
-        driver.run(self._pool, self._address, *slots.buffer_info(), areas, self._area_bytes, clock)
-        cancellation.check()
-        for at, check in self._faults.items():
-            if fault := int(memory[at : at + 8].view(np.int64)[0]):
-                raise check.explain(fault - FAULT_BIAS)
+        header = Call.of(
+            program=self._address,
+            scratch=start,
+            zero=0,
+            cancelled=cancellation.address,
+            times=0 if times is None else address(times),
+        )
+        call = array("Q", [*header, *map(id, arrays)])
+        if driver.run(call.buffer_info()[0]):
+            cancellation.check()
+            faults = memory[: WORD * len(self._checks)].view(np.int64).tolist()
+            for check, fault in zip(self._checks, faults, strict=True):
+                if fault:
+                    raise check.explain(fault - FAULT_BIAS)
 
 
-def _place_scratch(plan: Plan) -> tuple[dict[Scratch, int], int]:
-    """Offsets such that buffers whose lives meet do not, largest first; and the total size."""
-    lives: dict[Scratch, tuple[int, int]] = {}
-    for index, launch in enumerate(plan.launches):
-        for buffer in launch.buffers:
-            if isinstance(buffer, Scratch):
-                lives[buffer] = (lives.get(buffer, (index,))[0], index)
-    lives |= {check.slot: (0, len(plan.launches)) for check in plan.checks}
-    placed: list[tuple[int, int, int, int]] = []  # start, end, first use, last use
-    offsets = {}
-    for buffer, (first, last) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
-        checkpoint()
-        size, start = round_up(buffer.nbytes, CACHE_LINE), 0
-        for low, high, _, _ in sorted(p for p in placed if p[2] <= last and first <= p[3]):
-            if start + size <= low:
-                break
-            start = max(start, high)
-        placed.append((start, start + size, first, last))
-        offsets[buffer] = start
-    return offsets, max((end for _, end, _, _ in placed), default=0)
+def _binding(buffer: Buffer, slots: dict[str, int], offsets: dict[Scratch, int]) -> bytes:
+    if isinstance(buffer, Argument):
+        return encoded(Binding.of(slot=slots[buffer.name], offset=0))
+    if isinstance(buffer, Constant):
+        return encoded(Binding.of(slot=Call.zero, offset=address(buffer.array)))
+    return encoded(Binding.of(slot=Call.scratch, offset=offsets[buffer]))
+
+
+def _place_scratch(
+    plan: Plan, last_use: dict[Buffer, int], faults: list[Scratch]
+) -> tuple[dict[Scratch, int], int]:
+    """Each buffer's offset, and the bytes that all take. `last_use` is in order of first use."""
+    offsets = {slot: WORD * index for index, slot in enumerate(faults)}
+    base = round_up(WORD * len(faults), CACHE_LINE)
+    backwards = reversed(list(enumerate(plan.launches)))
+    first_use = {buffer: index for index, launch in backwards for buffer in launch.buffers}
+    lifetimes = {
+        buffer: Lifetime(round_up(buffer.nbytes, CACHE_LINE), first_use[buffer], last)
+        for buffer, last in last_use.items()
+        if isinstance(buffer, Scratch) and buffer not in offsets
+    }
+    for buffer, offset in zip(lifetimes, place(list(lifetimes.values())), strict=True):
+        offsets[buffer] = base + offset
+    return offsets, max((offsets[b] + x.nbytes for b, x in lifetimes.items()), default=base)

@@ -1,0 +1,179 @@
+"""The records that Python, the driver and generated code pass to each other, each declared once.
+
+Every field is a 64-bit word unless it says otherwise. On the class, a field's name gives its offset
+in bytes, and `of` lists words in the record's order:
+
+    Segment.depth                                   # 16
+    Segment.of(a_offset=0, b_offset=64, depth=9)    # (0, 64, 9); a missing field is a TypeError
+"""
+
+import inspect
+from collections import namedtuple
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, cast
+
+WORD = 8
+LINE_PAIR = 128  # CPUs fetch cache lines in pairs, so threads that share one slow each other
+MAX_NAMED_AXES = 7
+Address = Annotated[int, "address"]
+LibcFunction = Annotated[int, "the address of the C function that has the field's name"]
+
+
+class _Placement(NamedTuple):
+    nbytes: int
+    alignment: int
+
+
+def placed(nbytes: int = WORD, alignment: int = WORD) -> Any:
+    """For a field that is larger than a word, or more strictly aligned."""
+    return _Placement(nbytes, alignment)
+
+
+def _named_tuple(name: str, fields: Iterable[str]) -> Any:
+    return namedtuple(name, fields)
+
+
+class Record:
+    nbytes: ClassVar[int]
+    fields: ClassVar[dict[str, Any]]  # the annotation of each, in order
+    of: ClassVar[Any]  # a named tuple with the same fields
+
+    def __init_subclass__(cls) -> None:
+        cls.fields, cls.nbytes = inspect.get_annotations(cls), 0
+        cls.of = _named_tuple(cls.__name__, cls.fields)
+        for name in cls.fields:
+            nbytes, alignment = vars(cls).get(name, placed())
+            offset = cls.nbytes + -cls.nbytes % alignment
+            setattr(cls, name, offset)
+            cls.nbytes = offset + nbytes
+
+    @classmethod
+    def offsets(cls) -> Self:
+        """The offsets and `nbytes` in a named tuple, since Numba cannot read them from a class."""
+        offsets = {name: getattr(cls, name) for name in (*cls.fields, "nbytes")}
+        return cast(Self, _named_tuple(cls.__name__, offsets)(**offsets))
+
+
+# From Python to the driver.
+
+
+class Call(Record):
+    """One run of a program. A slot for each argument follows; it starts as the array's `id`."""
+
+    program: Address
+    scratch: Address
+    zero: int  # the slot of constants, whose addresses are known when a program is linked
+    cancelled: Address  # of the cancellation flag
+    times: Address  # gets the clock before the first launch and after each; may be 0
+
+
+class ProgramHeader(Record):
+    """The launches follow, one after another."""
+
+    pool: Address
+    launch_count: int
+    argument_count: int
+    fault_count: int  # the first words of scratch, in which kernels report bad values
+    thread_scratch_at: int  # bytes into scratch, past the buffers that launches share
+    thread_scratch_bytes: int  # of each thread
+
+
+class LaunchHeader(Record):
+    """Then come each operand's offset in its buffer, the loops, the params and the bindings."""
+
+    kernel: Address
+    tiles: int
+    tiles_per_claim: int  # that a thread takes at once; 0 keeps the launch on the calling thread
+    nanoseconds: int
+    operand_count: int
+    loop_count: int
+    frame_bytes: int
+    bindings_at: int  # bytes from this header
+
+
+class LoopHeader(Record):
+    """Innermost first. For each operand, the bytes from one tile to the next follow."""
+
+    extent: int
+    step: int
+    tiles: int
+    range_at: int  # bytes into the frame, where this loop's `TileRange` goes
+
+
+class Binding(Record):
+    """Where an operand's buffer is: `offset` bytes past the address in a slot of the call."""
+
+    slot: int  # bytes into the call
+    offset: int
+
+
+class PoolState(Record):
+    """A cursor for each thread follows, one to a pair of cache lines: its next unclaimed tile."""
+
+    threads: int
+    flush_bits: int  # to set in the floating-point control register
+    stopping: int  # once set, the workers return
+    clock_gettime: LibcFunction
+    sched_yield: LibcFunction
+    pthread_mutex_lock: LibcFunction
+    pthread_mutex_unlock: LibcFunction
+    pthread_cond_wait: LibcFunction
+    pthread_cond_broadcast: LibcFunction
+
+    owned: int = placed(alignment=LINE_PAIR)  # whether some call has the workers
+    last_job: int  # jobs are numbered from 1
+    last_used: int  # the clock when that job ended
+
+    open_job: int = placed(alignment=LINE_PAIR)  # the number of the job that workers may join, or 0
+    job_call: Address
+    job_launch: Address
+    job_first_tile: int  # those before it were done before the call got the workers
+
+    active: int = placed(alignment=LINE_PAIR)  # workers that have joined the job
+    sleeping: int = placed(alignment=LINE_PAIR)
+    mutex: int = placed(LINE_PAIR, LINE_PAIR)
+    condition: int = placed(LINE_PAIR, LINE_PAIR)
+
+
+# From the driver to a kernel.
+
+
+class TileRange(Record):
+    """The part of one axis that a tile covers."""
+
+    start: int
+    length: int
+
+
+class Frame(Record):
+    """The address of each operand's first element in the tile follows."""
+
+    ranges: int = placed(MAX_NAMED_AXES * TileRange.nbytes)  # of the axes that the kernel names
+    unnamed_range: int = placed(TileRange.nbytes)  # written for every other axis, and never read
+    cancelled: Address
+
+
+# From the gemm kernel to a microkernel.
+
+
+class Segment(Record):
+    """A stretch of K that is contiguous in both A and B, such as one tap of a convolution."""
+
+    a_offset: int  # bytes from the address of a row of A
+    b_offset: int  # bytes from the address of a panel of B
+    depth: int  # in steps of the microkernel
+
+
+class MicrokernelArguments(Record):
+    """For C = A @ B or C += A @ B, on a strip of C that is at most MR rows high."""
+
+    a_rows: Address  # of a table with the address of each row of A
+    segments: Address  # of the first `Segment` to sum over
+    segments_end: Address
+    b: Address  # of the first panel
+    panel_bytes: int  # from one panel of B to the next
+    panels: int  # the strip is this many times NR columns wide
+    c: Address
+    c_pitch: int  # bytes from one row of C to the next
+    accumulate: int  # unless 0, the product is added to C
+    prefetch_distance: int  # bytes past the row of B that is being read
