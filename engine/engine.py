@@ -65,6 +65,15 @@ class Engine:
         self.pool = pool_of(self.machine.threads, flush_subnormals)
         tile_table(self.machine.isa, Product())
 
+    def close(self) -> None:
+        """Frees what is cached, and stops the workers unless another engine shares them.
+
+        Calls that are still running finish, on their own threads.
+        """
+        self.cache.discard_if(lambda _: True)
+        self._warm.clear()
+        self.pool.release()
+
     def warm(self) -> None:
         """Compiles the kernels that pack f32 weights of any width, so no new shape waits."""
         panel = self.machine.isa.panel
