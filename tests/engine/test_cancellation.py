@@ -169,7 +169,7 @@ def test_a_long_resampling_holds_no_table(each_isa, alg, monkeypatch):
     longest = create(each_isa, {**spec, "dst": [1, 1, 2**26]})
     assert not longest.holdings and longest.program.scratch_bytes < 2 << 20
     add = {"kind": "binary", "alg": "add", "mask": 4}
-    monkeypatch.setattr("engine.primitives.resampling._MAX_KEPT_OUTPUTS", 2**16)
+    monkeypatch.setattr("primd.engine.ops.resampling._MAX_KEPT_OUTPUTS", 2**16)
     for outputs in (2**16, 2**16 + 1, 140_003):
         check(each_isa, {**spec, "dst": [1, 1, outputs], "post_ops": [add]})
 

@@ -89,7 +89,7 @@ def test_the_byte_layout_of_vnni_and_neon(engine, monkeypatch, kind, src):
         return total
 
     monkeypatch.setattr(products, "dot_bytes", dot_bytes)
-    monkeypatch.setattr("engine.primitives.shared.factors.byte_rows", lambda _: src)
+    monkeypatch.setattr("primd.engine.ops.lowering.factors.byte_rows", lambda _: src)
     assert_exact(Engine(replace(engine.machine.isa, name="emulated")), typed(kind, src, "s8"))
 
 

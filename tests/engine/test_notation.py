@@ -232,7 +232,7 @@ onednn_verbose,v1,primitive,exec:check,matmul,bad dimension,src/common/matmul.cp
 
 
 def test_distinct_problems_are_bounded_and_none_is_lost(monkeypatch):
-    monkeypatch.setattr("engine.logs._MAX_PROBLEMS", 5)
+    monkeypatch.setattr("primd.engine.workbench.logs._MAX_PROBLEMS", 5)
     line = PASTED.splitlines()[5]
     report = analyzed("\n".join(line.replace("m6n", f"m{m}n") for m in range(50)).encode())
     assert (len(report["problems"]), report["executions"], report["total_ms"]) == (6, 50, 25)
