@@ -89,8 +89,10 @@ def test_the_byte_layout_of_vnni_and_neon(engine, monkeypatch, kind, src):
         return total
 
     monkeypatch.setattr(products, "dot_bytes", dot_bytes)
-    monkeypatch.setattr("primd.engine.ops.lowering.factors.byte_rows", lambda _: src)
-    assert_exact(Engine(replace(engine.machine.isa, name="emulated")), typed(kind, src, "s8"))
+    monkeypatch.setattr("primd.engine.ops.lowering.factors.byte_dot_dtype", lambda _: src)
+    # Another record of the same ISA, so that no code that was compiled for the real one is used.
+    emulated = replace(engine.machine.isa, optional=("emulated",))
+    assert_exact(Engine(emulated), typed(kind, src, "s8"))
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])

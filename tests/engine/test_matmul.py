@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from primd.engine.catalog import describe
+from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
@@ -19,8 +20,9 @@ def matmul(m, k, n, **more):
 @pytest.mark.parametrize("bound", [(), ("weights",)], ids=["sent", "bound"])
 def test_sizes_that_straddle_the_tile(each_isa, bound):
     isa = each_isa.machine.isa
-    rows = range(1, 2 * isa.tile_rows + 2)
-    columns = (1, 3, isa.lanes + 1, isa.panel - 1, isa.panel, 4 * isa.panel + 1, 5 * isa.panel)
+    mr, nr = microkernel_for(isa).mr, microkernel_for(isa).nr
+    rows = range(1, 2 * mr + 2)
+    columns = (1, 3, isa.lanes + 1, nr - 1, nr, 4 * nr + 1, 5 * nr)
     for (m, n), k in zip(itertools.product(rows, columns), itertools.cycle((1, 3, 4, 5, 16, 37))):
         check(each_isa, matmul(m, k, n, post_ops=[RELU]), bound=bound)
 

@@ -8,8 +8,8 @@ import pytest
 from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.isa import ISAS
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.microkernels.products import Product, byte_rows
-from primd.engine.cpu.microkernels.tile import tile_source
+from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
+from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.layout.dtypes import DType
 from tests.engine.test_notation import PROBLEMS
 from tests.harness import create
@@ -25,12 +25,15 @@ def label(isa):
 
 @pytest.mark.parametrize("isa", TARGETS, ids=label)
 def test_the_gemm_inner_loop_does_not_spill(isa):
-    products = [Product(), Product(weights=DType.bf16), Product(DType.s16, DType.s8)]
-    products += [Product(rows, DType.s8) for rows in [byte_rows(isa)] if rows]
+    products = [Product(), Product(b=DType.bf16), Product(DType.s16, DType.s8)]
+    products += [Product(a, DType.s8) for a in [byte_dot_dtype(isa)] if a]
     for product in products:
-        blocks = re.split(r"\n\.?LBB\w+:", assembly(tile_source(isa, product, isa.tile_rows)))
+        microkernel = microkernel_for(isa, product)
+        blocks = re.split(r"\n\.?LBB\w+:", assembly(microkernel.source(isa)))
         loop = max(blocks, key=lambda block: len(MULTIPLY.findall(block)))
-        assert len(MULTIPLY.findall(loop)) >= 4 * isa.tile_rows * isa.tile_vectors, product
+        assert len(MULTIPLY.findall(loop)) >= 4 * microkernel.mr * microkernel.nr // isa.lanes, (
+            product
+        )
         assert not STACK.findall(loop), product
 
 

@@ -19,27 +19,20 @@ class Isa:
     cpu: str  # LLVM's name for the least CPU that has this ISA
     needs: tuple[str, ...]  # LLVM's names for the features that the host must report
     lanes: int  # of f32 in a register
-    tile_rows: int  # the gemm tile is tile_rows x tile_vectors accumulators
-    tile_vectors: int
     converts_f16: bool = True
     optional: tuple[str, ...] = ()  # features that are used where the host has them
     extras: tuple[str, ...] = ()  # those of them that this record may use
-
-    @property
-    def panel(self) -> int:
-        """Columns in a gemm tile, and so in a panel of packed weights."""
-        return self.lanes * self.tile_vectors
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # Best first. NumPy itself needs x86-64-v2, so nothing older can get this far.
 ISAS = (
-    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 8, 2, optional=("avx512vnni",)),
-    Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 6, 2, optional=("avxvnni",)),
-    Isa("baseline", "x86_64", "x86-64-v2", (), 4, 4, 2, converts_f16=False),
-    Isa("neon", "aarch64", "generic", (), 4, 4, 4, optional=("dotprod",)),
-    Isa("baseline", "aarch64", "generic", (), 4, 4, 2),
+    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, optional=("avx512vnni",)),
+    Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, optional=("avxvnni",)),
+    Isa("baseline", "x86_64", "x86-64-v2", (), 4, converts_f16=False),
+    Isa("neon", "aarch64", "generic", (), 4, optional=("dotprod",)),
+    Isa("baseline", "aarch64", "generic", (), 4),
 )
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
 _AT_HWCAP = 16  # linux/auxvec.h

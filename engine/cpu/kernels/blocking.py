@@ -1,121 +1,108 @@
 """Cuts a matrix product into blocks for the gemm kernel, by the cache's size and a cost model."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
+from primd.engine.cpu.abi import WORD, Segment
 from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
-from primd.engine.cpu.kernels.gemm import ROW_LEVELS, Gemm
+from primd.engine.cpu.kernels.gemm import F64_GROWTH, ROW_LEVELS, Gemm
+from primd.engine.cpu.kernels.passes import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
-from primd.engine.cpu.microkernels.products import Product
-from primd.engine.cpu.microkernels.tile import SEGMENT_BYTES, tile_table
+from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
+from primd.engine.cpu.microkernels.registry import entry_points
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import RESULT, Expr
 from primd.engine.layout.buffers import Constant
-from primd.engine.layout.dtypes import CACHE_LINE, Array, DType, ceil_div, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, DType, ceil_div, round_up
 from primd.engine.layout.space import Operand, Space
 
-# Steps summed in one register. It keeps a strip of A in L1, and rounding within the contract.
-MAX_PASS_DEPTH = 512
-_DEEP_PASSES = 128
-_MAX_ROWS, _MAX_COLUMNS = 256, 512
+_MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 256, 512
 
 
-@dataclass(frozen=True)
-class Depth:
-    """The reduction: runs of `length` steps, each at an offset in A's rows and in B's panels."""
-
-    runs: Sequence[tuple[int, int]] | Array  # (bytes into a row of A, steps into a panel of B)
-    length: int
-    panel_steps: int  # in a whole panel of B
-    largest_product: int  # if the factors are integers
-
-    @property
-    def steps(self) -> int:
-        return len(self.runs) * self.length
+class _Shape(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
+    steps: int  # along K
+    passes: int
 
 
-def multiply(machine: Machine, space: Space, expr: Expr, product: Product, depth: Depth) -> Launch:
+class _Block(NamedTuple):
+    """The part of C that one call of the kernel makes: BLIS's MC x NC."""
+
+    rows: int
+    columns: int
+
+
+class _ScratchLayout(NamedTuple):
+    """A thread's scratch, in bytes. It starts with the address of each of the block's rows of A."""
+
+    block_at: int  # the accumulators
+    c_pitch: int  # from one row of them to the next
+    strip_pitch: int  # the same, or 0 if each strip takes the place of the one before
+    columns_at: int  # four columns of the block, transposed into rows
+    column_pitch: int
+    f64_sums_at: int
+    nbytes: int
+
+
+def multiply(
+    machine: Machine, space: Space, expr: Expr, microkernel: Microkernel, summation: Summation
+) -> Launch:
     """dst = expr(A @ B). The last axis of `space` is n; rows and batches are found in the rest.
 
     Along n, "a" has stride 0, and "b" the stride that leads from a panel's first column to the
-    next panel's. "b" is packed as `isa.panel` columns for each step, padded with zeros.
+    next panel's. "b" is in the microkernel's packed layout, padded with zeros.
     """
-    isa = machine.isa
-    space, levels = _with_rows(space)
-    m, n = len(space.extents) - 2, len(space.extents) - 1
-    rows, columns = space.extents[m:]
-    is_integer, step_bound = product.rows.is_integer, product.group * depth.largest_product
-    # A pass is summed in s32, which wraps; only between passes are sums carried wider.
-    assert not is_integer or MAX_PASS_DEPTH * step_bound < 2**31
-    past_s32 = is_integer and depth.steps * step_bound >= 2**31
-    by_column = columns == 1 or space.stride("dst", m) < space.stride("dst", n)
-    turned = by_column and rows >= QUAD and not past_s32  # a turn moves 4-byte sums
-    epilogue = Epilogue.of(expr, space, m if turned else n, isa)
-    row_bytes = isa.panel * product.column_bytes
-    segments, per_pass = _segments(machine, depth, row_bytes)
-    passes = ceil_div(len(segments), per_pass)
-    height, width = _block(machine, space, depth.steps, passes, row_bytes, turned)
-    still = (0,) * len(space.extents)
-    tables = {"segments": Constant(segments), "tiles": tile_table(isa, product)}
-    operands = {name: Operand(table, DType.u8, 0, still) for name, table in tables.items()}
-    space = replace(space, operands=space.operands | operands)
-
-    deep = past_s32 if is_integer else passes > _DEEP_PASSES
-    most_rows = height + (epilogue.lanes if turned else 0)
-    absorbing = 0 < columns % width < isa.lanes  # the last block then takes the few columns left
-    pitch = 4 * (width + isa.panel * (absorbing or turned))  # an odd size spreads a turn over sets
-    whole_block = turned or passes > 1  # otherwise each strip reuses the first one's place
-    block_bytes = pitch * (most_rows if whole_block else isa.tile_rows)
-    block_at = round_up(8 * most_rows, CACHE_LINE)
-    turned_pitch = round_up(4 * most_rows, CACHE_LINE)
-    totals_at = block_at + block_bytes + QUAD * turned_pitch
+    space, row_levels = _with_row_axis(space)
+    passes = passes_over(summation, microkernel, machine.budget)
+    *batches, rows, columns = space.extents
+    shape = _Shape(math.prod(batches), rows, columns, summation.steps, passes.total)
+    gemm = _recipe(machine, space, expr, microkernel, passes)
+    block = _best_block(machine, gemm, shape)
+    scratch = _scratch_layout(machine, gemm, shape, block)
+    panel_bytes = microkernel.b_step_bytes * summation.panel_steps
     params: dict[str, int | float] = {
         **expr.named_scalars(),
-        **{f"a_extent{i}": extent for i, (extent, _) in enumerate(levels)},
-        **{f"a_stride{i}": stride for i, (_, stride) in enumerate(levels)},
-        "depth_bytes": SEGMENT_BYTES * len(segments),
-        "pass_bytes": SEGMENT_BYTES * per_pass,
-        "panel_bytes": row_bytes * depth.panel_steps,
-        "next_block": (width // isa.panel) * row_bytes * depth.panel_steps * (rows <= height),
-        "pitch": pitch,
-        "block_pitch": pitch if whole_block else 0,
-        "block_at": block_at,
-        "turned_at": block_at + block_bytes,
-        "turned_pitch": turned_pitch,
-        "totals_at": totals_at,
+        **scratch._asdict(),
+        **{f"a_extent{i}": extent for i, (extent, _) in enumerate(row_levels)},
+        **{f"a_stride{i}": stride for i, (_, stride) in enumerate(row_levels)},
+        "segments_bytes": passes.segments.nbytes,
+        "pass_bytes": Segment.nbytes * passes.segments_each,
+        "panel_bytes": panel_bytes,
+        "next_block_bytes": _panels_to_next_block(gemm, shape, block) * panel_bytes,
     }
-    loops = [
-        Loop(m, height, "m", epilogue.lanes if turned else 1),
-        Loop(n, width, "n", 1 if turned else epilogue.lanes),
-    ]
-    if ceil_div(columns, isa.panel) * row_bytes * depth.steps > level2_bytes() // 2:
-        loops.reverse()  # B does not fit, so finish with each part of it before the next
-    vectors = space.count / columns * round_up(columns, isa.panel) / isa.lanes
-    nanoseconds = vectors * (depth.steps / min(rows, 3) / 2 + epilogue.cost / 8)
-    bare = expr is RESULT and epilogue.dst == Access(DType.f32) and not (is_integer or turned)
-    in_place = bare and passes == 1 and columns % isa.panel == 0
-    recipe = Gemm(epilogue, "m" if turned else "n", product, deep, in_place)
-    scratch = totals_at + 2 * block_bytes * deep
-    return machine.launch(recipe, space, loops, params, nanoseconds, scratch)
+    space = _with_tables(
+        space,
+        segments=Constant(passes.segments),
+        entry_points=entry_points(microkernel, machine.isa),
+    )
+    loops = _loops(space, gemm, shape, block)
+    nanoseconds = _nanoseconds(machine, gemm, shape)
+    return machine.launch(gemm, space, loops, params, nanoseconds, scratch.nbytes)
 
 
-def _with_rows(space: Space) -> tuple[Space, list[tuple[int, int]]]:
-    """Makes "m" of the longest run of axes that share B, and gives A's (extent, bytes) along it."""
+def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
+    """Merges the longest run of axes that share B into "m", next to last.
+
+    A need not have one stride along it, so this also returns A's (extent, stride in bytes) for
+    each level of "m", innermost first.
+    """
     n = len(space.extents) - 1
+
+    def extent(axes: list[int]) -> int:
+        return math.prod(space.extents[axis] for axis in axes)
+
     runs = space.runs(space.in_memory_order("dst", range(n)), ignoring="a")
-    sharing = [run[-ROW_LEVELS:] for run in runs if space.stride("b", run[-1]) == 0]
-    m = max(reversed(sharing), key=lambda r: math.prod(space.extents[a] for a in r), default=[])
+    sharing_b = [run[-ROW_LEVELS:] for run in runs if space.stride("b", run[-1]) == 0]
+    m = max(reversed(sharing_b), key=extent, default=[])
     a = space.operands["a"]
-    levels = [
-        (math.prod(space.extents[axis] for axis in run), a.strides[run[-1]] * a.dtype.size)
-        for run in reversed(space.runs(m))
-    ]
+    levels = [(extent(run), a.strides[run[-1]] * a.dtype.size) for run in reversed(space.runs(m))]
     batches = space.runs(axis for axis in range(n) if axis not in m)
     space = space.arranged([*batches, m, [n]])
     a = space.operands["a"]
@@ -123,45 +110,103 @@ def _with_rows(space: Space) -> tuple[Space, list[tuple[int, int]]]:
     return replace(space, operands=operands), levels + [(1, 0)] * (ROW_LEVELS - len(levels))
 
 
-def _segments(machine: Machine, depth: Depth, row_bytes: int) -> tuple[Array, int]:
-    """The tile's list of segments, and how many of them make a pass."""
-    length = even_step(depth.length, MAX_PASS_DEPTH, 16)
-    count = len(depth.runs) * ceil_div(depth.length, length)
-    machine.budget.spend(count * SEGMENT_BYTES, "the segments of its sums")
-    starts = np.arange(0, depth.length, length)
-    runs = np.array(depth.runs, np.int64)
-    segments = np.empty((len(runs), len(starts), 3), np.int64)
-    segments[..., 0] = runs[:, :1] + 4 * starts
-    segments[..., 1] = (runs[:, 1:] + starts) * row_bytes
-    segments[..., 2] = np.minimum(length, depth.length - starts)
-    per_pass = even_step(count, MAX_PASS_DEPTH // min(length, depth.length))
-    return segments.reshape(-1, 3), per_pass
+def _with_tables(space: Space, **tables: Constant) -> Space:
+    """As operands that every tile sees from their start."""
+    strides = (0,) * len(space.extents)
+    operands = {name: Operand(table, DType.u8, 0, strides) for name, table in tables.items()}
+    return replace(space, operands=space.operands | operands)
 
 
-def _block(
-    machine: Machine, space: Space, steps: int, passes: int, row_bytes: int, turned: bool
-) -> tuple[int, int]:
-    """The (rows, columns) of a block that the model expects to finish soonest, in cycles."""
-    isa, threads = machine.isa, machine.threads
-    rows, columns = space.extents[-2:]
-    batches, panels = space.count // (rows * columns), ceil_div(columns, isa.panel)
+def _recipe(
+    machine: Machine, space: Space, expr: Expr, microkernel: Microkernel, passes: Passes
+) -> Gemm:
+    m, n = len(space.extents) - 2, len(space.extents) - 1
+    rows, columns = space.extents[m:]
+    is_column_major = columns == 1 or space.stride("dst", m) < space.stride("dst", n)
+    # The transpose moves 4-byte sums.
+    transposed = is_column_major and rows >= QUAD and not passes.overflows_s32
+    epilogue = Epilogue.of(expr, space, m if transposed else n, machine.isa)
+    sums_are_dst = (
+        expr is RESULT
+        and epilogue.dst == Access(DType.f32)
+        and not microkernel.product.a.is_integer
+        and not transposed
+    )
+    in_place = sums_are_dst and passes.total == 1 and columns % microkernel.nr == 0
+    return Gemm(epilogue, microkernel, transposed, passes.sums_in_f64, in_place)
+
+
+def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
+    mr, nr, lanes = gemm.microkernel.mr, gemm.microkernel.nr, machine.isa.lanes
+    panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * gemm.microkernel.b_step_bytes
     # A third of L2, which also holds the B that is being fetched, and the block itself.
-    fitting = level2_bytes() // 3 // (ceil_div(steps, passes) * row_bytes)
-    widest = max(1, min(fitting, _MAX_COLUMNS // isa.panel, panels))
-    most_rows = _MAX_ROWS // 2 if turned else _MAX_ROWS
-    fewest = ceil_div(rows, most_rows)
-    multiple = math.lcm(isa.tile_rows, isa.lanes) if turned and rows > most_rows else 1
-    cuts = range(fewest, fewest + 2 * threads)
-    heights = {max(even_step(rows, ceil_div(rows, cut), multiple), isa.lanes) for cut in cuts}
+    fitting = level2_bytes() // 3 // panel_bytes_each_pass
+    most_panels = max(1, min(fitting, _MAX_BLOCK_COLUMNS // nr, ceil_div(shape.columns, nr)))
+    most_rows = _MAX_BLOCK_ROWS // 2 if gemm.transposed else _MAX_BLOCK_ROWS
+    multiple = math.lcm(mr, lanes) if gemm.transposed and shape.rows > most_rows else 1
+    fewest_cuts = ceil_div(shape.rows, most_rows)
+    heights = {
+        max(even_step(shape.rows, ceil_div(shape.rows, cuts), multiple), lanes)
+        for cuts in range(fewest_cuts, fewest_cuts + 2 * machine.threads)
+    }
+    blocks = (
+        _Block(h, panels * nr) for h in sorted(heights) for panels in range(most_panels, 0, -1)
+    )
+    return min(blocks, key=lambda block: _cycles(machine, gemm.microkernel, shape, block))
 
-    def cycles(block: tuple[int, int]) -> float:
-        height, wide = min(block[0], rows), block[1]
-        count = batches * ceil_div(rows, height) * ceil_div(panels, wide)
-        products = height * wide * isa.tile_vectors / 2
-        fetches = wide * row_bytes / 32 + height / 8  # the first use of each line comes from afar
-        each = steps * (products + fetches) + 60 * passes * ceil_div(height, isa.tile_rows) + 300
-        # Threads never run quite in step, and then a part of one block is waited for.
-        return each * (ceil_div(count, threads) + 0.2 * (threads > 1))
 
-    height, wide = min(((h, w) for h in sorted(heights) for w in range(widest, 0, -1)), key=cycles)
-    return height, wide * isa.panel
+def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _Block) -> float:
+    """Until all threads have finished. It serves only to compare blocks."""
+    rows, panels = min(block.rows, shape.rows), block.columns // microkernel.nr
+    count = shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, block.columns)
+    products = rows * (block.columns // machine.isa.lanes) / 2  # two FMA units
+    fetches = panels * microkernel.b_step_bytes / 32 + rows / 8  # a line's first use misses L2
+    microkernel_calls = shape.passes * ceil_div(rows, microkernel.mr)
+    each = shape.steps * (products + fetches) + 60 * microkernel_calls + 300
+    # Threads never run quite in step, and then a part of one block is waited for.
+    return each * (ceil_div(count, machine.threads) + 0.2 * (machine.threads > 1))
+
+
+def _nanoseconds(machine: Machine, gemm: Gemm, shape: _Shape) -> float:
+    """On one core. With under three rows, the time goes to reading B."""
+    padded_columns = round_up(shape.columns, gemm.microkernel.nr)
+    vectors = shape.batches * shape.rows * padded_columns / machine.isa.lanes
+    return vectors * (shape.steps / min(shape.rows, 3) / 2 + gemm.epilogue.cost / 8)
+
+
+def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) -> _ScratchLayout:
+    # The last block also takes what is left over, if that is less than a vector.
+    rows = block.rows + (gemm.epilogue.lanes if gemm.transposed else 0)
+    takes_last_columns = 0 < shape.columns % block.columns < machine.isa.lanes
+    # For a transpose, the spare panel keeps the rows of a column out of each other's cache sets.
+    spare_columns = gemm.microkernel.nr if takes_last_columns or gemm.transposed else 0
+    c_pitch = ACCUMULATOR_BYTES * (block.columns + spare_columns)
+    keeps_every_strip = gemm.transposed or shape.passes > 1
+    block_at = round_up(WORD * rows, CACHE_LINE)
+    block_bytes = c_pitch * (rows if keeps_every_strip else gemm.microkernel.mr)
+    column_pitch = round_up(ACCUMULATOR_BYTES * rows, CACHE_LINE)
+    f64_sums_at = block_at + block_bytes + QUAD * column_pitch
+    return _ScratchLayout(
+        block_at=block_at,
+        c_pitch=c_pitch,
+        strip_pitch=c_pitch if keeps_every_strip else 0,
+        columns_at=block_at + block_bytes,
+        column_pitch=column_pitch,
+        f64_sums_at=f64_sums_at,
+        nbytes=f64_sums_at + (F64_GROWTH * block_bytes if gemm.sums_in_f64 else 0),
+    )
+
+
+def _panels_to_next_block(gemm: Gemm, shape: _Shape, block: _Block) -> int:
+    """How far on in B the last pass prefetches. Where blocks lie below, they use this B again."""
+    return block.columns // gemm.microkernel.nr if shape.rows <= block.rows else 0
+
+
+def _loops(space: Space, gemm: Gemm, shape: _Shape, block: _Block) -> list[Loop]:
+    m, n, lanes = len(space.extents) - 2, len(space.extents) - 1, gemm.epilogue.lanes
+    down = Loop(m, block.rows, "m", least=lanes if gemm.transposed else 1)
+    across = Loop(n, block.columns, "n", least=1 if gemm.transposed else lanes)
+    panels = ceil_div(shape.columns, gemm.microkernel.nr)
+    b_fits_l2 = panels * gemm.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
+    # If it does not, finish with each part of B before the next.
+    return [down, across] if b_fits_l2 else [across, down]

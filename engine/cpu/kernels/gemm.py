@@ -1,118 +1,147 @@
-"""The gemm kernel: a block of C, built strip by strip from tiles and finished while still in L1."""
+"""The gemm kernel: a block of C, built in strips by a microkernel and finished while still in L1.
+
+K is cut into passes of at most KC steps, so that a pass's part of B stays in L2:
+
+    for each pass over K:
+        for each strip of up to MR rows:
+            the microkernel adds this pass's products to the strip
+            after the last pass, the epilogue applies the post-ops and writes dst
+
+`blocking` chooses the sizes, and says what each param means.
+"""
 
 from dataclasses import dataclass
 
+from primd.engine.cpu.abi import WORD, MicrokernelArguments, Segment
 from primd.engine.cpu.injectors.access import Access, Row, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
 from primd.engine.cpu.kernels.transpose import QUAD, transposed
-from primd.engine.cpu.microkernels.products import Product
+from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.outer_product import UNROLL
+from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
 
 ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
+F64_GROWTH = DType.f64.size // ACCUMULATOR_BYTES
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """Over the axes "m" and "n", with the operands "a", "b", "segments" and "tiles".
-
-    The depth is cut into passes of `pass_bytes` of segments, so that a pass's B stays in L2.
-    """
+    """Over the axes "m" and "n", with the operands "a", "b", "segments" and "entry_points"."""
 
     epilogue: Epilogue
-    along: str  # the axis that dst's vectors follow
-    product: Product
-    deep: bool  # so many passes that they are added up in f64
-    in_place: bool  # the sums are the result, in whole panels, so the tile stores them into dst
+    microkernel: Microkernel
+    transposed: bool  # dst is contiguous along "m", so the block is transposed on its way out
+    sums_in_f64: bool  # the passes are added up in f64, since f32 would round or s32 overflow
+    in_place: bool  # the sums are the result and fill every panel, so they go straight to dst
 
     @property
-    def total(self) -> DType:
-        return DType.s32 if self.product.rows.is_integer else DType.f32
+    def accumulator(self) -> DType:
+        return DType.s32 if self.microkernel.product.a.is_integer else DType.f32
 
     def emit(self, k: KernelCode) -> None:
-        rows, pitch = k.count("m"), k.param("pitch")
-        table, block = k.scratch, k.scratch + k.param("block_at")
-        block_pitch = k.param("block_pitch")
+        mr, nr = self.microkernel.mr, self.microkernel.nr
+        rows, c_pitch = k.count("m"), k.param("c_pitch")
+        a_rows, block = k.scratch, k.scratch + k.param("block_at")
+        strip_pitch = k.param("strip_pitch")
         if self.in_place:
-            block, pitch = k.pointer("dst"), k.stride("dst", "m")
-            block_pitch = pitch
-        _locate_rows(k, table)
-        panels = (k.count("n") + (k.isa.panel - 1)) // k.isa.panel
-        strips = (rows + (k.isa.tile_rows - 1)) // k.isa.tile_rows
-        low, taller = rows // strips, rows % strips  # even heights, so that none is very low
-        segments, end, step = k.pointer("segments"), k.param("depth_bytes"), k.param("pass_bytes")
-        with k.loop(end, step=step) as start:
+            block, c_pitch = k.pointer("dst"), k.stride("dst", "m")
+            strip_pitch = c_pitch
+        _locate_rows(k, a_rows)
+        panels = (k.count("n") + (nr - 1)) // nr
+        strips = (rows + (mr - 1)) // mr
+        # Heights differ by at most one, so that no strip is very low.
+        least_height, taller_strips = rows // strips, rows % strips
+        segments, end = k.pointer("segments"), k.param("segments_bytes")
+        pass_bytes = k.param("pass_bytes")
+        with k.loop(end, step=pass_bytes) as start:
             k.leave_if_cancelled()
-            stop = at_most(start + step, end)
-            last = stop.equals(end)
-            here, there = ((segments + at + 8).load(I64) for at in (start, where(last, 0, stop)))
-            onward = there - here + where(last, k.param("next_block"), 0)
+            stop = at_most(start + pass_bytes, end)
+            is_last_pass = stop.equals(end)
+            to_next_pass = _bytes_to_next_pass(k, start, stop, is_last_pass)
             with k.loop(strips) as strip:
-                # The last four strips fetch the next pass's B between them.
-                line = strips - 1 - strip
-                ahead = where(
-                    line < 4, onward + line * (k.isa.panel * self.product.column_bytes), 0
+                prefetch_distance = self._prefetch_distance(to_next_pass, strips - 1 - strip)
+                top = strip * least_height + at_most(strip, taller_strips)
+                height = where(strip < taller_strips, least_height + 1, least_height)
+                c = block + top * strip_pitch
+                entry_point = (k.pointer("entry_points") + WORD * (height - 1)).load(I64)
+                arguments = MicrokernelArguments.of(
+                    a_rows=a_rows + WORD * top,
+                    segments=segments + start,
+                    segments_end=segments + stop,
+                    b=k.pointer("b"),
+                    panel_bytes=k.param("panel_bytes"),
+                    panels=panels,
+                    c=c,
+                    c_pitch=c_pitch,
+                    accumulate=k.integer(0) if self.sums_in_f64 else start,
+                    prefetch_distance=prefetch_distance,
                 )
-                top = strip * low + at_most(strip, taller)
-                height = where(strip < taller, low + 1, low)
-                c = block + top * block_pitch
-                add = k.integer(0) if self.deep else start
-                tile = (k.pointer("tiles") + 8 * (height - 1)).load(I64)
-                b = (k.pointer("b"), k.param("panel_bytes"), panels)
-                k.call(
-                    tile,
-                    table + 8 * top,
-                    segments + start,
-                    segments + stop,
-                    *b,
-                    c,
-                    pitch,
-                    add,
-                    ahead,
-                )
-                if self.deep:
-                    self._carry(k, c, top * pitch, height * pitch, first=start.equals(0))
-                if self.along == "n" and not self.in_place:
-                    with k.when(stop.equals(end)), k.loop(height) as i:
-                        sums = Row(Access(self.total), c + i * pitch)
-                        if self.deep and self.total.is_integer:  # which s32 may not hold
-                            sums = Row(Access(DType.f64), _totals(k, (top + i) * pitch))
-                        self.epilogue.write_row(k, "n", {"m": top + i}, sums.load_stored)
-        if self.along == "m":
-            self._write_columns(k, block, pitch)
+                k.call(entry_point, *arguments)
+                if self.sums_in_f64:
+                    self._add_to_f64(k, c, top * c_pitch, height * c_pitch, start.equals(0))
+                if not self.transposed and not self.in_place:
+                    with k.when(is_last_pass):
+                        self._write_rows(k, c, c_pitch, top, height)
+        if self.transposed:
+            self._write_columns(k, block, c_pitch)
+
+    def _prefetch_distance(self, to_next_pass: Value, strips_left: Value) -> Value:
+        """A strip prefetches one row of B in `UNROLL`, so the last few cover the next pass's."""
+        own_rows = to_next_pass + strips_left * self.microkernel.b_step_bytes
+        return where(strips_left < UNROLL, own_rows, 0)
+
+    def _write_rows(self, k: KernelCode, c: Value, pitch: Value, top: Value, height: Value) -> None:
+        with k.loop(height) as i:
+            sums = Row(Access(self.accumulator), c + i * pitch)
+            if self.sums_in_f64 and self.accumulator.is_integer:  # which s32 may not hold
+                sums = Row(Access(DType.f64), _f64_sums(k, (top + i) * pitch))
+            self.epilogue.write_row(k, "n", {"m": top + i}, sums.load_stored)
 
     def _write_columns(self, k: KernelCode, block: Value, pitch: Value) -> None:
+        """Four at a time, each transposed into a row of scratch."""
         lanes = self.epilogue.lanes
-        turned, turned_pitch = k.scratch + k.param("turned_at"), k.param("turned_pitch")
+        columns, column_pitch = k.scratch + k.param("columns_at"), k.param("column_pitch")
         with k.loop(k.count("n"), step=QUAD) as left:
             for span in spans(k, k.count("m"), lanes):
-                corner = block + span.start * pitch + 4 * left
+                corner = block + span.start * pitch + ACCUMULATOR_BYTES * left
                 quads = [(corner + pitch * i).load(F32.times(QUAD)) for i in range(lanes)]
                 for index, column in enumerate(transposed(quads)):
-                    (turned + turned_pitch * index + 4 * span.start).store(column)
+                    (columns + column_pitch * index + ACCUMULATOR_BYTES * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
-                sums = Row(Access(self.total), turned + turned_pitch * j)
+                sums = Row(Access(self.accumulator), columns + column_pitch * j)
                 self.epilogue.write_row(k, "m", {"n": left + j}, sums.load_stored)
 
-    def _carry(
-        self, k: KernelCode, strip: Value, offset: Value, nbytes: Value, first: Value
+    def _add_to_f64(
+        self, k: KernelCode, strip: Value, offset: Value, nbytes: Value, is_first_pass: Value
     ) -> None:
-        """Adds a pass to the strip's f64 totals, and leaves a float's in the strip, as f32."""
-        lanes, totals = k.isa.lanes, _totals(k, offset)
-        narrow = STORAGE[self.total]
-        with k.loop(nbytes, step=4 * lanes) as at:
-            earlier = where(first, 0.0, (totals + 2 * at).load(F64.times(lanes)))
-            total = earlier + (strip + at).load(narrow.times(lanes)).to(F64)
-            (totals + 2 * at).store(total)
-            if narrow.is_float:
-                (strip + at).store(total.to(narrow))
+        """Adds a pass to the strip's f64 sums. Sums of floats also go back to the strip, as f32."""
+        lanes, sums, stored = k.isa.lanes, _f64_sums(k, offset), STORAGE[self.accumulator]
+        with k.loop(nbytes, step=ACCUMULATOR_BYTES * lanes) as at:
+            place = sums + F64_GROWTH * at
+            earlier = where(is_first_pass, 0.0, place.load(F64.times(lanes)))
+            total = earlier + (strip + at).load(stored.times(lanes)).to(F64)
+            place.store(total)
+            if stored.is_float:
+                (strip + at).store(total.to(stored))
 
 
-def _totals(k: KernelCode, offset: Value) -> Value:
-    """The f64 totals of the sums that are `offset` bytes into the block."""
-    return k.scratch + k.param("totals_at") + 2 * offset
+def _f64_sums(k: KernelCode, offset: Value) -> Value:
+    """For the accumulators that are `offset` bytes into the block."""
+    return k.scratch + k.param("f64_sums_at") + F64_GROWTH * offset
+
+
+def _bytes_to_next_pass(k: KernelCode, start: Value, stop: Value, is_last_pass: Value) -> Value:
+    """In B. After the last pass comes the first pass of the next block."""
+
+    def b_offset(segment: Value) -> Value:
+        return (k.pointer("segments") + segment + Segment.b_offset).load(I64)
+
+    this_pass, next_pass = b_offset(start), b_offset(where(is_last_pass, 0, stop))
+    return next_pass - this_pass + where(is_last_pass, k.param("next_block_bytes"), 0)
 
 
 def _locate_rows(k: KernelCode, table: Value) -> None:
@@ -126,4 +155,4 @@ def _locate_rows(k: KernelCode, table: Value) -> None:
             extent = k.param(f"a_extent{level}")
             base, rest = base + rest % extent * k.param(f"a_stride{level}"), rest // extent
         with k.loop(at_most(begin + run, stop), start=where(begin < first, first, begin)) as row:
-            (table + 8 * (row - first)).store((base + (row - begin) * stride).to(PTR))
+            (table + WORD * (row - first)).store((base + (row - begin) * stride).to(PTR))

@@ -1,4 +1,4 @@
-"""The arithmetic of a tile: how one 4-byte word of a row of A multiplies a row of a panel of B."""
+"""The arithmetic of one step along K: 4 bytes of a row of A, times a row of a panel of B."""
 
 from dataclasses import dataclass
 
@@ -7,46 +7,53 @@ from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import F32, I8, I16, I32, Type, Value, fma
 from primd.engine.layout.dtypes import DType
 
+A_STEP_BYTES = 4
+ACCUMULATOR_BYTES = 4
+
 
 @dataclass(frozen=True)
 class Product:
-    """A word is one f32, two s16 or four bytes. Integer products are exact: none saturates."""
+    """The dtypes of A and B as a microkernel reads them.
 
-    rows: DType = DType.f32
-    weights: DType = DType.f32
+    A step takes one f32, two s16 or four bytes of A. Integer products are exact: none saturates.
+    """
 
-    @property
-    def total(self) -> Type:
-        return I32 if self.rows.is_integer else F32
-
-    @property
-    def group(self) -> int:
-        """Elements of the reduction in one step."""
-        return 4 // self.rows.size
+    a: DType = DType.f32
+    b: DType = DType.f32
 
     @property
-    def column_bytes(self) -> int:
-        return self.group * self.weights.size
+    def accumulator(self) -> Type:
+        return I32 if self.a.is_integer else F32
+
+    @property
+    def k_per_step(self) -> int:
+        return A_STEP_BYTES // self.a.size
+
+    @property
+    def b_step_bytes(self) -> int:
+        """Of one column."""
+        return self.k_per_step * self.b.size
 
     def load_a(self, pointer: Value, lanes: int) -> Value:
-        return pointer.load(self.total).splat(lanes)
+        return pointer.load(self.accumulator).splat(lanes)
 
     def load_b(self, pointer: Value, lanes: int) -> Value:
-        stored = pointer.load(STORAGE[self.weights].times(lanes * self.group))
-        return (
-            stored.to(STORAGE[self.rows]) if self.rows.is_integer else widen(stored, self.weights)
-        )
+        stored = pointer.load(STORAGE[self.b].times(lanes * self.k_per_step))
+        return stored.to(STORAGE[self.a]) if self.a.is_integer else widen(stored, self.b)
 
     def accumulate(self, total: Value, a: Value, b: Value) -> Value:
-        if self.group == 1:
+        if self.k_per_step == 1:
             return fma(a, b, total)
-        return (
-            dot_pairs(total, a.bits(I16), b) if self.group == 2 else dot_bytes(total, a.bits(I8), b)
-        )
+        if self.k_per_step == 2:
+            return dot_pairs(total, a.bits(I16), b)
+        return dot_bytes(total, a.bits(I8), b)
 
 
-def byte_rows(isa: Isa) -> DType | None:
-    """The dtype that this CPU can multiply by s8 four at a time, if any."""
+F32_PRODUCT = Product()
+
+
+def byte_dot_dtype(isa: Isa) -> DType | None:
+    """The dtype of A that this CPU can multiply by s8 four at a time, if any."""
     return DType.s8 if "dotprod" in isa.extras else DType.u8 if _has_vnni(isa) else None
 
 

@@ -1,4 +1,4 @@
-"""Direct convolution on the batch-reduce tile: a row of A is a pixel, and each tap is a segment.
+"""Direct convolution on the gemm kernel: a row of A is a pixel, and each tap is a segment.
 
 There is no im2col buffer. Channels-last src without padding is read in place, which covers 1x1
 kernels. Anything else is copied once into that layout, inside a border of zeros; where the border
@@ -11,7 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from primd.engine.cpu.kernels.blocking import Depth, multiply
+from primd.engine.cpu.kernels.blocking import multiply
+from primd.engine.cpu.kernels.passes import Summation
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array, DType, ceil_div, round_up
@@ -57,8 +59,8 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
             a = _walk(pixels, [(band.origin, band.stride, band.outputs) for band in choice])
             tensors = {"a": a.slice(rank + 2, 0, 1), "b": b.expanded(1, rank + 1), "dst": part(dst)}
             space = Space.of(tensors["dst"].md.dims, tensors | expr.named_tensors())
-            depth = _depth(build, factors, pixels, choice, panel_steps)
-            build.add(multiply(build.machine, space, expr, factors.product, depth))
+            summation = _summation(build, factors, pixels, choice, panel_steps)
+            build.add(multiply(build.machine, space, expr, factors.microkernel, summation))
 
 
 def _bands(build: Builder[ConvolutionSpec]) -> list[list[Band]]:
@@ -114,15 +116,15 @@ def _walk(tensor: Tensor, ranges: Sequence[tuple[int, int, int]]) -> Tensor:
 def _pixels(
     build: Builder[ConvolutionSpec], factors: Factors, along: list[list[Band]]
 ) -> tuple[Tensor, list[list[Band]]]:
-    """src as the tile reads it, by pixel, and the bands with their origins in that."""
+    """src as the microkernel reads it, by pixel, and the bands with their origins in that."""
     src, groups, product = factors.src, build.spec.groups, factors.product
     md = build["src"].md
     channels = md.dims[1] // groups
-    words = round_up(channels, product.group)
+    words = round_up(channels, product.k_per_step)
     reached = [_reached(some, extent) for some, extent in zip(along, md.dims[2:], strict=True)]
     unpadded = tuple(map(len, reached)) == md.dims[2:]
     pointwise = all(len(some) == len(some[0].taps) == 1 for some in along) and unpadded
-    as_it_lies = src.is_load and md.dtype == product.rows and not md.is_blocked
+    as_it_lies = src.is_load and md.dtype == product.a and not md.is_blocked
     if as_it_lies and unpadded and words == channels and (channels == 1 or md.strides[1] == 1):
         build.notes.append(f"{'1x1: ' * pointwise}src is read in place")
         return _by_pixel(build["src"], groups), along
@@ -131,7 +133,7 @@ def _pixels(
         src = src.over(lambda t: _walk(t, [(x.origin, x.stride, x.outputs) for (x,) in along]))
         along = [[band._replace(origin=0, stride=1)] for (band,) in along]
         reached = [range(band.outputs) for (band,) in along]
-    pixels = _bordered(build, src, product.rows, reached, words)
+    pixels = _bordered(build, src, product.a, reached, words)
     moved = zip(along, reached, strict=True)
     return pixels, [[x._replace(origin=x.origin - r.start) for x in some] for some, r in moved]
 
@@ -164,15 +166,15 @@ def _bordered(
     )
 
 
-def _depth(
+def _summation(
     build: Builder[ConvolutionSpec],
     factors: Factors,
     pixels: Tensor,
     choice: Sequence[Band],
     panel_steps: int,
-) -> Depth:
+) -> Summation:
     md = pixels.md
-    length = ceil_div(md.dims[-1], factors.product.group)
+    length = ceil_div(md.dims[-1], factors.product.k_per_step)
     kernel = [slide.kernel for slide in slides(build.problem)]
     runs: Array = np.zeros((1, 2), np.int64)
     merging = True
@@ -181,7 +183,9 @@ def _depth(
         in_b = panel_steps // math.prod(kernel[: dim + 1])
         runs[:, 1] += band.taps.start * in_b
         # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
-        merging &= len(band.taps) == 1 or (in_a == 4 * length and band.taps.step * in_b == length)
+        merging &= len(band.taps) == 1 or (
+            in_a == A_STEP_BYTES * length and band.taps.step * in_b == length
+        )
         if merging:
             length *= len(band.taps)
         else:
@@ -189,4 +193,4 @@ def _depth(
             build.machine.budget.foresee(count * _PLANNING_BYTES_PER_TAP, "its taps")
             moves = np.arange(len(band.taps))[:, None] * [in_a, band.taps.step * in_b]
             runs = (moves[:, None] + runs).reshape(-1, 2)
-    return Depth(runs, length, panel_steps, factors.largest_product)
+    return Summation(runs, length, panel_steps, factors.largest_product)

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from primd.engine.cpu.kernels.bounds import bounded
-from primd.engine.cpu.microkernels.products import Product, byte_rows
+from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
+from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, ceil_div
-from primd.engine.layout.memory import Memory
-from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.schemas.errors import Unsupported
 
@@ -45,10 +44,11 @@ class Factors:
         if not self.is_integer:
             stays_narrow = not (weights.is_integer or build.problem.is_quantized("weights"))
             self.product = Product(DType.f32, weights if stays_narrow else DType.f32)
-        elif plain_s8 and src == byte_rows(build.isa) and "src" not in spec.zero_points:
+        elif plain_s8 and src == byte_dot_dtype(build.isa) and "src" not in spec.zero_points:
             self.product = Product(src, DType.s8)
         else:
             self.product = Product(DType.s16, DType.s8 if plain_s8 else DType.s16)
+        self.microkernel = microkernel_for(build.isa, self.product)
 
     @property
     def largest_product(self) -> int:
@@ -87,22 +87,20 @@ class Factors:
             result += chain.source("bias").over(self._build.unblocked).over(of_bias)
         return chain.finish(result).over(self._build.unblocked)
 
-    def panels(self, arrange: Transform, columns: int) -> tuple[Tensor, int]:
+    def panels(self, arrange: Transform, n_axis: int) -> tuple[Tensor, int]:
         """The packed weights, and the steps in a panel.
 
-        `arrange` gives them the dims [batches..., columns, taps..., depth]. The result has just
-        the batches and the columns, with the strides that the gemm kernel wants.
+        `arrange` gives them the dims [batches..., N, taps..., K]. The result has just the batches
+        and N, with the strides that the gemm kernel wants.
         """
-        build, group = self._build, self.product.group
+        build, k_per_step = self._build, self.product.k_per_step
         expr = self.weights.over(build.unblocked).over(arrange)
         dims = expr.tensors[0].md.dims
-        blocks = ((columns, build.isa.panel), *[(len(dims) - 1, group)] * (group > 1))
-        packed = build.packed(
-            expr, Memory.dense(dims, self.product.weights, Tag(tuple(range(len(dims))), blocks))
-        )
-        steps = math.prod(dims[columns + 1 : -1]) * ceil_div(dims[-1], group)
-        strides = (*(packed.md.distance(dim, 1) for dim in range(columns)), steps * group)
-        return packed.restrided((*dims[:columns], packed.md.padded[columns]), strides), steps
+        packed = build.packed(expr, self.microkernel.packed_layout(dims, n_axis))
+        steps = math.prod(dims[n_axis + 1 : -1]) * ceil_div(dims[-1], k_per_step)
+        batch_strides = [packed.md.distance(dim, 1) for dim in range(n_axis)]
+        padded = (*dims[:n_axis], packed.md.padded[n_axis])
+        return packed.restrided(padded, (*batch_strides, steps * k_per_step)), steps
 
     def _centered(self, name: str) -> Expr:
         x, zero_point = load(self._build[name]), self._build.chain.parameter("zero_points", name)

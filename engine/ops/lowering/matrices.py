@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from primd.engine.cpu.kernels.blocking import Depth, multiply
+from primd.engine.cpu.kernels.blocking import multiply
+from primd.engine.cpu.kernels.passes import Summation
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import Expr, integer
@@ -76,8 +77,8 @@ class Matrices:
         with build.unblocked_output() as dst:
             tensors = {"a": a.slice(rank - 1, 0, 1), "b": b.expanded(rank - 2), "dst": dst}
             space = Space.of(dst.md.dims, tensors | finish.named_tensors())
-            sums = Depth([(0, 0)], steps, steps, factors.largest_product)
-            build.add(multiply(build.machine, space, finish, factors.product, sums))
+            summation = Summation([(0, 0)], steps, steps, factors.largest_product)
+            build.add(multiply(build.machine, space, finish, factors.microkernel, summation))
 
     def _finish(self) -> Expr:
         return self.factors.finish(self.as_src, self.as_weights, self.as_bias)
@@ -88,13 +89,11 @@ class Matrices:
         return matrix.permuted(*range(rank - 2), rank - 1, rank - 2)
 
     def _rows(self, src: Expr) -> Tensor:
-        """src as the tile reads it: in whole words, contiguous along K."""
+        """src as the microkernel reads it: padded to full steps, and contiguous along K."""
         product, md = self.factors.product, src.tensors[0].md
-        padded = round_up(md.dims[-1], product.group)
-        as_it_lies = src.is_load and md.dtype == product.rows and padded == md.dims[-1]
+        padded = round_up(md.dims[-1], product.k_per_step)
+        as_it_lies = src.is_load and md.dtype == product.a and padded == md.dims[-1]
         if as_it_lies and (padded == 1 or md.strides[-1] == 1):
             return src.tensors[0]
-        rows = Memory.dense((*md.dims[:-1], padded), product.rows).slice(
-            md.rank - 1, 0, md.dims[-1]
-        )
+        rows = Memory.dense((*md.dims[:-1], padded), product.a).slice(md.rank - 1, 0, md.dims[-1])
         return self.build.packed(src, rows)
