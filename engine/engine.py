@@ -13,8 +13,7 @@ from primd.engine.cancellation import checkpoint
 from primd.engine.catalog import KINDS, describe, operations
 from primd.engine.cpu.jit.isa import Isa, best_isa
 from primd.engine.cpu.jit.kernel import Kernel
-from primd.engine.cpu.microkernels.products import Product
-from primd.engine.cpu.microkernels.tile import tile_table
+from primd.engine.cpu.microkernels.registry import entry_points, microkernel_for
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.cpus import usable_cpus
 from primd.engine.cpu.runtime.driver_cache import load_driver
@@ -63,7 +62,7 @@ class Engine:
         self._warm: list[Primitive] = []
         load_driver(cache_dir)
         self.pool = pool_of(self.machine.threads, flush_subnormals)
-        tile_table(self.machine.isa, Product())
+        entry_points(microkernel_for(self.machine.isa), self.machine.isa)
 
     def close(self) -> None:
         """Frees what is cached, and stops the workers unless another engine shares them.
@@ -76,7 +75,7 @@ class Engine:
 
     def warm(self) -> None:
         """Compiles the kernels that pack f32 weights of any width, so no new shape waits."""
-        panel = self.machine.isa.panel
+        panel = microkernel_for(self.machine.isa).nr
         for tag, columns in itertools.product(("ab", "ba"), range(panel, 2 * panel)):
             weights = {"dims": [panel, columns], "tag": tag}
             problem = describe({"kind": "matmul", "src": [panel, panel], "weights": weights})

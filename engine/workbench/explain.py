@@ -3,7 +3,6 @@
 from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.kernel import Kernel
 from primd.engine.cpu.kernels.gemm import Gemm
-from primd.engine.cpu.microkernels.tile import tile_source
 from primd.engine.primitive import Primitive
 
 
@@ -20,13 +19,12 @@ def bytes_touched(primitive: Primitive) -> int:
 
 
 def listings(primitive: Primitive) -> dict[str, str]:
-    """The assembly of each kernel, by name. A gemm kernel's tallest tile comes with it."""
+    """The assembly of each kernel, by name. A gemm kernel's microkernel comes with it."""
     found = {}
     for kernel in dict.fromkeys(launch.kernel for launch in primitive.plan.launches):
         assert isinstance(kernel, Kernel)
         found[kernel.name] = assembly(kernel.source())
         if isinstance(kernel.recipe, Gemm):
-            isa, product = kernel.isa, kernel.recipe.product
-            name = f"tile_{isa.tile_rows}x{isa.panel}_{product.rows}_{product.weights}"
-            found[name] = found.get(name) or assembly(tile_source(isa, product, isa.tile_rows))
+            inner = kernel.recipe.microkernel
+            found[inner.name] = found.get(inner.name) or assembly(inner.source(kernel.isa))
     return found
