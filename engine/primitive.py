@@ -20,7 +20,7 @@ from primd.engine.layout.dtypes import Array, aligned_empty
 _FILLED_AT_ONCE = 1 << 22
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Execution:
     outputs: dict[str, Array]
     milliseconds: float

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from primd.schemas.errors import InvalidArgument
+from primd.schemas.json_values import number
 
 Array = NDArray[Any]
+Json = dict[str, Any]
+MAX_SPEC_BYTES = 2 << 20
 HEADER_LENGTH = "inference-header-content-length"
 DATATYPES: dict[str, np.dtype[Any]] = {
     "FP32": np.dtype("<f4"),
@@ -62,6 +65,13 @@ def entry(name: str, array: Array) -> dict[str, Any]:
         "shape": array.shape,
         "parameters": {"binary_data_size": array.nbytes},
     }
+
+
+def literal(array: Array) -> Json:
+    """A tensor as a spec's `constants` may hold it. Only a NaN's sign and payload are lost."""
+    values = array.reshape(-1).tolist()
+    data = values if array.dtype.kind in "biu" else list(map(number, values))
+    return {"datatype": DATATYPE_OF[array.dtype], "shape": list(array.shape), "data": data}
 
 
 def raw(array: Array) -> memoryview:

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+import primd
 from primd.engine.limits import Limits
-from primd.schemas.errors import brief
-from primd.service.verbosity import Verbosity
+from primd.engine.verbosity import Verbosity
+from primd.schemas.errors import InvalidArgument, brief
 
 if TYPE_CHECKING:
     from primd.engine.engine import Engine
+    from primd.engine.session import Session
+    from primd.engine.stores import Specs, Tensors
 
 
 def _user_folder(variable: str, fallback: str) -> Path:
@@ -22,7 +25,10 @@ def _user_folder(variable: str, fallback: str) -> Path:
 
 
 def _verbosity(text: str) -> str:
-    Verbosity.parse(text)
+    try:
+        Verbosity.parse(text)
+    except InvalidArgument as refusal:
+        raise ValueError(refusal.message) from None
     return text
 
 
@@ -114,4 +120,16 @@ class Settings(BaseSettings):
             limits=self.limits,
             cache_dir=self.cache_dir,
             flush_subnormals=self.flush_subnormals,
+        )
+
+    def session(self, stores: "tuple[Tensors, Specs] | None" = None) -> "Session":
+        """Its stores are those of the data folder, unless others are given."""
+        from primd.engine.session import Session
+        from primd.service.stores.specs import open_folder
+
+        tensors, specs = stores or open_folder(self.data_dir, self.max_store_bytes)
+        limits = {name: x for name, x in self if name.startswith("max_") and name != "max_isa"}
+        logged = Verbosity.parse(self.verbose)
+        return Session(
+            self.engine(), tensors, specs, version=primd.__version__, limits=limits, logged=logged
         )

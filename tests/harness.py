@@ -12,8 +12,8 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import address, round_up
 from primd.engine.reference.evaluate import mismatches
 from primd.engine.reference.layouts import laid_out, logical
+from primd.engine.stores import tensor_id
 from primd.engine.workbench.samples import sample_inputs
-from primd.service.stores.tensors import tensor_id
 
 _libc = ctypes.CDLL(None)
 POISON = 0xFF  # NaN in every float type

@@ -7,13 +7,13 @@ import numpy as np
 
 from primd.engine.layout.dtypes import Array
 from primd.engine.limits import Limits
+from primd.engine.literals import read_data, read_datatype, read_shape
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import TensorType
 from primd.service.formats import fields, foreign, json_text
-from primd.service.formats.tensors import read_data, read_datatype, read_shape
 
 
-class Stated(NamedTuple):
+class DeclaredType(NamedTuple):
     """What a message says of a stored tensor, besides its id."""
 
     dtype: np.dtype[Any] | None
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     arrays: dict[str, Array]
     pending: dict[str, TensorType]
     stored: dict[str, str]
-    stated: dict[str, Stated]
+    declared: dict[str, DeclaredType]
 
 
 def read(text: bytes, max_depth: int, limits: Limits, what: str) -> Header:
@@ -91,19 +91,19 @@ def _add_input(header: Header, name: str, entry: dict[str, Any]) -> None:
     if stored is not None:
         header.stored[name] = stored
         if datatype is not None or shape is not None:
-            header.stated[name] = Stated(
+            header.declared[name] = DeclaredType(
                 None if datatype is None else read_datatype(name, datatype),
                 None if shape is None else read_shape(name, shape),
             )
     elif size is None:
         header.arrays[name] = read_data(name, entry)
     else:
-        head = header.pending[name] = TensorType(
+        found = header.pending[name] = TensorType(
             read_datatype(name, datatype), read_shape(name, shape)
         )
-        if size != head.nbytes:
+        if size != found.nbytes:
             raise InvalidArgument(
-                f"{brief(name)} has binary_data_size {brief(size)} but {head.dtype} of shape "
-                f"{list(head.shape)} takes {head.nbytes}; make them agree",
+                f"{brief(name)} has binary_data_size {brief(size)} but {found.dtype} of shape "
+                f"{list(found.shape)} takes {found.nbytes}; make them agree",
                 field=name,
             )

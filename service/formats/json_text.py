@@ -11,6 +11,7 @@ import orjson
 
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import OverLimit, Unreadable, brief
+from primd.schemas.json_values import Overflowed, dumps
 from primd.service.formats import foreign
 
 INLINE_BYTES = 1 << 18  # the event loop reads this much, of any content, in some milliseconds
@@ -27,10 +28,6 @@ _MENDS = {  # by the character at which the parser stopped
     "'\u2018\u201c\u201d": "JSON's strings take straight double quotes",
     "TFN": "JSON writes true, false and null, and strings in quotes",
 }
-
-
-class Overflowed(float):
-    """A finite number past f64, such as 1e999. Its type tells it from an infinity that was sent."""
 
 
 def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
@@ -95,13 +92,6 @@ def check_structure(document: object, what: str) -> None:
         )
 
 
-def dumps(document: object) -> bytes:
-    try:
-        return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
-    except orjson.JSONEncodeError:  # a lone surrogate in a name, or an integer past 64 bits
-        return json.dumps(document, default=lambda array: array.tolist()).encode()
-
-
 def as_standard_dtype(array: Array) -> Array:
     """The same values, in a type that orjson writes and NumPy sorts."""
     return array if array.dtype.kind in "iu" else array.astype(np.float32, copy=False)
@@ -120,18 +110,3 @@ def numbers(array: Array) -> Iterator[bytes]:
             ).tolist()
             text = text.replace(b"null", b"%b") % tuple(words)
         yield text
-
-
-def number(value: float) -> float | str:
-    """JSON has no NaN or infinity, so those are strings."""
-    if math.isfinite(value):
-        return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-
-def with_special_numbers(document: Any) -> Any:
-    if isinstance(document, dict):
-        return {key: with_special_numbers(value) for key, value in document.items()}
-    if isinstance(document, list):
-        return [with_special_numbers(value) for value in document]
-    return number(document) if isinstance(document, float) else document

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from primd.engine.layout.dtypes import Array
+from primd.engine.literals import read_shape
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
 from primd.schemas.wire import TensorType, as_wire_array
 from primd.service.formats import foreign, safetensors
-from primd.service.formats.tensors import read_shape
 
 MAGIC = npy.MAGIC_PREFIX
 MEDIA_TYPE = "application/x-npy"
@@ -44,15 +44,15 @@ def read(name: str, content: bytes | memoryview) -> Array:
             f"{brief(name)} holds Python objects or records; save plain numbers", field=name
         )
     as_wire_array(name, np.empty(0, dtype))
-    head, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
-    if found_bytes != head.nbytes:
+    promised, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
+    if found_bytes != promised.nbytes:
         raise Unreadable(
             f"{brief(name)} has {found_bytes} bytes of data but its header promises "
-            f"{head.nbytes}; send the whole file, as binary",
+            f"{promised.nbytes}; send the whole file, as binary",
             field=name,
         )
     flat = np.frombuffer(content, dtype, offset=stream.tell())
-    array = flat.reshape(head.shape, order="F" if fortran else "C")
+    array = flat.reshape(promised.shape, order="F" if fortran else "C")
     if dtype == np.dtype("V2"):  # as integers, NumPy aligns bf16 and copies it without the GIL
         return as_wire_array(name, np.require(array.view("u2"), None, ["C", "A"]).view(dtype))
     return as_wire_array(name, np.require(array, None, ["C", "A"]))

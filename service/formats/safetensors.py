@@ -6,10 +6,11 @@ into its buffers and a stored file is mapped.
 
 from primd.engine.layout.dtypes import CACHE_LINE, Array
 from primd.engine.limits import Limits
+from primd.engine.literals import read_shape
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.schemas.json_values import dumps
 from primd.schemas.wire import DATATYPES, TensorType
 from primd.service.formats import json_text
-from primd.service.formats.tensors import read_shape
 
 LENGTH_BYTES = 8
 _NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL")
@@ -37,21 +38,21 @@ def read_header(text: bytes, limits: Limits | None = None) -> dict[str, TensorTy
     except (AttributeError, KeyError, TypeError):
         message = "the safetensors header lacks a dtype, shape or data_offsets; write it again"
         raise Unreadable(message) from None
-    heads, end = {}, 0
+    types, end = {}, 0
     for name, dtype, shape, offsets in fields:
         if not isinstance(dtype, str) or dtype not in _DTYPES:
             message = (
                 f"{brief(name)} has dtype {brief(dtype)}; convert it to one of: {', '.join(_NAMES)}"
             )
             raise InvalidArgument(message, field=name)
-        heads[name] = TensorType(_DTYPES[dtype], read_shape(name, shape))
-        wanted = [end, end := end + heads[name].nbytes]
+        types[name] = TensorType(_DTYPES[dtype], read_shape(name, shape))
+        wanted = [end, end := end + types[name].nbytes]
         if offsets != wanted:
             message = (
                 f"{brief(name)} has data_offsets {brief(offsets)}, not {wanted}; write it again"
             )
             raise Unreadable(message, field=name)
-    return heads
+    return types
 
 
 def header(name: str, array: Array) -> bytes:
@@ -61,6 +62,6 @@ def header(name: str, array: Array) -> bytes:
         "shape": array.shape,
         "data_offsets": [0, array.nbytes],
     }
-    text = json_text.dumps({name: entry})
+    text = dumps({name: entry})
     text += b" " * (-(LENGTH_BYTES + len(text)) % CACHE_LINE)
     return len(text).to_bytes(LENGTH_BYTES, "little") + text

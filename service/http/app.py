@@ -8,7 +8,6 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 import primd
-from primd.service.core import Core
 from primd.service.http import openapi
 from primd.service.http.gateway import Gateway, error_reply
 from primd.service.http.routes import (
@@ -22,9 +21,10 @@ from primd.service.http.routes import (
     verify,
     workbench,
 )
+from primd.service.state import ServerState
 
 
-def create_app(core: Core) -> FastAPI:
+def create_app(state: ServerState) -> FastAPI:
     app: FastAPI = FastAPIOffline(
         title="primd",
         version=primd.__version__,
@@ -38,7 +38,7 @@ def create_app(core: Core) -> FastAPI:
         app.include_router(module.router)
     app.include_router(page.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
-    app.add_middleware(Gateway, core=core)
+    app.add_middleware(Gateway, state=state)
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:

@@ -63,9 +63,9 @@ async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, T
             f"the safetensors header should be {length} bytes but the body has only {len(text)}; "
             "send the whole file, as binary"
         )
-    heads = await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
-    body.check_size(sum(head.nbytes for head in heads.values()))
-    return heads
+    types = await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
+    body.check_size(sum(x.nbytes for x in types.values()))
+    return types
 
 
 async def _in_thread_if_large(body: Body, work: Callable[[], T]) -> T:

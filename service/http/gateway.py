@@ -14,11 +14,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from primd.schemas import errors
-from primd.service.core import Core
-from primd.service.http.exchange import Exchange
+from primd.service.http.context import RequestContext
 from primd.service.http.origins import Origins
 from primd.service.http.replies import Reply, json_reply
 from primd.service.http.routes import execute, inference
+from primd.service.state import ServerState
 
 _log = logging.getLogger("primd")
 _EXTRA_HEADERS = {
@@ -56,16 +56,16 @@ def _reply_for(error: Exception, request_id: str) -> Reply:
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, core: Core) -> None:
-        self._app, self._core = app, core
-        self._key = (core.settings.api_key or "").encode()
-        self._origins = Origins(core.settings)
+    def __init__(self, app: ASGIApp, state: ServerState) -> None:
+        self._app, self._state = app, state
+        self._key = (state.settings.api_key or "").encode()
+        self._origins = Origins(state.settings)
         self._prefix, self._serial = secrets.token_hex(4), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        core, began, status = self._core, time.perf_counter(), 499  # 499: the client left first
-        exchange = scope["exchange"] = Exchange(core, scope, receive)
-        request_id = exchange.headers.get("x-request-id", "")
+        state, began, status = self._state, time.perf_counter(), 499  # 499: the client left first
+        context = scope["context"] = RequestContext(state, scope, receive)
+        request_id = context.headers.get("x-request-id", "")
         if not _SANE_ID.fullmatch(request_id):
             request_id = f"{self._prefix}-{next(self._serial)}"
 
@@ -74,9 +74,9 @@ class Gateway:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 spent = (
-                    1e3 * exchange.body.reading,
-                    1e3 * exchange.queued,
-                    1e3 * exchange.computing,
+                    1e3 * context.body.reading,
+                    1e3 * context.queued,
+                    1e3 * context.computing,
                 )
                 message["headers"] = [
                     *message["headers"],
@@ -84,18 +84,18 @@ class Gateway:
                     (b"server-timing", b"read;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f" % spent),
                 ]
             else:
-                core.metrics.sent += len(message.get("body", b""))
+                state.metrics.sent += len(message.get("body", b""))
             await send(message)
 
         admitted = False
         try:
-            self._origins.check(exchange.headers)
-            self._authorize(scope["path"], exchange)
+            self._origins.check(context.headers)
+            self._authorize(scope["path"], context)
             if scope["method"] == "POST":
-                core.admission.enter()
+                state.admission.enter()
                 admitted = True
-                exchange.body.check_headers()
-            await self._route(scope, exchange, receive, stamped)
+                context.body.check_headers()
+            await self._route(scope, context, receive, stamped)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # by uvicorn, when the drain ends
@@ -106,31 +106,33 @@ class Gateway:
             await _reply_for(error, request_id)(scope, receive, stamped)
         finally:
             if admitted:
-                core.admission.leave(exchange.reserved)
+                state.admission.leave(context.reserved)
             route = scope.get("direct") or getattr(scope.get("route"), "path", "other")
-            core.metrics.requests(route, status, exchange.kind).inc()
-            core.metrics.latency(route, exchange.kind).observe(time.perf_counter() - began)
-            core.metrics.received += exchange.body.size
+            state.metrics.requests(route, status, context.kind).inc()
+            state.metrics.latency(route, context.kind).observe(time.perf_counter() - began)
+            state.metrics.received += context.body.size
 
-    def _authorize(self, path: str, exchange: Exchange) -> None:
+    def _authorize(self, path: str, context: RequestContext) -> None:
         if self._key and not _OPEN.fullmatch(path):
-            scheme, _, key = exchange.headers.get("authorization", "").partition(" ")
+            scheme, _, key = context.headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
             if not matches or scheme.lower() != "bearer":
                 raise errors.Unauthorized(
                     "the API key is missing or wrong; send Authorization: Bearer KEY"
                 )
 
-    async def _route(self, scope: Scope, exchange: Exchange, receive: Receive, send: Send) -> None:
+    async def _route(
+        self, scope: Scope, context: RequestContext, receive: Receive, send: Send
+    ) -> None:
         if "direct" in scope:
-            reply = await _DIRECT[scope["direct"]](exchange, *scope["path_ids"])
+            reply = await _DIRECT[scope["direct"]](context, *scope["path_ids"])
             await reply(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
 
-def with_direct_routes(app: ASGIApp, core: Core) -> ASGIApp:
-    gateway = Gateway(app, core)
+def with_direct_routes(app: ASGIApp, state: ServerState) -> ASGIApp:
+    gateway = Gateway(app, state)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         for pattern, route in _DIRECT_PATHS if scope["method"] == "POST" else ():

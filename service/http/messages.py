@@ -15,7 +15,7 @@ from primd.engine.layout.dtypes import Array, DType, aligned_empty
 from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
 from primd.schemas.wire import DATATYPE_OF, HEADER_LENGTH, Payloads, TensorType
 from primd.service.formats import foreign, header, multipart, npy, npz, safetensors
-from primd.service.formats.header import Header, Stated
+from primd.service.formats.header import DeclaredType, Header
 from primd.service.formats.json_text import INLINE_BYTES
 from primd.service.http import files
 from primd.service.http.body import Body
@@ -36,15 +36,16 @@ class Message:
         default_factory=dict
     )  # whose bytes are still in the body
     stored: dict[str, str] = field(default_factory=dict)  # name -> tensor id
-    stated: dict[str, Stated] = field(default_factory=dict)
+    declared: dict[str, DeclaredType] = field(default_factory=dict)
     checked: dict[Hashable, Any] = field(default_factory=dict)  # shared by all with this header
     check: str = f"each binary_data_size and {_LENGTH}"  # if the bytes are too few or too many
 
     @property
-    def heads(self) -> dict[str, TensorType]:
-        return {
-            name: TensorType(x.dtype, x.shape) for name, x in self.arrays.items()
-        } | self.pending
+    def types(self) -> dict[str, TensorType]:
+        if not self.arrays:
+            return self.pending
+        read = {name: TensorType(x.dtype, x.shape) for name, x in self.arrays.items()}
+        return read | self.pending
 
     def refuse_spec(self) -> None:
         """For a route whose path names the primitive."""
@@ -56,9 +57,9 @@ class Message:
             )
 
     async def read_tensors(self) -> dict[str, Array]:
-        for name, stated in self.stated.items():
+        for name, declared in self.declared.items():
             if name in self.arrays:
-                _check_stored(name, stated, self.arrays[name])
+                _check_stored(name, declared, self.arrays[name])
         if not self.pending and self.body.is_read:
             return self.arrays
         # A page of these takes memory only once it is written, and by then the body has counted it.
@@ -87,8 +88,8 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
         return await _from_json(body, settings, int(length))
     prefix = await body.peek(foreign.PREFIX_BYTES)
     if safetensors.starts_like(prefix):
-        heads = await files.read_safetensors_header(body, settings)
-        return Message(body, pending=heads, check="that the file is whole, and sent as binary")
+        types = await files.read_safetensors_header(body, settings)
+        return Message(body, pending=types, check="that the file is whole, and sent as binary")
     if not prefix.startswith(b"{"):
         foreign.refuse("the body", prefix)  # now, before its size is held against it as JSON
         if npz.starts_like(prefix):
@@ -127,8 +128,8 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
                     "give the length of its JSON"
                 )
             if length <= _REMEMBERED_BYTES and (known := _headers.get(text)):
-                (document, _, pending, stored, stated), checked = known
-                return Message(body, document, {}, pending, stored, stated, checked)
+                (document, _, pending, stored, declared), checked = known
+                return Message(body, document, {}, pending, stored, declared, checked)
         read = partial(
             header.read,
             max_depth=settings.max_json_depth,
@@ -145,7 +146,7 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
     elif not parsed.arrays and length is not None and length <= _REMEMBERED_BYTES:
         _headers.put(text, (parsed._replace(arrays={}), message.checked))
     if parsed.pending:
-        body.check_size(sum([head.nbytes for head in parsed.pending.values()]))
+        body.check_size(sum([x.nbytes for x in parsed.pending.values()]))
     return message
 
 
@@ -170,10 +171,10 @@ async def _check_length(body: Body, text: bytes, length: int | None) -> None:
         )
 
 
-def _check_stored(name: str, stated: Stated, array: Array) -> None:
+def _check_stored(name: str, declared: DeclaredType, array: Array) -> None:
     """A stored tensor is used as it is, so what is said of it must be true."""
-    same_type = stated.dtype is None or DType.of(stated.dtype) == DType.of(array.dtype)
-    shape = array.shape if stated.shape is None else stated.shape
+    same_type = declared.dtype is None or DType.of(declared.dtype) == DType.of(array.dtype)
+    shape = array.shape if declared.shape is None else declared.shape
     said, real = ([n for n in dims if n != 1] for dims in (shape, array.shape))
     either_flat = min(len(said), len(real)) <= 1 and math.prod(said) == array.size
     if not (same_type and (said == real or either_flat)):

@@ -9,13 +9,12 @@ import numpy as np
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from primd.engine.engine import Creation
-from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.layout.memory import Memory
 from primd.schemas import wire
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, OverLimit, brief
+from primd.schemas.json_values import dumps
 from primd.service.formats import classification, json_text, npy
 
 _BYTES_PER_NUMBER, _NS_PER_NUMBER = 24, 50  # to write one as JSON
@@ -28,11 +27,11 @@ class Reply(Response):
     """Some bytes and then whole arrays, which are sent in slices and never copied."""
 
     def __init__(
-        self, head: bytes, arrays: Sequence[Array], media_type: str, status_code: int = 200
+        self, header: bytes, arrays: Sequence[Array], media_type: str, status_code: int = 200
     ) -> None:
-        self._head, self._arrays = head, arrays
+        self._header, self._arrays = header, arrays
         self.status_code, self.background = status_code, None
-        length = len(head) + sum([array.nbytes for array in arrays])
+        length = len(header) + sum([array.nbytes for array in arrays])
         self.raw_headers = [
             (b"content-length", b"%d" % length),
             (b"content-type", media_type.encode()),
@@ -42,7 +41,7 @@ class Reply(Response):
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        *pieces, last = wire.framed(self._head, self._arrays) if self._arrays else (self._head,)
+        *pieces, last = wire.framed(self._header, self._arrays) if self._arrays else (self._header,)
         for piece in pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
             await asyncio.sleep(0)  # `send` never waits for a client that keeps up
@@ -50,7 +49,7 @@ class Reply(Response):
 
 
 def json_reply(document: object, status: int = 200) -> Reply:
-    return Reply(json_text.dumps(document), (), "application/json", status)
+    return Reply(dumps(document), (), "application/json", status)
 
 
 class _Form(NamedTuple):
@@ -115,7 +114,7 @@ class Selection:
             entries, arrays = self._entries(outputs)
         else:
             entries, arrays = self._fixed_entries, [outputs[name] for name in self._forms]
-        opening = json_text.dumps({**fields, "outputs": []}).removesuffix(b"]}")
+        opening = dumps({**fields, "outputs": []}).removesuffix(b"]}")
         header = b"".join([opening, *entries, b"]}"])
         if not arrays:
             return Reply(header, (), "application/json")
@@ -193,37 +192,4 @@ def _write_data(pieces: list[bytes], opening: bytes, runs: Iterable[bytes]) -> N
 
 def _opening(name: str, datatype: str, shape: Dims) -> bytes:
     """An entry as JSON, short of its closing brace."""
-    return json_text.dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]
-
-
-def description(problem: Problem[Any], creation: Creation, lines: list[str]) -> dict[str, Any]:
-    return {
-        "id": problem.id,
-        "kind": problem.spec.kind,
-        "impl": creation.primitive.plan.impl,
-        "cache": "hit" if creation.hit else "miss",
-        "inputs": arguments(problem, problem.free_inputs),
-        "outputs": arguments(problem, problem.outputs),
-        "spec": problem.document,
-        "verbose": lines,
-        **({"alternatives": problem.alternatives} if problem.alternatives else {}),
-        **assumptions(problem),
-    }
-
-
-def assumptions(problem: Problem[Any]) -> dict[str, Any]:
-    """For any reply to a problem string."""
-    return {"assumed": problem.assumed} if problem.assumed else {}
-
-
-def arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": wire_name(name),
-            "datatype": wire.DATATYPE_OF[md.dtype.numpy],
-            "shape": md.shape,
-            "md": md.to_json(),
-            **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),
-        }
-        for name, md in mds.items()
-    ]
+    return dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]

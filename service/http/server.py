@@ -9,26 +9,29 @@ from contextlib import suppress
 
 import uvicorn
 
-from primd.service.core import Core
 from primd.service.http.app import create_app
 from primd.service.http.gateway import with_direct_routes
 from primd.service.http.origins import Origins
 from primd.service.http.protocol import patient_for
 from primd.service.settings import Settings
+from primd.service.state import ServerState
 
 _SWEEP_TICKS = 50  # of a tenth of a second
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, core: Core) -> None:
+    def __init__(self, config: uvicorn.Config, state: ServerState) -> None:
         super().__init__(config)
-        self._core = core
+        self._state = state
         self._sweep: asyncio.Task[None] | None = None
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _SWEEP_TICKS == 0 and (self._sweep is None or self._sweep.done()):
-            self._sweep = asyncio.create_task(self._core.release_deleted())
+            self._sweep = asyncio.create_task(self._release_deleted())
         return await super().on_tick(counter)
+
+    async def _release_deleted(self) -> None:
+        await self._state.lanes.files.run(self._state.session.release_deleted)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
@@ -41,10 +44,10 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # each mapped tensor holds a descriptor
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    core = Core(settings)
-    app = create_app(core)
+    state = ServerState(settings)
+    app = create_app(state)
     config = uvicorn.Config(
-        Origins(settings).with_cors(with_direct_routes(app, core)),
+        Origins(settings).with_cors(with_direct_routes(app, state)),
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -59,11 +62,12 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     gc.freeze()  # Numba's objects would make every full collection a long pause
     sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
     if listener is None:
-        core.engine.warm()  # an embedded server, which may live for one call, starts sooner without
+        # An embedded server, which may live for one call, starts sooner without.
+        state.session.engine.warm()
         app.openapi()  # or the first to ask would hold up the event loop
         listener = _listen(settings.host, settings.port)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        machine = core.engine.machine
+        machine = state.session.engine.machine
         print(
             f"primd is ready at http://{host}:{listener.getsockname()[1]} "
             f"({machine.isa.name}, {machine.threads} threads, data in {settings.data_dir})",
@@ -71,9 +75,9 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
             flush=True,
         )
     try:
-        _Server(config, core).run([listener])
+        _Server(config, state).run([listener])
     finally:
-        for lane in core.lanes.all:
+        for lane in state.lanes.all:
             lane.close()
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from primd.schemas.errors import NotFound, StoreFull, brief
+from primd.engine.stores import check_room, not_stored
+from primd.schemas.errors import NotFound, StoreFull
 
 FORMAT = 1
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -51,17 +52,14 @@ class DataFolder:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
             os.close(descriptor)
 
     def reserve(self, size: int) -> None:
         # Other servers write and delete too, so the running count is renewed now and then.
         if time.monotonic() - self._measured_at > 10 or self._used + size > self._max_bytes:
             self._used, self._measured_at = self._measure(), time.monotonic()
-        if self._used + size > self._max_bytes:
-            raise StoreFull(
-                f"the store holds {self._used:,} of {self._max_bytes:,} bytes and cannot take "
-                f"{size:,} more; delete tensors, or raise PRIMD_MAX_STORE_BYTES"
-            )
+        check_room(self._used, size, self._max_bytes)
         self._used += size
 
     def write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
@@ -102,7 +100,7 @@ class DataFolder:
         return total
 
 
-class Shelf:
+class Directory:
     """The files of one kind in a data folder."""
 
     def __init__(self, folder: DataFolder, noun: str, suffix: str) -> None:
@@ -133,9 +131,7 @@ class Shelf:
         sync_folder(Path(self._path))
 
     def unknown(self, id: str) -> NotFound:
-        return NotFound(
-            f"there is no {self._noun} {brief(id)}; store it with POST /v1/{self._noun}s"
-        )
+        return not_stored(self._noun, id)
 
 
 @contextmanager

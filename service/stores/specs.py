@@ -7,33 +7,46 @@ from pathlib import Path
 from typing import Any
 
 from primd.engine.ir.problem import id_of
-from primd.schemas.errors import Damaged, InUse, NotFound
-from primd.service.stores.folder import DataFolder, Shelf
+from primd.engine.layout.dtypes import Array
+from primd.engine.stores import still_bound
+from primd.schemas.errors import Damaged, NotFound
+from primd.service.stores.folder import DataFolder, Directory
 from primd.service.stores.tensors import TensorStore
 
 
 class SpecStore:
     def __init__(self, folder: DataFolder, tensors: TensorStore) -> None:
         self._folder, self._tensors = folder, tensors
-        self.shelf = Shelf(folder, "primitive", ".json")
+        self._files = Directory(folder, "primitive", ".json")
 
-    def put(self, document: Mapping[str, Any]) -> None:
+    def put(self, document: Mapping[str, Any], literals: Mapping[str, Array] = {}) -> None:
         id = id_of(document)
         with suppress(NotFound, Damaged):
             self.get(id)
+            if literals:
+                self._tensors.put(literals)  # which mends a damaged one
             return
         text = json.dumps(document, sort_keys=True).encode()
         with self._folder.locked():
-            for tensor in document.get("constants", {}).values():
-                self._tensors.shelf.stat(tensor)  # it may have been deleted during the compile
-            self._folder.reserve(len(text))
-            self._folder.write(Path(self.shelf.path(id)), [text])
+            for tensor in set(document.get("constants", {}).values()) - literals.keys():
+                self._tensors.require(tensor)  # it may have been deleted during the compile
+            self._tensors.put(literals, beside=len(text))
+            self._folder.write(Path(self._files.path(id)), [text])
+
+    def ids(self) -> list[str]:
+        return self._files.ids()
+
+    def size(self, id: str) -> int:
+        return self._files.stat(id).st_size
+
+    def delete(self, id: str) -> None:
+        self._files.delete(id)
 
     def get(self, id: str) -> dict[str, Any]:
         try:
-            document = json.loads(Path(self.shelf.path(id)).read_bytes())
+            document = json.loads(Path(self._files.path(id)).read_bytes())
         except FileNotFoundError:
-            raise self.shelf.unknown(id) from None
+            raise self._files.unknown(id) from None
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict) or id_of(document) != id:
@@ -43,11 +56,15 @@ class SpecStore:
     def delete_tensor(self, tensor: str) -> None:
         """Unless a stored primitive binds it."""
         with self._folder.locked():
-            self._tensors.shelf.stat(tensor)
-            for id in self.shelf.ids():
+            self._tensors.require(tensor)
+            for id in self._files.ids():
                 with suppress(NotFound, Damaged):
                     if tensor in self.get(id).get("constants", {}).values():
-                        raise InUse(
-                            f"primitive {id} binds tensor {tensor}; delete the primitive first"
-                        )
-            self._tensors.shelf.delete(tensor)
+                        raise still_bound(tensor, id)
+            self._tensors.delete(tensor)
+
+
+def open_folder(root: Path, max_bytes: int) -> tuple[TensorStore, SpecStore]:
+    folder = DataFolder(root, max_bytes)
+    tensors = TensorStore(folder)
+    return tensors, SpecStore(folder, tensors)

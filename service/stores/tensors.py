@@ -1,6 +1,5 @@
 """Stored tensors: one safetensors file each, named by a hash of its dtype, shape and bytes."""
 
-import hashlib
 import mmap
 import os
 import threading
@@ -13,28 +12,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from primd.engine.cancellation import checkpoint
+from primd.engine import forks
 from primd.engine.layout.buffers import Constant
-from primd.engine.layout.dtypes import Array, DType, aligned_empty
+from primd.engine.layout.dtypes import Array, aligned_empty
+from primd.engine.stores import MAPPED_BYTES, tensor_id
 from primd.schemas.errors import Damaged, NotFound, Refusal
 from primd.schemas.wire import TensorType, raw
 from primd.service.formats import safetensors
-from primd.service.stores.folder import DataFolder, Shelf
+from primd.service.stores.folder import DataFolder, Directory
 
-_MAPPED_FROM = 1 << 20  # a smaller tensor is read, which holds no descriptor and no mapping
 _REMEMBERED = 65536
-_HASHED_AT_ONCE, _SECONDS_PER_BYTE = 8 << 20, 2e-9
 Stamp = tuple[int, int, int]
-
-
-def tensor_id(array: Array) -> str:
-    digest = hashlib.sha256(f"{DType.of(array.dtype)}:{','.join(map(str, array.shape))}:".encode())
-    content = raw(array)
-    checkpoint(len(content) * _SECONDS_PER_BYTE)
-    for start in range(0, len(content), _HASHED_AT_ONCE):
-        checkpoint()
-        digest.update(content[start : start + _HASHED_AT_ONCE])
-    return digest.hexdigest()[:32]
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -44,30 +32,43 @@ def _stamp(status: os.stat_result) -> Stamp:
 class TensorStore:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
-        self.shelf = Shelf(folder, "tensor", ".safetensors")
+        self._files = Directory(folder, "tensor", ".safetensors")
         self._verified: OrderedDict[str, Stamp] = OrderedDict()  # files that matched their hash
         self._open: weakref.WeakValueDictionary[tuple[str, Stamp], Constant] = (
             weakref.WeakValueDictionary()
         )
         self._lock = threading.Lock()
+        forks.register(self)
 
-    def put(self, arrays: Mapping[str, Array]) -> dict[str, str]:
-        """Ids by name. Uploading again mends a damaged file."""
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def put(self, arrays: Mapping[str, Array], beside: int = 0) -> dict[str, str]:
+        """Ids by name. Uploading again mends a damaged file. `beside` more bytes must fit too."""
         ids = {name: tensor_id(array) for name, array in arrays.items()}
         new = {id: arrays[name] for name, id in ids.items() if not self._is_sound(id)}
         headers = {id: safetensors.header("tensor", array) for id, array in new.items()}
-        self._folder.reserve(sum(len(headers[id]) + array.nbytes for id, array in new.items()))
+        self._folder.reserve(beside + sum(len(headers[id]) + x.nbytes for id, x in new.items()))
         for id, array in new.items():
-            self._folder.write(Path(self.shelf.path(id)), [headers[id], raw(array)])
+            self._folder.write(Path(self._files.path(id)), [headers[id], raw(array)])
         return ids
 
-    def head(self, id: str) -> TensorType:
+    def ids(self) -> list[str]:
+        return self._files.ids()
+
+    def require(self, id: str) -> None:
+        self._files.stat(id)
+
+    def delete(self, id: str) -> None:
+        self._files.delete(id)
+
+    def type_of(self, id: str) -> TensorType:
         with self._file(id) as stream:
-            return self._read_head(id, stream)
+            return self._read_type(id, stream)
 
     def opened(self, id: str) -> Constant | None:
         """The tensor, if it is in use already and its file has not changed since."""
-        return self._open.get((id, _stamp(self.shelf.stat(id))))
+        return self._open.get((id, _stamp(self._files.stat(id))))
 
     def load(self, id: str) -> Constant:
         """Checks the file against its id, the first time and whenever it has changed."""
@@ -75,12 +76,12 @@ class TensorStore:
             return constant
         with self._file(id) as stream:
             stamp = _stamp(os.fstat(stream.fileno()))
-            head = self._read_head(id, stream)
-            if head.nbytes >= _MAPPED_FROM:
+            found = self._read_type(id, stream)
+            if found.nbytes >= MAPPED_BYTES:  # a mapping holds a descriptor
                 memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                array: Array = np.ndarray(head.shape, head.dtype, memory, stream.tell())
+                array: Array = np.ndarray(found.shape, found.dtype, memory, stream.tell())
             else:
-                array = aligned_empty(head.shape, head.dtype)
+                array = aligned_empty(found.shape, found.dtype)
                 stream.readinto(raw(array))  # type: ignore[attr-defined]
         constant = Constant(array, id)
         if self._verified.get(id) != stamp:
@@ -113,19 +114,19 @@ class TensorStore:
 
     def _file(self, id: str) -> BinaryIO:
         try:
-            return open(self.shelf.path(id), "rb")
+            return open(self._files.path(id), "rb")
         except FileNotFoundError:
-            raise self.shelf.unknown(id) from None
+            raise self._files.unknown(id) from None
 
-    def _read_head(self, id: str, stream: BinaryIO) -> TensorType:
+    def _read_type(self, id: str, stream: BinaryIO) -> TensorType:
         length = safetensors.header_length(stream.read(safetensors.LENGTH_BYTES))
         try:
-            (head,) = safetensors.read_header(stream.read(min(length, 4096))).values()
+            (found,) = safetensors.read_header(stream.read(min(length, 4096))).values()
         except (Refusal, ValueError):
             raise _damaged(id) from None
-        if stream.tell() + head.nbytes != os.fstat(stream.fileno()).st_size:
+        if stream.tell() + found.nbytes != os.fstat(stream.fileno()).st_size:
             raise _damaged(id)
-        return head
+        return found
 
 
 def _damaged(id: str) -> Damaged:

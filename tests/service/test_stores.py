@@ -45,7 +45,7 @@ def test_a_tensor_deleted_during_a_creation_is_not_bound(folder):
     specs.delete_tensor(constants["src"])
     with pytest.raises(NotFound, match=constants["src"]):
         specs.put({**RELU, "constants": constants})
-    assert specs.shelf.ids() == []
+    assert specs.ids() == []
 
 
 def test_a_start_clears_abandoned_files_but_not_those_being_written(folder):
@@ -62,4 +62,4 @@ def test_uploads_that_fit_alone_do_not_pass_the_budget_together(folder):
     kept = [tensors.put({"x": x + n})["x"] for n in range(2)]
     with pytest.raises(StoreFull):
         tensors.put({"x": x + 2})
-    assert tensors.shelf.ids() == sorted(kept)
+    assert tensors.ids() == sorted(kept)

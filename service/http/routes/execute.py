@@ -3,47 +3,36 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
-from primd.engine.ir.payloads import check_payload, expected_inputs
-from primd.engine.ir.problem import Problem
+from primd.engine.resolver import ResolvedSpec
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.replies import Outputs
 from primd.service.http import openapi
-from primd.service.http.exchange import Current, Exchange
+from primd.service.http.context import Context, RequestContext
 from primd.service.http.messages import Message, read_message
-from primd.service.http.replies import Reply, Selection, assumptions
+from primd.service.http.replies import Reply, Selection
 
 router = APIRouter(prefix="/v1", tags=["execution"])
 _NS_PER_BYTE = 0.05
 
 
 @router.post("/execute", response_model=Outputs, openapi_extra=openapi.EXECUTE)
-async def execute(exchange: Current) -> Response:
+async def execute(context: Context) -> Response:
     """Creates and executes at once. It caches the primitive, and stores nothing."""
-    message = await receive(exchange)
-    heads = message.heads
-    problem = await exchange.core.problem(exchange, spec_of(message), heads)
-    if not message.checked:
-        expected_inputs(problem, heads)  # before anything is compiled
-    creation = await exchange.core.create(exchange, problem)
-    return await run(
-        exchange, message, creation, lambda lines: {"verbose": lines, **assumptions(problem)}
-    )
+    message = await receive(context)
+    spec = await context.state.resolve(context, spec_of(message), message.types)
+    assumed = assumptions(spec.problem)
+    return await run(context, message, spec, lambda lines: {"verbose": lines, **assumed})
 
 
 @router.post("/primitives/{id}/execute", response_model=Outputs, openapi_extra=openapi.MESSAGE)
-async def execute_primitive(exchange: Current, id: str) -> Response:
+async def execute_primitive(context: Context, id: str) -> Response:
     """Executes a stored primitive."""
-    creation = await stored(exchange, id)
-    message = await receive(exchange)
+    spec = await context.state.stored(context, id)
+    message = await receive(context)
     message.refuse_spec()
-    return await run(exchange, message, creation)
-
-
-async def stored(exchange: Exchange, id: str) -> Creation:
-    """Executing by id is no creation, unless the primitive had to be compiled again."""
-    creation = await exchange.core.stored(exchange, id)
-    return Creation(creation.primitive, True, []) if creation.hit else creation
+    return await run(context, message, spec)
 
 
 def spec_of(message: Message) -> object:
@@ -54,48 +43,47 @@ def spec_of(message: Message) -> object:
     return message.header["primitive"]
 
 
-async def receive(exchange: Exchange) -> Message:
-    message = await read_message(exchange.headers, exchange.body, exchange.core.settings)
+async def receive(context: RequestContext) -> Message:
+    message = await read_message(context.headers, context.body, context.state.settings)
     for name, id in message.stored.items():
-        message.arrays[name] = (await exchange.core.stored_input(name, id)).array
+        message.arrays[name] = await context.state.stored_input(name, id)
     return message
 
 
 async def run(
-    exchange: Exchange,
+    context: RequestContext,
     message: Message,
-    creation: Creation,
+    spec: ResolvedSpec,
     fields: Callable[[list[str]], dict[str, Any]] = lambda lines: {"verbose": lines},
 ) -> Reply:
     """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
-    core, primitive, verbosity = exchange.core, creation.primitive, exchange.verbosity
-    exchange.kind = primitive.problem.spec.kind
-    selection = _selection(exchange, message, primitive.problem)
+    state, verbosity = context.state, context.verbosity
+    creation = await state.prepare(context, spec, message.types)
+    primitive, context.kind = creation.primitive, spec.problem.spec.kind
+    selection = _selection(context, message, creation)
     inputs = await message.read_tensors()  # first, so that a sender who stalls holds nothing
-    exchange.reserve(primitive.memory + selection.memory)
+    context.reserve(primitive.memory + selection.memory)
 
     def work() -> Reply:
-        execution = primitive.execute(inputs, lines=verbosity.execute or core.logged.execute)
-        core.metrics.kernel(exchange.kind).observe(execution.milliseconds / 1e3)
-        lines = core.report(verbosity, creation, execution.lines)
-        return selection.reply(execution.outputs, fields(lines))
+        execution = state.session.execute(spec, creation, inputs, verbosity)
+        state.metrics.kernel(context.kind).observe(execution.milliseconds / 1e3)
+        return selection.reply(execution.outputs, fields(execution.lines))
 
-    around = _NS_PER_BYTE * exchange.body.unpacked_size + selection.nanoseconds
-    return await exchange.compute(core.lanes.for_work(primitive.nanoseconds + around), work)
+    around = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
+    return await context.compute(state.lanes.for_work(primitive.nanoseconds + around), work)
 
 
-def _selection(exchange: Exchange, message: Message, problem: Problem[Any]) -> Selection:
+def _selection(context: RequestContext, message: Message, creation: Creation) -> Selection:
     """Also checks the inputs' shapes, unless the last request with this header was the same."""
-    wanted, accept = exchange.query.get("output", ()), exchange.headers.get("accept", "")
+    wanted, accept = context.query.get("output", ()), context.headers.get("accept", "")
+    problem = creation.primitive.problem
     key = (problem.id, accept, *wanted)
     selection: Selection | None = message.checked.get(key)
     if selection is None:
-        heads = message.heads
-        for name, md in expected_inputs(problem, heads).items():
-            check_payload(name, md, *heads[name])
+        context.state.session.check_inputs(creation, message.types)
         named = [name for names in wanted for name in names.split(",")]
         selection = Selection(problem.outputs, message.header, named, accept)
-        selection.check(exchange.core.settings.max_json_elements)
+        selection.check(context.state.settings.max_json_elements)
         message.checked.clear()
         message.checked[key] = selection
     return selection

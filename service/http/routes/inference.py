@@ -5,11 +5,12 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 import primd
+from primd.engine.descriptions import signature
 from primd.schemas.errors import NotFound, brief
 from primd.schemas.replies import Inference, ModelMetadata
 from primd.service.http import openapi
-from primd.service.http.exchange import Current, Exchange
-from primd.service.http.replies import arguments, json_reply
+from primd.service.http.context import Context, RequestContext
+from primd.service.http.replies import json_reply
 from primd.service.http.routes import execute
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -40,11 +41,11 @@ async def ready() -> dict[str, bool]:
 
 @router.get("/models/{id}", response_model=ModelMetadata)
 @router.get("/models/{id}/versions/{version}", response_model=ModelMetadata)
-async def model_metadata(exchange: Current, id: str, version: str = _VERSION) -> Response:
+async def model_metadata(context: Context, id: str, version: str = _VERSION) -> Response:
     """A primitive's inputs and outputs."""
     tensors = {
         side: [{key: entry[key] for key in ("name", "datatype", "shape")} for entry in entries]
-        for side, entries in (await _arguments(exchange, id, version)).items()
+        for side, entries in (await _arguments(context, id, version)).items()
     }
     return json_reply({"name": id, "versions": [_VERSION], "platform": "primd", **tensors})
 
@@ -53,22 +54,22 @@ async def model_metadata(exchange: Current, id: str, version: str = _VERSION) ->
 @router.head("/models/{id}/ready", include_in_schema=False)
 @router.get("/models/{id}/versions/{version}/ready")
 @router.head("/models/{id}/versions/{version}/ready", include_in_schema=False)
-async def model_ready(exchange: Current, id: str, version: str = _VERSION) -> dict[str, Any]:
+async def model_ready(context: Context, id: str, version: str = _VERSION) -> dict[str, Any]:
     """Compiles the primitive, if it was evicted."""
-    await _arguments(exchange, id, version)
+    await _arguments(context, id, version)
     return {"name": id, "ready": True}
 
 
 @router.get("/models/{id}/config")
 @router.get("/models/{id}/versions/{version}/config")
-async def model_config(exchange: Current, id: str, version: str = _VERSION) -> dict[str, Any]:
+async def model_config(context: Context, id: str, version: str = _VERSION) -> dict[str, Any]:
     """The same, as Triton's model configuration."""
     tensors = {
         side.removesuffix("s"): [
             {"name": x["name"], "data_type": f"TYPE_{x['datatype']}", "dims": x["shape"]}
             for x in entries
         ]
-        for side, entries in (await _arguments(exchange, id, version)).items()
+        for side, entries in (await _arguments(context, id, version)).items()
     }
     return {"name": id, "platform": "primd", "backend": "primd", "max_batch_size": 0, **tensors}
 
@@ -77,18 +78,18 @@ async def model_config(exchange: Current, id: str, version: str = _VERSION) -> d
 @router.post(
     "/models/{id}/versions/{version}/infer", response_model=Inference, openapi_extra=openapi.MESSAGE
 )
-async def infer(exchange: Current, id: str, version: str = _VERSION) -> Response:
+async def infer(context: Context, id: str, version: str = _VERSION) -> Response:
     """Executes a stored primitive. The verbose lines are one string in `parameters.verbose`."""
     _require_version(version)
-    creation = await execute.stored(exchange, id)
-    message = await execute.receive(exchange)
+    spec = await context.state.stored(context, id)
+    message = await execute.receive(context)
     message.refuse_spec()
     echoed = {"id": message.header["id"]} if isinstance(message.header.get("id"), str) else {}
     fields = {"model_name": id, "model_version": _VERSION, **echoed}
     return await execute.run(
-        exchange,
+        context,
         message,
-        creation,
+        spec,
         lambda lines: {**fields, "parameters": {"verbose": "\n".join(lines)}},
     )
 
@@ -98,10 +99,10 @@ def _require_version(version: str) -> None:
         raise NotFound(f"there is no version {brief(version)}; every model has just version 1")
 
 
-async def _arguments(exchange: Exchange, id: str, version: str) -> dict[str, list[dict[str, Any]]]:
+async def _arguments(
+    context: RequestContext, id: str, version: str
+) -> dict[str, list[dict[str, Any]]]:
     _require_version(version)
-    problem = (await exchange.core.stored(exchange, id)).primitive.problem
-    return {
-        "inputs": arguments(problem, problem.free_inputs),
-        "outputs": arguments(problem, problem.outputs),
-    }
+    spec = await context.state.stored(context, id)
+    await context.state.prepare(context, spec)
+    return signature(spec.problem)

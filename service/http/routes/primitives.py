@@ -1,13 +1,12 @@
-from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from primd.schemas.replies import Description, Page
 from primd.service.http import openapi
-from primd.service.http.exchange import Current
-from primd.service.http.replies import description, json_reply
-from primd.service.http.routes.paging import After, Limit, page
+from primd.service.http.context import Context
+from primd.service.http.replies import json_reply
+from primd.service.http.routes.paging import After, Limit
 
 router = APIRouter(prefix="/v1/primitives", tags=["primitives"])
 
@@ -19,46 +18,37 @@ router = APIRouter(prefix="/v1/primitives", tags=["primitives"])
     responses={200: {"model": Description}},
     openapi_extra=openapi.SPEC,
 )
-async def create_primitive(exchange: Current) -> Response:
+async def create_primitive(context: Context) -> Response:
     """Compiles a spec and stores it. 201 on a cache miss, 200 on a hit."""
-    core, verbosity = exchange.core, exchange.verbosity
-    problem = await core.problem(exchange, await exchange.body.json())
-    exchange.kind = problem.spec.kind
-    creation = await core.create(exchange, problem)
-    await core.lanes.files.run(lambda: core.specs.put(problem.document))
-    reply = description(problem, creation, core.report(verbosity, creation))
+    state, verbosity = context.state, context.verbosity
+    spec = await state.resolve(context, await context.body.json())
+    context.kind = spec.problem.spec.kind
+    creation = await state.prepare(context, spec)
+    await state.lanes.files.run(lambda: state.session.store_primitive(spec))
+    reply = state.session.describe(spec, creation, verbosity)
     return json_reply(reply, 200 if creation.hit else 201)
 
 
 @router.get("", response_model=Page[dict[str, Any]])
-async def list_primitives(exchange: Current, limit: Limit = 100, after: After = "") -> Response:
+async def list_primitives(context: Context, limit: Limit = 100, after: After = "") -> Response:
     """The stored primitives, each with its id, kind and spec."""
-    specs = exchange.core.specs
-
-    def summary(id: str) -> dict[str, Any]:
-        document = specs.get(id)
-        return {"kind": document["kind"], "spec": document}
-
+    state = context.state
     return json_reply(
-        await exchange.core.lanes.files.run(lambda: page(specs.shelf, limit, after, summary))
+        await state.lanes.files.run(lambda: state.session.list_primitives(limit, after))
     )
 
 
 @router.get("/{id}", response_model=Description)
-async def describe_primitive(exchange: Current, id: str) -> Response:
+async def describe_primitive(context: Context, id: str) -> Response:
     """Describes a stored primitive, compiling it again if it was evicted."""
-    verbosity = exchange.verbosity
-    creation = await exchange.core.stored(exchange, id)
-    lines = exchange.core.report(verbosity, creation)
-    # These two came from its first caller's spelling.
-    problem = replace(creation.primitive.problem, alternatives=(), assumed=())
-    return json_reply(description(problem, creation, lines))
+    state, verbosity = context.state, context.verbosity
+    spec = await state.stored(context, id)
+    return json_reply(state.session.describe(spec, await state.prepare(context, spec), verbosity))
 
 
 @router.delete("/{id}", status_code=204)
-async def delete_primitive(exchange: Current, id: str) -> Response:
+async def delete_primitive(context: Context, id: str) -> Response:
     """Forgets a primitive. Calls that are running finish."""
-    core = exchange.core
-    await core.lanes.files.run(lambda: core.specs.shelf.delete(id))
-    core.engine.cache.discard(id)
+    state = context.state
+    await state.lanes.files.run(lambda: state.session.delete_primitive(id))
     return Response(status_code=204)

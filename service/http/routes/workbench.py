@@ -2,43 +2,36 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from primd.engine.catalog import operations
-from primd.engine.workbench import explain
 from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.base import validated
 from primd.schemas.replies import ExplainRequest, Explanation, LogReport
 from primd.service.http import openapi
-from primd.service.http.exchange import Current
-from primd.service.http.replies import description, json_reply
+from primd.service.http.context import Context
+from primd.service.http.replies import json_reply
 
 router = APIRouter(prefix="/v1", tags=["workbench"])
 
 
 @router.post("/explain", response_model=Explanation, openapi_extra=openapi.EXPLAIN)
-async def explain_primitive(exchange: Current) -> Response:
+async def explain_primitive(context: Context) -> Response:
     """Describes a spec and how it would run. It caches the primitive, and stores nothing."""
-    core, verbosity = exchange.core, exchange.verbosity
-    request = validated(ExplainRequest, await exchange.body.json())
-    problem = await core.problem(exchange, request.primitive)
-    creation = await core.create(exchange, problem)
-    primitive, exchange.kind = creation.primitive, problem.spec.kind
-    reply = description(problem, creation, core.report(verbosity, creation)) | {
-        "dispatch": explain.decisions(primitive),
-        "flops": operations(problem),
-        "bytes": explain.bytes_touched(primitive),
-        "scratch_bytes": primitive.program.scratch_bytes,
-    }
+    state, verbosity = context.state, context.verbosity
+    request = validated(ExplainRequest, await context.body.json())
+    spec = await state.resolve(context, request.primitive)
+    creation = await state.prepare(context, spec)
+    context.kind = spec.problem.spec.kind
+    reply = state.session.explain(spec, creation, verbosity)
     if request.asm:
-        reply["asm"] = await exchange.compute(
-            core.lanes.compile, partial(explain.listings, primitive)
+        reply["asm"] = await context.compute(
+            state.lanes.compile, partial(state.session.assembly, creation)
         )
     return json_reply(reply)
 
 
 @router.post("/logs/analyze", response_model=LogReport, openapi_extra=openapi.LOG)
-async def analyze_log(exchange: Current) -> Response:
+async def analyze_log(context: Context) -> Response:
     """Adds up the executions of a oneDNN verbose log by problem, costliest first."""
-    analysis, lane = LogAnalysis(), exchange.core.lanes.logs
-    while chunk := await exchange.body.read(1 << 18):
-        await exchange.compute(lane, partial(analysis.feed, chunk))
-    return await exchange.compute(lane, lambda: json_reply(analysis.report()))
+    analysis, lane = LogAnalysis(), context.state.lanes.logs
+    while chunk := await context.body.read(1 << 18):
+        await context.compute(lane, partial(analysis.feed, chunk))
+    return await context.compute(lane, lambda: json_reply(analysis.report()))

@@ -1,4 +1,4 @@
-"""Reads a tensor's shape and values from JSON."""
+"""Tensors written as JSON: a message's `data`, and a spec's literal constants."""
 
 import itertools
 import math
@@ -11,10 +11,11 @@ from primd.engine.ir.payloads import converted
 from primd.engine.layout.dtypes import Array, DType
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
-from primd.schemas.wire import DATATYPE_OF, DATATYPES, TensorType
-from primd.service.formats.json_text import Overflowed
+from primd.schemas.json_values import Overflowed
+from primd.schemas.wire import DATATYPE_OF, DATATYPES
 
 _MAX_RANK = 32
+_LITERAL_FIELDS = ("datatype", "shape", "data")
 _SPECIAL = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
@@ -48,30 +49,43 @@ def read_datatype(name: str, found: object) -> np.dtype[Any]:
 def read_data(name: str, entry: dict[str, Any]) -> Array:
     """Without a datatype the numbers take the argument's, and without a shape their nesting's."""
     values, nesting = _flattened(name, entry["data"])
-    head = TensorType(
+    dtype, shape = (
         read_datatype(name, entry.get("datatype", "FP64")),
         read_shape(name, entry.get("shape", nesting)),
     )
-    if len(values) != math.prod(head.shape) or (
-        values and len(nesting) > 1 and not _nests_as(nesting, head.shape)
+    if len(values) != math.prod(shape) or (
+        values and len(nesting) > 1 and not _nests_as(nesting, shape)
     ):
         raise InvalidArgument(
-            f"{brief(name)} has shape {list(head.shape)} but its data has {nesting}; "
+            f"{brief(name)} has shape {list(shape)} but its data has {nesting}; "
             "give that many numbers, flat or nested to match",
             field=name,
         )
     types = set(map(type, values))
     if not types <= {int, float, bool}:
         values, types = [_number(name, value) for value in values], {float}
-    if head.dtype.kind == "b":
+    if dtype.kind == "b":
         numbers = _booleans(name, values)
-    elif head.dtype.kind in "iu":
-        numbers = _integers(name, values, head.dtype, may_hold_floats=float in types)
+    elif dtype.kind in "iu":
+        numbers = _integers(name, values, dtype, may_hold_floats=float in types)
     else:
         numbers = _floats(name, values)
-    if numbers.dtype != head.dtype:
-        numbers = converted(name, numbers, DType.of(head.dtype))
-    return numbers.reshape(head.shape)
+    if numbers.dtype != dtype:
+        numbers = converted(name, numbers, DType.of(dtype))
+    return numbers.reshape(shape)
+
+
+def read_literal(name: str, entry: dict[str, Any]) -> Array:
+    """As it would be stored: NumPy's default types are narrowed."""
+    for field in entry:
+        if field not in _LITERAL_FIELDS:
+            message = f"{brief(field)} is not a field here; {suggestion(field, _LITERAL_FIELDS)}"
+            raise InvalidArgument(message, field=f"{name}.{field}")
+    if entry.get("data") is None:
+        message = f'{brief(name)} has no "data"; add its numbers, or give a stored tensor\'s id'
+        raise InvalidArgument(message, field=f"{name}.data")
+    array = read_data(name, {field: x for field, x in entry.items() if x is not None})
+    return converted(name, array, DType.of(array.dtype))
 
 
 def _nests_as(nesting: list[int], shape: tuple[int, ...]) -> bool:

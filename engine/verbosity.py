@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from primd.schemas.base import suggestion
-from primd.schemas.errors import brief
+from primd.schemas.errors import InvalidArgument, brief
 
 
 class Verbosity(NamedTuple):
@@ -19,9 +19,8 @@ class Verbosity(NamedTuple):
         names = [name.strip() for name in text.lower().split(",")]
         for name in names:
             if name not in _LEVELS:
-                raise ValueError(
-                    f"{brief(name)} is not a verbose level; {suggestion(name, _LEVELS)}"
-                )
+                message = f"{brief(name)} is not a verbose level; {suggestion(name, _LEVELS)}"
+                raise InvalidArgument(message, field="verbose")
         return Verbosity(*map(any, zip(*(_LEVELS[name] for name in names), strict=True)))
 
     def select(self, created: list[str], dispatch: list[str], executed: list[str]) -> list[str]:

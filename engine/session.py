@@ -1,0 +1,212 @@
+"""An engine and its stores, as every transport uses them. Any thread may call any method.
+
+A call resolves its spec (`resolver`), prepares a primitive, and executes it. A method named
+`find...` never compiles, reads a file or waits, so an event loop may call it. When it gives None,
+the method after it does the work, and stops at the calling thread's `Cancellation`.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from primd.engine import descriptions, jobs
+from primd.engine.cpu.jit.kernel import loaded_kernels
+from primd.engine.engine import Creation, Engine
+from primd.engine.ir.payloads import check_payload, converted, expected_inputs
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array, DType
+from primd.engine.primitive import Execution, Primitive
+from primd.engine.resolver import Inputs, ResolvedSpec, Resolver
+from primd.engine.stores import Specs, Tensors
+from primd.engine.verbosity import Verbosity
+from primd.engine.workbench import explain
+from primd.schemas.base import validated
+from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Refusal
+from primd.schemas.replies import Measurement
+from primd.schemas.wire import Json
+
+_RECENT_INPUTS = 32  # stored tensors that stay mapped after a call
+
+
+class Session:
+    def __init__(
+        self,
+        engine: Engine,
+        tensors: Tensors,
+        specs: Specs,
+        *,
+        version: str,
+        limits: Mapping[str, float],
+        logged: Verbosity,
+    ) -> None:
+        """`limits` has the `max_...` settings. The `logged` lines go to standard output."""
+        self.engine, self.resolver = engine, Resolver(engine, tensors, specs)
+        self._tensors, self._specs = tensors, specs
+        self._version, self._limits = version, limits
+        self._logged = logged if any(logged) else None
+        self._recent_inputs: deque[Constant] = deque(maxlen=_RECENT_INPUTS)
+
+    def find_primitive(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation | None:
+        """The cached primitive that runs `spec` on such `inputs`. Without any, as declared."""
+        id, cache = spec.problem.id, self.engine.cache
+        primitive = cache.peek(id)
+        if primitive and primitive.borrowed and not self._files_unchanged(primitive):
+            stale = set(primitive.borrowed)
+            cache.discard_if(lambda other: not stale.isdisjoint(other.borrowed))
+        return self.engine.cached(id)
+
+    def prepare(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation:
+        if inputs is not None:
+            expected_inputs(spec.problem, inputs)  # before anything is compiled
+        return self.engine.create(spec.problem, self.resolver.constants(spec))
+
+    def check_inputs(self, creation: Creation, inputs: Inputs) -> None:
+        """What `execute` would refuse, as far as dtypes and shapes show it."""
+        for name, md in expected_inputs(creation.primitive.problem, inputs).items():
+            check_payload(name, md, inputs[name].dtype, inputs[name].shape)
+
+    def execute(
+        self, spec: ResolvedSpec, creation: Creation, inputs: Mapping[str, Array], wanted: Verbosity
+    ) -> Execution:
+        """Its `lines` are the `wanted` ones, of the creation too."""
+        timed = wanted.execute or (self._logged is not None and self._logged.execute)
+        execution = creation.primitive.execute(inputs, lines=timed)
+        # Executing by id is no creation, unless the primitive had to be compiled again.
+        created = [] if spec.by_id and creation.hit else creation.lines
+        execution.lines = self._report(wanted, creation, created, execution.lines)
+        return execution
+
+    def describe(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
+        lines = self._report(wanted, creation, creation.lines, [])
+        return descriptions.description(spec, creation, lines)
+
+    def explain(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
+        lines = self._report(wanted, creation, creation.lines, [])
+        return descriptions.explanation(spec, creation, lines)
+
+    def assembly(self, creation: Creation) -> dict[str, str]:
+        return explain.listings(creation.primitive)
+
+    def read_measurement(self, document: object) -> Measurement:
+        request, limit = validated(Measurement, document), self._limits["max_benchmark_ms"]
+        if request.max_ms > limit:
+            raise OverLimit(
+                f"max_ms is {request.max_ms:g}, over the limit of {limit:g}; "
+                "ask for less, or raise PRIMD_MAX_BENCHMARK_MS",
+                field="max_ms",
+            )
+        return request
+
+    def benchmark(self, spec: ResolvedSpec, max_ms: float) -> jobs.Benchmark:
+        return jobs.Benchmark(self.engine, self.resolver, spec, max_ms)
+
+    def compare(self, spec: ResolvedSpec, max_ms: float) -> jobs.Benchmark:
+        return jobs.Comparison(self.engine, self.resolver, spec, max_ms)
+
+    def verify(self, spec: ResolvedSpec) -> jobs.Verification:
+        return jobs.Verification(self.engine, self.resolver, spec)
+
+    def store_primitive(self, spec: ResolvedSpec) -> None:
+        self._specs.put(spec.problem.document, {id: x.array for id, x in spec.literals.items()})
+
+    def list_primitives(self, limit: int, after: str) -> Json:
+        def summary(id: str) -> Json:
+            document = self._specs.get(id)
+            return {"id": id, "kind": document["kind"], "spec": document}
+
+        return _page(self._specs.ids(), limit, after, summary)
+
+    def delete_primitive(self, id: str) -> None:
+        """Calls that are running finish."""
+        self._specs.delete(id)
+        self.engine.cache.discard(id)
+
+    def upload(self, arrays: Mapping[str, Array], references: Sequence[str] = ()) -> Json:
+        """`references` names what the caller sent by id, and so cannot upload."""
+        if references or not arrays:
+            raise InvalidArgument(
+                "an upload needs tensors with data of their own; add some", field="inputs"
+            )
+        narrow = {name: converted(name, x, DType.of(x.dtype)) for name, x in arrays.items()}
+        ids = self._tensors.put(narrow)
+        return {"tensors": {n: descriptions.stored_tensor(ids[n], x) for n, x in narrow.items()}}
+
+    def list_tensors(self, limit: int, after: str) -> Json:
+        def summary(id: str) -> Json:
+            return descriptions.stored_tensor(id, self._tensors.type_of(id))
+
+        return _page(self._tensors.ids(), limit, after, summary)
+
+    def tensor(self, id: str) -> Array:
+        return self._tensors.load(id).array
+
+    def find_input(self, name: str, id: str) -> Constant | None:
+        """The stored tensor that a call passes as its input `name`."""
+        try:
+            return self._tensors.opened(id)
+        except Refusal as refusal:
+            raise refusal.within(name) from None
+
+    def load_input(self, name: str, id: str) -> Constant:
+        try:
+            constant = self._tensors.load(id)
+        except Refusal as refusal:
+            raise refusal.within(name) from None
+        self._recent_inputs.append(constant)
+        return constant
+
+    def delete_tensor(self, id: str) -> None:
+        self._specs.delete_tensor(id)
+        self.engine.cache.discard_if(lambda x: id in x.problem.spec.constants.values())
+        self.release_deleted()
+
+    def release_deleted(self) -> None:
+        """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
+        if deleted := self._tensors.deleted_while_mapped():
+            kept = [x for x in self._recent_inputs.copy() if x not in deleted]
+            self._recent_inputs = deque(kept, _RECENT_INPUTS)
+            self.engine.cache.discard_if(lambda x: not deleted.isdisjoint(x.borrowed))
+
+    def info(self) -> Json:
+        machine, cache = self.engine.machine, self.engine.cache
+        counters = ("capacity", "hits", "misses", "evictions", "bytes")
+        return {
+            "version": self._version,
+            "isa": machine.isa.name,
+            "threads": machine.threads,
+            "limits": dict(self._limits),
+            "cache": {
+                "size": len(cache),
+                **{name: getattr(cache, name) for name in counters},
+                "kernels": loaded_kernels(),
+            },
+        }
+
+    def _report(
+        self, wanted: Verbosity, creation: Creation, created: list[str], executed: list[str]
+    ) -> list[str]:
+        dispatch = creation.primitive.plan.dispatch
+        if self._logged:
+            lines = self._logged.select(created, [] if creation.hit else dispatch, executed)
+            sys.stdout.write("".join(f"{line}\n" for line in lines))
+            sys.stdout.flush()
+        return wanted.select(created, dispatch, executed)
+
+    def _files_unchanged(self, primitive: Primitive) -> bool:
+        with suppress(NotFound):
+            return all(self._tensors.opened(c.key) is c for c in primitive.borrowed)
+        return False
+
+
+def _page(every_id: list[str], limit: int, after: str, summary: Callable[[str], Json]) -> Json:
+    ids = [id for id in every_id if id > after]
+    items = []
+    for id in ids[:limit]:
+        try:
+            items.append(summary(id))
+        except Damaged as damage:
+            items.append({"id": id, "error": damage.message})
+        except NotFound:  # deleted meanwhile
+            continue
+    return {"items": items, "next": ids[limit - 1] if len(ids) > limit else None}
