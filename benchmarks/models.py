@@ -33,12 +33,10 @@ def inputs_for(model: str, batch: int) -> dict[str, Array]:
 def live_activations(spec: dict[str, object]) -> int:
     """The most bytes that the graph's values need at once, were its steps run as written."""
     problem = describe(spec)
-    last = {name: i for i, step in enumerate(problem.spec.steps) for name in step["args"].values()}
+    last = {name: i for i, step in enumerate(problem.steps) for name in step.args.values()}
     live, most = {name: md.nbytes for name, md in problem.free_inputs.items()}, 0
-    for index, (step, entry) in enumerate(zip(problem.steps, problem.spec.steps, strict=True)):
-        live |= {
-            entry["args"][n]: md.nbytes for n, md in step.outputs.items() if n in entry["args"]
-        }
+    for index, (step, names) in enumerate(problem.steps):
+        live |= {names[n]: md.nbytes for n, md in step.outputs.items() if n in names}
         most = max(most, sum(live.values()))
         live = {name: size for name, size in live.items() if last[name] > index}
     return most

@@ -36,7 +36,9 @@ def describe(
             limits.check(limit, len(found), f"entries in {brief(field)}", field)
     spec = parse_spec(document)
     signature = Signature(known, limits)
-    return signature.problem(KINDS[spec.kind].infer(spec, signature))
+    problem = signature.problem(KINDS[spec.kind].infer(spec, signature))
+    _ = problem.id  # now, as a large graph's takes too long for the threads that ask later
+    return problem
 
 
 def operations(problem: Problem[Any]) -> int:

@@ -111,9 +111,9 @@ Sizes = Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_RANK)]
 M = TypeVar("M", bound=BaseModel)
 
 
-def validated(model: type[M], data: object) -> M:
+def validated(model: type[M], data: object, context: object = None) -> M:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as error:
         raise _refusal(error.errors(include_url=False)[0]) from None
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from primd.schemas.base import FieldError, Model, Size, Sizes
+from primd.schemas.base import MAX_RANK, FieldError, Model, Size, Sizes
+from primd.schemas.dims import DeclaredExtent, Extent
 from primd.schemas.errors import brief
 
 DTYPE_SPELLINGS = {
@@ -30,17 +31,20 @@ DTypeName = Annotated[
 ]
 
 
+_Extents = Annotated[tuple[Extent, ...], Field(min_length=1, max_length=MAX_RANK)]
+
+
 class View(Model):
     """A box inside the parent that the rest of the descriptor describes."""
 
-    dims: Sizes
+    dims: _Extents
     offsets: Sizes | None = None
 
 
 class Descriptor(Model):
     """A tensor's logical dims, element type and place in its buffer."""
 
-    dims: Sizes | None = None
+    dims: _Extents | None = None
     dtype: DTypeName | None = None
     tag: Annotated[str, Field(max_length=96)] | None = None
     strides: Sizes | None = None
@@ -59,6 +63,33 @@ class Descriptor(Model):
         return self
 
 
+_DeclaredExtents = Annotated[tuple[DeclaredExtent, ...], Field(max_length=MAX_RANK)]
+
+
+class InputDescriptor(Descriptor):
+    """That of a graph's input. A dim may be a name, and no dims at all is a scalar."""
+
+    dims: _DeclaredExtents | None = None
+
+    @property
+    def names(self) -> list[str]:
+        dims: tuple[object, ...] = self.dims or ()
+        return [n for n in dims if isinstance(n, str)]
+
+    @model_validator(mode="after")
+    def _sizes_can_be_told(self) -> Self:
+        is_blocked = self.tag is not None and not self.tag.isalpha()
+        is_plain = not (self.strides or self.offset or self.view or is_blocked)
+        if self.names and not is_plain:
+            message = (
+                "a tensor's shape gives named dims only under a plain tag; use one, or numbers"
+            )
+            raise FieldError(message, "dims")
+        if self.dims == () and not (is_plain and self.tag is None):
+            raise FieldError("a scalar has no layout; give just its dims and dtype", "dims")
+        return self
+
+
 def _expand_shorthand(dtype: str, found: Any) -> Any:
     if isinstance(found, list | tuple):
         return {"dims": found, "dtype": dtype}
@@ -70,11 +101,10 @@ def _expand_shorthand(dtype: str, found: Any) -> Any:
     )
 
 
-def _shorthand_for(dtype: str) -> BeforeValidator:
-    return BeforeValidator(
-        partial(_expand_shorthand, dtype), json_schema_input_type=Descriptor | Sizes
-    )
+def _shorthand_for(dtype: str, spellings: object = Descriptor | Sizes) -> BeforeValidator:
+    return BeforeValidator(partial(_expand_shorthand, dtype), json_schema_input_type=spellings)
 
 
 Md = Annotated[Descriptor, _shorthand_for("f32")]
 IndexMd = Annotated[Descriptor, _shorthand_for("s32")]
+InputMd = Annotated[InputDescriptor, _shorthand_for("f32", InputDescriptor | _DeclaredExtents)]

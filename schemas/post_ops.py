@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainValidator, SerializeAsAny, model_validator
+from pydantic import PlainValidator, SerializeAsAny, ValidationInfo, model_validator
 
 from primd.schemas.algorithms import BinaryAlg, EltwiseFunction
 from primd.schemas.base import F32, FieldError, Mask, Model, suggestion, whole
@@ -63,7 +63,7 @@ _BY_KIND: dict[str, type[AnyPostOp]] = {
 }
 
 
-def _by_kind(found: Any) -> AnyPostOp:
+def _by_kind(found: Any, info: ValidationInfo) -> AnyPostOp:
     # Not a discriminated union, which would put the kind into every error's field.
     if not isinstance(found, dict):
         example = '{"kind": "eltwise", "alg": "relu"}'
@@ -72,7 +72,7 @@ def _by_kind(found: Any) -> AnyPostOp:
     if not isinstance(kind, str) or kind not in _BY_KIND:
         hint = suggestion(kind, _BY_KIND)
         raise FieldError(f"{brief(kind)} is not a kind of post-op; {hint}", "kind")
-    return _BY_KIND[kind].model_validate(found)
+    return _BY_KIND[kind].model_validate(found, context=info.context)
 
 
 PostOp = SerializeAsAny[

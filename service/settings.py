@@ -116,7 +116,6 @@ class Settings(BaseSettings):
             best_isa(self.max_isa),
             self.num_threads,
             capacity=self.cache_capacity,
-            max_packed_bytes=self.max_packed_bytes,
             limits=self.limits,
             cache_dir=self.cache_dir,
             flush_subnormals=self.flush_subnormals,

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from primd.engine.ir.dims import Dim
 from primd.engine.layout.memory import Memory
 from primd.schemas.ops.base import Spec
 
@@ -25,23 +26,57 @@ def id_of(document: Mapping[str, Any]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+class Step(NamedTuple):
+    """A step of a graph, as it was written. Equal steps share their problem."""
+
+    problem: "Problem[Any]"
+    args: Mapping[str, str]  # argument -> the name of its value
+
+
 @dataclass(frozen=True)
 class Problem(Generic[S_co]):
     spec: S_co  # for its options; its descriptors may be partial, so read those below
     inputs: Mapping[str, Memory]  # constants included
     outputs: Mapping[str, Memory]
-    document: Mapping[str, Any]  # the canonical spec, as JSON
+    fields: Mapping[str, str] = field(default_factory=dict)  # argument -> where its md is spelled
     broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
     # Fusion may give a post-op an earlier result as an operand: "post_op.1.src1" -> 0 reads the
     # primitive's own, and n that of the first n post-ops. No spec can say this.
     reused_results: Mapping[str, int] = field(default_factory=dict)
-    steps: Sequence["Problem[Any]"] = ()  # of a graph
+    steps: Sequence[Step] = ()  # of a graph
     alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
     assumed: Sequence[str] = ()  # what its problem string left open, or said in vain
 
     @cached_property
+    def document(self) -> Mapping[str, Any]:
+        """The canonical spec, as JSON."""
+        document = self.spec.model_dump(mode="json", exclude_defaults=True)
+        for name, place in self.fields.items():
+            *path, last = place.split(".")
+            if last.isdigit():  # one of a list, such as srcs
+                listed = document.setdefault(path[0], [])
+                listed[int(last) : int(last) + 1] = [self[name].to_json()]
+            else:
+                owner = document["post_ops"][int(path[1])] if path else document
+                owner[last] = self[name].to_json()
+        return document
+
+    @cached_property
     def id(self) -> str:
         return id_of(self.document)
+
+    @property
+    def structure(self) -> Hashable:
+        """Equal for problems that can share a plan. It is far cheaper than an id."""
+        options = (tuple(x.items()) if type(x) is dict else x for x in vars(self.spec).values())
+        arguments = (*self.inputs.items(), *self.outputs.items(), *self.reused_results.items())
+        return (*options, *arguments)
+
+    @cached_property
+    def dim_names(self) -> tuple[str, ...]:
+        """Those of a graph's named dims, while they have no sizes."""
+        dims = (n for md in self.inputs.values() for n in md.dims)
+        return tuple({str(n): None for n in dims if isinstance(n, Dim)})
 
     def __getitem__(self, name: str) -> Memory:
         return self.outputs[name] if name in self.outputs else self.inputs[name]
@@ -51,6 +86,11 @@ class Problem(Generic[S_co]):
         """The inputs that each execution must supply."""
         bound = self.spec.constants
         return {name: md for name, md in self.inputs.items() if wire_name(name) not in bound}
+
+    @property
+    def parts(self) -> list["Problem[Any]"]:
+        """A graph's steps, or else the problem itself."""
+        return [step.problem for step in self.steps] or [self]
 
     @property
     def sources(self) -> list[str]:

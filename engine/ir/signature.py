@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.ir.problem import ADDEND, Problem, wire_name
+from primd.engine.ir.problem import ADDEND, Problem, Step, wire_name
 from primd.engine.layout import broadcast
 from primd.engine.layout.descriptors import dims_of_payload, resolve
 from primd.engine.layout.dtypes import Dims, DType
@@ -30,7 +30,7 @@ class Signature:
         self.known, self.limits = known, limits
         self.inputs: dict[str, Memory] = {}
         self.outputs: dict[str, Memory] = {}
-        self.steps: list[Problem[Any]] = []
+        self.steps: list[Step] = []
         self._fields: dict[str, str] = {}  # argument -> the spec's field that describes it
         self._broadcasts: dict[str, str] = {}
         self._quantizable: list[str] = []
@@ -147,6 +147,10 @@ class Signature:
         self.outputs[name] = memory
         return memory
 
+    def dense_result(self, dims: Dims, dtype: DType) -> None:
+        """A dst that has no descriptor in the spec."""
+        self.outputs["dst"] = resolve(Descriptor(), dims, dtype)
+
     def problem(self, spec: S) -> Problem[S]:
         """Adds the arguments of post-ops and quantization, and fixes the canonical spelling."""
         if spec.post_ops and "dst" not in self.outputs:
@@ -159,7 +163,7 @@ class Signature:
                 "zero_points": self._quantization("zero_points", spec.zero_points, DType.s32),
             }
         )
-        bindable = [wire_name(name) for name in self.inputs]
+        bindable = dict.fromkeys(map(wire_name, self.inputs))
         for name in spec.constants:
             if name not in bindable:
                 raise InvalidArgument(
@@ -171,7 +175,7 @@ class Signature:
             spec,
             self.inputs,
             self.outputs,
-            self._document(spec),
+            self._fields,
             self._broadcasts,
             steps=self.steps,
         )
@@ -240,20 +244,6 @@ class Signature:
         """A mask counts the dims that the spec gave, before any were added to align them."""
         given = memory.dims[-self._ranks.get(name, memory.rank) :]
         return (1,) * (memory.rank - len(given)) + broadcast.dims_of_mask(mask, given, field)
-
-    def _document(self, spec: Spec) -> dict[str, Any]:
-        document = spec.model_dump(mode="json", exclude_defaults=True)
-        for name, field in self._fields.items():
-            place_descriptor(document, field, self.outputs.get(name) or self.inputs[name])
-        return document
-
-
-def place_descriptor(document: dict[str, Any], field: str, md: Memory) -> None:
-    *path, last = field.split(".")
-    if last.isdigit():  # one of a list, such as srcs
-        document.setdefault(path[0], [])[int(last) : int(last) + 1] = [md.to_json()]
-    else:
-        (document["post_ops"][int(path[1])] if path else document)[last] = md.to_json()
 
 
 def checked_axis(axis: int, rank: int, field: str = "axis") -> int:

@@ -1,5 +1,6 @@
 """Verbose lines, in oneDNN's v1 format."""
 
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +45,12 @@ def crossed(dims: Dims) -> str:
 
 def timed(operation: str, body: str, milliseconds: float) -> str:
     return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
+
+
+def created(body: str, start: float, *, hit: bool) -> list[str]:
+    """The line of a creation that began at `start`, unless its primitive has no lines."""
+    operation = "create:cache_hit" if hit else "create:cache_miss"
+    return [timed(operation, body, 1e3 * (time.perf_counter() - start))] if body else []
 
 
 def nested(body: str) -> str:
@@ -128,12 +135,12 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
         shown = (alpha, beta) if beta else (alpha,) if alpha else ()
         return ":".join((f"eltwise_{op.alg}", *map(number, shown)))
     if isinstance(op, BinaryPostOp):
-        md = problem[f"{name}.src1"]
+        md = _operand(problem, name, "src1")
         strides = "" if op.alg == "select" else _strides(md)  # oneDNN's converter stops at those
         tag = str(_tag(md)) if strides or not _tag(md).is_row_major else ""
         return f"binary_{op.alg}:{md.dtype}:{mask_of_dims(md.dims)}:{tag}:{strides}".rstrip(":")
     if isinstance(op, PreluPostOp):
-        return f"prelu:{mask_of_dims(problem[f'{name}.weights'].dims)}"
+        return f"prelu:{mask_of_dims(_operand(problem, name, 'weights').dims)}"
     if op.dtype:
         return f"sum:{number(op.scale)}:{op.zero_point}:{op.dtype}"
     if op.zero_point:
@@ -141,9 +148,20 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
     return "sum" if op.scale == 1 else f"sum:{number(op.scale)}"
 
 
+def _operand(problem: Problem[Any], post_op: str, role: str) -> Memory:
+    """One that is an earlier result is shown as the post-op's other tensor, or else as f32."""
+    md = problem.inputs.get(f"{post_op}.{role}") or problem.inputs.get(f"{post_op}.src0")
+    return md or Memory.dense(problem["dst"].dims)
+
+
 def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     """What oneDNN's fields leave out, so that a line still names exactly one problem."""
     operands = [name for name in problem.inputs if name.startswith("post_op.")]
+    for name, result in problem.reused_results.items():
+        yield f"{name}:result{result}"
+    for name in [name for name in operands if name.endswith(".src0")]:
+        operands.remove(name)
+        yield f"{name}:tensor"
     for name in (*summary.arguments, *operands):
         md = problem[name]
         is_bare = name in operands and not name.endswith(".src1")  # it has no dtype or tag there

@@ -7,37 +7,49 @@ from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
 
 
+class Buffer:
+    is_constant = False  # whether its content is known before any call
+
+    @property
+    def key(self) -> str:
+        """Names a constant's content."""
+        return ""
+
+
 @dataclass(frozen=True)
-class Argument:
+class Argument(Buffer):
+    """A call's tensor. In a nested primitive's plan, it stands for whatever its parent gives."""
+
     name: str
+    is_constant: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Scratch:
+class Scratch(Buffer):
     """Lives from the first launch that names it to the last."""
 
     nbytes: int
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
-    """Known when the primitive is created; `key` names its content."""
-
+class Constant(Buffer):
     array: Array
     key: str = ""
+    is_constant = True
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the memory is a file's, and not the engine's."""
+        return isinstance(self.array.base, mmap.mmap)
 
     @property
     def borrowed(self) -> bool:
-        """Whether the memory is a mapped file's, and not the engine's."""
-        return isinstance(self.array.base, mmap.mmap)
+        return self.is_mapped
 
     def release_pages(self) -> None:
         """A mapped file's pages leave this process, until they are read again."""
         if isinstance(mapping := self.array.base, mmap.mmap):
             mapping.madvise(mmap.MADV_DONTNEED)
-
-
-Buffer = Argument | Scratch | Constant
 
 
 @dataclass(frozen=True)

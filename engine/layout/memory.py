@@ -10,6 +10,7 @@ from primd.engine.cancellation import checkpoint
 from primd.engine.layout.cached import cached_property
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.layout.tags import Tag
+from primd.schemas.dims import spelled
 
 _ENUMERABLE = 1 << 22  # elements whose offsets may be listed to look for an overlap
 
@@ -170,7 +171,7 @@ class Memory:
 
     def to_json(self) -> dict[str, Any]:
         """The canonical spelling: a valid md, without its defaults."""
-        md: dict[str, Any] = {"dims": list(self.parent), "dtype": str(self.dtype)}
+        md: dict[str, Any] = {"dims": list(map(spelled, self.parent)), "dtype": str(self.dtype)}
         if not isinstance(self.layout, Tag):
             md["strides"] = list(self.layout)
         elif not self.layout.is_row_major:
@@ -178,5 +179,5 @@ class Memory:
         if self.offset:
             md["offset"] = self.offset
         if self.is_view:
-            md["view"] = {"dims": list(self.dims), "offsets": list(self.origin)}
+            md["view"] = {"dims": list(map(spelled, self.dims)), "offsets": list(self.origin)}
         return md

@@ -1,4 +1,4 @@
-"""One module for each kind: its shape rules, its strategies and its float64 reference."""
+"""One module for each kind: its shape rules, its implementations and its float64 reference."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ from primd.engine.ops import (
     softmax,
     split,
     sum,
+    views,
 )
 from primd.engine.ops.kind import Kind
 
@@ -47,3 +48,4 @@ KINDS: dict[str, Kind[Any]] = {
     "split": split.KIND,
     "sum": sum.KIND,
 }
+STEP_KINDS = KINDS | views.KINDS  # what a graph's steps may be

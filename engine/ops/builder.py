@@ -1,19 +1,20 @@
-"""What a strategy plans with: the problem's tensors, scratch, streams and nested primitives."""
+"""What an implementation plans with: the problem's tensors, scratch, and nested primitives."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from primd.engine.cpu.kernels.map import stream
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
 from primd.engine.cpu.runtime.launch import Machine
-from primd.engine.cpu.runtime.plan import Check, Launch, Plan, Section
+from primd.engine.cpu.runtime.nesting import Blame, include
+from primd.engine.cpu.runtime.plan import Check, Launch, Plan
+from primd.engine.cpu.runtime.precomputed import Precomputation
 from primd.engine.ir.chain import Chain
 from primd.engine.ir.expression import Expr, load, scalar
-from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch, Tensor
 from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
@@ -22,44 +23,35 @@ from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
 from primd.schemas.errors import Refusal, Unsupported
 from primd.schemas.ops.base import Spec
+from primd.schemas.ops.reorder import COPY
 
 S = TypeVar("S", bound=Spec)
 
 
-class Nested(Protocol):
-    plan: Plan
-    line: str
-
-
-class Host(Protocol):
-    """The engine, as far as a strategy needs it."""
-
+class Planner(Protocol):
     machine: Machine
     limits: Limits
 
     def nested(
-        self, document: Mapping[str, Any], constants: Mapping[str, Constant], lines: list[str]
-    ) -> Nested: ...
+        self, problem: Problem[Any], constants: Collection[str]
+    ) -> tuple[Plan, list[str]]: ...
 
-    def evaluated(
-        self, document: Mapping[str, Any], constants: Mapping[str, Constant]
-    ) -> dict[str, Constant]: ...
-
-    def precomputed(self, key: str, md: Memory, launches: list[Launch]) -> Constant: ...
+    def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]: ...
 
 
 class Builder(Generic[S]):
-    def __init__(self, host: Host, problem: Problem[S], constants: Mapping[str, Constant]) -> None:
-        self.host, self.problem, self.spec = host, problem, problem.spec
-        self.machine = replace(host.machine, budget=PlanBudget(host.limits))
-        self.isa = host.machine.isa
+    def __init__(
+        self, planner: Planner, problem: Problem[S], constants: Mapping[str, Buffer]
+    ) -> None:
+        self.planner, self.problem, self.spec = planner, problem, problem.spec
+        self.machine = replace(planner.machine, budget=PlanBudget(planner.limits))
+        self.isa = planner.machine.isa
         self.plan = Plan()
         self.notes: list[str] = []  # for `dispatch` lines
-        self.created: list[str] = []  # the creation lines of nested primitives
         self.tensors = {
-            name: Tensor(constants.get(wire_name(name)) or Argument(name), md)
-            for name, md in problem.inputs.items()
-        } | {name: Tensor(Argument(name), md) for name, md in problem.outputs.items()}
+            name: Tensor(constants.get(name) or Argument(name), md)
+            for name, md in (*problem.inputs.items(), *problem.outputs.items())
+        }
         self.chain = Chain(problem, self.tensors)
 
     def __getitem__(self, name: str) -> Tensor:
@@ -69,7 +61,7 @@ class Builder(Generic[S]):
         self.plan.launches += launches
 
     def temporary(self, md: Memory) -> Tensor:
-        self.host.limits.check("max_scratch_bytes", md.nbytes, "bytes of scratch")
+        self.planner.limits.check("max_scratch_bytes", md.nbytes, "bytes of scratch")
         return Tensor(Scratch(md.nbytes), md)
 
     def stream(self, dst: Tensor, expr: Expr) -> None:
@@ -105,68 +97,63 @@ class Builder(Generic[S]):
 
     def packed(self, expr: Expr, md: Memory) -> Tensor:
         """`expr` in a private layout, amid zeros. A constant is computed once for all its users."""
-        buffers = [tensor.buffer for tensor in expr.tensors]
-        keys = [buffer.key for buffer in buffers if isinstance(buffer, Constant)]
-        is_constant = len(keys) == len(buffers)
-        dst = Tensor(Argument("dst"), md) if is_constant else self.temporary(md)
+        sources = [tensor.buffer for tensor in expr.tensors]
+        is_constant = all(source.is_constant for source in sources)
+        dst = Tensor(Scratch(md.nbytes), md) if is_constant else self.temporary(md)
         launches = _border_launches(self.machine, dst, md.dims, md.origin)
         launches += stream(self.machine, dst, expr)
         if not is_constant:
             self.add(*launches)
             return dst
-        content = (keys, expr.terms, expr.scalars, [tensor.md for tensor in expr.tensors], md)
-        key = hashlib.sha256(repr(content).encode()).hexdigest()
-        return Tensor(self.host.precomputed(key, md, launches), md)
+        recipe = (expr.terms, expr.scalars, [tensor.md for tensor in expr.tensors], md)
+        return precomputed(recipe, sources, launches, dst)
 
     def nest(
         self,
-        document: Mapping[str, Any],
+        problem: Problem[Any],
         buffers: Mapping[str, Buffer],
-        blame: Callable[[Refusal], Refusal] = lambda refusal: refusal,
+        blame: Blame = lambda refusal: refusal,
     ) -> None:
-        """Runs another primitive on `buffers`, by argument. It is created and cached as any is."""
-        constants = {
-            wire_name(name): buffer
-            for name, buffer in buffers.items()
-            if isinstance(buffer, Constant)
-        }
-        bound = {**document, "constants": {name: buffer.key for name, buffer in constants.items()}}
-        child = self.host.nested(bound, constants, self.created)
-        self.machine.budget.spend(child.plan.nbytes, "its steps")
-        own: dict[Buffer, Buffer] = {Argument(name): buffer for name, buffer in buffers.items()}
+        """Runs another primitive on `buffers`, by argument."""
+        child, lines = self._planned(problem, buffers, blame)
+        include(self.plan, child, buffers, blame)
+        self.plan.created += lines
+        self.plan.dispatch += child.dispatch
 
-        def rebind(buffer: Buffer) -> Buffer:
-            if isinstance(buffer, Scratch):  # the same child may be nested twice
-                return own.setdefault(buffer, Scratch(buffer.nbytes))
-            return own.get(buffer, buffer)
+    def precomputed_outputs(
+        self, problem: Problem[Any], constants: Mapping[str, Buffer], blame: Blame
+    ) -> dict[str, Buffer]:
+        """The outputs of a primitive whose inputs are all constant."""
+        child, _ = self._planned(problem, constants, blame)
+        results = {Scratch(md.nbytes): md for md in problem.outputs.values()}
+        buffers = {**constants, **dict(zip(problem.outputs, results, strict=True))}
+        include(plan := Plan(), child, buffers, blame)
+        sources = [constants[name] for name in problem.inputs]
+        computation = Precomputation(_digest(problem.structure), sources, plan, results)
+        return dict(zip(problem.outputs, computation.outputs(), strict=True))
 
-        for check in child.plan.checks:
-            own[check.slot] = self.fault(partial(_explain, check, blame))
-        plan, start = self.plan, len(self.plan.launches)
-        rebound = cache(lambda buffers: tuple(map(rebind, buffers)))
-        self.add(*(x.rebound(rebound(x.buffers)) for x in child.plan.launches))
-        sections = [*child.plan.sections, Section(child.line, 0, len(child.plan.launches))]
-        plan.sections += [
-            Section(s.line, start + s.start, start + s.stop) for s in sections if s.line
-        ]
-        plan.dispatch += child.plan.dispatch
-        plan.nested.append(child)
+    def _planned(
+        self, problem: Problem[Any], buffers: Mapping[str, Buffer], blame: Blame
+    ) -> tuple[Plan, list[str]]:
+        constants = [name for name in problem.inputs if buffers[name].is_constant]
+        try:
+            child, lines = self.planner.nested(problem, constants)
+            self.machine.budget.spend(child.nbytes, "its steps")
+        except Refusal as refusal:
+            raise blame(refusal) from None
+        return child, lines
 
     def reorder(self, src: Tensor, dst: Tensor, quantized: Mapping[str, str] = {}) -> None:
         """Nests a reorder. `quantized` maps its "src" or "dst" to one of our arguments."""
-        document: dict[str, Any] = {
-            "kind": "reorder",
-            "src": src.md.to_json(),
-            "dst": dst.md.to_json(),
-        }
-        buffers = {"src": src.buffer, "dst": dst.buffer}
+        tensors, options = {"src": src}, {}
         for field in ("scales", "zero_points"):
-            masks = self.problem.document.get(field, {})
-            for role, name in quantized.items():
-                if name in masks:
-                    document.setdefault(field, {})[role] = masks[name]
-                    buffers[f"{field}.{role}"] = self[f"{field}.{name}"].buffer
-        self.nest(document, buffers)
+            entries = getattr(self.spec, field)
+            names = {role: name for role, name in sorted(quantized.items()) if name in entries}
+            options[field] = {role: entries[name] for role, name in names.items()}
+            tensors |= {f"{field}.{role}": self[f"{field}.{name}"] for role, name in names.items()}
+        inputs = {name: tensor.md for name, tensor in tensors.items()}
+        problem = Problem(COPY.model_copy(update=options), inputs, {"dst": dst.md})
+        self.nest(problem, {name: x.buffer for name, x in (tensors | {"dst": dst}).items()})
 
     def real(self, name: str, tag: Tag | None = None) -> Tensor:
         """An input's real values in a dense f32 tensor, through a nested reorder."""
@@ -180,7 +167,7 @@ class Builder(Generic[S]):
         """`tensor` itself if strides can describe it, and otherwise a copy that they can."""
         if not tensor.md.is_blocked:
             return tensor
-        if isinstance(tensor.buffer, Constant):
+        if tensor.buffer.is_constant:
             return self.packed(load(tensor), _without_blocks(tensor.md, innermost))
         self.notes.append(f"an operand blocked as {tensor.md.layout} is reordered first")
         copy = self.temporary(_without_blocks(tensor.md, innermost))
@@ -199,8 +186,18 @@ class Builder(Generic[S]):
         self.reorder(copy, output)
 
 
-def _explain(check: Check, blame: Callable[[Refusal], Refusal], value: int) -> Refusal:
-    return blame(check.explain(value))
+def precomputed(
+    recipe: object, sources: Sequence[Buffer], launches: list[Launch], result: Tensor
+) -> Tensor:
+    """The scratch `result` as a constant. `recipe` and `sources` decide what `launches` write."""
+    assert isinstance(result.buffer, Scratch)
+    plan = Plan(launches=launches)
+    (buffer,) = Precomputation(_digest(recipe), sources, plan, {result.buffer: result.md}).outputs()
+    return Tensor(buffer, result.md)
+
+
+def _digest(recipe: object) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
 
 
 def _without_blocks(md: Memory, innermost: int | None) -> Memory:

@@ -17,15 +17,15 @@ S = TypeVar("S", bound=Spec)
 
 
 class Declined(Exception):
-    """Raised by a strategy, before it plans anything, with the reason that it does not apply."""
+    """Raised by an implementation, before it plans anything, with why it does not apply."""
 
 
 @dataclass(frozen=True)
 class Kind(Generic[S]):
     # Declares the arguments, checks their shapes, and returns the spec with canonical options.
     infer: Callable[[S, Signature], S]
-    # Implementations by name, fastest first. The first that does not decline is used.
-    strategies: Mapping[str, Callable[[Builder[S]], None]]
+    # By name, fastest first. The first that does not decline is used.
+    implementations: Mapping[str, Callable[[Builder[S]], None]]
     # From the real values of the inputs, in float64, to the outputs before any post-op.
     reference: Callable[[Problem[S], Mapping[str, Array]], Mapping[str, Estimate]]
     summarize: Callable[[Problem[S]], Summary]

@@ -9,13 +9,13 @@ from primd.engine.ir.expression import RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
-from primd.engine.layout.buffers import Argument, Tensor
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array, DType, round_up
 from primd.engine.layout.geometry import spatial_dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
-from primd.engine.ops.builder import Builder
+from primd.engine.ops.builder import Builder, precomputed
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.schemas.errors import InvalidArgument
@@ -71,11 +71,11 @@ def _resize(
     for first in range(0, after, step):
         count = min(step, after - first)
         md = Memory.dense((len(ROWS[alg]), round_up(count, ROW_MULTIPLE)), DType.s32)
-        table = Tensor(Argument("dst"), md) if count == after else build.temporary(md)
+        table = build.temporary(md)
         filling = positions(build.machine, alg, table, before, after, first)
         if count == after:
             build.machine.budget.spend(md.nbytes, "its tables of indices")
-            table = Tensor(build.host.precomputed(f"{alg} {before} {after}", md, [filling]), md)
+            table = precomputed(f"{alg} {before} {after}", [], [filling], table)
         else:
             build.add(filling)
         part = partial(Tensor.slice_unless_broadcast, axis=dim, start=first, count=count)

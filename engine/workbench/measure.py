@@ -11,14 +11,14 @@ import numpy as np
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from primd.engine.ir.problem import ADDEND, Problem
-from primd.engine.layout.buffers import Constant
+from primd.engine.layout.buffers import Buffer, Constant
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.primitive import Primitive
-from primd.engine.workbench.samples import role_of, sample_inputs
+from primd.engine.workbench.samples import roles_of, sample_inputs
 from primd.schemas.errors import InvalidArgument
 
 _WEIGHTS = ("weights", "scales.weights", "zero_points.weights")
@@ -62,8 +62,9 @@ class Trial:
             sample_inputs(problem),
             dict(constants),
         )
+        roles = roles_of(problem)
         for name in list(self._inputs):
-            if role_of(problem, name) in _WEIGHTS:
+            if roles.get(name, name) in _WEIGHTS:
                 self._constants[name] = Constant(
                     self._inputs.pop(name), f"sample {problem.id} {name}"
                 )
@@ -71,21 +72,21 @@ class Trial:
         self._problem = describe({**problem.document, "constants": keys}, {}, engine.limits)
 
     def as_given(self) -> Primitive:
-        return self._engine.build(self._problem, self._constants, [])
+        return self._engine.build(self._problem, self._constants)
 
     def fused(self) -> Primitive:
         return self._graph(fuse=True) if self._problem.steps else self.as_given()
 
     def _graph(self, *, fuse: bool) -> Primitive:
         problem = describe({**self._problem.document, "fuse": fuse}, {}, self._engine.limits)
-        return self._engine.build(problem, self._constants, [])
+        return self._engine.build(problem, self._constants)
 
     def chained(self) -> Primitive:
         if self._problem.steps:
             return self._graph(fuse=False)
         if not self._problem.spec.post_ops:
             raise InvalidArgument("there are no post-ops to compare; add some", field="post_ops")
-        return self._engine.build(self._problem, self._constants, [], {"chain": _plan_chain})
+        return self._engine.build(self._problem, self._constants, {"chain": _plan_chain})
 
     def benchmark(self, primitive: Primitive, max_ms: float) -> Timing:
         return _timed([primitive], [primitive.arguments(self._inputs)], max_ms)[0]
@@ -146,7 +147,7 @@ def _plan_chain(build: Builder[Any]) -> None:
     }
     for index, op in enumerate(problem.document["post_ops"]):
         value = build.temporary(between)
-        build.nest({**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
+        _nest(build, {**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
         prefix = f"post_op.{index}."
         buffers = {
             n.removeprefix(prefix): t.buffer
@@ -160,7 +161,11 @@ def _plan_chain(build: Builder[Any]) -> None:
         field = name.removesuffix(".dst")
         step[field] = {**step.get(field, {}), "dst": problem.document[field]["dst"]}
         buffers[name] = build[name].buffer
-    build.nest({**step, "dst": dst.md.to_json()}, {**buffers, "dst": dst.buffer})
+    _nest(build, {**step, "dst": dst.md.to_json()}, {**buffers, "dst": dst.buffer})
+
+
+def _nest(build: Builder[Any], spec: dict[str, Any], buffers: Mapping[str, Buffer]) -> None:
+    build.nest(describe({**spec, "constants": {}}, {}, build.planner.limits), buffers)
 
 
 def _as_binary(build: Builder[Any], op: dict[str, Any], buffers: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array, DType, aligned_empty
 from primd.engine.layout.memory import Memory
+from primd.schemas.ops.views import ViewSpec
 
 _CHUNK = 1 << 20
 
@@ -15,23 +16,26 @@ _CHUNK = 1 << 20
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    gathers = [step for step in problem.steps or [problem] if step.spec.kind == "gather"]
+    gathers = [step for step in problem.parts if step.spec.kind == "gather"]
     extent = min((step["src"].dims[step.spec.axis] for step in gathers), default=0)
-    samples = {}
+    samples, roles = {}, roles_of(problem)
     for name, md in problem.free_inputs.items():
-        role = role_of(problem, name)
+        role = roles.get(name, name)
         # In a graph, any s32 input may reach a gather, by way of other steps.
         is_index = role == "indices" or (problem.steps and md.dtype == DType.s32)
         samples[wire_name(name)] = _sample(md, role, extent if is_index else 0, random)
     return samples
 
 
-def role_of(problem: Problem[Any], name: str) -> str:
-    """The argument that an input is. In a graph, that is an argument of a step."""
-    steps = problem.spec.steps if problem.steps else ()
-    return next(
-        (role for step in steps for role, value in step["args"].items() if value == name), name
-    )
+def roles_of(problem: Problem[Any]) -> dict[str, str]:
+    """For each value of a graph, the argument that it first is. A view passes its own on."""
+    roles: dict[str, str] = {}
+    for step, names in reversed(problem.steps):
+        if isinstance(step.spec, ViewSpec):
+            roles[names["src"]] = roles.get(names.get("dst", ""), "src")
+        else:
+            roles |= {name: argument for argument, name in reversed(list(names.items()))}
+    return roles
 
 
 def _sample(md: Memory, name: str, extent: int, random: np.random.Generator) -> Array:

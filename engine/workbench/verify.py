@@ -48,11 +48,7 @@ class Verdict:
 
 def memory_needed(problem: Problem[Any], limits: Limits) -> int:
     """Refuses a problem that is too large for the reference."""
-    mds = [
-        md
-        for part in problem.steps or [problem]
-        for md in (*part.inputs.values(), *part.outputs.values())
-    ]
+    mds = [md for part in problem.parts for md in (*part.inputs.values(), *part.outputs.values())]
     size = _BYTES_PER_ELEMENT * sum(max(md.count, math.prod(md.shape)) for md in mds)
     limits.check("max_scratch_bytes", size, "bytes for the float64 reference")
     limits.check("max_work", _SLOWDOWN * operations(problem), "the reference's work, in operations")

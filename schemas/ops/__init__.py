@@ -1,5 +1,6 @@
 """One model for each kind of primitive."""
 
+from collections.abc import Mapping
 from typing import get_args
 
 from primd.schemas.base import suggestion, validated
@@ -28,6 +29,7 @@ from primd.schemas.ops.shuffle import ShuffleSpec
 from primd.schemas.ops.softmax import SoftmaxSpec
 from primd.schemas.ops.split import SplitSpec
 from primd.schemas.ops.sum import SumSpec
+from primd.schemas.ops.views import VIEW_SPECS
 
 _MODELS: tuple[type[Spec], ...] = (
     BatchNormalizationSpec,
@@ -61,8 +63,19 @@ def parse_spec(document: object) -> Spec:
             f"a spec is a JSON object, found {brief(document)}; "
             'for example {"kind": "eltwise", "alg": "relu", "src": [2, 3]}'
         )
-    kind = document.get("kind")
-    if not isinstance(kind, str) or kind not in SPECS:
+    if (kind := document.get("kind")) in list(VIEW_SPECS):
+        message = f"{kind} is only a step of a graph; alone, use a reorder with strides or a view"
+        raise InvalidArgument(message, field="kind")
+    return validated(_model_of(kind, SPECS), document)
+
+
+def parse_step(document: Mapping[str, object], sizes: Mapping[str, int]) -> Spec:
+    """`sizes` has the graph's named dims."""
+    return validated(_model_of(document.get("kind"), SPECS | VIEW_SPECS), document, sizes)
+
+
+def _model_of(kind: object, models: Mapping[str, type[Spec]]) -> type[Spec]:
+    if not isinstance(kind, str) or kind not in models:
         found = f"{brief(kind)} is not a kind of primitive" if kind else "the spec has no kind"
-        raise InvalidArgument(f"{found}; {suggestion(kind, sorted(SPECS))}", field="kind")
-    return validated(SPECS[kind], document)
+        raise InvalidArgument(f"{found}; {suggestion(kind, sorted(models))}", field="kind")
+    return models[kind]

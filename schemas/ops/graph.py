@@ -2,7 +2,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
 
-from primd.schemas.descriptor import Md
+from primd.schemas.descriptor import InputMd
 from primd.schemas.ops.base import Spec
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -12,7 +12,7 @@ class GraphSpec(Spec):
     """Several primitives in one call. A step is a spec whose `args` name values."""
 
     kind: Literal["graph"]
-    inputs: dict[Name, Md] = Field(default={})
+    inputs: dict[Name, InputMd] = Field(default={})
     steps: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
     outputs: Annotated[tuple[Name, ...], Field(min_length=1)]
     fuse: StrictBool = True

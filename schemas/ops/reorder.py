@@ -7,3 +7,6 @@ class ReorderSpec(UnarySpec):
     """The same values in another layout or dtype."""
 
     kind: Literal["reorder"]
+
+
+COPY = ReorderSpec(kind="reorder")

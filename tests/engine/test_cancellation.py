@@ -188,10 +188,12 @@ def test_numbers_past_64_bits_in_a_launch(engine, spec, dst):
     assert found == dst
 
 
-def test_a_problem_that_every_strategy_declines_is_refused(monkeypatch):
+def test_a_problem_that_every_implementation_declines_is_refused(monkeypatch):
     def decline(_):
         raise Declined("not today")
 
-    monkeypatch.setitem(KINDS, "reorder", replace(KINDS["reorder"], strategies={"jit": decline}))
+    monkeypatch.setitem(
+        KINDS, "reorder", replace(KINDS["reorder"], implementations={"jit": decline})
+    )
     with pytest.raises(Unsupported, match="not today"):
         create(Engine(), {"kind": "reorder", "src": [4]})

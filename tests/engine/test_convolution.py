@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks.problems import CONVOLUTION
 from primd.engine.catalog import describe
+from primd.engine.ir.verbose import timed
 from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create
 
@@ -45,7 +46,8 @@ def test_scratch_stays_within_src_plus_dst(engine):
     for spec in [wide, *(case.spec for case in CONVOLUTION)]:
         problem = describe(spec)
         primitive = create(engine, spec, {"weights": np.zeros(problem["weights"].shape, "f4")})
-        reordered = sum(child.problem["dst"].nbytes for child in primitive.plan.nested)
+        nested = (describe({"problem": timed("exec", x.line, 0)}) for x in primitive.plan.sections)
+        reordered = sum(reorder["dst"].nbytes for reorder in nested)
         budget = problem["src"].nbytes + problem["dst"].nbytes
         assert primitive.program.scratch_bytes - reordered <= budget
         assert reordered <= budget

@@ -116,11 +116,10 @@ def test_values_that_are_outputs_or_read_again_are_spared(engine):
     h = g.step("matmul", src=g.input("x", [3, 8]), weights=weights(8, 8))
     t = h.apply("tanh")
     h.apply("exp")
-    primitive = checked(engine, g.spec(h=h, y=1 - (t.apply("abs") * t)))
+    primitive = checked(engine, g.spec(h=h, y=1 - t.apply("abs"), z=g.step("softmax", src=t)))
     for words in (
         "is an output",
         "is read again",
-        "cannot be mirrored",
         "step 2 (eltwise) is dropped",
     ):
         assert words in notes(primitive)

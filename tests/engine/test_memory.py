@@ -184,13 +184,13 @@ def test_nested_primitives_are_cached_and_logged_like_any_other(engine):
     assert own.create(describe(child)).hit and len(own.cache) == 3
 
 
-def test_a_child_is_evicted_while_its_parent_runs(engine):
+def test_nested_primitives_live_with_their_parent_and_not_in_the_cache(engine):
     own = Engine(capacity=4)
     src = {"dims": [2, 500_000], "dtype": "f16"}
     parent = create(
         own, {"kind": "split", "axis": 0, "sections": 2, "src": src, "dsts": [{"dtype": "s8"}] * 2}
     )
-    children = [child.problem.id for child in parent.plan.nested]
+    assert len(own.cache) == 1
     x = np.full((2, 500_000), 3, "f2")
 
     def evict():
@@ -203,7 +203,7 @@ def test_a_child_is_evicted_while_its_parent_runs(engine):
         while not last:
             last = evicting.done()
             assert all((piece == 3).all() for piece in parent.execute({"src": x}).outputs.values())
-    assert not any(map(own.cache.peek, children))
+    assert own.cache.peek(parent.problem.id) is None
 
 
 def chosen_kernels(engine, spec):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from primd.engine.cpu.jit.kernel import Kernel
 from primd.engine.layout.buffers import Buffer, Scratch
@@ -26,8 +27,7 @@ class Launch:
         return Launch(self.kernel, self.words, buffers, self.thread_bytes, self.nanoseconds)
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """The launches that a nested primitive contributed, for its verbose line."""
 
     line: str
@@ -47,8 +47,20 @@ class Check:
 class Plan:
     impl: str = ""
     launches: list[Launch] = field(default_factory=list)
-    sections: list[Section] = field(default_factory=list)
-    dispatch: list[str] = field(default_factory=list)  # whole verbose lines
     checks: list[Check] = field(default_factory=list)
-    nested: list[object] = field(default_factory=list)  # primitives, kept past their eviction
     nbytes: int = 0  # as its budget counted them
+    line: str = ""  # the body of its verbose lines; empty if its sections speak for it
+    sections: list[Section] = field(default_factory=list)
+    created: list[str] = field(default_factory=list)  # whole lines, of its nested primitives
+    dispatch: list[str] = field(default_factory=list)  # whole lines
+
+    def buffers(self) -> list[Buffer]:
+        return list({buffer: None for launch in self.launches for buffer in launch.buffers})
+
+    def launches_on(self, replacement: Callable[[Buffer], Buffer]) -> list[Launch]:
+        """The launches, with each buffer replaced."""
+        new: dict[int, tuple[Buffer, ...]] = {}
+        for launch in self.launches:
+            if id(launch.buffers) not in new:
+                new[id(launch.buffers)] = tuple(map(replacement, launch.buffers))
+        return [launch.rebound(new[id(launch.buffers)]) for launch in self.launches]

@@ -95,6 +95,7 @@ def _binding(buffer: Buffer, slots: dict[str, int], offsets: dict[Scratch, int])
         return encoded(Binding.of(slot=slots[buffer.name], offset=0))
     if isinstance(buffer, Constant):
         return encoded(Binding.of(slot=Call.zero, offset=address(buffer.array)))
+    assert isinstance(buffer, Scratch), "a precomputed buffer has not been evaluated"
     return encoded(Binding.of(slot=Call.scratch, offset=offsets[buffer]))
 
 

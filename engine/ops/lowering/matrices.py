@@ -8,7 +8,7 @@ from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.passes import Summation
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import Expr, integer
-from primd.engine.layout.buffers import Constant, Tensor
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import round_up
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
@@ -42,7 +42,7 @@ class Matrices:
             raise Declined("there is nothing to multiply")
         if self.factors.is_integer:
             raise Declined("8-bit products are exact only on packed weights")
-        if isinstance(build["weights"].buffer, Constant) and dims[-1] > 1:
+        if build["weights"].buffer.is_constant and dims[-1] > 1:
             raise Declined("bound weights are packed once")
         if rows > _FEW_ROWS and dims[-1] > 1:
             raise Declined(f"{rows} rows share the weights; more than {_FEW_ROWS} repay packing")

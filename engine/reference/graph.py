@@ -2,15 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import ADDEND, Problem, wire_name
 from primd.engine.layout.dtypes import Array, Dims, DType
-from primd.engine.ops import KINDS
 from primd.engine.reference.estimate import Estimate, Integers
-from primd.engine.reference.evaluate import rounded
+from primd.engine.reference.evaluate import Formula, rounded
 from primd.engine.reference.layouts import laid_out
 from primd.schemas.ops.graph import GraphSpec
 
@@ -18,15 +18,17 @@ _MARGIN = 2
 _LAST_PLACE = {DType.bf16: 2.0**-7, DType.f16: 2.0**-10}
 
 
-def expected(problem: Problem[GraphSpec], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
+def expected(
+    problem: Problem[GraphSpec], payloads: Mapping[str, Array], of_step: Formula
+) -> dict[str, Estimate]:
     """The tolerance is sampled: further runs push every step's result to an end of its own."""
     random = np.random.default_rng(0)
-    results = _run(problem, payloads, lambda _: 0)
+    results = _run(problem, payloads, of_step, lambda _: 0)
     pushes = [lambda _: 1, lambda _: -1, *itertools.repeat(lambda s: random.choice([-1, 1], s), 3)]
     errors = {name: result.error for name, result in results.items()}
     with np.errstate(all="ignore"):
         for push in pushes:
-            for name, (value, error) in _run(problem, payloads, push).items():
+            for name, (value, error) in _run(problem, payloads, of_step, push).items():
                 exact = results[name].value
                 same = (value == exact) | (np.isnan(value) & np.isnan(exact))
                 moved = np.where(same, 0, np.nan_to_num(np.abs(value - exact), nan=np.inf))
@@ -35,14 +37,16 @@ def expected(problem: Problem[GraphSpec], payloads: Mapping[str, Array]) -> dict
 
 
 def _run(
-    problem: Problem[GraphSpec], payloads: Mapping[str, Array], push: Callable[[Dims], Array | int]
+    problem: Problem[GraphSpec],
+    payloads: Mapping[str, Array],
+    of_step: Formula,
+    push: Callable[[Dims], Array | int],
 ) -> dict[str, Estimate]:
     values, results = dict(payloads), {}
-    for step, entry in zip(problem.steps, problem.spec.steps, strict=True):
+    for step, names in problem.steps:
         checkpoint()
-        names = entry["args"]
         inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
-        for argument, estimate in KINDS[step.spec.kind].expected(step, inputs).items():
+        for argument, estimate in of_step(step, inputs).items():
             md, (value, error) = step[argument], estimate
             if (name := names.get(argument)) is None:
                 continue
@@ -53,7 +57,12 @@ def _run(
             # An unbounded error is pushed too, so that what depends on it is left unjudged.
             direction = push(md.dims)
             pushed = value + direction * np.where((direction != 0) & np.isfinite(value), error, 0)
-            around = values.get(names.get(ADDEND)) if argument == "dst" else None
+            around = values.get(names.get(ADDEND, "")) if argument == "dst" else None
             values[name] = laid_out(md, rounded(pushed, md.dtype), around)
             results[name] = estimate
-    return {name: results[name] for name in problem.outputs}
+    outputs = problem.outputs.items()  # one of rank 0 was [1] to its step
+    return {name: results[name].moved(partial(_reshaped, md.dims)) for name, md in outputs}
+
+
+def _reshaped(dims: Dims, values: Array) -> Array:
+    return np.reshape(values, dims)

@@ -1,7 +1,6 @@
 """Finds the elements that a descriptor reads, after they have been given another place."""
 
 from primd.engine.layout.memory import Memory
-from primd.engine.layout.tags import Tag
 
 
 def same_elements(a: Memory, b: Memory) -> bool:
@@ -10,16 +9,30 @@ def same_elements(a: Memory, b: Memory) -> bool:
     return (a.dims, a.dtype, a.strides, a.start) == (b.dims, b.dtype, b.strides, b.start)
 
 
+def is_dense(md: Memory) -> bool:
+    """Whether each place in the buffer holds one element, in any order of the dims."""
+    if md.is_blocked or md.is_view or md.offset:
+        return False
+    expected = 1
+    for stride, extent in sorted(zip(md.strides, md.dims, strict=True)):
+        if extent > 1 and stride != expected:
+            return False
+        expected *= extent
+    return True
+
+
 def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
     """`read` sees a buffer laid out as `declared`, whose elements really lie as in `actual`.
 
     None if strides cannot say where, as when a reshape merges dims that are no longer adjacent.
     """
+    if _runs_backwards(read) or _runs_backwards(actual):  # which only a copy can read
+        return None
     if same_elements(read, declared):
         return actual
     if any(md.is_blocked or not md.count for md in (read, declared, actual)):
         return None
-    if not isinstance(declared.layout, Tag) or declared.is_view:
+    if not is_dense(declared):
         return None
     runs: list[list[int]] = []  # [declared stride, extent, actual stride], innermost first
     for unit, extent, stride in sorted(
@@ -43,3 +56,7 @@ def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
             return None
         strides.append(step // unit * stride)
     return Memory.strided(read.dims, read.dtype, tuple(strides), start)
+
+
+def _runs_backwards(md: Memory) -> bool:
+    return isinstance(md.layout, tuple) and min(md.layout) < 0

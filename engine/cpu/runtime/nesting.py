@@ -1,0 +1,51 @@
+"""Puts one primitive's plan inside another's, on that one's buffers."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from primd.engine.cpu.runtime.plan import Check, Plan, Section
+from primd.engine.cpu.runtime.precomputed import Precomputation, Precomputed
+from primd.engine.layout.buffers import Argument, Buffer, Scratch
+from primd.schemas.errors import Refusal
+
+Blame = Callable[[Refusal], Refusal]  # says where in the parent a child's refusal arose
+
+
+def include(plan: Plan, child: Plan, arguments: Mapping[str, Buffer], blame: Blame) -> None:
+    """Appends `child`, which stays as it is: equal steps include the same one."""
+    own = _Instance(arguments)
+    start = len(plan.launches)
+    plan.launches += child.launches_on(own.__getitem__)
+    for check in child.checks:
+        slot = own[check.slot]
+        assert isinstance(slot, Scratch)
+        plan.checks.append(Check(slot, partial(_blamed, check.explain, blame)))
+    for line, first, stop in (*child.sections, (child.line, 0, len(child.launches))):
+        if line:
+            plan.sections.append(Section(line, start + first, start + stop))
+
+
+class _Instance(dict[Buffer, Buffer]):
+    """What each of the child's buffers is, this time that it is included."""
+
+    def __init__(self, arguments: Mapping[str, Buffer]) -> None:
+        self._arguments = arguments
+
+    def __missing__(self, buffer: Buffer) -> Buffer:
+        own = buffer
+        if isinstance(buffer, Argument):
+            own = self._arguments[buffer.name]
+        elif isinstance(buffer, Scratch):
+            own = Scratch(buffer.nbytes)
+        elif isinstance(buffer, Precomputed) and buffer.computation.sources:
+            own = self._from_own_sources(buffer.computation).outputs()[buffer.index]
+        self[buffer] = own
+        return own
+
+    def _from_own_sources(self, old: Precomputation) -> Precomputation:
+        plan = Plan(launches=old.plan.launches_on(lambda x: self[x] if x.is_constant else x))
+        return Precomputation(old.recipe, [self[x] for x in old.sources], plan, old.results)
+
+
+def _blamed(explain: Callable[[int], Refusal], blame: Blame, value: int) -> Refusal:
+    return blame(explain(value))

@@ -1,0 +1,1 @@
+"""From the forms that a model comes in to typed, checked steps."""

@@ -1,0 +1,90 @@
+"""A graph's spec as a problem: once with its dims as they are named, and then at each size."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+from primd.engine.cancellation import checkpoint
+from primd.engine.importers.steps import StepReader
+from primd.engine.ir.dims import is_named, named
+from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.ir.signature import Signature
+from primd.engine.layout.memory import Memory
+from primd.engine.limits import Limits
+from primd.schemas.base import suggestion
+from primd.schemas.descriptor import InputDescriptor
+from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.ops.graph import GraphSpec
+
+
+def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
+    for field in ("post_ops", "scales", "zero_points"):
+        if getattr(spec, field):
+            raise Unsupported(f"a graph has no {field} of its own; put them on a step", field=field)
+    outputs = set(spec.outputs)
+    given = sorted({*spec.inputs, *spec.constants, *(args.known.keys() - outputs)})
+    if ADDEND in given or ADDEND in outputs:
+        message = f"{ADDEND!r} names an argument; call the value otherwise"
+        raise InvalidArgument(message, field="inputs")
+    sizes = {dim: named(dim) for md in spec.inputs.values() for dim in md.names}
+    inputs = {
+        x: declared(x, spec.inputs.get(x), args.known.get(x), sizes, args.limits) for x in given
+    }
+    for name in spec.constants:
+        if is_named(inputs[name].dims):
+            message = f"{brief(name)} is a constant, so its dims are fixed; give numbers"
+            raise InvalidArgument(message, field=f"inputs.{name}.dims")
+    reader = _read(spec, inputs, sizes, args.limits)
+    for index, name in enumerate(spec.outputs):
+        if name not in reader.values or name in inputs or name in args.outputs:
+            why = "is listed twice" if name in args.outputs else "is not written by any step"
+            choices = (x for x in reader.values if x not in inputs and x not in args.outputs)
+            message = f"output {brief(name)} {why}; {suggestion(name, choices)}"
+            raise InvalidArgument(message, field=f"outputs.{index}")
+        args.outputs[name] = reader.values[name]
+    used = {name for step in reader.steps for name in step.args.values()}
+    constants = {name: id for name, id in spec.constants.items() if name in used}
+    args.inputs |= {x: md for x, md in inputs.items() if x in constants or x not in spec.constants}
+    args.steps += reader.steps
+    # Constants are declared too, so that the canonical spec can be read without the store.
+    descriptor = cache(lambda md: InputDescriptor(**md.to_json()))
+    descriptors = {name: descriptor(md) for name, md in args.inputs.items()}
+    canonical = {"inputs": descriptors, "constants": constants, "steps": reader.documents()}
+    return spec.model_copy(update=canonical)
+
+
+def at_sizes(
+    problem: Problem[GraphSpec], sizes: Mapping[str, int], limits: Limits
+) -> Problem[GraphSpec]:
+    """The graph with a number for each named dim. It keeps the graph's spec and id."""
+    spec = problem.spec
+    inputs = {
+        name: declared(name, md, None, sizes, limits) if md.names else problem.inputs[name]
+        for name, md in spec.inputs.items()
+    }
+    reader = _read(spec, inputs, sizes, limits)
+    outputs = {name: reader.values[name] for name in spec.outputs}
+    return replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
+
+
+def declared(
+    name: str,
+    md: InputDescriptor | None,
+    tensor: Memory | None,
+    sizes: Mapping[str, int],
+    limits: Limits,
+) -> Memory:
+    """An input or a constant. Its `tensor`, if that is at hand, fills in what `md` leaves out."""
+    if md is not None and md.names:
+        md = md.model_copy(update={"dims": tuple(sizes.get(str(n), n) for n in md.dims or ())})
+    return Signature({name: tensor} if tensor else {}, limits).operand(name, md, f"inputs.{name}")
+
+
+def _read(
+    spec: GraphSpec, inputs: Mapping[str, Memory], sizes: Mapping[str, int], limits: Limits
+) -> StepReader:
+    reader = StepReader(dict(inputs), sizes, limits)
+    for index, step in enumerate(spec.steps):
+        checkpoint()
+        reader.add(index, step)
+    return reader

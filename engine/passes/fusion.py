@@ -1,0 +1,163 @@
+"""Eltwise, binary and prelu nodes become post-ops of a node that feeds them.
+
+A node merges into the producer of a value when it holds every use of that value. In
+`h * sigmoid(h)`, the product merges into the sigmoid. That then holds both uses of `h`, so it
+merges into the producer of `h`.
+"""
+
+from functools import lru_cache
+
+from primd.engine.ir.graph import Graph, Node, Operand, PostOp, Use, Value
+from primd.engine.ir.problem import ADDEND
+from primd.engine.layout.addressing import same_elements
+from primd.engine.layout.dtypes import DType
+from primd.schemas.ops.binary import BinarySpec
+from primd.schemas.ops.eltwise import EltwiseSpec
+from primd.schemas.post_ops import MAX_POST_OPS, BinaryPostOp, EltwisePostOp, PreluPostOp
+
+_POINTWISE = ("eltwise", "binary", "prelu")
+_ROLES = {"src": "src0", "src0": "src0", "src1": "src1", "src2": "src2", "weights": "weights"}
+_MIRRORED = {alg: alg for alg in ("add", "mul", "min", "max", "eq", "ne")}
+_MIRRORED |= {"ge": "le", "le": "ge", "gt": "lt", "lt": "gt"}
+_PRELU = PreluPostOp(kind="prelu")
+
+
+def fuse_post_ops(graph: Graph) -> None:
+    reasons: dict[Node, list[str]] = {}  # a later merge may yet prove them wrong
+    for node in graph.nodes():
+        while node.kind in _POINTWISE:
+            producer, reasons[node] = _producer_to_join(node)
+            if producer is None:
+                break
+            graph.notes.append(f"{node.label} is fused into {producer.label}")
+            del reasons[node]
+            _merge(graph, producer, node)
+            node = producer
+    graph.notes += [reason for some in reasons.values() for reason in some]
+
+
+def why_stored(producer: Node, node: Node) -> str | None:
+    """Why `producer`'s dst must exist in memory, even if `node` holds all its uses."""
+    written = producer.writes["dst"]
+    if written.value.is_output:
+        return "the value between them is an output"
+    if written.md.dims != node.writes["dst"].md.dims or not all(
+        same_elements(use.md, written.md) for use in written.value.uses
+    ):
+        return "the value between them is reshaped or broadcast"
+    if written.md.dtype.is_integer or producer.is_quantized("dst"):
+        return "the value between them is quantized"
+    if producer.kind == "reorder" and written.md.dtype != DType.f32:
+        return "the first is a cast, whose rounding is meant"
+    if ADDEND in producer.reads:
+        return "a sum post-op ties the first to its own dst"
+    if any(x.value.uses for name, x in producer.writes.items() if name != "dst"):
+        return "the first has other outputs that are read"
+    return None
+
+
+def _producer_to_join(node: Node) -> tuple[Node | None, list[str]]:
+    """The first producer that can take the node, or else why each cannot."""
+    sources = [use.value for name, use in node.reads.items() if name in _ROLES]
+    reasons = []
+    for value in dict.fromkeys(sources + _other_branches(node)):
+        if (producer := value.producer) is not None:
+            if (why := _why_not(producer, node)) is None:
+                return producer, []
+            reasons.append(f"{node.label} is not fused into {producer.label}: {why}")
+    return None, reasons or [f"{node.label} is not fused: no single step writes its source"]
+
+
+def _other_branches(node: Node) -> list[Value]:
+    """Post-op operands made from a value that the node reads: `exp(h)` in `tanh(h) * exp(h)`."""
+    values = [use.value for use in node.uses]
+    return [
+        value
+        for value in values[len(node.reads) :]
+        if (branch := value.producer) is not None
+        and branch.kind in _POINTWISE
+        and any(use.value in values for use in branch.uses)
+    ]
+
+
+def _why_not(producer: Node, node: Node) -> str | None:
+    written = producer.writes["dst"]
+    if len(producer.post_ops) + len(node.post_ops) >= MAX_POST_OPS:
+        return f"the chain would pass {MAX_POST_OPS} post-ops"
+    uses = written.value.uses
+    if not written.value.is_output and not all(x.node is node and x.can_move for x in uses):
+        return "the value between them is read again"
+    if why := why_stored(producer, node):
+        return why
+    if node.is_quantized(*_ROLES):
+        return "its sources are quantized"
+    if written.md.dtype != DType.f32 and not _is_simple_chain(node, written.value):
+        return "the value between them is rounded to 16 bits, and is no post-op's running value"
+    return None
+
+
+def _is_simple_chain(node: Node, value: Value) -> bool:
+    """Whether the one use of `value` can be the src0 of a post-op."""
+    first, *others = value.uses
+    is_first_source = first in (node.reads.get("src"), node.reads.get("src0"))
+    return not others and (is_first_source or _is_mirrored(node, value))
+
+
+def _is_mirrored(node: Node, value: Value) -> bool:
+    """Whether to swap a binary's sources, so that `value` comes first as in oneDNN's post-ops."""
+    return (
+        isinstance(node.spec, BinarySpec)
+        and node.spec.alg in _MIRRORED
+        and node.reads["src0"].value is not value
+        and node.reads["src1"].value is value
+    )
+
+
+def _merge(graph: Graph, producer: Node, node: Node) -> None:
+    value = producer.writes["dst"].value
+    result = producer.post_ops[-1] if producer.post_ops else None
+    first = _as_post_op(node, mirrored=_is_mirrored(node, value))
+
+    def in_producer(operand: Operand) -> Operand:
+        if not isinstance(operand, Use):
+            return operand or first
+        operand.node = producer
+        return result if operand.value is value else operand
+
+    for op in (first, *node.post_ops):
+        op.operands = {role: in_producer(x) for role, x in op.operands.items()}
+    producer.post_ops += [first, *node.post_ops]
+    for name, use in node.reads.items():
+        if name not in _ROLES:  # dst's addend, scales and zero points
+            producer.reads[name], use.node = use, producer
+    for field in ("scales", "zero_points"):
+        if entries := getattr(node.spec, field):
+            merged = getattr(producer.spec, field) | entries
+            producer.spec = producer.spec.model_copy(update={field: merged})
+    node.reads, node.post_ops = {}, []
+    graph.absorb(producer, node)
+
+
+def _as_post_op(node: Node, *, mirrored: bool) -> PostOp:
+    operands: dict[str, Operand] = {
+        _ROLES[name]: use for name, use in node.reads.items() if name in _ROLES
+    }
+    spec = node.spec
+    if isinstance(spec, EltwiseSpec):
+        return PostOp(_eltwise(spec.alg, spec.alpha, spec.beta), operands)
+    if not isinstance(spec, BinarySpec):
+        return PostOp(_PRELU, operands)
+    if mirrored:
+        swapped = {"src0": operands["src1"], "src1": operands["src0"]}
+        return PostOp(_binary(_MIRRORED[spec.alg]), swapped)
+    return PostOp(_binary(spec.alg), operands)
+
+
+@lru_cache(256)
+def _eltwise(alg: str, alpha: float | None, beta: float | None) -> EltwisePostOp:
+    return EltwisePostOp.model_construct(kind="eltwise", alg=alg, alpha=alpha, beta=beta)
+
+
+@lru_cache(256)
+def _binary(alg: str) -> BinaryPostOp:
+    return BinaryPostOp.model_construct(kind="binary", alg=alg)
