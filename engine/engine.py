@@ -26,7 +26,7 @@ from primd.engine.precomputer import Precomputer
 from primd.engine.primitive import Primitive
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Creation:
     primitive: Primitive
     hit: bool

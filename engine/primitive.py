@@ -1,8 +1,8 @@
 """A created primitive: a linked plan that any number of threads may execute at once."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from primd.engine.ir import verbose
 from primd.engine.ir.payloads import as_payload, expected_inputs
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.buffers import Constant
-from primd.engine.layout.dtypes import Array, aligned_empty
+from primd.engine.layout.dtypes import Array, Dims, aligned_empty
+from primd.engine.layout.memory import Memory
 
 _FILLED_AT_ONCE = 1 << 22
+_ALIGNED_BYTES = 4096  # `aligned_empty` leaves a smaller array to NumPy too
 
 
 @dataclass(slots=True)
@@ -36,7 +38,15 @@ class Primitive:
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
-        self._inputs = {wire_name(name): md for name, md in problem.free_inputs.items()}
+        self._inputs = [
+            (wire_name(name), md, md.shape, md.dtype.numpy)
+            for name, md in problem.free_inputs.items()
+        ]
+        self._input_names = {name for name, *_ in self._inputs}
+        self._outputs = [
+            (name, md, md.shape, md.dtype.numpy, _allocator(md), md.has_gaps)
+            for name, md in problem.outputs.items()
+        ]
         buffers = (buffer for launch in plan.launches for buffer in launch.buffers)
         constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
         self.holdings: dict[object, int] = {c: c.array.nbytes for c in constants if not c.borrowed}
@@ -44,30 +54,47 @@ class Primitive:
 
     def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
         """Checks `inputs`, and runs into new buffers."""
-        start = time.perf_counter()
-        arrays = self.arguments(inputs)
-        sections = self.plan.sections if lines else []
-        times = np.empty(len(self.plan.launches) + 1, np.int64) if sections else None
+        start = perf_counter()
+        arrays, outputs = self._buffers(inputs)
+        is_sectioned = lines and self.plan.sections
+        times = np.empty(len(self.plan.launches) + 1, np.int64) if is_sectioned else None
         self.program.run(arrays, times)
-        milliseconds = 1e3 * (time.perf_counter() - start)
-        clock = [] if times is None else times.tolist()
-        timed = [(s.line, (clock[s.stop] - clock[s.start]) / 1e6) for s in sections]
-        timed += [(self.line, milliseconds)] if lines and self.line else []
-        outputs = dict(zip(self.problem.outputs, arrays[len(self._inputs) :], strict=True))
-        return Execution(outputs, milliseconds, [verbose.timed("exec", *entry) for entry in timed])
+        milliseconds = 1e3 * (perf_counter() - start)
+        logged = [] if times is None else self._section_lines(times.tolist())
+        if lines and self.line:
+            logged.append(verbose.timed("exec", self.line, milliseconds))
+        return Execution(outputs, milliseconds, logged)
 
     def arguments(self, inputs: Mapping[str, Array]) -> list[Array]:
         """The program's buffers: the inputs, checked, and then new outputs."""
-        if inputs.keys() != self._inputs.keys():
+        return self._buffers(inputs)[0]
+
+    def _buffers(self, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+        """A tiny call spends its time here, so the usual case calls no Python function."""
+        if inputs.keys() != self._input_names:
             expected_inputs(self.problem, inputs)
-        arrays = [as_payload(name, md, inputs[name]) for name, md in self._inputs.items()]
-        for name, md in self.problem.outputs.items():
-            output = aligned_empty(md.shape, md.dtype.numpy)
+        arrays, outputs = [], {}
+        for name, md, shape, dtype in self._inputs:
+            x = inputs[name]
+            is_ready = x.shape == shape and x.dtype is dtype and x.flags.c_contiguous
+            arrays.append(x if is_ready else as_payload(name, md, x))
+        for name, md, shape, dtype, allocate, has_gaps in self._outputs:
+            output = outputs[name] = allocate(shape, dtype)
             around = as_payload(name, md, inputs[name]) if name in inputs else None
-            if md.has_gaps:
+            if has_gaps:
                 _fill(output.reshape(-1), around)
             arrays.append(output)
-        return arrays
+        return arrays, outputs
+
+    def _section_lines(self, nanoseconds: list[int]) -> list[str]:
+        return [
+            verbose.timed("exec", x.line, (nanoseconds[x.stop] - nanoseconds[x.start]) / 1e6)
+            for x in self.plan.sections
+        ]
+
+
+def _allocator(md: Memory) -> Callable[[Dims, np.dtype[Any]], Array]:
+    return np.empty if md.nbytes < _ALIGNED_BYTES else aligned_empty
 
 
 def _fill(output: Array, around: Array | None) -> None:

@@ -23,7 +23,7 @@ from primd.schemas.wire import MAX_SPEC_BYTES, Array, TensorType
 Inputs = Mapping[str, TensorType | Array]  # only their dtypes and shapes are read
 NO_INPUTS: Inputs = MappingProxyType({})
 
-_REMEMBERED_BYTES, _REMEMBERED_SPECS = 1 << 17, 1024
+_REMEMBERED_BYTES, _REMEMBERED_SPECS = 32 << 20, 1024
 _SECONDS_PER_SPEC_BYTE = 5e-6
 
 
@@ -47,15 +47,21 @@ class Resolver:
     def __init__(self, engine: Engine, tensors: Tensors, specs: Specs) -> None:
         self._engine, self._tensors, self._specs = engine, tensors, specs
         # By a spec's own spelling, so that a repeated request is not validated and hashed again.
-        self._known: Cache[ResolvedSpec] = Cache(min(engine.cache.capacity, _REMEMBERED_SPECS))
+        self._known: Cache[tuple[ResolvedSpec, int]] = Cache(
+            min(engine.cache.capacity, _REMEMBERED_SPECS),
+            _REMEMBERED_BYTES,
+            lambda entry: {id(entry): entry[1]},
+        )
 
     def find(self, text: bytes, inputs: Inputs) -> ResolvedSpec | None:
         """What `resolve` gave for the same text and inputs, if that is remembered."""
-        spec = self._known.get(_key(text, inputs))
-        if spec:
-            for id in spec.problem.spec.constants.values():
-                if id not in spec.literals:
-                    self._tensors.require(id)
+        known = self._known.get(_key(text, inputs))
+        if known is None:
+            return None
+        spec, _ = known
+        for id in spec.problem.spec.constants.values():
+            if id not in spec.literals:
+                self._tensors.require(id)
         return spec
 
     def resolve(self, document: object, text: bytes, inputs: Inputs) -> ResolvedSpec:
@@ -75,8 +81,7 @@ class Resolver:
         self._engine.check(problem)
         bound = set(problem.spec.constants.values())
         spec = ResolvedSpec(problem, {id: x for id, x in literals.items() if id in bound})
-        if len(text) + sum(map(len, inputs)) <= _REMEMBERED_BYTES:
-            self._known.put(_key(text, inputs), spec)
+        self._known.put(_key(text, inputs), (spec, len(text) + sum(map(len, inputs))))
         return spec
 
     def find_stored(self, id: str) -> ResolvedSpec | None:
@@ -120,4 +125,7 @@ class Resolver:
 
 
 def _key(text: bytes, inputs: Inputs) -> Hashable:
-    return text, *[(name, x.dtype, x.shape) for name, x in inputs.items()]
+    key: list[object] = [text]
+    for name, x in inputs.items():
+        key += (name, x.dtype, x.shape)
+    return tuple(key)

@@ -54,6 +54,9 @@ class Session:
         if primitive and primitive.borrowed and not self._files_unchanged(primitive):
             stale = set(primitive.borrowed)
             cache.discard_if(lambda other: not stale.isdisjoint(other.borrowed))
+        if spec.by_id and inputs is not None:  # `execute` would drop the line of this hit
+            primitive = cache.get(id)
+            return Creation(primitive, True, []) if primitive else None
         return self.engine.cached(id)
 
     def prepare(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation:
@@ -158,14 +161,14 @@ class Session:
 
     def delete_tensor(self, id: str) -> None:
         self._specs.delete_tensor(id)
+        self._forget_inputs(lambda constant: constant.key == id)
         self.engine.cache.discard_if(lambda x: id in x.problem.spec.constants.values())
         self.release_deleted()
 
     def release_deleted(self) -> None:
         """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
         if deleted := self._tensors.deleted_while_mapped():
-            kept = [x for x in self._recent_inputs.copy() if x not in deleted]
-            self._recent_inputs = deque(kept, _RECENT_INPUTS)
+            self._forget_inputs(deleted.__contains__)
             self.engine.cache.discard_if(lambda x: not deleted.isdisjoint(x.borrowed))
 
     def info(self) -> Json:
@@ -183,6 +186,12 @@ class Session:
             },
         }
 
+    def close(self) -> None:
+        """Frees what is cached. Calls that are running finish."""
+        self._recent_inputs.clear()
+        self.resolver.clear()
+        self.engine.close()
+
     def _report(
         self, wanted: Verbosity, creation: Creation, created: list[str], executed: list[str]
     ) -> list[str]:
@@ -192,6 +201,10 @@ class Session:
             sys.stdout.write("".join(f"{line}\n" for line in lines))
             sys.stdout.flush()
         return wanted.select(created, dispatch, executed)
+
+    def _forget_inputs(self, unwanted: Callable[[Constant], bool]) -> None:
+        kept = [x for x in self._recent_inputs.copy() if not unwanted(x)]
+        self._recent_inputs = deque(kept, _RECENT_INPUTS)
 
     def _files_unchanged(self, primitive: Primitive) -> bool:
         with suppress(NotFound):

@@ -24,7 +24,12 @@ class Verbosity(NamedTuple):
         return Verbosity(*map(any, zip(*(_LEVELS[name] for name in names), strict=True)))
 
     def select(self, created: list[str], dispatch: list[str], executed: list[str]) -> list[str]:
-        return dispatch * self.dispatch + created * self.create + executed * self.execute
+        lines = [*dispatch] if self.dispatch else []
+        if self.create:
+            lines += created
+        if self.execute:
+            lines += executed
+        return lines
 
 
 _LEVELS = {
