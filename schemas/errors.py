@@ -1,5 +1,7 @@
 """Refusals. Each names the place, what was found and what would work."""
 
+from typing import Any
+
 _MAX_MESSAGE = 2000
 
 
@@ -70,6 +72,21 @@ class TimedOut(Refusal):
 
 class StoreFull(Refusal):
     status, code = 507, "store_full"
+
+
+def timed_out(seconds: float) -> TimedOut:
+    return TimedOut(
+        f"the call was stopped after {seconds:g} seconds; "
+        "split the work, or raise PRIMD_MAX_CALL_SECONDS"
+    )
+
+
+def out_of_memory() -> Busy:
+    return Busy("the server is out of memory; retry, or ask for less")
+
+
+def error_document(code: str, message: str, field: str | None) -> dict[str, Any]:
+    return {"error": printable(message[:1000]), "code": code, "field": field and field[:200]}
 
 
 def printable(text: str) -> str:

@@ -6,13 +6,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 import primd
 from primd.engine.limits import Limits
 from primd.engine.verbosity import Verbosity
-from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.errors import InvalidArgument, OverLimit, brief
 
 if TYPE_CHECKING:
     from primd.engine.engine import Engine
@@ -107,6 +114,20 @@ class Settings(BaseSettings):
     def limits(self) -> Limits:
         return Limits(**{name: getattr(self, name) for name in Limits.__dataclass_fields__})
 
+    def check_body_size(self, size: int) -> None:
+        if size > self.max_body_bytes:
+            raise OverLimit(
+                f"the body needs {size:,} bytes, over the limit of "
+                f"{self.max_body_bytes:,}; send less, or raise PRIMD_MAX_BODY_BYTES"
+            )
+
+    def check_json_size(self, size: int) -> None:
+        if size > self.max_json_bytes:
+            raise OverLimit(
+                f"the JSON is over {self.max_json_bytes:,} bytes; send tensors in "
+                "binary, or raise PRIMD_MAX_JSON_BYTES"
+            )
+
     def engine(self) -> "Engine":
         # Imported here, so that commands that only talk to a server never load Numba.
         from primd.engine.cpu.jit.isa import best_isa
@@ -132,3 +153,9 @@ class Settings(BaseSettings):
         return Session(
             self.engine(), tensors, specs, version=primd.__version__, limits=limits, logged=logged
         )
+
+
+def first_fault(error: ValidationError) -> tuple[str, str]:
+    """The name of a setting that was refused, and why."""
+    first = error.errors()[0]
+    return str(first["loc"][0]), first["msg"]

@@ -10,7 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from primd.schemas.errors import Refusal
-from primd.service.settings import Settings
+from primd.service.settings import Settings, first_fault
 
 
 def command(**flags: str | bool | None) -> None:
@@ -27,9 +27,8 @@ def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = Non
 
         serve(settings, listener)
     except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {first['msg']}")
+        name, fault = first_fault(error)
+        sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {fault}")
     except (ValueError, OSError, Refusal) as error:
         sys.exit(f"primd: {error}")
 

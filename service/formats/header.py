@@ -8,7 +8,7 @@ import numpy as np
 from primd.engine.layout.dtypes import Array
 from primd.engine.limits import Limits
 from primd.engine.literals import read_data, read_datatype, read_shape
-from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.errors import InvalidArgument, Unreadable, brief
 from primd.schemas.wire import TensorType
 from primd.service.formats import fields, foreign, json_text
 
@@ -67,6 +67,14 @@ def length_of_json(start: bytes) -> int | None:
     except (ValueError, RecursionError):
         return None
     return end if isinstance(document, dict) else None
+
+
+def wrong_size(described: int, found: int, check: str) -> Unreadable:
+    following = "more" if found > described else f"only {found}"
+    return Unreadable(
+        f"the header describes {described} bytes of tensors but {following} follow it; "
+        f"check {check}"
+    )
 
 
 def _check_outputs(outputs: object, limits: Limits) -> None:

@@ -13,6 +13,7 @@ from primd.schemas.wire import DATATYPES, TensorType
 from primd.service.formats import json_text
 
 LENGTH_BYTES = 8
+IF_WRONG_SIZE = "that the file is whole, and sent as binary"  # what to check
 _NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL")
 _DTYPES = dict(zip(_NAMES, DATATYPES.values(), strict=True))
 _NAME_OF = {dtype: name for name, dtype in _DTYPES.items()}
@@ -24,6 +25,14 @@ def starts_like(prefix: bytes) -> bool:
 
 def header_length(prefix: bytes) -> int:
     return int.from_bytes(prefix[:LENGTH_BYTES], "little")
+
+
+def check_header_length(text: bytes, length: int) -> None:
+    if len(text) < length:
+        raise Unreadable(
+            f"the safetensors header should be {length} bytes but the body has only {len(text)}; "
+            "send the whole file, as binary"
+        )
 
 
 def read_header(text: bytes, limits: Limits | None = None) -> dict[str, TensorType]:

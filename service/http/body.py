@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
-from primd.schemas.errors import OverLimit, Stalled, Unreadable, brief
+from primd.schemas.errors import Stalled, Unreadable, brief
 from primd.service.formats import foreign, json_text
 from primd.service.formats.spool import Spool
 from primd.service.http import workers
@@ -57,27 +57,13 @@ class Body:
         if self._encoding not in ("identity", "", *_ENCODINGS):
             found = brief(self._encoding)
             raise Unreadable(f"Content-Encoding {found} is not known; use gzip or deflate")
-        self.check_size(int(self._headers.get("content-length", 0)))
-
-    def check_size(self, size: int) -> None:
-        if size > self._settings.max_body_bytes:
-            raise OverLimit(
-                f"the body needs {size:,} bytes, over the limit of "
-                f"{self._settings.max_body_bytes:,}; send less, or raise PRIMD_MAX_BODY_BYTES"
-            )
+        self._settings.check_body_size(int(self._headers.get("content-length", 0)))
 
     def unpack(self, packed: int, unpacked: int) -> None:
         """Call it before an archive of `packed` bytes is inflated."""
         self.unpacked_size += max(unpacked - packed, 0)
-        self.check_size(self.unpacked_size)
+        self._settings.check_body_size(self.unpacked_size)
         self.reserve(unpacked)
-
-    def check_json_size(self, size: int) -> None:
-        if size > self._settings.max_json_bytes:
-            raise OverLimit(
-                f"the JSON is over {self._settings.max_json_bytes:,} bytes; send tensors in "
-                "binary, or raise PRIMD_MAX_JSON_BYTES"
-            )
 
     async def chunk(self) -> bytes:
         """The next bytes; empty at the end."""
@@ -90,7 +76,7 @@ class Body:
         data = await self._inflated() if self._encoding in _ENCODINGS else await self._received()
         self.size += len(data)
         self.unpacked_size += len(data)
-        self.check_size(self.size)
+        self._settings.check_body_size(self.size)
         self.reserve(len(data))
         self.is_sound = True
         return data
@@ -135,7 +121,7 @@ class Body:
 
     async def parse(self, text: bytes, parser: Callable[[bytes], T]) -> T:
         """Large JSON goes to a worker, so `parser` must pickle, and return few objects."""
-        self.check_json_size(len(text))
+        self._settings.check_json_size(len(text))
         self.reserve(_JSON_GROWTH * len(text))
         if len(text) <= json_text.INLINE_BYTES:
             return parser(text)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from primd.engine.layout.dtypes import Array
-from primd.schemas.errors import InvalidArgument, Unreadable, brief
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import TensorType
 from primd.service.formats import multipart, npy, npz, safetensors
 from primd.service.formats.json_text import INLINE_BYTES
@@ -31,7 +31,7 @@ async def read_form(
     arrays: dict[str, Array] = {}
     for name, content in form.finish().items():
         if name == "primitive":
-            body.check_json_size(len(content))
+            settings.check_json_size(len(content))
             header[name] = await body.document(bytes(content), "the primitive part")
             continue
         if npz.starts_like(content):
@@ -56,15 +56,11 @@ async def read_npz(
 
 async def read_safetensors_header(body: Body, settings: Settings) -> dict[str, TensorType]:
     length = safetensors.header_length(await body.read(safetensors.LENGTH_BYTES))
-    body.check_json_size(length)
+    settings.check_json_size(length)
     text = await body.read(length)
-    if len(text) < length:
-        raise Unreadable(
-            f"the safetensors header should be {length} bytes but the body has only {len(text)}; "
-            "send the whole file, as binary"
-        )
+    safetensors.check_header_length(text, length)
     types = await body.parse(text, partial(safetensors.read_header, limits=settings.limits))
-    body.check_size(sum(x.nbytes for x in types.values()))
+    settings.check_body_size(sum(x.nbytes for x in types.values()))
     return types
 
 

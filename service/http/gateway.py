@@ -38,19 +38,16 @@ _DIRECT_PATHS = [(re.compile(route.replace("{id}", "([^/]+)")), route) for route
 
 
 def error_reply(status: int, code: str, message: str, field: str | None = None) -> Reply:
-    reply = json_reply(
-        {"error": errors.printable(message[:1000]), "code": code, "field": field and field[:200]},
-        status,
-    )
+    reply = json_reply(errors.error_document(code, message, field), status)
     reply.raw_headers += [_EXTRA_HEADERS[status]] if status in _EXTRA_HEADERS else []
     return reply
 
 
 def _reply_for(error: Exception, request_id: str) -> Reply:
+    if isinstance(error, MemoryError):
+        error = errors.out_of_memory()
     if isinstance(error, errors.Refusal):
         return error_reply(error.status, error.code, error.message, error.field)
-    if isinstance(error, MemoryError):
-        return error_reply(503, "busy", "the server is out of memory; retry, or ask for less")
     _log.error("request %s failed", request_id, exc_info=error)
     return error_reply(500, "internal", f"primd failed; its log has the cause, under {request_id}")
 

@@ -68,11 +68,7 @@ class Message:
         while payloads.missing >= 0 and not self.body.is_read:
             payloads.feed(await self.body.chunk())
         if payloads.missing:
-            found = "more" if payloads.missing < 0 else f"only {size - payloads.missing}"
-            raise Unreadable(
-                f"the header describes {size} bytes of tensors but {found} follow it; "
-                f"check {self.check}"
-            )
+            raise header.wrong_size(size, size - payloads.missing, self.check)
         return self.arrays | dict(zip(self.pending, payloads.arrays, strict=True))
 
 
@@ -89,7 +85,7 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
     prefix = await body.peek(foreign.PREFIX_BYTES)
     if safetensors.starts_like(prefix):
         types = await files.read_safetensors_header(body, settings)
-        return Message(body, pending=types, check="that the file is whole, and sent as binary")
+        return Message(body, pending=types, check=safetensors.IF_WRONG_SIZE)
     if not prefix.startswith(b"{"):
         foreign.refuse("the body", prefix)  # now, before its size is held against it as JSON
         if npz.starts_like(prefix):
@@ -120,7 +116,7 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
         if length is None:
             text = await body.read(settings.max_json_bytes + 1)
         else:
-            body.check_json_size(length)
+            settings.check_json_size(length)
             text = await body.read(length)
             if len(text) < length:
                 raise Unreadable(
@@ -146,7 +142,7 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
     elif not parsed.arrays and length is not None and length <= _REMEMBERED_BYTES:
         _headers.put(text, (parsed._replace(arrays={}), message.checked))
     if parsed.pending:
-        body.check_size(sum([x.nbytes for x in parsed.pending.values()]))
+        settings.check_body_size(sum([x.nbytes for x in parsed.pending.values()]))
     return message
 
 

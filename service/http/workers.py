@@ -19,9 +19,9 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from primd._embedded import child_environment
 from primd.schemas.errors import Busy
 from primd.schemas.wire import Array, raw
+from primd.service.children import child_environment
 
 T = TypeVar("T")
 

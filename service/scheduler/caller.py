@@ -8,7 +8,7 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect
 
 from primd.engine.cancellation import OverAllowance
-from primd.schemas.errors import TimedOut
+from primd.schemas.errors import timed_out
 from primd.service.scheduler.lanes import Lane
 
 T = TypeVar("T")
@@ -48,7 +48,4 @@ class Caller:
             return result.result()
         if self._left.done():
             raise ClientDisconnect
-        raise TimedOut(
-            f"the call was stopped after {self._max_seconds:g} seconds; "
-            "split the work, or raise PRIMD_MAX_CALL_SECONDS"
-        )
+        raise timed_out(self._max_seconds)
