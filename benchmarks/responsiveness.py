@@ -21,6 +21,7 @@ import safetensors.numpy
 from benchmarks.long_work import JOBS
 from benchmarks.timing import heading, row
 from primd import _calls
+from primd._messages import RequestBody
 from tests.servers import Server
 
 _JSON_BYTES, _FILE_BYTES, _REPLY_NUMBERS = 63 << 20, 512 << 20, 8_000_000
@@ -91,7 +92,9 @@ def verification(elements: int) -> Request:
     gelu = {"kind": "eltwise", "alg": "gelu_erf"}
     x = np.ones(elements, "f4")
     call = _calls.verify(gelu, {"src": x}, {"dst": x})
-    return call.path, b"".join(call.content()), call.headers
+    body = RequestBody(call)
+    headers = {name.decode(): value.decode() for name, value in body.headers}
+    return "/v1/verify", b"".join(body), headers
 
 
 CASES: dict[str, Callable[[], Request]] = {

@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.problems import RELU
 from benchmarks.timing import heading, row
 from primd import _calls
+from primd._messages import RequestBody, route
 from tests.servers import Server
 
 _ROUNDS, _SECONDS = 5, 1
@@ -54,21 +55,22 @@ def throughput(server: Server, echo: str, folder: Path) -> None:
         with server.client() as client:
             relu = client.create({**RELU, "src": shape})
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
-        for route, call in (
+        for way, call in (
             ("by id", _calls.execute_stored(relu.id, {"src": x})),
             ("/v1/execute", _calls.execute(RELU, {"src": x})),
         ):
-            (body := folder / "body").write_bytes(b"".join(call.content()))
+            content, (_, path) = b"".join(RequestBody(call)), route(call.operation, call.id)
+            (body := folder / "body").write_bytes(content)
             rounds = [
                 [
-                    requests_a_second(url, body, len(call.header), connections)
-                    for url in (server.url + call.path, echo)
+                    requests_a_second(url, body, len(content) - x.nbytes, connections)
+                    for url in (server.url + path, echo)
                 ]
                 for _ in range(_ROUNDS)
             ]
             ours, theirs = map(statistics.median, zip(*rounds, strict=True))
             row(
-                f"{name}, {route}",
+                f"{name}, {way}",
                 round(ours),
                 round(theirs),
                 f"{ours / theirs:.2f}",

@@ -1,4 +1,4 @@
-"""primd's Python client. It needs no compiler and never loads Numba into your process."""
+"""primd's Python client. It loads Numba into your process only for `in_process=True`."""
 
 from primd._client import AsyncClient, AsyncPrimitive, Client, Primitive
 from primd._errors import Error

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from primd._errors import Error
+from primd._errors import from_refusal
 from primd.schemas import wire
 from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.wire import DATATYPE_OF, Array
@@ -24,7 +24,7 @@ def as_array(name: str, tensor: Any) -> Array:
         array = _from_torch(name, tensor) if _is_torch(tensor) else np.asarray(tensor)
         return wire.as_wire_array(name, array)
     except Refusal as refusal:
-        raise Error(refusal.message, refusal.status, refusal.code, refusal.field) from None
+        raise from_refusal(refusal) from None
 
 
 def _is_torch(x: object) -> bool:

@@ -1,211 +1,134 @@
-"""Each call of the API as data, so that the blocking and the async client share all but the I/O."""
+"""A call as data, and the transports that carry one: over HTTP, or to an engine in this process."""
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-from urllib.parse import quote
+from types import MappingProxyType
+from typing import Any, Literal, Protocol
 
-import httpx
 import numpy as np
+import orjson
 from numpy.typing import ArrayLike
 
-from primd._arrays import as_array
-from primd._errors import Error
-from primd._results import Result, StoredTensor
-from primd.schemas import wire
-from primd.schemas.wire import Array
+from primd._arrays import as_array, is_tensor
+from primd._results import StoredTensor
+from primd.schemas.wire import Array, Json
 
-T = TypeVar("T")
-Json = dict[str, Any]
 Spec = Mapping[str, Any]
 TensorLike = ArrayLike | StoredTensor
+Tensors = Mapping[str, TensorLike]
 Log = os.PathLike[str] | str | bytes
 Upload = Mapping[str, ArrayLike] | str | os.PathLike[str]
+Progress = Callable[[int], object]
+NO_TENSORS: Mapping[str, Any] = MappingProxyType({})
+
+Operation = Literal[
+    "execute",
+    "execute_stored",
+    "create",
+    "describe",
+    "delete",
+    "upload",
+    "delete_tensor",
+    "benchmark",
+    "compare",
+    "verify",
+    "explain",
+    "analyze_log",
+    "info",
+]
 
 
-@dataclass(frozen=True)
-class Call(Generic[T]):
-    method: str
-    path: str
-    convert: Callable[[Json, list[Array]], T]
-    header: bytes = b""
-    arrays: Sequence[Array] = ()
-    file: Path | None = None
-    progress: Callable[[int], object] | None = None  # gets the bytes of `file` sent so far
-
-    @property
-    def headers(self) -> dict[str, str]:
-        size = self.file.stat().st_size if self.file else sum(a.nbytes for a in self.arrays)
-        binary = self.file or self.arrays
-        headers = {
-            "content-length": str(len(self.header) + size),
-            "content-type": "application/octet-stream" if binary else "application/json",
-        }
-        return headers | ({wire.HEADER_LENGTH: str(len(self.header))} if self.arrays else {})
-
-    def content(self) -> Iterator[Any]:
-        if self.file is None:
-            yield from wire.framed(self.header, self.arrays)
-            return
-        with self.file.open("rb") as stream:
-            while piece := stream.read(1 << 20):
-                yield piece
-                if self.progress:
-                    self.progress(stream.tell())
+@dataclass(slots=True)
+class Call:
+    operation: Operation
+    id: str = ""  # of the stored primitive or tensor that it is about
+    text: bytes = b""  # JSON: a spec, or a document that holds one. Or a log
+    tensors: Mapping[str, Array | StoredTensor] = field(default_factory=dict)
+    file: Path | None = None  # in place of `text` or `tensors`
+    progress: Progress | None = None  # gets the bytes of `file` read so far
 
 
-class Reply:
-    """Reads a response as it arrives, straight into the arrays that the caller will get."""
-
-    def __init__(self, response: httpx.Response) -> None:
-        self.response = response
-        self._header_length = int(response.headers.get(wire.HEADER_LENGTH, -1))
-        self._text = bytearray()
-        self._header: Json = {}
-        self._payloads: wire.Payloads | None = None
-
-    def feed(self, chunk: bytes) -> None:
-        if self._payloads is not None:
-            self._payloads.feed(chunk)
-            return
-        self._text += chunk
-        if 0 <= self._header_length <= len(self._text):
-            self._header = json.loads(self._text[: self._header_length])
-            outputs = self._header["outputs"]
-            heads = (
-                wire.TensorType(wire.DATATYPES[o["datatype"]], tuple(o["shape"])) for o in outputs
-            )
-            self._payloads = wire.Payloads(heads)
-            self._payloads.feed(memoryview(self._text)[self._header_length :])
-
-    @property
-    def code(self) -> str:
-        """The server's name for its refusal. A proxy's own reply has none."""
-        return str((self._document() or {}).get("code", ""))
-
-    def finish(self, call: Call[T]) -> T:
-        status = self.response.status_code
-        if self._payloads is not None and not self._payloads.missing:
-            return call.convert(self._header, self._payloads.arrays)
-        document = self._document() if status != 204 else {}
-        if document is not None and self.response.is_success:
-            return call.convert(document, [])
-        if document and "error" in document:
-            raise Error(
-                str(document["error"]), status, document.get("code", ""), document.get("field")
-            )
-        message = f"{self.response.url} answered {status} with {bytes(self._text[:100])!r}"
-        from_proxy = status in (502, 503, 504)
-        mend = (
-            "check the proxy and the server behind it" if from_proxy else "is that a primd server?"
-        )
-        raise Error(f"{message}; {mend}", status, "bad_reply")
-
-    def _document(self) -> Json | None:
-        try:
-            document = json.loads(self._text)
-        except ValueError:
-            return None
-        return document if isinstance(document, dict) else None
+Reply = tuple[Json, dict[str, Array]]  # the document, and an execution's outputs
 
 
-def _json(document: object) -> bytes:
-    def plain(value: object) -> object:
-        if isinstance(value, StoredTensor):
-            return value.id
-        if isinstance(value, np.generic | np.ndarray):
-            return value.tolist()
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, np.dtype | type):
-            return np.dtype(value).name
-        raise TypeError(f"a spec cannot hold a {type(value).__name__}")
+class Transport(Protocol):
+    def handle(self, call: Call) -> Reply:
+        """Raises `Error` for a refusal. The reply is the caller's to change."""
 
-    return json.dumps(document, default=plain, separators=(",", ":")).encode()
+    def close(self) -> None: ...
 
 
-def _document(document: Json, _: list[Array]) -> Json:
-    return document
+class AsyncTransport(Protocol):
+    async def handle(self, call: Call) -> Reply: ...
+
+    async def aclose(self) -> None: ...
 
 
-def _result(header: Json, arrays: list[Array]) -> Result:
-    names = (output["name"] for output in header["outputs"])
-    return Result(dict(zip(names, arrays, strict=True)), header["verbose"])
+def to_json(document: object) -> bytes:
+    try:
+        text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+        if b"null" not in text:  # orjson writes that for a NaN too
+            return text
+    except orjson.JSONEncodeError:
+        pass
+    return json.dumps(document, default=_plain, separators=(",", ":")).encode()
 
 
-def _stored(document: Json, _: list[Array]) -> dict[str, StoredTensor]:
-    entries = document["tensors"].items()
-    return {name: StoredTensor(t["id"], t["datatype"], tuple(t["shape"])) for name, t in entries}
+def _plain(value: Any) -> object:
+    if isinstance(value, StoredTensor):
+        return value.id
+    if isinstance(value, np.generic) or is_tensor(value):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.dtype | type):
+        return np.dtype(value).name
+    raise TypeError(f"a spec cannot hold a {type(value).__name__}")
 
 
-def message(
-    path: str,
-    convert: Callable[[Json, list[Array]], T],
-    tensors: Mapping[str, TensorLike],
-    **more: object,
-) -> Call[T]:
-    entries, arrays = [], []
-    for name, tensor in tensors.items():
-        if isinstance(tensor, StoredTensor):
-            entries.append({"name": name, "parameters": {"tensor_id": tensor.id}})
-        else:
-            arrays.append(as_array(name, tensor))
-            entries.append(wire.entry(name, arrays[-1]))
-    header = {**more, "inputs": entries, "parameters": {"binary_data_output": True}}
-    return Call("POST", path, convert, _json(header), arrays)
+def _checked(tensors: Tensors) -> dict[str, Array | StoredTensor]:
+    checked: dict[str, Array | StoredTensor] = {}
+    for name, x in tensors.items():
+        checked[name] = x if isinstance(x, StoredTensor) else as_array(name, x)
+    return checked
 
 
-def plain(method: str, path: str, body: object = None) -> Call[Json]:
-    return Call(method, path, _document, b"" if body is None else _json(body))
+def execute(spec: Spec, inputs: Tensors) -> Call:
+    return Call("execute", "", to_json(spec), _checked(inputs))
 
 
-def path_of(collection: str, item: str | StoredTensor) -> str:
-    return f"/v1/{collection}/{quote(item if isinstance(item, str) else item.id, safe='')}"
+def execute_stored(id: str, inputs: Tensors) -> Call:
+    return Call("execute_stored", id, b"", _checked(inputs))
 
 
-def execute(spec: Spec, tensors: Mapping[str, TensorLike]) -> Call[Result]:
-    return message("/v1/execute", _result, tensors, primitive=spec)
+def create(spec: Spec) -> Call:
+    return Call("create", text=to_json(spec))
 
 
-def execute_stored(primitive: str, tensors: Mapping[str, TensorLike]) -> Call[Result]:
-    return message(f"{path_of('primitives', primitive)}/execute", _result, tensors)
+def about_spec(operation: Operation, spec: Spec, **options: object) -> Call:
+    return Call(operation, text=to_json({"primitive": spec, **options}))
 
 
-def upload(tensors: Upload) -> Call[dict[str, StoredTensor]]:
+def upload(tensors: Upload) -> Call:
     if isinstance(tensors, Mapping):
-        return message("/v1/tensors", _stored, tensors)
-    return Call("POST", "/v1/tensors", _stored, file=Path(tensors))
+        return Call("upload", tensors=_checked(tensors))
+    return Call("upload", file=Path(tensors))
 
 
-def unstored(spec: Spec, constants: Mapping[str, TensorLike]) -> dict[str, ArrayLike]:
-    """The constants that are still arrays, whether given beside the spec or in it."""
-    every = {**spec.get("constants", {}), **constants}
-    return {name: x for name, x in every.items() if not isinstance(x, StoredTensor | str)}
+def delete_tensor(tensor: StoredTensor | str) -> Call:
+    return Call("delete_tensor", tensor if isinstance(tensor, str) else tensor.id)
 
 
-def bound(spec: Spec, *constants: Mapping[str, TensorLike]) -> Spec:
-    every = {
-        name: x for some in (spec.get("constants", {}), *constants) for name, x in some.items()
-    }
-    return {**spec, "constants": every} if every else spec
-
-
-def verify(
-    spec: Spec, inputs: Mapping[str, TensorLike], actual: Mapping[str, TensorLike]
-) -> Call[Json]:
+def verify(spec: Spec, inputs: Tensors, actual: Tensors) -> Call:
     results = {f"actual.{name}": x for name, x in actual.items()}
-    return message("/v1/verify", _document, {**inputs, **results}, primitive=spec)
+    return Call("verify", "", to_json(spec), _checked({**inputs, **results}))
 
 
-def analyze_log(log: Log, progress: Callable[[int], object] | None) -> Call[Json]:
+def analyze_log(log: Log, progress: Progress | None) -> Call:
     if isinstance(log, os.PathLike):
-        return Call("POST", "/v1/logs/analyze", _document, file=Path(log), progress=progress)
-    return Call(
-        "POST",
-        "/v1/logs/analyze",
-        _document,
-        log if isinstance(log, bytes) else log.encode(errors="replace"),
-    )
+        return Call("analyze_log", file=Path(log), progress=progress)
+    text = log if isinstance(log, bytes) else log.encode(errors="replace")
+    return Call("analyze_log", text=text)

@@ -1,25 +1,26 @@
 """The blocking and the async client."""
 
-import asyncio
-import importlib
-import itertools
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
-from types import MappingProxyType
-from typing import Self, TypeVar
-
-import httpx
+from abc import ABC, abstractmethod
+from typing import Self
 
 from primd import _calls
-from primd._calls import Call, Json, Log, Reply, Spec, TensorLike, Upload
-from primd._connection import Connection
-from primd._pools import Pools, note_async_socket, note_socket
+from primd._calls import (
+    NO_TENSORS,
+    AsyncTransport,
+    Call,
+    Log,
+    Progress,
+    Reply,
+    Spec,
+    TensorLike,
+    Tensors,
+    Transport,
+    Upload,
+)
+from primd._constants import with_literals, with_uploads
+from primd._http import AsyncHTTPTransport, HTTPTransport
 from primd._results import Result, StoredTensor
-
-T = TypeVar("T")
-Tensors = Mapping[str, TensorLike]
-_NONE: Tensors = MappingProxyType({})
+from primd.schemas.wire import Json
 
 
 class _Handle:
@@ -34,73 +35,104 @@ class _Handle:
 class Primitive(_Handle):
     """A stored primitive. Call it as `p(src=x)`, or `p({"post_op.0.src1": b}, src=x)`."""
 
-    def __init__(self, client: "Client", description: Json) -> None:
+    def __init__(self, transport: Transport, description: Json) -> None:
         super().__init__(description)
-        self._client = client
+        self._transport = transport
 
-    def __call__(self, inputs: Tensors = _NONE, /, **more: TensorLike) -> Result:
-        return self._client._send(_calls.execute_stored(self.id, {**inputs, **more}))
+    def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_stored(self.id, {**inputs, **more} if inputs else more)
+        return _result(self._transport.handle(call))
 
     def delete(self) -> None:
-        self._client._send(_calls.plain("DELETE", _calls.path_of("primitives", self.id)))
+        self._transport.handle(Call("delete", self.id))
 
 
 class AsyncPrimitive(_Handle):
     """As `Primitive`, awaited."""
 
-    def __init__(self, client: "AsyncClient", description: Json) -> None:
+    def __init__(self, transport: AsyncTransport, description: Json) -> None:
         super().__init__(description)
-        self._client = client
+        self._transport = transport
 
-    async def __call__(self, inputs: Tensors = _NONE, /, **more: TensorLike) -> Result:
-        return await self._client._send(_calls.execute_stored(self.id, {**inputs, **more}))
+    async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_stored(self.id, {**inputs, **more} if inputs else more)
+        return _result(await self._transport.handle(call))
 
     async def delete(self) -> None:
-        await self._client._send(_calls.plain("DELETE", _calls.path_of("primitives", self.id)))
+        await self._transport.handle(Call("delete", self.id))
 
 
-class Client(Connection):
-    """A connection to a primd server. Threads and forked processes may share one."""
+class _BaseClient(ABC):
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        in_process: bool = False,
+        api_key: str | None = None,
+        timeout: float | None = 660,  # so that the server's own deadline comes first
+        retries: int = 5,
+        verbose: str = "profile",
+    ) -> None:
+        """With `in_process`, runs the engine in this process. Otherwise, without a `url`, starts a
+        private local server, and stops it on closing.
 
-    def _open(self) -> None:
-        server, options = self._server, self._options
+        `api_key` defaults to PRIMD_API_KEY. `retries` follow a busy server or a lost connection.
+        `verbose` selects the lines that replies carry.
+        """
+        if in_process and url is not None:
+            raise ValueError("an in-process client has no server; give `url` or `in_process`")
+        if in_process:
+            self._open_in_process(timeout, str(verbose if verbose is not None else "") or "profile")
+        else:
+            self._connect(url, api_key, timeout, retries, verbose)
 
-        def open_pool() -> httpx.Client:
-            transport = httpx.HTTPTransport(uds=server.socket, verify=False) if server else None
-            return httpx.Client(transport=transport, **options)
+    @abstractmethod
+    def _open_in_process(self, timeout: float | None, verbose: str) -> None: ...
 
-        self._pools = Pools(open_pool, per_loop=False)
-        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
+    @abstractmethod
+    def _connect(self, *options: object) -> None: ...
 
-    def create(self, spec: Spec, constants: Tensors = _NONE) -> Primitive:
-        """Creates and stores a primitive. Arrays among its constants are uploaded first."""
-        call = _calls.plain("POST", "/v1/primitives", self._bound(spec, constants))
-        return Primitive(self, self._send(call))
+
+class Client(_BaseClient):
+    """Threads and forked processes may share one."""
+
+    _transport: Transport
+
+    def _open_in_process(self, timeout: float | None, verbose: str) -> None:
+        from primd._in_process import InProcessTransport
+
+        self._transport = InProcessTransport(timeout, verbose)
+
+    def _connect(self, *options: object) -> None:
+        self._transport = HTTPTransport(*options)
+
+    def create(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Primitive:
+        """Creates and stores a primitive, with the arrays among its constants."""
+        return Primitive(self._transport, self._send(_calls.create(self._bound(spec, constants))))
 
     def primitive(self, id: str) -> Primitive:
         """A primitive that was stored earlier."""
-        return Primitive(self, self._send(_calls.plain("GET", _calls.path_of("primitives", id))))
+        return Primitive(self._transport, self._send(Call("describe", id)))
 
-    def execute(self, spec: Spec, inputs: Tensors = _NONE, /, **more: TensorLike) -> Result:
+    def execute(self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         """Creates and runs at once. Descriptors that `spec` leaves out are the tensors' own."""
-        return self._send(_calls.execute(self._bound(spec), {**inputs, **more}))
+        call = _calls.execute(self._bound(spec), {**inputs, **more} if inputs else more)
+        return _result(self._transport.handle(call))
 
     def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
-        """Stores arrays by name, or the tensors of a `.safetensors` or `.npy` file."""
-        return self._send(_calls.upload(tensors))
+        """Stores arrays by name, or the tensors of a `.safetensors`, `.npz` or `.npy` file."""
+        return _stored(self._send(_calls.upload(tensors)))
 
     def delete_tensor(self, tensor: StoredTensor | str) -> None:
-        self._send(_calls.plain("DELETE", _calls.path_of("tensors", tensor)))
+        self._send(_calls.delete_tensor(tensor))
 
     def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
         """Times a spec on generated data."""
-        body = {"primitive": self._bound(spec), "max_ms": max_ms}
-        return self._send(_calls.plain("POST", "/v1/benchmark", body))
+        return self._send(_calls.about_spec("benchmark", self._bound(spec), max_ms=max_ms))
 
     def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
         """Times a spec fused, and as the chain of separate primitives that it replaces."""
-        body = {"primitive": self._bound(spec), "max_ms": max_ms}
-        return self._send(_calls.plain("POST", "/v1/compare", body))
+        return self._send(_calls.about_spec("compare", self._bound(spec), max_ms=max_ms))
 
     def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
         """Judges your own outputs, `actual` by name, by the float64 reference."""
@@ -108,22 +140,17 @@ class Client(Connection):
 
     def explain(self, spec: Spec, *, asm: bool = False) -> Json:
         """Describes a spec and how it would run, without storing it."""
-        return self._send(
-            _calls.plain("POST", "/v1/explain", {"primitive": self._bound(spec), "asm": asm})
-        )
+        return self._send(_calls.about_spec("explain", self._bound(spec), asm=asm))
 
-    def analyze_log(self, log: Log, *, progress: Callable[[int], object] | None = None) -> Json:
-        """Adds up a verbose log, as text or a `Path`. `progress` gets the bytes sent so far."""
+    def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
+        """Adds up a verbose log, as text or a `Path`. `progress` gets the bytes read so far."""
         return self._send(_calls.analyze_log(log, progress))
 
     def info(self) -> Json:
-        return self._send(_calls.plain("GET", "/v1/info"))
+        return self._send(Call("info"))
 
     def close(self) -> None:
-        if pool := self._pools.close():
-            pool.close()
-        if self._server:
-            self._server.stop()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -131,94 +158,70 @@ class Client(Connection):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _bound(self, spec: Spec, constants: Tensors = _NONE) -> Spec:
-        arrays = _calls.unstored(spec, constants)
-        return _calls.bound(spec, constants, self.upload(arrays) if arrays else {})
+    def _bound(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+        if not constants and "constants" not in spec:
+            return spec
+        spec, large = with_literals(spec, constants)
+        return with_uploads(spec, self.upload(large)) if large else spec
 
-    def _send(self, call: Call[T]) -> T:
-        for attempt in itertools.count():
-            try:
-                with self._pools.own().stream(
-                    call.method,
-                    call.path,
-                    content=call.content(),
-                    headers=call.headers,
-                    extensions={"trace": note_socket},
-                ) as response:
-                    reply = Reply(response)
-                    for chunk in response.iter_bytes():
-                        reply.feed(chunk)
-                pause = self._pause_after_reply(attempt, reply)
-            except httpx.TransportError as error:
-                pause = self._pause_after_error(attempt, error)
-            if pause is None:
-                break
-            time.sleep(pause)
-        return reply.finish(call)
+    def _send(self, call: Call) -> Json:
+        return self._transport.handle(call)[0]
 
 
-class AsyncClient(Connection):
+class AsyncClient(_BaseClient):
     """As `Client`, with every call awaited."""
 
-    def _open(self) -> None:
-        server, options = self._server, self._options
+    _transport: AsyncTransport
 
-        def open_pool() -> httpx.AsyncClient:
-            transport = (
-                httpx.AsyncHTTPTransport(uds=server.socket, verify=False) if server else None
-            )
-            return httpx.AsyncClient(transport=transport, **options)
+    def _open_in_process(self, timeout: float | None, verbose: str) -> None:
+        from primd._in_process import AsyncInProcessTransport
 
-        self._pools = Pools(open_pool, per_loop=True)
-        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
-        with suppress(ImportError):  # for the same reason; the name is anyio's to change
-            importlib.import_module("anyio._backends._asyncio")
+        self._transport = AsyncInProcessTransport(timeout, verbose)
 
-    async def create(self, spec: Spec, constants: Tensors = _NONE) -> AsyncPrimitive:
-        call = _calls.plain("POST", "/v1/primitives", await self._bound(spec, constants))
-        return AsyncPrimitive(self, await self._send(call))
+    def _connect(self, *options: object) -> None:
+        self._transport = AsyncHTTPTransport(*options)
+
+    async def create(self, spec: Spec, constants: Tensors = NO_TENSORS) -> AsyncPrimitive:
+        call = _calls.create(await self._bound(spec, constants))
+        return AsyncPrimitive(self._transport, await self._send(call))
 
     async def primitive(self, id: str) -> AsyncPrimitive:
-        call = _calls.plain("GET", _calls.path_of("primitives", id))
-        return AsyncPrimitive(self, await self._send(call))
+        return AsyncPrimitive(self._transport, await self._send(Call("describe", id)))
 
-    async def execute(self, spec: Spec, inputs: Tensors = _NONE, /, **more: TensorLike) -> Result:
-        return await self._send(_calls.execute(await self._bound(spec), {**inputs, **more}))
+    async def execute(
+        self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike
+    ) -> Result:
+        call = _calls.execute(await self._bound(spec), {**inputs, **more} if inputs else more)
+        return _result(await self._transport.handle(call))
 
     async def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
-        return await self._send(_calls.upload(tensors))
+        return _stored(await self._send(_calls.upload(tensors)))
 
     async def delete_tensor(self, tensor: StoredTensor | str) -> None:
-        await self._send(_calls.plain("DELETE", _calls.path_of("tensors", tensor)))
+        await self._send(_calls.delete_tensor(tensor))
 
     async def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
-        body = {"primitive": await self._bound(spec), "max_ms": max_ms}
-        return await self._send(_calls.plain("POST", "/v1/benchmark", body))
+        spec = await self._bound(spec)
+        return await self._send(_calls.about_spec("benchmark", spec, max_ms=max_ms))
 
     async def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
-        body = {"primitive": await self._bound(spec), "max_ms": max_ms}
-        return await self._send(_calls.plain("POST", "/v1/compare", body))
+        spec = await self._bound(spec)
+        return await self._send(_calls.about_spec("compare", spec, max_ms=max_ms))
 
     async def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
         return await self._send(_calls.verify(await self._bound(spec), inputs, actual))
 
     async def explain(self, spec: Spec, *, asm: bool = False) -> Json:
-        body = {"primitive": await self._bound(spec), "asm": asm}
-        return await self._send(_calls.plain("POST", "/v1/explain", body))
+        return await self._send(_calls.about_spec("explain", await self._bound(spec), asm=asm))
 
-    async def analyze_log(
-        self, log: Log, *, progress: Callable[[int], object] | None = None
-    ) -> Json:
+    async def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
         return await self._send(_calls.analyze_log(log, progress))
 
     async def info(self) -> Json:
-        return await self._send(_calls.plain("GET", "/v1/info"))
+        return await self._send(Call("info"))
 
     async def aclose(self) -> None:
-        if pool := self._pools.close():
-            await pool.aclose()
-        if self._server:
-            await asyncio.to_thread(self._server.stop)
+        await self._transport.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -226,31 +229,21 @@ class AsyncClient(Connection):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _bound(self, spec: Spec, constants: Tensors = _NONE) -> Spec:
-        arrays = _calls.unstored(spec, constants)
-        return _calls.bound(spec, constants, await self.upload(arrays) if arrays else {})
+    async def _bound(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+        if not constants and "constants" not in spec:
+            return spec
+        spec, large = with_literals(spec, constants)
+        return with_uploads(spec, await self.upload(large)) if large else spec
 
-    async def _send(self, call: Call[T]) -> T:
-        async def content() -> AsyncIterator[bytes]:
-            for piece in call.content():
-                yield piece
+    async def _send(self, call: Call) -> Json:
+        return (await self._transport.handle(call))[0]
 
-        for attempt in itertools.count():
-            try:
-                async with self._pools.own().stream(
-                    call.method,
-                    call.path,
-                    content=content(),
-                    headers=call.headers,
-                    extensions={"trace": note_async_socket},
-                ) as response:
-                    reply = Reply(response)
-                    async for chunk in response.aiter_bytes():
-                        reply.feed(chunk)
-                pause = self._pause_after_reply(attempt, reply)
-            except httpx.TransportError as error:
-                pause = self._pause_after_error(attempt, error)
-            if pause is None:
-                break
-            await asyncio.sleep(pause)
-        return reply.finish(call)
+
+def _result(reply: Reply) -> Result:
+    document, outputs = reply
+    return Result(outputs, document["verbose"], document.get("assumed", ()))
+
+
+def _stored(document: Json) -> dict[str, StoredTensor]:
+    entries = document["tensors"].items()
+    return {name: StoredTensor(x["id"], x["datatype"], tuple(x["shape"])) for name, x in entries}

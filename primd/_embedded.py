@@ -8,13 +8,8 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from pathlib import Path
 
-
-def child_environment() -> dict[str, str]:
-    """The child must import this same primd, which the caller may have found by its own path."""
-    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
+from primd.service.children import child_environment
 
 
 class EmbeddedServer:

@@ -1,3 +1,6 @@
+from primd.schemas.errors import Refusal, error_document
+
+
 class Error(Exception):
     """A refusal. `status` is HTTP's, or None if no server answered; `field` is where."""
 
@@ -6,3 +9,13 @@ class Error(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.field = status, code, field
+
+
+def from_refusal(refusal: Refusal) -> Error:
+    """The error that a server's reply would have raised."""
+    document = error_document(refusal.code, refusal.message, refusal.field)
+    return Error(document["error"], refusal.status, refusal.code, document["field"])
+
+
+def closed() -> RuntimeError:
+    return RuntimeError("this client has been closed; make a new one")

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from primd._errors import closed
+
 Pool = TypeVar("Pool")
 _CONNECTED = (".connect_tcp.complete", ".connect_unix_socket.complete")
 _sockets: dict[int, os.stat_result] = {}  # by descriptor; some have been closed since
@@ -26,7 +28,7 @@ class Pools(Generic[Pool]):
 
     def own(self) -> Pool:
         if self._closed:
-            raise RuntimeError("this client has been closed; make a new one")
+            raise closed()
         owner = self._caller()
         if (pool := self._pools.get(owner)) is None:
             self._forget_closed_loops()

@@ -1,14 +1,16 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from primd.schemas.wire import Array
 
 
 class Result(Mapping[str, Array]):
-    """A call's outputs by name, and its verbose lines."""
+    """A call's outputs by name, its verbose lines, and what a problem string left open."""
 
-    def __init__(self, outputs: dict[str, Array], verbose: list[str]) -> None:
-        self._outputs, self.verbose = outputs, verbose
+    def __init__(
+        self, outputs: dict[str, Array], verbose: list[str], assumed: Iterable[str] = ()
+    ) -> None:
+        self._outputs, self.verbose, self.assumed = outputs, verbose, list(assumed)
 
     def __getitem__(self, name: str) -> Array:
         return self._outputs[name]

@@ -10,6 +10,7 @@ from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, printable
 from primd.schemas.wire import framed
 from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
+from primd.service.cli.tables import print_assumed
 from primd.service.formats import npy
 
 Outputs = Annotated[
@@ -34,6 +35,7 @@ def command(
     document, tensors = read_spec(spec), read_tensors(inputs)
     with primd.Client(url, verbose=verbose) as client:
         result = client.execute(document, tensors)
+    print_assumed(result.assumed)
     for line in result.verbose:
         print(printable(line))
     for assignment in outputs or []:

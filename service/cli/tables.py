@@ -1,5 +1,6 @@
 """Reports on a terminal. Cells are plain text, whatever brackets they hold."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
@@ -35,3 +36,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title:
 
 def print_pairs(report: Mapping[str, object]) -> None:
     print_table(["", ""], ((name.replace("_", " "), value) for name, value in report.items()))
+
+
+def print_assumed(texts: Iterable[str]) -> None:
+    for text in dict.fromkeys(texts):
+        print(f"assumed: {printable(text)}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """`primd explain`, `bench`, `compare` and `verify`."""
 
 import json
-import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -19,7 +18,7 @@ from primd.service.cli.arguments import (
     read_spec,
     read_tensors,
 )
-from primd.service.cli.tables import print_pairs, print_table
+from primd.service.cli.tables import print_assumed, print_pairs, print_table
 
 Json = dict[str, Any]
 MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
@@ -40,8 +39,7 @@ def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Jso
 
 
 def _print_assumed(reports: list[Json]) -> None:
-    for text in dict.fromkeys(text for report in reports for text in report.get("assumed", ())):
-        print(f"assumed: {printable(text)}", file=sys.stderr)
+    print_assumed(text for report in reports for text in report.get("assumed", ()))
 
 
 def _print_json(reports: list[Json]) -> None:

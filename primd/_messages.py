@@ -1,0 +1,140 @@
+"""A call as an HTTP request, and an HTTP response as its reply."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from primd._calls import Call, Operation, Reply, to_json
+from primd._errors import Error
+from primd._results import StoredTensor
+from primd.schemas import wire
+from primd.schemas.wire import Array, Json
+
+_ROUTES = {
+    "execute": ("POST", "/v1/execute"),
+    "execute_stored": ("POST", "/v1/primitives/{}/execute"),
+    "create": ("POST", "/v1/primitives"),
+    "describe": ("GET", "/v1/primitives/{}"),
+    "delete": ("DELETE", "/v1/primitives/{}"),
+    "upload": ("POST", "/v1/tensors"),
+    "delete_tensor": ("DELETE", "/v1/tensors/{}"),
+    "benchmark": ("POST", "/v1/benchmark"),
+    "compare": ("POST", "/v1/compare"),
+    "verify": ("POST", "/v1/verify"),
+    "explain": ("POST", "/v1/explain"),
+    "analyze_log": ("POST", "/v1/logs/analyze"),
+    "info": ("GET", "/v1/info"),
+}
+_WITH_TENSORS = {"execute", "execute_stored", "upload", "verify"}
+_HEADER_LENGTH = wire.HEADER_LENGTH.encode()
+
+
+def route(operation: Operation, id: str = "") -> tuple[str, str]:
+    """The method and the path."""
+    method, path = _ROUTES[operation]
+    return method, path.format(quote(id, safe=""))
+
+
+class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """It can be sent again, and copies no large array."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._text = call, call.text
+        self._arrays: list[Array] = []
+        if call.operation in _WITH_TENSORS and not call.file:
+            self._text = self._message_header()
+        size = call.file.stat().st_size if call.file else sum([x.nbytes for x in self._arrays])
+        is_binary = call.file or self._arrays
+        self.headers = [
+            (b"content-length", b"%d" % (len(self._text) + size)),
+            (b"content-type", b"application/octet-stream" if is_binary else b"application/json"),
+        ]
+        if self._arrays:
+            self.headers.append((_HEADER_LENGTH, b"%d" % len(self._text)))
+
+    def _message_header(self) -> bytes:
+        entries = []
+        for name, tensor in self._call.tensors.items():
+            if isinstance(tensor, StoredTensor):
+                entries.append({"name": name, "parameters": {"tensor_id": tensor.id}})
+            else:
+                self._arrays.append(tensor)
+                entries.append(wire.entry(name, tensor))
+        spec = b'"primitive":%b,' % self._call.text if self._call.text else b""
+        return b'{%b"inputs":%b,"parameters":{"binary_data_output":true}}' % (
+            spec,
+            to_json(entries),
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        file, progress = self._call.file, self._call.progress
+        if file is None:
+            yield from wire.framed(self._text, self._arrays)
+            return
+        with file.open("rb") as stream:
+            while piece := stream.read(1 << 20):
+                yield piece
+                if progress:
+                    progress(stream.tell())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for piece in self:
+            yield piece
+
+
+class ResponseReader:
+    """Reads a response as it arrives, straight into the arrays that the caller will get."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.response = response
+        self._header_length = int(response.headers.get(wire.HEADER_LENGTH, -1))
+        self._text = bytearray()
+        self._header: Json = {}
+        self._payloads: wire.Payloads | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        if self._payloads is not None:
+            self._payloads.feed(chunk)
+            return
+        self._text += chunk
+        if 0 <= self._header_length <= len(self._text):
+            self._header = json.loads(self._text[: self._header_length].decode())
+            self._payloads = wire.Payloads(
+                wire.TensorType(wire.DATATYPES[output["datatype"]], tuple(output["shape"]))
+                for output in self._header["outputs"]
+            )
+            self._payloads.feed(memoryview(self._text)[self._header_length :])
+
+    @property
+    def code(self) -> str:
+        """The server's name for its refusal. A proxy's own reply has none."""
+        return str((self._document() or {}).get("code", ""))
+
+    def reply(self) -> Reply:
+        status = self.response.status_code
+        if self._payloads is not None and not self._payloads.missing:
+            names = [output["name"] for output in self._header["outputs"]]
+            return self._header, dict(zip(names, self._payloads.arrays, strict=True))
+        document = self._document() if status != 204 else {}
+        if document is not None and self.response.is_success:
+            return document, {}
+        if document and "error" in document:
+            raise Error(
+                str(document["error"]), status, document.get("code", ""), document.get("field")
+            )
+        message = f"{self.response.url} answered {status} with {bytes(self._text[:100])!r}"
+        from_proxy = status in (502, 503, 504)
+        mend = (
+            "check the proxy and the server behind it" if from_proxy else "is that a primd server?"
+        )
+        raise Error(f"{message}; {mend}", status, "bad_reply")
+
+    def _document(self) -> Json | None:
+        try:
+            document = json.loads(self._text)
+        except ValueError:
+            return None
+        return document if isinstance(document, dict) else None

@@ -1,0 +1,194 @@
+"""Each call as steps of a session in this process. Importing this loads Numba."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from primd._calls import Call, Reply
+from primd._results import StoredTensor
+from primd.engine import jobs
+from primd.engine.cancellation import checkpoint
+from primd.engine.descriptions import assumptions
+from primd.engine.engine import Creation
+from primd.engine.resolver import NO_INPUTS, Inputs, ResolvedSpec, spec_text
+from primd.engine.verbosity import Verbosity
+from primd.engine.workbench.logs import LogAnalysis
+from primd.schemas.base import validated
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.json_values import dumps
+from primd.schemas.replies import ExplainRequest
+from primd.schemas.wire import Array, Json
+from primd.service.formats import json_text, uploads
+from primd.service.settings import Settings
+from primd.service.stores.memory import open_memory
+
+Work = Callable[[], Reply]
+_QUICK_NS = 150_000  # shorter work needs no deadline, and no other thread
+_NS_PER_BYTE = 0.5  # of an input, should it need converting
+_LOG_STEP = 1 << 18
+
+
+class Operations:
+    def __init__(self, settings: Settings, verbose: str) -> None:
+        on_disk = "data_dir" in settings.model_fields_set
+        self._session = settings.session(None if on_disk else open_memory(settings.max_store_bytes))
+        self._resolver, self._settings, self._verbose = self._session.resolver, settings, verbose
+        self._max_bytes, self._max_tensors = settings.max_body_bytes, settings.max_arguments
+
+    def close(self) -> None:
+        self._session.close()
+
+    def start(self, call: Call) -> Reply | Work:
+        """The reply, if that is quick. Otherwise the work that remains."""
+        id, text, tensors = call.id, call.text, call.tensors
+        if call.operation not in ("execute_stored", "execute"):
+            return partial(self._document, call)
+        inputs, size = {}, 0
+        for name, tensor in tensors.items():
+            if not isinstance(tensor, StoredTensor):
+                inputs[name] = tensor
+                size += tensor.nbytes
+            elif constant := self._session.find_input(name, tensor.id):
+                inputs[name] = constant.array
+        spec = None
+        if len(inputs) == len(tensors) <= self._max_tensors and size <= self._max_bytes:
+            spec = self._resolver.find(text, inputs) if text else self._resolver.find_stored(id)
+        creation = self._session.find_primitive(spec, inputs) if spec else None
+        if spec is None or creation is None:
+            return partial(self._create_and_execute, call)
+        if creation.primitive.nanoseconds + _NS_PER_BYTE * size > _QUICK_NS:
+            return partial(self._execute, spec, creation, inputs)
+        return self._execute(spec, creation, inputs)
+
+    def _execute(self, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]) -> Reply:
+        try:
+            execution = self._session.execute(
+                spec, creation, inputs, Verbosity.parse(self._verbose)
+            )
+        except InvalidArgument:
+            self._session.check_inputs(creation, inputs)  # of several faults, HTTP names this one
+            raise
+        document = {"verbose": execution.lines}
+        if spec.problem.assumed and not spec.by_id:
+            document |= assumptions(spec.problem)
+        return document, execution.outputs
+
+    def _create_and_execute(self, call: Call) -> Reply:
+        if call.text:
+            inputs = self._inputs(call)
+            spec = self._resolve(call.text, inputs)
+        else:
+            spec, inputs = self._stored(call.id), self._inputs(call)
+        return self._execute(spec, self._prepare(spec, inputs), inputs)
+
+    def _document(self, call: Call) -> Reply:
+        """Through JSON, so that it shares nothing with the session."""
+        return json.loads(dumps(self._perform(call))), {}
+
+    def _perform(self, call: Call) -> Json:
+        session = self._session
+        match call.operation:
+            case "create":
+                verbosity, spec = Verbosity.parse(self._verbose), self._resolve(call.text)
+                creation = self._prepare(spec)
+                session.store_primitive(spec)
+                return session.describe(spec, creation, verbosity)
+            case "describe":
+                verbosity, spec = Verbosity.parse(self._verbose), self._stored(call.id)
+                return session.describe(spec, self._prepare(spec), verbosity)
+            case "delete":
+                session.delete_primitive(call.id)
+            case "upload":
+                return self._upload(call)
+            case "delete_tensor":
+                session.delete_tensor(call.id)
+            case "benchmark":
+                return self._measure(call, session.benchmark)
+            case "compare":
+                return self._measure(call, session.compare)
+            case "verify":
+                tensors = self._inputs(call)
+                spec = self._resolve(call.text, jobs.without_results(tensors))
+                return session.verify(spec).run(tensors)
+            case "explain":
+                return self._explain(call)
+            case "analyze_log":
+                analysis = LogAnalysis()
+                for piece in self._log_pieces(call):
+                    checkpoint()
+                    analysis.feed(piece)
+                return analysis.report()
+            case "info":
+                return session.info()
+        return {}
+
+    def _upload(self, call: Call) -> Json:
+        if call.file:
+            return self._session.upload(*uploads.read_file(call.file, self._settings))
+        arrays = self._arrays(call.tensors)
+        return self._session.upload(arrays, [name for name in call.tensors if name not in arrays])
+
+    def _measure(self, call: Call, start: Callable[[ResolvedSpec, float], jobs.Benchmark]) -> Json:
+        request = self._session.read_measurement(self._parsed(call.text))
+        job = start(self._resolve_document(request.primitive), request.max_ms)
+        trial = job.generate()
+        return job.run(trial, job.compile(trial))
+
+    def _explain(self, call: Call) -> Json:
+        verbosity, request = (
+            Verbosity.parse(self._verbose),
+            validated(ExplainRequest, self._parsed(call.text)),
+        )
+        spec = self._resolve_document(request.primitive)
+        creation = self._prepare(spec)
+        report = self._session.explain(spec, creation, verbosity)
+        return report | ({"asm": self._session.assembly(creation)} if request.asm else {})
+
+    def _log_pieces(self, call: Call) -> Iterator[bytes]:
+        self._settings.check_body_size(call.file.stat().st_size if call.file else len(call.text))
+        if call.file is None:
+            yield from (call.text[i : i + _LOG_STEP] for i in range(0, len(call.text), _LOG_STEP))
+            return
+        with call.file.open("rb") as stream:
+            while piece := stream.read(_LOG_STEP):
+                yield piece
+                if call.progress:
+                    call.progress(stream.tell())
+
+    def _parsed(self, text: bytes) -> Any:
+        self._settings.check_json_size(len(text))
+        return json_text.structure(text, self._settings.max_json_depth, "the body")
+
+    def _resolve(self, text: bytes, inputs: Inputs = NO_INPUTS) -> ResolvedSpec:
+        if spec := self._resolver.find(text, inputs):
+            return spec
+        document = self._parsed(text)
+        spec_text(document)  # which refuses one that is too large
+        return self._resolver.resolve(document, text, inputs)
+
+    def _resolve_document(self, document: object) -> ResolvedSpec:
+        resolver, text = self._resolver, spec_text(document)
+        return resolver.find(text, NO_INPUTS) or resolver.resolve(document, text, NO_INPUTS)
+
+    def _stored(self, id: str) -> ResolvedSpec:
+        return self._resolver.find_stored(id) or self._resolver.load_stored(id)
+
+    def _prepare(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation:
+        return self._session.find_primitive(spec, inputs) or self._session.prepare(spec, inputs)
+
+    def _arrays(self, tensors: Mapping[str, Array | StoredTensor]) -> dict[str, Array]:
+        """Those that are not stored, within the limits of a message."""
+        arrays = {name: x for name, x in tensors.items() if not isinstance(x, StoredTensor)}
+        self._settings.check_body_size(sum(x.nbytes for x in arrays.values()))
+        self._settings.limits.check("max_arguments", len(tensors), "inputs", "inputs")
+        return arrays
+
+    def _inputs(self, call: Call) -> dict[str, Array]:
+        arrays, session = self._arrays(call.tensors), self._session
+        return {
+            name: (session.find_input(name, x.id) or session.load_input(name, x.id)).array
+            if isinstance(x, StoredTensor)
+            else arrays[name]
+            for name, x in call.tensors.items()
+        }
