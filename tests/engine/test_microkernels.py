@@ -1,0 +1,69 @@
+"""Nothing outside a microkernel's record assumes its MR, NR or KC."""
+
+import itertools
+
+import pytest
+
+from primd.engine.catalog import describe
+from primd.engine.cpu.kernels.gemm import Gemm
+from primd.engine.cpu.microkernels import registry
+from primd.engine.cpu.microkernels.outer_product import outer_product
+from primd.engine.cpu.microkernels.products import Product
+from primd.engine.cpu.microkernels.registry import Entry, microkernel_for
+from primd.engine.engine import Engine
+from primd.engine.layout.dtypes import DType
+from primd.engine.workbench.samples import sample_inputs
+from tests.harness import check, create
+
+RELU = {"kind": "eltwise", "alg": "relu"}
+
+
+def matmul(m, k, n, **more):
+    return {"kind": "matmul", "src": [m, k], "weights": [k, n], **more}
+
+
+def register(monkeypatch, isa, mr, vectors, kc=512, **accepts):
+    entry = Entry(isa.name, outer_product(mr, vectors * isa.lanes, kc), **accepts)
+    monkeypatch.setattr(registry, "MICROKERNELS", [entry, *registry.MICROKERNELS])
+
+
+def shapes_run(primitive):
+    recipes = (launch.kernel.recipe for launch in primitive.plan.launches)
+    return {(x.microkernel.mr, x.microkernel.nr) for x in recipes if isinstance(x, Gemm)}
+
+
+@pytest.mark.parametrize(("mr", "vectors", "kc"), [(6, 4, 512), (3, 3, 48)])
+def test_another_shape_multiplies_and_convolves(engine, monkeypatch, mr, vectors, kc):
+    isa = engine.machine.isa
+    register(monkeypatch, isa, mr, vectors, kc)
+    own, nr = Engine(isa, threads=2), vectors * isa.lanes
+    sizes = itertools.product((1, mr - 1, mr, 2 * mr + 1), (nr - 1, nr, 2 * nr + 1))
+    specs = [matmul(m, k, n) for (m, n), k in zip(sizes, itertools.cycle((3, 37, kc + 1)))]
+    specs += [
+        matmul(270, 2 * kc + 5, 515, post_ops=[RELU]),
+        matmul(140, 20, nr + 5, dst={"tag": "ba"}),
+    ]
+    convolution = {"kind": "convolution", "weights": [nr + 3, 7, 3, 3], "padding_l": 1}
+    specs += [{**convolution, "src": {"dims": [2, 7, 9, 8], "tag": x}} for x in ("nhwc", "nchw")]
+    if mr == 3:  # each pair of dtypes compiles MR more functions
+        weights = {"dims": [301, nr + 1], "dtype": "s8"}
+        specs += [{"kind": "matmul", "src": {"dims": [7, 301], "dtype": "u8"}, "weights": weights}]
+    for spec in specs:
+        check(own, spec, bound=["weights"])
+    assert shapes_run(create(own, matmul(9, 9, 9))) == {(mr, nr)}
+
+
+def test_weights_are_packed_again_for_another_shape(engine, monkeypatch):
+    own, isa = Engine(engine.machine.isa, threads=2), engine.machine.isa
+    weights = sample_inputs(describe(matmul(5, 8, 192)))["weights"]
+    first = create(own, matmul(5, 8, 192), {"weights": weights})
+    register(monkeypatch, isa, 3, 3, 48)
+    check(own, matmul(6, 8, 192), {"weights": weights}, bound=["weights"])
+    assert shapes_run(first) != shapes_run(create(own, matmul(6, 8, 192), {"weights": weights}))
+
+
+def test_an_entry_may_serve_only_some_dtypes(engine, monkeypatch):
+    isa, usual = engine.machine.isa, microkernel_for(engine.machine.isa)
+    register(monkeypatch, isa, 1, 1, accepts=lambda product: product.b == DType.bf16)
+    assert microkernel_for(isa) == usual
+    assert microkernel_for(isa, Product(b=DType.bf16)).mr == 1
