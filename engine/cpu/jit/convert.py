@@ -57,17 +57,17 @@ def narrow(x: Vec, dtype: DType) -> Value:
         return (where(x.is_nan(), bits | 0x400000, rounded) >> 16).to(I16)
     if dtype == DType.f16:
         return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
-    if dtype == DType.s16:  # these are always whole, and fit
+    if dtype == DType.s16:  # these are always integers, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     limits = np.iinfo(dtype.numpy)
     low = where(x > 0, x, 0.0) if dtype == DType.u8 else where(x.is_nan(), 0.0, x)
     if dtype != DType.u8 and x.code.isa.arch != "x86_64":  # there, too low converts to the lowest
         low = at_least(low, limits.min)
     bounded, result = at_most(low, min(limits.max, _LAST_BELOW_2_31)), I32.times(x.lanes)
-    whole = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
+    integer = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
     if dtype == DType.s32:
-        return where(x > _LAST_BELOW_2_31, limits.max, whole)
-    return clamp(whole, limits.min, limits.max).to(I8)  # the clamp selects saturating packs
+        return where(x > _LAST_BELOW_2_31, limits.max, integer)
+    return clamp(integer, limits.min, limits.max).to(I8)  # the clamp selects saturating packs
 
 
 def _from_f16(stored: Value) -> Vec:

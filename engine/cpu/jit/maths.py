@@ -98,8 +98,8 @@ def power(x: Vec, exponent: Vec, factor: Vec) -> Vec:
 
     The logarithm is taken in f64, because its absolute error becomes the result's relative one.
     """
-    mantissa, whole = _split(x)
-    log2 = fma(_log1p(mantissa.to(F64) - 1, terms=6), 1 / math.log(2), whole.to(F64))
+    mantissa, binade = _split(x)
+    log2 = fma(_log1p(mantissa.to(F64) - 1, terms=6), 1 / math.log(2), binade.to(F64))
     log2 = _log_at_edges(x.to(F64), log2)
     t = clamp(log2 * exponent.to(F64), -400, 400)  # past the range of f32, whatever the factor
     rounder = 1.5 * 2**52 + 1023

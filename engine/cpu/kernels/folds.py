@@ -34,7 +34,7 @@ class Fold(StrEnum):
         return f.constant(min(max(self.identity, -limit), limit - 1), type_)
 
     @property
-    def slots(self) -> int:
+    def accumulators(self) -> int:
         return 2 if self == Fold.moments else 1
 
     def take(self, x: Vec, totals: list[Variable]) -> None:
@@ -64,12 +64,12 @@ def fold_row(
     load: Callable[[Span], Vec],
     element: Type = F32,
 ) -> list[Value]:
-    """A scalar for each of the fold's slots. The order of operations depends on `count` alone."""
+    """A scalar for each accumulator. The order of operations depends on `count` alone."""
     unroll = _UNROLL if lanes > 1 else 1
     chunk = _RUN * lanes * unroll
 
     def start(width: int) -> list[Variable]:
-        return [f.variable(fold.start(f, element.times(width))) for _ in range(fold.slots)]
+        return [f.variable(fold.start(f, element.times(width))) for _ in range(fold.accumulators)]
 
     totals = start(lanes)
     with f.loop(count, step=chunk) as first:
@@ -86,6 +86,7 @@ def fold_row(
 
 
 def _halved(fold: Fold, vector: Vec, lanes: int) -> Vec:
+    """Folds the two halves of `vector` together, until it has `lanes` lanes."""
     while vector.lanes > lanes:
         half = vector.lanes // 2
         vector = fold.combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))

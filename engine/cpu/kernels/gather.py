@@ -59,15 +59,17 @@ class Gather:
             for operand, table, table_access in self.lookups:
                 name, access = f"x{operand}", epilogue.injector.accesses[operand]
                 indices = _Indices(k, table, table_access, i, self.checked)
-                if table_access.pattern == Pattern.broadcast:  # whole rows move
+                if table_access.pattern == Pattern.broadcast:  # one index serves the entire row
                     index = indices.load(Span(i, 1, i))[0]
                     rows[operand] = access.row(k, name, "cols", {"rows": i, "table": index})
                 else:
                     rows[operand] = _IndexedRow(k, name, access, indices, i)
             write = epilogue.writer(k, "cols", {"rows": i}, rows)
-            whole_rows = all(access.pattern == Pattern.broadcast for _, _, access in self.lookups)
+            one_index_a_row = all(
+                access.pattern == Pattern.broadcast for _, _, access in self.lookups
+            )
             for span in spans(
-                k, k.count("cols"), epilogue.lanes, epilogue.unroll if whole_rows else 1
+                k, k.count("cols"), epilogue.lanes, epilogue.unroll if one_index_a_row else 1
             ):
                 write(span, None)
 

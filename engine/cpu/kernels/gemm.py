@@ -18,7 +18,7 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
-from primd.engine.cpu.kernels.transpose import QUAD, transposed
+from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import UNROLL
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
@@ -109,7 +109,7 @@ class Gemm:
             for span in spans(k, k.count("m"), lanes):
                 corner = block + span.start * pitch + ACCUMULATOR_BYTES * left
                 quads = [(corner + pitch * i).load(F32.times(QUAD)) for i in range(lanes)]
-                for index, column in enumerate(transposed(quads)):
+                for index, column in enumerate(transpose(quads)):
                     (columns + column_pitch * index + ACCUMULATOR_BYTES * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
                 sums = Row(Access(self.accumulator), columns + column_pitch * j)

@@ -10,7 +10,7 @@ from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.space import Space
 
 ROWS = {"nearest": ("low",), "linear": ("low", "high", "low_share", "high_share")}
-ROW_MULTIPLE = 16  # a row has whole vectors
+ROW_MULTIPLE = 16  # so that every vector in a row is full
 _TILE = 4096  # short enough that positions within it are exact in f64
 
 

@@ -14,11 +14,11 @@ from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import Value, at_most, where
 from primd.engine.cpu.kernels.folds import Fold, fold_row
-from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
+from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
 from primd.engine.layout.buffers import Scratch, Tensor
-from primd.engine.layout.dtypes import Dims, DType, ceil_div
+from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
@@ -26,7 +26,7 @@ from primd.engine.layout.tags import Tag
 _TILE = 1 << 15  # elements
 _STREAMS = 8  # rows that a vertical fold reads side by side
 _MAX_KEPT, _MAX_ROWS = 1024, 2048
-_SLOT_LENGTH = _MAX_KEPT + 64
+_TOTALS_LENGTH = _MAX_KEPT + 64  # in scratch, for each of the fold's accumulators
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,28 @@ class Reduce:
     source: Injector
     fold: Fold
     epilogue: Epilogue
-    lanes: int  # along "folded"; 0 if vectors run along "kept" instead
-    total: DType  # what is folded in
+    folded_lanes: int | None  # of vectors along "folded"; None if they run along "kept" instead
+    total: DType  # the accumulators' type
 
     def emit(self, k: KernelCode) -> None:
-        (self._fold_rows if self.lanes else self._fold_columns)(k)
-        for slot in range(self.fold.slots):
+        if self.folded_lanes:
+            self._fold_rows(k, self.folded_lanes)
+        else:
+            self._fold_columns(k)
+        for moment in range(self.fold.accumulators):
 
-            def total(span: Span, slot: int = slot) -> Value:
-                at = span.start if self.lanes else span.fresh
-                return self._place(k, slot, at).load(STORAGE[self.total].times(span.lanes))
+            def total(span: Span, moment: int = moment) -> Value:
+                at = span.start if self.folded_lanes else span.fresh
+                return self._place(k, moment, at).load(STORAGE[self.total].times(span.lanes))
 
-            self.epilogue.write_row(k, "kept", {"slot": k.integer(slot)} if slot else {}, total)
+            self.epilogue.write_row(
+                k, "kept", {"moment": k.integer(moment)} if moment else {}, total
+            )
 
-    def _place(self, k: KernelCode, slot: int, index: Value) -> Value:
-        return k.scratch + self.total.size * (slot * _SLOT_LENGTH + index)
+    def _place(self, k: KernelCode, moment: int, index: Value) -> Value:
+        return k.scratch + self.total.size * (moment * _TOTALS_LENGTH + index)
 
-    def _fold_rows(self, k: KernelCode) -> None:
+    def _fold_rows(self, k: KernelCode, lanes: int) -> None:
         element = STORAGE[self.total]
         with k.loop(k.count("kept")) as i:
             rows = self.source.rows(k, "folded", {"kept": i})
@@ -60,12 +65,12 @@ class Reduce:
                 k,
                 self.fold,
                 k.count("folded"),
-                self.lanes,
+                lanes,
                 lambda s: self.source.evaluate(k, rows, s, element=element),
                 element,
             )
-            for slot, total in enumerate(totals):
-                self._place(k, slot, i).store(total)
+            for moment, total in enumerate(totals):
+                self._place(k, moment, i).store(total)
 
     def _fold_columns(self, k: KernelCode) -> None:
         fold, depth, element = self.fold, k.count("folded"), STORAGE[self.total]
@@ -74,12 +79,12 @@ class Reduce:
                 k, k.count("kept"), self.epilogue.lanes, 4 if self.source.cost < 12 else 2
             ):
                 identity = fold.start(k, element.times(span.lanes))
-                runs = [k.variable(identity) for _ in range(fold.slots)]
+                runs = [k.variable(identity) for _ in range(fold.accumulators)]
                 with k.loop(at_most(first + _STREAMS, depth), start=first) as p:
                     rows = self.source.rows(k, "kept", {"folded": p})
                     fold.take(self.source.evaluate(k, rows, span, element=element), runs)
-                for slot, run in enumerate(runs):
-                    place = self._place(k, slot, span.fresh)  # overlaps stay apart
+                for moment, run in enumerate(runs):
+                    place = self._place(k, moment, span.fresh)  # overlaps stay apart
                     earlier = where(first.equals(0), identity, place.load(identity.type))
                     place.store(fold.combine(earlier, run.value))
 
@@ -106,28 +111,24 @@ def reduce(
     run = max(reversed(runs), key=lambda r: math.prod(dims[axis] for axis in r), default=[])
     kept = [axis for axis in order if axis not in run and dims[axis] > 1]
     depth, others = math.prod(dims[axis] for axis in run), math.prod(dims[axis] for axis in kept)
-    moving = [space.stride(leader, axis) for axis in kept if space.stride(leader, axis)]
-    along_rows = depth > 1 and (
-        others < 4 or (depth >= 8 and space.stride(leader, run[-1]) < min(moving, default=math.inf))
+    kept_strides = [space.stride(leader, axis) for axis in kept if space.stride(leader, axis)]
+    is_innermost = depth >= 8 and space.stride(leader, run[-1]) < min(
+        kept_strides, default=math.inf
     )
-    if along_rows:
-        step = even_step(depth, _TILE, 64)
-    else:  # narrow work is cut deeper, so that there are still tiles to share
-        narrow = others < 8 * _MAX_KEPT
-        step = even_step(
-            depth, min(max(2 * _TILE // others, 64), _MAX_ROWS) if narrow else _MAX_ROWS
-        )
-    least = lanes_for(depth, machine.isa) if along_rows else 1
-    parts = ceil_div(depth, step) - (depth > step and 0 < depth % step < least)
-    stage = _Stage(source, dims, leader, run, kept, fold, step, least if along_rows else 0, total)
+    along_rows = depth > 1 and (others < 4 or is_innermost)
+    step = even_step(depth, _TILE, 64) if along_rows else _rows_in_a_part(depth, others)
+    folded_lanes = lanes_for(depth, machine.isa) if along_rows else None
+    parts = tile_count(depth, step, folded_lanes or 1)
+    stage = _Stage(source, dims, leader, run, kept, fold, step, folded_lanes, total)
     if parts == 1 and len(runs) <= 1:
         return [stage.launch(machine, dst, finish)]
+
+    # Each part's totals go to scratch, in the leader's order, for another reduction to finish.
     left = [parts if axis == run[-1] else 1 if axis in run else n for axis, n in enumerate(dims)]
-    left[0] *= fold.slots
-    outer = [
-        axis for axis in range(len(dims)) if axis not in kept and not (along_rows and axis in run)
-    ]
-    md = Memory.dense(tuple(left), total, Tag((*outer, *(a for a in order if a not in outer))))
+    left[0] *= fold.accumulators
+    in_order = [*kept, *run] if along_rows else kept
+    outer = [axis for axis in range(len(dims)) if axis not in in_order]
+    md = Memory.dense(tuple(left), total, Tag((*outer, *(a for a in order if a in in_order))))
     partial = Tensor(Scratch(md.nbytes), md)
     later = Fold.sum if fold == Fold.moments else fold
     return [
@@ -136,16 +137,25 @@ def reduce(
     ]
 
 
+def _rows_in_a_part(depth: int, width: int) -> int:
+    """For a fold down columns. Narrow work is cut finer, so that there are still tiles to share."""
+    is_narrow = width < 8 * _MAX_KEPT
+    most = min(max(2 * _TILE // width, 64), _MAX_ROWS) if is_narrow else _MAX_ROWS
+    return even_step(depth, most)
+
+
 @dataclass(frozen=True)
 class _Stage:
+    """One launch of a reduction."""
+
     source: Expr
     dims: Dims
-    leader: str
-    run: list[int]
+    leader: str  # the largest operand, whose order in memory the loops follow
+    run: list[int]  # the axes that are folded, as one
     kept: list[int]
     fold: Fold
-    step: int
-    lanes: int
+    step: int  # the length of each part of the folded axis
+    folded_lanes: int | None
     total: DType
 
     def launch(self, machine: Machine, dst: Tensor, finish: Expr) -> Launch:
@@ -156,21 +166,21 @@ class _Stage:
         reusing = [g for g in groups if g and not space.stride(self.leader, g[-1])]
         moving = [g for g in groups if g not in reusing] or [reusing.pop()]
         space = space.arranged([*moving[:-1], *reusing, [0], moving[-1], self.run])
-        slot, kept, folded = range(len(space.extents) - 3, len(space.extents))
-        space = replace(space, extents=(*space.extents[:slot], 1, *space.extents[kept:]))
+        moment, kept, folded = range(len(space.extents) - 3, len(space.extents))
+        space = replace(space, extents=(*space.extents[:moment], 1, *space.extents[kept:]))
         epilogue = Epilogue.of(finish, space, kept, machine.isa)
-        source = Injector.of(self.source, space, folded if self.lanes else kept, "s")
+        source = Injector.of(self.source, space, folded if self.folded_lanes else kept, "s")
         depth = min(self.step, space.extents[folded])
-        most = min(max(_TILE // depth // 4, 4) if self.lanes else _MAX_KEPT, _MAX_KEPT)
-        width = even_step(space.extents[kept], most, epilogue.lanes if self.lanes else 32)
+        most = min(max(_TILE // depth // 4, 4) if self.folded_lanes else _MAX_KEPT, _MAX_KEPT)
+        width = even_step(space.extents[kept], most, epilogue.lanes if self.folded_lanes else 32)
         loops = [
-            Loop(folded, self.step, "folded", max(self.lanes, 1), by_tile="dst"),
+            Loop(folded, self.step, "folded", self.folded_lanes or 1, by_tile="dst"),
             Loop(kept, width, "kept", epilogue.lanes),
-            *map(Loop, range(slot - len(reusing), slot)),
-            Loop(slot, 1, "slot"),
+            *map(Loop, range(moment - len(reusing), moment)),
+            Loop(moment, 1, "moment"),
         ]
         params = {**self.source.named_scalars("s"), **finish.named_scalars()}
         nanoseconds = space.count * (0.1 + source.cost / 64)
-        recipe = Reduce(source, self.fold, epilogue, self.lanes, self.total)
-        scratch = self.fold.slots * self.total.size * _SLOT_LENGTH
+        recipe = Reduce(source, self.fold, epilogue, self.folded_lanes, self.total)
+        scratch = self.fold.accumulators * self.total.size * _TOTALS_LENGTH
         return machine.launch(recipe, space, loops, params, nanoseconds, scratch)

@@ -22,7 +22,10 @@ from primd.engine.layout.space import Space
 
 MAX_ROW = 1 << 16
 _TILE, _MAX_ROWS = 4096, 64
-_NOTE_BYTES = 16  # a few scalars for each row, kept between phases
+# Scratch starts with a few f32 statistics for each row, which one phase leaves for the next.
+_STATISTICS_BYTES = 16
+_PEAK = _NORM = 0  # softmax's; the second takes the place of the first
+_PIVOT, _FACTOR, _OFFSET = range(3)  # normalization's
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,9 @@ class _Rows:
         return fold_row(k, fold, k.count("cols"), self.epilogue.lanes, load)
 
 
-def _note(k: KernelCode, i: Value, index: int) -> Value:
-    return k.scratch + _NOTE_BYTES * i + 4 * index
+def _statistic(k: KernelCode, i: Value, index: int) -> Value:
+    """The address of one of row `i`'s."""
+    return k.scratch + _STATISTICS_BYTES * i + 4 * index
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,15 @@ class Softmax(_Rows):
 
     def emit(self, k: KernelCode) -> None:
         def saved(i: Value, span: Span) -> Value:
-            return k.scratch + _NOTE_BYTES * _MAX_ROWS + i * k.param("pitch") + 4 * span.start
+            return k.scratch + _STATISTICS_BYTES * _MAX_ROWS + i * k.param("pitch") + 4 * span.start
 
         with k.loop(k.count("rows")) as i:
             (peak,) = self._fold(k, Fold.peak, self._reader(k, i))
-            _note(k, i, 0).store(
+            _statistic(k, i, _PEAK).store(
                 where(peak.equals(-math.inf), 0.0, peak) if self.inf_as_zero else peak
             )
         with k.loop(k.count("rows")) as i:
-            read, peak = self._reader(k, i), _note(k, i, 0).load(F32)
+            read, peak = self._reader(k, i), _statistic(k, i, _PEAK).load(F32)
 
             def exponential(span: Span) -> Vec:
                 shifted = read(span) - peak
@@ -66,9 +70,11 @@ class Softmax(_Rows):
                 return e
 
             (total,) = self._fold(k, Fold.sum, exponential)
-            _note(k, i, 0).store(maths.log(pack([total]))[0] if self.logarithm else 1 / total)
+            _statistic(k, i, _NORM).store(
+                maths.log(pack([total]))[0] if self.logarithm else 1 / total
+            )
         with k.loop(k.count("rows")) as i:
-            norm = _note(k, i, 0).load(F32)
+            norm = _statistic(k, i, _NORM).load(F32)
 
             def result(span: Span) -> Vec:
                 x = saved(i, span).load(F32.times(span.lanes))
@@ -95,20 +101,20 @@ class Normalize(_Rows):
             sample = (k.count("cols") + (stretch - 1)) // stretch * self.epilogue.lanes
             with k.loop(k.count("rows")) as i:
                 (total,) = fold_row(k, Fold.sum, sample, self.epilogue.lanes, self._reader(k, i))
-                _note(k, i, 0).store(maths.finite_or_zero(total / sample.to(F32)))
+                _statistic(k, i, _PIVOT).store(maths.finite_or_zero(total / sample.to(F32)))
         with k.loop(k.count("rows")) as i:
             # Moments about a rough mean; the first then corrects it, below f32's last place.
             first, second = (m * share for m in self._fold(k, Fold.moments, self._centered(k, i)))
             variance = second if self.rms else at_least(fma(-first, first, second), 0)
             factor = 1 / (variance + k.scalar("epsilon")).apply("sqrt")
             publish("variance", i, variance)
-            _note(k, i, 1).store(factor)
+            _statistic(k, i, _FACTOR).store(factor)
             if not self.rms:
-                publish("mean", i, _note(k, i, 0).load(F32) + first)
-                _note(k, i, 2).store(-first * factor)
+                publish("mean", i, _statistic(k, i, _PIVOT).load(F32) + first)
+                _statistic(k, i, _OFFSET).store(-first * factor)
         with k.loop(k.count("rows")) as i:
             centered = self._centered(k, i)
-            factor, offset = (_note(k, i, index).load(F32) for index in (1, 2))
+            factor, offset = (_statistic(k, i, index).load(F32) for index in (_FACTOR, _OFFSET))
 
             def result(span: Span) -> Vec:
                 return centered(span) * factor if self.rms else fma(centered(span), factor, offset)
@@ -119,7 +125,7 @@ class Normalize(_Rows):
         read = self._reader(k, i)
         if self.rms:
             return read
-        pivot = _note(k, i, 0).load(F32)
+        pivot = _statistic(k, i, _PIVOT).load(F32)
         return lambda span: read(span) - pivot
 
 
@@ -152,5 +158,5 @@ def over_rows(
         [Loop(rows, height, "rows"), Loop(cols, width, "cols")],
         params,
         space.count * (0.4 + epilogue.cost / 64),
-        _NOTE_BYTES * _MAX_ROWS + height * pitch,
+        _STATISTICS_BYTES * _MAX_ROWS + height * pitch,
     )

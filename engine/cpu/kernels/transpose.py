@@ -7,7 +7,7 @@ from primd.engine.cpu.jit.values import Value, concatenate
 QUAD = 4
 
 
-def transposed(quads: Sequence[Value]) -> list[Value]:
+def transpose(quads: Sequence[Value]) -> list[Value]:
     """Four vectors, where lane j of vector i is lane i of `quads[j]`.
 
     Loading each quad straight into its 128-bit part leaves only shuffles that stay within one.
@@ -15,10 +15,10 @@ def transposed(quads: Sequence[Value]) -> list[Value]:
     lanes = len(quads)
     a, b, c, d = (concatenate(quads[i::QUAD]) for i in range(QUAD))
 
-    def mix(x: Value, y: Value, *picks: int) -> Value:
+    def interleave(x: Value, y: Value, *picks: int) -> Value:
         within = [pick % QUAD + lanes * (pick // QUAD) for pick in picks]
         return x.shuffle([part + pick for part in range(0, lanes, QUAD) for pick in within], y)
 
     low, high = (0, 4, 1, 5), (2, 6, 3, 7)
-    pairs = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in (low, high)]
-    return [mix(x, y, *picks) for x, y in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    pairs = [(interleave(a, b, *picks), interleave(c, d, *picks)) for picks in (low, high)]
+    return [interleave(x, y, *picks) for x, y in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]

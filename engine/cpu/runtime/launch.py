@@ -25,11 +25,14 @@ _F32, _F32_BITS = struct.Struct("<f"), struct.Struct("<I")
 
 
 class Loop(NamedTuple):
-    """Walks `axis` in tiles of `step`. A last tile shorter than `least` joins the one before."""
+    """Walks `axis` in tiles of `step`. A last tile shorter than `least` joins the one before.
+
+    For example, 130 elements with a step of 64 and a least of 16 are tiles of 64 and 66.
+    """
 
     axis: int
     step: int = 1
-    name: str = ""
+    name: str = ""  # by which the kernel asks for the tile's start and count
     least: int = 1
     by_tile: str = ""  # an operand whose stride counts tiles, not elements
 
