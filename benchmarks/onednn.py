@@ -11,10 +11,10 @@ from primd.engine.catalog import describe
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.broadcast import mask_of_dims
 from primd.engine.layout.dtypes import Array, DType, address, aligned_empty
-from primd.engine.layout.geometry import Slide, slides_of
+from primd.engine.layout.geometry import Window1d, windows_of
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.convolution.arguments import grouped
-from primd.engine.ops.convolution.arguments import slides as convolution_slides
+from primd.engine.ops.convolution.arguments import windows as convolution_windows
 
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 
@@ -95,9 +95,9 @@ def _dims(values: Sequence[int]) -> Any:
     return (c_int64 * 12)(*values)
 
 
-def _window(slides: Sequence[Slide]) -> list[Any]:
+def _window(windows: Sequence[Window1d]) -> list[Any]:
     """Strides, kernel, dilations and the two paddings."""
-    rows = ((s.stride, s.kernel, s.dilation - 1, s.before, s.after) for s in slides)
+    rows = ((w.stride, w.kernel, w.dilation - 1, w.before, w.after) for w in windows)
     return [_dims(column) for column in zip(*rows, strict=True)]
 
 
@@ -231,7 +231,7 @@ class OneDnn:
                     (_INFERENCE, src, md("weights"), md("bias"), dst),
                 )
             case "convolution" | "deconvolution":
-                strides, _, *rest = _window(convolution_slides(self._problem))
+                strides, _, *rest = _window(convolution_windows(self._problem))
                 head = (
                     _INFERENCE,
                     dnnl.algs[f"{spec.kind}_direct"],
@@ -241,7 +241,7 @@ class OneDnn:
                 )
                 name, arguments = f"{spec.kind}_forward", (*head, dst, strides, *rest)
             case "pooling":
-                window = _window(slides_of(spec, self._problem["src"].dims[2:], spec.kernel))
+                window = _window(windows_of(spec, self._problem["src"].dims[2:], spec.kernel))
                 if spec.ceil_mode:
                     raise Refused("oneDNN has no ceil_mode")
                 name, arguments = (

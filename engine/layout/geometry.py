@@ -9,18 +9,22 @@ from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.base import WindowSpec
 
 
-class Slide(NamedTuple):
-    """Along one spatial dim: output o reads `o * stride - before + tap * dilation`."""
+class Window1d(NamedTuple):
+    """A sliding window along one spatial dim.
 
-    extent: int
+    Output o reads `o * stride - before + tap * dilation`, for each tap of the kernel.
+    """
+
+    extent: int  # of the input
     kernel: int
     stride: int = 1
     dilation: int = 1
-    before: int = 0
+    before: int = 0  # padding, as is `after`
     after: int = 0
 
     @property
     def reach(self) -> int:
+        """The input indices that one window spans, from its first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
@@ -29,6 +33,7 @@ class Slide(NamedTuple):
         return self.extent + self.before + self.after - self.reach
 
     def needed_after(self, outputs: int) -> int:
+        """The padding at the end that gives this many outputs."""
         last_read = (outputs - 1) * self.stride + self.reach - self.before
         return self.canonical_after(last_read - self.extent)
 
@@ -56,7 +61,7 @@ def per_dim(values: Sequence[int], rank: int, field: str) -> Dims:
     return tuple(values) * (rank // len(values))
 
 
-def slides_of(spec: WindowSpec, extents: Dims, kernel: Dims) -> list[Slide]:
+def windows_of(spec: WindowSpec, extents: Dims, kernel: Dims) -> list[Window1d]:
     options = {
         "strides": spec.strides,
         "dilations": spec.dilations,
@@ -64,38 +69,38 @@ def slides_of(spec: WindowSpec, extents: Dims, kernel: Dims) -> list[Slide]:
         "padding_r": spec.padding_l if spec.padding_r is None else spec.padding_r,
     }
     columns = [per_dim(values, len(extents), field) for field, values in options.items()]
-    return [Slide(*row) for row in zip(extents, kernel, *columns, strict=True)]
+    return [Window1d(*row) for row in zip(extents, kernel, *columns, strict=True)]
 
 
-def require_fit(slides: Sequence[Slide], field: str) -> None:
-    for dim, slide in enumerate(slides):
-        if slide.room < 0:
+def require_fit(windows: Sequence[Window1d], field: str) -> None:
+    for dim, window in enumerate(windows):
+        if window.room < 0:
             raise InvalidArgument(
-                f"the window spans {slide.reach} along spatial dim {dim}, but src has only "
-                f"{slide.room + slide.reach} with padding; pad more (dims are always N, C, H, W)",
+                f"the window spans {window.reach} along spatial dim {dim}, but src has only "
+                f"{window.room + window.reach} with padding; pad more (dims are always N, C, H, W)",
                 field=field,
             )
 
 
-def canonical_options(slides: Sequence[Slide]) -> dict[str, Any]:
+def canonical_options(windows: Sequence[Window1d]) -> dict[str, Any]:
     """One number where all dims agree, which is how the defaults are spelled."""
 
     def shortest(values: list[int]) -> Dims:
         return tuple(values[:1] if len(set(values)) == 1 else values)
 
-    before, after = shortest([s.before for s in slides]), shortest([s.after for s in slides])
+    before, after = shortest([w.before for w in windows]), shortest([w.after for w in windows])
     return {
-        "strides": shortest([s.stride for s in slides]),
-        "dilations": shortest([s.dilation for s in slides]),
+        "strides": shortest([w.stride for w in windows]),
+        "dilations": shortest([w.dilation for w in windows]),
         "padding_l": before,
         "padding_r": None if after == before else after,
     }
 
 
-def benchdnn_window(slides: Sequence[Slide], outputs: Dims) -> str:
+def benchdnn_window(windows: Sequence[Window1d], outputs: Dims) -> str:
     return "_".join(
-        f"i{x}{s.extent}o{x}{o}k{x}{s.kernel}s{x}{s.stride}d{x}{s.dilation - 1}p{x}{s.before}"
-        for x, s, o in zip("dhw"[-len(slides) :], slides, outputs, strict=True)
+        f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
+        for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)
     )
 
 

@@ -24,7 +24,10 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Memory:
-    """A layout of `parent`, by tag or by strides, of which the box at `origin` is seen."""
+    """A tensor of `dims` that starts at the index `origin` in one of `parent` dims.
+
+    `layout`, a tag or strides, is the parent's. Unless this is a view, the two are one tensor.
+    """
 
     dims: Dims
     dtype: DType
@@ -85,7 +88,7 @@ class Memory:
 
     @cached_property
     def padded(self) -> Dims:
-        """The parent's dims, rounded up to whole blocks."""
+        """The parent's dims, rounded up to full blocks."""
         if not isinstance(self.layout, Tag):
             return self.parent
         blocks = map(self.layout.block, range(self.rank))

@@ -45,7 +45,7 @@ class Space:
         return self.operands[name].strides[axis]
 
     def arranged(self, groups: Sequence[Sequence[int]]) -> "Space":
-        """One axis for each group of `runs`; an empty group gives an axis of size 1."""
+        """Merges each group of axes, as `runs` gives them, into one. An empty one has size 1."""
         extents = tuple(math.prod(self.extents[a] for a in group) for group in groups)
         operands = {
             name: replace(op, strides=tuple(op.strides[g[-1]] if g else 0 for g in groups))
@@ -78,7 +78,10 @@ class Space:
 
 
 class _Piece(NamedTuple):
-    """The indices `start + sum(i * step)` along one dim, for each i below its count."""
+    """The indices `start + sum(i * step)` along one dim, for each i below its count.
+
+    In blocks of 8, the indices 0 to 19 are two pieces: 0 + 8i + j, and 16 + j for j below 4.
+    """
 
     start: int
     loops: tuple[tuple[int, int], ...]  # (count, step)

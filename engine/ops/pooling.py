@@ -6,14 +6,14 @@ import numpy as np
 
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.cpu.kernels.window import Mix
+from primd.engine.cpu.kernels.window import WindowAlg
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
 from primd.engine.layout import geometry
 from primd.engine.layout.dtypes import Array, ceil_div
-from primd.engine.layout.geometry import Slide
+from primd.engine.layout.geometry import Window1d
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
 from primd.engine.ops.lowering.sliding import over_windows
@@ -24,57 +24,62 @@ from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.pooling import PoolingSpec
 
 
-def _slides(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Slide]:
-    return geometry.slides_of(spec, extents, geometry.per_dim(spec.kernel, len(extents), "kernel"))
+def _windows(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Window1d]:
+    return geometry.windows_of(spec, extents, geometry.per_dim(spec.kernel, len(extents), "kernel"))
 
 
 def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
     src = args.source("src", spec.src)
-    slides = _slides(spec, geometry.spatial_dims("pooling", src))
-    if spec.ceil_mode and any(slide.after < 0 for slide in slides):
+    windows = _windows(spec, geometry.spatial_dims("pooling", src))
+    if spec.ceil_mode and any(window.after < 0 for window in windows):
         message = "ceil_mode would read what a negative padding_r cuts off; use one of them"
         raise InvalidArgument(message, field="padding_r")
-    overhangs = [s._replace(after=s.after + (s.stride - 1) * spec.ceil_mode) for s in slides]
+    overhangs = [w._replace(after=w.after + (w.stride - 1) * spec.ceil_mode) for w in windows]
     geometry.require_fit(overhangs, "kernel")
-    outputs = [_outputs(slide, spec.ceil_mode) for slide in slides]
-    for dim, (slide, count) in enumerate(zip(slides, outputs, strict=True)):
-        if _misses_src(slide, count):
+    outputs = [_outputs(window, spec.ceil_mode) for window in windows]
+    for dim, (window, count) in enumerate(zip(windows, outputs, strict=True)):
+        if _misses_src(window, count):
             raise InvalidArgument(
                 f"a window along spatial dim {dim} lies wholly in padding; "
-                f"pad by less than the window's span of {slide.reach}",
-                field="padding_r" if slide.before < slide.reach <= slide.after else "padding_l",
+                f"pad by less than the window's span of {window.reach}",
+                field="padding_r" if window.before < window.reach <= window.after else "padding_l",
             )
     args.result("dst", spec.dst, (*src.dims[:2], *outputs), src.dtype)
     # An overhang differs from padding only to the one algorithm that counts padding.
-    needed = [slide.needed_after(count) for slide, count in zip(slides, outputs, strict=True)]
-    pairs = list(zip(slides, needed, strict=True))
-    overhang = spec.ceil_mode and any(n > slide.after for slide, n in pairs)
+    needed = [window.needed_after(count) for window, count in zip(windows, outputs, strict=True)]
+    pairs = list(zip(windows, needed, strict=True))
+    overhang = spec.ceil_mode and any(n > window.after for window, n in pairs)
     ceil_mode = overhang and spec.alg == "avg_include_padding"
-    slides = [slide._replace(after=min(n, slide.after) if ceil_mode else n) for slide, n in pairs]
-    options = {"kernel": tuple(s.kernel for s in slides), "ceil_mode": ceil_mode}
-    return spec.model_copy(update=options | geometry.canonical_options(slides))
+    windows = [
+        window._replace(after=min(n, window.after) if ceil_mode else n) for window, n in pairs
+    ]
+    options = {"kernel": tuple(w.kernel for w in windows), "ceil_mode": ceil_mode}
+    return spec.model_copy(update=options | geometry.canonical_options(windows))
 
 
-def _outputs(slide: Slide, ceil_mode: bool) -> int:
+def _outputs(window: Window1d, ceil_mode: bool) -> int:
     if not ceil_mode:
-        return slide.room // slide.stride + 1
-    count = ceil_div(slide.room, slide.stride) + 1  # as in PyTorch, no window starts past src
-    return max(count - ((count - 1) * slide.stride >= slide.extent + slide.before), 1)
+        return window.room // window.stride + 1
+    count = ceil_div(window.room, window.stride) + 1  # as in PyTorch, no window starts past src
+    return max(count - ((count - 1) * window.stride >= window.extent + window.before), 1)
 
 
-def _misses_src(slide: Slide, count: int) -> bool:
-    if slide.before >= slide.reach or (count - 1) * slide.stride - slide.before >= slide.extent:
+def _misses_src(window: Window1d, count: int) -> bool:
+    if (
+        window.before >= window.reach
+        or (count - 1) * window.stride - window.before >= window.extent
+    ):
         return True
     # Taps may step over a short src. Where they land repeats after at most extent + 1 windows.
-    windows = min(count, slide.extent + 1, 1 << 20) if slide.dilation > slide.extent else 0
-    origins = np.arange(windows) * slide.stride - slide.before
-    return bool((origins[origins < 0] % slide.dilation >= slide.extent).any())
+    checked = min(count, window.extent + 1, 1 << 20) if window.dilation > window.extent else 0
+    origins = np.arange(checked) * window.stride - window.before
+    return bool((origins[origins < 0] % window.dilation >= window.extent).any())
 
 
 def plan_global(build: Builder[PoolingSpec]) -> None:
     dims = build["src"].md.dims
-    slides = _slides(build.spec, dims[2:])
-    if any(s.before or s.after or not s.reach == s.kernel == s.extent for s in slides):
+    windows = _windows(build.spec, dims[2:])
+    if any(w.before or w.after or not w.reach == w.kernel == w.extent for w in windows):
         raise Declined("the window is not the whole image")
     axes = range(2, len(dims))
     if build.spec.alg == "max":
@@ -92,47 +97,47 @@ def _picks_integers(problem: Problem[PoolingSpec]) -> bool:
 
 
 def plan(build: Builder[PoolingSpec]) -> None:
-    slides, chain = _slides(build.spec, build["src"].md.dims[2:]), build.chain
+    windows, chain = _windows(build.spec, build["src"].md.dims[2:]), build.chain
     finish = chain.finish(INTEGER_RESULT if _picks_integers(build.problem) else RESULT)
-    over_windows(build, Mix(build.spec.alg), slides, chain.source("src"), None, finish)
+    over_windows(build, WindowAlg(build.spec.alg), windows, chain.source("src"), None, finish)
 
 
 def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     src, dims = Estimate.of_input(problem, "src", x), problem["dst"].dims
-    slides = _slides(problem.spec, src.value.shape[2:])
+    windows = _windows(problem.spec, src.value.shape[2:])
 
-    def pooled(values: Array, combine: np.ufunc, start: float, slides: list[Slide]) -> Array:
+    def pooled(values: Array, combine: np.ufunc, start: float, windows: list[Window1d]) -> Array:
         result = np.full((*values.shape[:2], *dims[2:]), start)
-        for _, written, read in taps(slides, dims[2:]):
+        for _, written, read in taps(windows, dims[2:]):
             result[written] = combine(result[written], values[read])
         return result
 
     if problem.spec.alg == "max":
         src = Estimate.of_operand(problem, "src", x)
         src = src.in_f32() if problem.is_quantized("src") else src
-        return {"dst": src.moved(lambda part: pooled(part, np.maximum, -np.inf, slides))}
-    count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, slides)
+        return {"dst": src.moved(lambda part: pooled(part, np.maximum, -np.inf, windows))}
+    count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, windows)
     if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
         ends = (
-            s.before + s.extent + s.after - np.arange(n) * s.stride
-            for s, n in zip(slides, dims[2:], strict=True)
+            w.before + w.extent + w.after - np.arange(n) * w.stride
+            for w, n in zip(windows, dims[2:], strict=True)
         )
         each = [
-            np.minimum(np.ceil(end / s.dilation), s.kernel)
-            for end, s in zip(ends, slides, strict=True)
+            np.minimum(np.ceil(end / w.dilation), w.kernel)
+            for end, w in zip(ends, windows, strict=True)
         ]
         count = reduce_with(np.multiply.outer, each)
-    total, magnitude = (pooled(v, np.add, 0.0, slides) for v in (src.value, np.abs(src.value)))
+    total, magnitude = (pooled(v, np.add, 0.0, windows) for v in (src.value, np.abs(src.value)))
     mean = of_sum(total, magnitude)
     return {"dst": Estimate(mean.value / count, mean.error / count)}
 
 
 def summarize(problem: Problem[PoolingSpec]) -> Summary:
     spec, src = problem.spec, problem["src"].dims
-    slides = _slides(spec, src[2:])
-    overhang = f" ceil_mode:1 padding_r:{'x'.join(str(s.after) for s in slides)}" * spec.ceil_mode
-    window = geometry.benchdnn_window(slides, problem["dst"].dims[2:])
-    return Summary(f"mb{src[0]}ic{src[1]}_{window}", auxiliary=f"alg:pooling_{spec.alg}{overhang}")
+    windows = _windows(spec, src[2:])
+    overhang = f" ceil_mode:1 padding_r:{'x'.join(str(w.after) for w in windows)}" * spec.ceil_mode
+    shape = geometry.benchdnn_window(windows, problem["dst"].dims[2:])
+    return Summary(f"mb{src[0]}ic{src[1]}_{shape}", auxiliary=f"alg:pooling_{spec.alg}{overhang}")
 
 
 KIND = Kind(

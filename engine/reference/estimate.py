@@ -48,7 +48,7 @@ class Estimate(NamedTuple):
 
 
 class Integers(Estimate):
-    """Whole numbers that the contract keeps exact, until f32 arithmetic meets them."""
+    """Integers that the contract keeps exact, until f32 arithmetic meets them."""
 
     def in_f32(self) -> Estimate:
         size = np.abs(self.value)

@@ -12,8 +12,8 @@ from primd.engine.layout.tags import Tag
 
 def logical(md: Memory, payload: Array) -> Array:
     """The elements that `md` describes, in an array of its dims."""
-    whole = _parent(md, payload.reshape(-1))
-    return whole[tuple(slice(at, at + n) for at, n in zip(md.origin, md.dims, strict=True))]
+    parent = _parent(md, payload.reshape(-1))
+    return parent[tuple(slice(at, at + n) for at, n in zip(md.origin, md.dims, strict=True))]
 
 
 def laid_out(md: Memory, values: Array, around: Array | None = None) -> Array:

@@ -21,17 +21,19 @@ from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, ceil_div
-from primd.engine.layout.geometry import Slide
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.space import Space
 
-_GROUP = 3  # pixels that share each load of the weights
+_PIXELS_AT_ONCE = 3  # they share each load of the weights
 _MAX_CHANNELS = 512
-_PITCH = 4 * (_MAX_CHANNELS + 32)
+_PITCH = 4 * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
 _MAX_F32_TAPS = 512
-_USUAL = ((2, 2), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
+_UNROLLED = ((2, 2), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))  # (kernel, stride) along w
 
 
-class Mix(StrEnum):
+class WindowAlg(StrEnum):
+    """Pooling's algorithms, and depthwise convolution's weighted sum."""
+
     max = "max"
     avg_include_padding = "avg_include_padding"
     avg_exclude_padding = "avg_exclude_padding"
@@ -39,12 +41,12 @@ class Mix(StrEnum):
 
 
 class _Taps(NamedTuple):
-    """Along one dim: the taps that land on src, the first one's index there, and all that count."""
+    """One window's taps along one dim."""
 
-    first: Value
+    first: Value  # those from `first` up to `stop` land on src, and not in padding
     stop: Value
-    origin: Value
-    counted: Value
+    origin: Value  # the index in src of tap 0
+    counted: Value  # by an average, in its divisor
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ class Window:
 
     epilogue: Epilogue
     src: Access
-    mix: Mix
+    alg: WindowAlg
     many_taps: bool  # so many that they are summed in f64, and may take long
     unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are usual ones
 
     @property
     def result(self) -> DType:
-        return DType.s32 if self.mix == Mix.max and self.src.dtype == DType.s32 else DType.f32
+        return DType.s32 if self.alg == WindowAlg.max and self.src.dtype == DType.s32 else DType.f32
 
     def emit(self, k: KernelCode) -> None:
         depth = self._taps(k, "d", k.start("d"))
@@ -69,13 +71,13 @@ class Window:
             with k.loop(k.count("w"), step=lambda: pixels.value) as x:
                 at = k.start("w") + x
                 room = at_most(k.param("inside_stop") - at, k.count("w") - x)
-                together = (at >= k.param("inside_start")) & (room >= _GROUP)
-                pixels.value = where(together, k.integer(_GROUP), 1)
+                together = (at >= k.param("inside_start")) & (room >= _PIXELS_AT_ONCE)
+                pixels.value = where(together, k.integer(_PIXELS_AT_ONCE), 1)
                 taps = (depth, height, self._taps(k, "w", at))
-                for count, unroll in ((_GROUP, 2), (1, 4)):
+                for count, unroll in ((_PIXELS_AT_ONCE, 2), (1, 4)):
                     with k.when(pixels.value.equals(count)):
                         for span in spans(k, k.count("c"), self.epilogue.lanes, unroll):
-                            self._mix(k, taps, span, count)
+                            self._fold_taps(k, taps, span, count)
                 with k.loop(pixels.value) as i:
                     row = Row(Access(self.result), k.scratch + _PITCH * i)
                     self.epilogue.write_row(k, "c", {"h": y, "w": x + i}, row.load_stored)
@@ -84,30 +86,30 @@ class Window:
         size, dilation, extent = (k.param(f"{n}_{axis}") for n in ("kernel", "dilation", "extent"))
         origin = at * k.param(f"stride_{axis}") - k.param(f"before_{axis}")
 
-        def below(limit: Value) -> Value:
+        def taps_below(limit: Value) -> Value:
             return at_most((at_least(limit - origin, 0) + dilation - 1) // dilation, size)
 
         first, stop, counted = k.variable(0), k.variable(size), k.variable(size)
         with k.when((origin < 0) | (origin + (size - 1) * dilation >= extent)):
-            first.value, stop.value = below(k.integer(0)), below(extent)
-            if self.mix == Mix.avg_include_padding:  # but not what overhangs the padding
-                counted.value = below(extent + k.param(f"after_{axis}"))
-            elif self.mix == Mix.avg_exclude_padding:
+            first.value, stop.value = taps_below(k.integer(0)), taps_below(extent)
+            if self.alg == WindowAlg.avg_include_padding:  # but not what overhangs the padding
+                counted.value = taps_below(extent + k.param(f"after_{axis}"))
+            elif self.alg == WindowAlg.avg_exclude_padding:
                 counted.value = stop.value - first.value
         return _Taps(first.value, stop.value, origin, counted.value)
 
-    def _mix(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
-        kind = F64 if self.many_taps and self.mix != Mix.max else STORAGE[self.result]
-        fold = Fold.max if self.mix == Mix.max else Fold.sum
-        start = fold.start(k, kind.times(span.lanes))
+    def _fold_taps(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
+        element = F64 if self.many_taps and self.alg != WindowAlg.max else STORAGE[self.result]
+        fold = Fold.max if self.alg == WindowAlg.max else Fold.sum
+        start = fold.start(k, element.times(span.lanes))
         totals = [k.variable(start) for _ in range(pixels)]
 
         def read(src: Value) -> Value:
-            return Row(self.src, src, k.stride("src", "c")).load(span, kind)
+            return Row(self.src, src, k.stride("src", "c")).load(span, element)
 
         def take(total: Variable, x: Value, weights: Value) -> None:
-            if self.mix == Mix.weighted:
-                weight = Row(Access(DType.f32), weights).load(span).to(kind)
+            if self.alg == WindowAlg.weighted:
+                weight = Row(Access(DType.f32), weights).load(span).to(element)
                 total.value = fma(x, weight, total.value)
             else:
                 total.value = fold.combine(total.value, x)
@@ -132,28 +134,30 @@ class Window:
                     step = tap * k.param(f"weights_{axis}")
                     visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
 
-        visit(0, k.pointer("src"), k.pointer("weights" if self.mix == Mix.weighted else "src"))
+        visit(
+            0, k.pointer("src"), k.pointer("weights" if self.alg == WindowAlg.weighted else "src")
+        )
         for i, total in enumerate(totals):
             result = total.value.to(STORAGE[self.result])
-            if self.mix in (Mix.avg_include_padding, Mix.avg_exclude_padding):
+            if self.alg in (WindowAlg.avg_include_padding, WindowAlg.avg_exclude_padding):
                 result /= math.prod(
                     (along.counted.to(F32) for along in taps[1:]), start=taps[0].counted.to(F32)
                 )
             (k.scratch + _PITCH * i + 4 * span.start).store(result)
 
 
-def slide(
+def window_launch(
     machine: Machine,
-    mix: Mix,
-    slides: Sequence[Slide],
+    alg: WindowAlg,
+    windows: Sequence[Window1d],
     src: Tensor,
     weights: Tensor | None,
     dst: Tensor,
     finish: Expr,
 ) -> Launch:
     """Every tensor is [N, C, spatial...]; the weights are [1, C, kernel...]."""
-    missing = 3 - len(slides)
-    slides = [*[Slide(1, 1)] * missing, *slides]
+    missing = 3 - len(windows)
+    windows = [*[Window1d(1, 1)] * missing, *windows]
     inputs = {"src": src, "weights": weights or src}
     strides = {name: t.expanded(2, missing).md.strides for name, t in inputs.items()}
     tensors = {
@@ -164,18 +168,19 @@ def slide(
     }
     space = Space.of(tensors["dst"].md.dims, tensors)
     params: dict[str, int | float] = {**finish.named_scalars()}
-    for dim, (axis, along) in enumerate(zip("dhw", slides, strict=True), 2):
+    for dim, (axis, along) in enumerate(zip("dhw", windows, strict=True), 2):
         params |= {f"{name}_{axis}": value for name, value in along._asdict().items()}
         params |= {
             f"{name}_{axis}": strides[name][dim] * t.md.dtype.size for name, t in inputs.items()
         }
-    last = slides[-1]
+    last = windows[-1]
     params["src_pixel"] = last.stride * params["src_w"]
+    # The outputs along w whose windows touch no padding.
     params["inside_start"] = ceil_div(last.before, last.stride)
     params["inside_stop"] = (last.extent + last.before - last.reach) // last.stride + 1
     epilogue = Epilogue.of(finish, space, 1, machine.isa)
     _, channels, _, height, width = space.extents
-    taps = math.prod(min(along.kernel, along.extent) for along in slides)  # that can land on src
+    taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
     most = _MAX_CHANNELS if space.count // channels >= 8 else 128
     c_step, w_step = even_step(channels, most, 32), even_step(width, 256)
     h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * max(taps, 1)))
@@ -186,10 +191,10 @@ def slide(
         Loop(3, h_step, "h"),
         Loop(4, w_step, "w"),
     ]
-    usual = last.dilation == 1 and (last.kernel, last.stride) in _USUAL
+    usual = last.dilation == 1 and (last.kernel, last.stride) in _UNROLLED
     access = Access.of(space.operands["src"], 1)
     recipe = Window(
-        epilogue, access, mix, taps > _MAX_F32_TAPS, (last.kernel, last.stride) if usual else None
+        epilogue, access, alg, taps > _MAX_F32_TAPS, (last.kernel, last.stride) if usual else None
     )
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
-    return machine.launch(recipe, space, loops, params, nanoseconds, _GROUP * _PITCH)
+    return machine.launch(recipe, space, loops, params, nanoseconds, _PIXELS_AT_ONCE * _PITCH)

@@ -8,11 +8,11 @@ from primd.engine.layout.broadcast import mask_of_dims
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.geometry import (
-    Slide,
+    Window1d,
     canonical_options,
     require_fit,
-    slides_of,
     spatial_dims,
+    windows_of,
 )
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -24,16 +24,16 @@ def infer(spec: ConvolutionSpec, args: Signature) -> ConvolutionSpec:
     src, weights = args.source("src", spec.src), args.source("weights", spec.weights)
     extents = spatial_dims(spec.kind, src)
     groups, channels = _groups_and_channels(spec, src, weights)
-    along = slides_of(spec, extents, weights.dims[-len(extents) :])
+    along = windows_of(spec, extents, weights.dims[-len(extents) :])
     if spec.kind == "convolution":
         require_fit(along, "src.dims")
-        outputs = tuple(slide.room // slide.stride + 1 for slide in along)
-        along = [s._replace(after=s.needed_after(n)) for s, n in zip(along, outputs, strict=True)]
+        outputs = tuple(window.room // window.stride + 1 for window in along)
+        along = [w._replace(after=w.needed_after(n)) for w, n in zip(along, outputs, strict=True)]
     else:
         outputs = _transposed_outputs(spec, along)
         along = [
-            s._replace(after=s.canonical_after(_full(s) - n))
-            for s, n in zip(along, outputs, strict=True)
+            w._replace(after=w.canonical_after(_full(w) - n))
+            for w, n in zip(along, outputs, strict=True)
         ]
     args.bias(spec.bias, channels)
     dtype = src.dtype.of_products
@@ -71,20 +71,20 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
     return groups, channels
 
 
-def _full(slide: Slide) -> int:
-    return (slide.extent - 1) * slide.stride + slide.reach - slide.before
+def _full(window: Window1d) -> int:
+    return (window.extent - 1) * window.stride + window.reach - window.before
 
 
-def _transposed_outputs(spec: ConvolutionSpec, along: list[Slide]) -> Dims:
-    least = tuple(_full(slide) - slide.after for slide in along)
+def _transposed_outputs(spec: ConvolutionSpec, along: list[Window1d]) -> Dims:
+    least = tuple(_full(window) - window.after for window in along)
     given = spec.dst and spec.dst.seen_dims
     outputs = given[2:] if given and len(given) == len(along) + 2 else least
-    for dim, (slide, low, n) in enumerate(zip(along, least, outputs, strict=True)):
+    for dim, (window, low, n) in enumerate(zip(along, least, outputs, strict=True)):
         if n < 0:
             message = f"padding leaves {low} outputs along spatial dim {dim}; use less"
             raise InvalidArgument(message, field="padding_l")
-        if not low <= n < low + slide.stride:
-            message = f"dst has {n} along spatial dim {dim}; use {low} to {low + slide.stride - 1}"
+        if not low <= n < low + window.stride:
+            message = f"dst has {n} along spatial dim {dim}; use {low} to {low + window.stride - 1}"
             raise InvalidArgument(message, field="dst.dims")
     return outputs
 
@@ -130,9 +130,9 @@ def grouped(problem: Problem[ConvolutionSpec]) -> dict[str, Memory]:
     return {"weights": _unflattened(md, groups)} if groups > 1 and is_flat else {}
 
 
-def slides(problem: Problem[ConvolutionSpec]) -> list[Slide]:
+def windows(problem: Problem[ConvolutionSpec]) -> list[Window1d]:
     extents = problem["src"].dims[2:]
-    return slides_of(problem.spec, extents, problem["weights"].dims[-len(extents) :])
+    return windows_of(problem.spec, extents, problem["weights"].dims[-len(extents) :])
 
 
 def by_group(problem: Problem[ConvolutionSpec], weights: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from primd.engine.layout.dtypes import ceil_div
-from primd.engine.layout.geometry import Slide
+from primd.engine.layout.geometry import Window1d
 
 
 class Band(NamedTuple):
@@ -23,26 +23,30 @@ class Band(NamedTuple):
     def span(self) -> tuple[int, int]:
         """The lowest and the highest input index read."""
         reach = (len(self.taps) - 1) * self.spacing
-        return self.origin + min(reach, 0), self.origin + (self.outputs - 1) * self.stride + max(
-            reach, 0
-        )
+        last_origin = self.origin + (self.outputs - 1) * self.stride
+        return self.origin + min(reach, 0), last_origin + max(reach, 0)
 
 
-def forward(slide: Slide, outputs: int) -> list[Band]:
-    return [Band(0, 1, outputs, -slide.before, slide.stride, range(slide.kernel), slide.dilation)]
+def forward(window: Window1d, outputs: int) -> list[Band]:
+    return [
+        Band(0, 1, outputs, -window.before, window.stride, range(window.kernel), window.dilation)
+    ]
 
 
-def transposed(slide: Slide, outputs: int) -> list[Band]:
+def transposed(window: Window1d, outputs: int) -> list[Band]:
     """Outputs a stride apart are an ordinary convolution, with some of the taps, reversed."""
     bands = {}
-    period = slide.stride // math.gcd(slide.stride, slide.dilation)
-    for tap in range(min(slide.kernel, period)):
-        reached = tap * slide.dilation - slide.before  # by input 0
-        first = reached % slide.stride
-        count = ceil_div(outputs - first, slide.stride)
-        taps, spacing = range(tap, slide.kernel, period), -period * slide.dilation // slide.stride
+    period = window.stride // math.gcd(window.stride, window.dilation)
+    for tap in range(min(window.kernel, period)):
+        reached = tap * window.dilation - window.before  # by input 0
+        first = reached % window.stride
+        count = ceil_div(outputs - first, window.stride)
+        taps, spacing = (
+            range(tap, window.kernel, period),
+            -period * window.dilation // window.stride,
+        )
         bands[first] = Band(
-            first, slide.stride, count, (first - reached) // slide.stride, 1, taps, spacing
+            first, window.stride, count, (first - reached) // window.stride, 1, taps, spacing
         )
     return [band for band in bands.values() if band.outputs > 0]
 

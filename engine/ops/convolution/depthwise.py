@@ -2,10 +2,10 @@
 
 import math
 
-from primd.engine.cpu.kernels.window import Mix
+from primd.engine.cpu.kernels.window import WindowAlg
 from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.convolution.arguments import by_group, slides
+from primd.engine.ops.convolution.arguments import by_group, windows
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.sliding import over_windows
@@ -13,8 +13,8 @@ from primd.schemas.ops.convolution import ConvolutionSpec
 
 
 def plan(build: Builder[ConvolutionSpec]) -> None:
-    groups, along, factors = build.spec.groups, slides(build.problem), factors_of(build)
-    kernel = tuple(slide.kernel for slide in along)
+    groups, along, factors = build.spec.groups, windows(build.problem), factors_of(build)
+    kernel = tuple(window.kernel for window in along)
     if build.spec.kind != "convolution":
         raise Declined("it is transposed")
     if groups == 1 or not groups == build["src"].md.dims[1] == build["dst"].md.dims[1]:
@@ -31,4 +31,4 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
             (1, t.md.dims[0], *t.md.dims[3:]), (0, t.md.strides[0], *t.md.strides[3:])
         )
     )
-    over_windows(build, Mix.weighted, along, factors.src, weights, finish_of(build, factors))
+    over_windows(build, WindowAlg.weighted, along, factors.src, weights, finish_of(build, factors))

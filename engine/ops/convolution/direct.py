@@ -22,7 +22,7 @@ from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution import bands
-from primd.engine.ops.convolution.arguments import by_group, slides
+from primd.engine.ops.convolution.arguments import by_group, windows
 from primd.engine.ops.convolution.bands import Band
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
 from primd.engine.ops.lowering.factors import Factors
@@ -64,17 +64,18 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
 
 
 def _bands(build: Builder[ConvolutionSpec]) -> list[list[Band]]:
+    """For each spatial dim. Every way to take one band from each dim is a launch."""
     src, dst = build["src"].md, build["dst"].md
     cut = bands.forward if build.spec.kind == "convolution" else bands.transposed
-    geometry = slides(build.problem)
+    geometry = windows(build.problem)
     if (
-        math.prod(min(s.kernel, s.stride) for s in geometry) > _MAX_LAUNCHES
+        math.prod(min(w.kernel, w.stride) for w in geometry) > _MAX_LAUNCHES
         and cut is bands.transposed
     ):
         message = f"kernel and strides give over {_MAX_LAUNCHES} phases; use smaller strides"
         raise Unsupported(message, field="strides")
-    along = [cut(slide, n) for slide, n in zip(geometry, dst.dims[2:], strict=True)]
-    if not all(along) or max(slide.kernel for slide in geometry) > _FEW_LAUNCHES:
+    along = [cut(window, n) for window, n in zip(geometry, dst.dims[2:], strict=True)]
+    if not all(along) or max(window.kernel for window in geometry) > _FEW_LAUNCHES:
         return along
     padded = math.prod(src.dims[:2]) * math.prod(
         len(_reached(x, n)) for x, n in zip(along, src.dims[2:], strict=True)
@@ -120,12 +121,17 @@ def _pixels(
     src, groups, product = factors.src, build.spec.groups, factors.product
     md = build["src"].md
     channels = md.dims[1] // groups
-    words = round_up(channels, product.k_per_step)
+    padded_channels = round_up(channels, product.k_per_step)
     reached = [_reached(some, extent) for some, extent in zip(along, md.dims[2:], strict=True)]
     unpadded = tuple(map(len, reached)) == md.dims[2:]
     pointwise = all(len(some) == len(some[0].taps) == 1 for some in along) and unpadded
     as_it_lies = src.is_load and md.dtype == product.a and not md.is_blocked
-    if as_it_lies and unpadded and words == channels and (channels == 1 or md.strides[1] == 1):
+    if (
+        as_it_lies
+        and unpadded
+        and padded_channels == channels
+        and (channels == 1 or md.strides[1] == 1)
+    ):
         build.notes.append(f"{'1x1: ' * pointwise}src is read in place")
         return _by_pixel(build["src"], groups), along
     if pointwise and not md.is_blocked and any(some[0].stride > 1 for some in along):
@@ -133,14 +139,19 @@ def _pixels(
         src = src.over(lambda t: _walk(t, [(x.origin, x.stride, x.outputs) for (x,) in along]))
         along = [[band._replace(origin=0, stride=1)] for (band,) in along]
         reached = [range(band.outputs) for (band,) in along]
-    pixels = _bordered(build, src, product.a, reached, words)
+    pixels = _bordered(build, src, product.a, reached, padded_channels)
     moved = zip(along, reached, strict=True)
     return pixels, [[x._replace(origin=x.origin - r.start) for x in some] for some, r in moved]
 
 
 def _bordered(
-    build: Builder[ConvolutionSpec], src: Expr, dtype: DType, reached: list[range], words: int
+    build: Builder[ConvolutionSpec],
+    src: Expr,
+    dtype: DType,
+    reached: list[range],
+    padded_channels: int,
 ) -> Tensor:
+    """A copy of `src` by pixel, amid zeros as far out as `reached` goes along each dim."""
     groups, tensor = build.spec.groups, src.tensors[0]
     batch, channels, *extents = tensor.md.dims
     offsets = [-indices.start for indices in reached]
@@ -148,21 +159,24 @@ def _bordered(
         not tensor.md.is_blocked and tensor.md.strides[1] <= 1 and tensor.md.dtype == dtype
     )
     if dtype == DType.f32 and not only_padded and (src.is_load or tensor == build["src"]):
-        whole = Memory.dense(
+        bordered = Memory.dense(
             (batch, channels, *map(len, reached)), dtype, Tag.channels_last(tensor.md.rank)
         )
-        inner = build.temporary(whole.view(tensor.md.dims, (0, 0, *offsets)))
-        build.notes.append(f"src is reordered to f32 {whole.layout} first")
+        inner = build.temporary(bordered.view(tensor.md.dims, (0, 0, *offsets)))
+        build.notes.append(f"src is reordered to f32 {bordered.layout} first")
         build.zero_around(inner)
         build.reorder(tensor, inner, {"src": "src"})
-        return _by_pixel(Tensor(inner.buffer, whole), groups)
+        return _by_pixel(Tensor(inner.buffer, bordered), groups)
     rank = len(extents)
-    whole = Memory.dense(
-        (groups, batch, *map(len, reached), words), dtype, Tag((*range(1, rank + 2), 0, rank + 2))
+    bordered = Memory.dense(
+        (groups, batch, *map(len, reached), padded_channels),
+        dtype,
+        Tag((*range(1, rank + 2), 0, rank + 2)),
     )
-    view = whole.view((groups, batch, *extents, channels // groups), (0, 0, *offsets, 0))
+    view = bordered.view((groups, batch, *extents, channels // groups), (0, 0, *offsets, 0))
     return Tensor(
-        build.packed(src.over(lambda t: _by_pixel(build.unblocked(t), groups)), view).buffer, whole
+        build.packed(src.over(lambda t: _by_pixel(build.unblocked(t), groups)), view).buffer,
+        bordered,
     )
 
 
@@ -173,24 +187,28 @@ def _summation(
     choice: Sequence[Band],
     panel_steps: int,
 ) -> Summation:
+    """One run along K for each tap in `choice`, which has a band for each spatial dim."""
     md = pixels.md
-    length = ceil_div(md.dims[-1], factors.product.k_per_step)
-    kernel = [slide.kernel for slide in slides(build.problem)]
+    run_steps = ceil_div(md.dims[-1], factors.product.k_per_step)
+    kernel = [window.kernel for window in windows(build.problem)]
     runs: Array = np.zeros((1, 2), np.int64)
     merging = True
     for dim, band in reversed(list(enumerate(choice))):
-        in_a = band.spacing * md.strides[2 + dim] * md.dtype.size
-        in_b = panel_steps // math.prod(kernel[: dim + 1])
-        runs[:, 1] += band.taps.start * in_b
+        tap_bytes_in_a = band.spacing * md.strides[2 + dim] * md.dtype.size
+        tap_steps_in_b = panel_steps // math.prod(kernel[: dim + 1])
+        runs[:, 1] += band.taps.start * tap_steps_in_b
         # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
-        merging &= len(band.taps) == 1 or (
-            in_a == A_STEP_BYTES * length and band.taps.step * in_b == length
-        )
+        adjacent_in_a = tap_bytes_in_a == A_STEP_BYTES * run_steps
+        adjacent_in_b = band.taps.step * tap_steps_in_b == run_steps
+        merging &= len(band.taps) == 1 or (adjacent_in_a and adjacent_in_b)
         if merging:
-            length *= len(band.taps)
+            run_steps *= len(band.taps)
         else:
             count = len(runs) * len(band.taps)
             build.machine.budget.foresee(count * _PLANNING_BYTES_PER_TAP, "its taps")
-            moves = np.arange(len(band.taps))[:, None] * [in_a, band.taps.step * in_b]
+            moves = np.arange(len(band.taps))[:, None] * [
+                tap_bytes_in_a,
+                band.taps.step * tap_steps_in_b,
+            ]
             runs = (moves[:, None] + runs).reshape(-1, 2)
-    return Summation(runs, length, panel_steps, factors.largest_product)
+    return Summation(runs, run_steps, panel_steps, factors.largest_product)

@@ -31,12 +31,12 @@ class Factors:
         self._build = build
         src, weights, spec = build["src"].md.dtype, build["weights"].md.dtype, build.spec
         summed = {"src": src_axes, "weights": weights_axes}
-        varying = any(
-            build.problem.mask("scales", n) >> axis & 1
-            for n, axes in summed.items()
+        scale_varies_along_sum = any(
+            build.problem.mask("scales", name) & (1 << axis)
+            for name, axes in summed.items()
             for axis in axes
         )
-        self.is_integer = src in _BYTES and weights in _BYTES and not varying
+        self.is_integer = src in _BYTES and weights in _BYTES and not scale_varies_along_sum
         self.src, self.weights = map(
             self._centered if self.is_integer else build.chain.source, summed
         )
@@ -52,7 +52,7 @@ class Factors:
 
     @property
     def largest_product(self) -> int:
-        """Of two integer factors."""
+        """The most that two integer factors can multiply to, less their zero points."""
         build = self._build
         return math.prod(
             (255 if build[name].md.dtype == DType.u8 else 128)

@@ -13,16 +13,20 @@ from primd.engine.ops.builder import Builder
 
 
 def lies_along(md: Memory, axis: int) -> bool:
-    """Whether a transpose would be no better way to walk `axis`."""
+    """Whether `md` is contiguous along `axis`, or a transpose would not help to make it so."""
     return not md.is_blocked and (md.dims[axis] < 4 or md.strides[axis] <= 1 or 1 not in md.strides)
 
 
 @contextmanager
 def written_along(build: Builder[Any], axis: int, finish: Expr) -> Iterator[tuple[Tensor, Expr]]:
-    """Where the kernel writes, and what it applies. A stream that transposes does the rest."""
+    """Yields the tensor for the kernel to write, and the expression for it to apply.
+
+    These are dst and `finish` if dst lies along `axis`. Otherwise the kernel writes its bare result
+    to scratch, and a later launch applies `finish` as it transposes that into dst.
+    """
     dst = build["dst"]
-    whole = (tensor.md for tensor in (dst, *finish.tensors) if tensor.md.dims == dst.md.dims)
-    if all(lies_along(md, axis) for md in whole):
+    full_sized = (tensor.md for tensor in (dst, *finish.tensors) if tensor.md.dims == dst.md.dims)
+    if all(lies_along(md, axis) for md in full_sized):
         yield dst, finish.over(build.unblocked)
         return
     tag = Tag((*(dim for dim in range(dst.md.rank) if dim != axis), axis))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primd.engine.cpu.kernels.window import Mix, slide
+from primd.engine.cpu.kernels.window import WindowAlg, window_launch
 from primd.engine.ir.expression import Expr
-from primd.engine.layout.geometry import Slide
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
@@ -14,8 +14,8 @@ from primd.engine.ops.lowering.finishing import lies_along, written_along
 
 def over_windows(
     build: Builder[Any],
-    mix: Mix,
-    slides: Sequence[Slide],
+    alg: WindowAlg,
+    windows: Sequence[Window1d],
     src: Expr,
     weights: Expr | None,
     finish: Expr,
@@ -35,4 +35,4 @@ def over_windows(
         else None
     )
     with written_along(build, 1, finish) as (result, applied):
-        build.add(slide(build.machine, mix, slides, source, taps, result, applied))
+        build.add(window_launch(build.machine, alg, windows, source, taps, result, applied))

@@ -10,36 +10,36 @@ from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.ops.kind import Kind
 from primd.engine.ops.normalization import plans
-from primd.engine.ops.normalization.axes import Layout, infer, is_rms
+from primd.engine.ops.normalization.axes import Grouping, infer, is_rms
 from primd.engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 
 def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, dims = problem.spec, problem["src"].dims
-    layout = Layout.of(spec, dims)
-    src, src_error = (part.reshape(layout.dims) for part in Estimate.of_input(problem, "src", x))
-    count = np.prod([layout.dims[axis] for axis in layout.axes])
+    grouping = Grouping.of(spec, dims)
+    src, src_error = (part.reshape(grouping.dims) for part in Estimate.of_input(problem, "src", x))
+    count = np.prod([grouping.dims[axis] for axis in grouping.axes])
 
     def average(values: Array) -> Array:
-        return np.asarray(values.sum(layout.axes, keepdims=True) / count)
+        return np.asarray(values.sum(grouping.axes, keepdims=True) / count)
 
     if spec.use_global_stats:
         mean, variance = (
-            x[n].reshape(layout.statistics) if n in x else 0.0 for n in ("mean", "variance")
+            x[n].reshape(grouping.statistics) if n in x else 0.0 for n in ("mean", "variance")
         )
     else:
         mean = 0.0 if is_rms(spec) else average(src)
         variance = average((src - mean) ** 2)
     deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
     y = (src - mean) / deviation
-    blur = src_error + src_error.max(layout.axes, keepdims=True, initial=0)  # of dequantizing
+    blur = src_error + src_error.max(grouping.axes, keepdims=True, initial=0)  # of dequantizing
     error = (1 + np.abs(y)) * (TOLERANCE + 2 * blur / deviation)
     scale, shift = (
         x.get(name, np.array(default)) for name, default in (("scale", 1.0), ("shift", 0.0))
     )
     y, error = y.reshape(dims), np.where(np.isnan(error), 0, error).reshape(dims)
-    scale, shift = (p.reshape(layout.channels) if p.ndim else p for p in (scale, shift))
+    scale, shift = (p.reshape(grouping.channels) if p.ndim else p for p in (scale, shift))
     results = {"dst": Estimate(y * scale + shift, error * np.abs(scale) + 4 * ULP * np.abs(shift))}
     if "mean" in problem.outputs:
         results["mean"] = of_sum(average(src), average(np.abs(src)))

@@ -14,21 +14,23 @@ def is_rms(spec: NormalizationSpec) -> bool:
     return isinstance(spec, LayerNormalizationSpec) and spec.rms
 
 
-class Layout(NamedTuple):
+class Grouping(NamedTuple):
+    """Which elements of src are normalized together."""
+
     dims: Dims  # src's, with the channels divided if there are groups
     axes: Dims  # of those, the ones that statistics are taken over
     channels: Dims  # scale's and shift's, aligned with src's own dims
 
     @staticmethod
-    def of(spec: NormalizationSpec, dims: Dims) -> "Layout":
+    def of(spec: NormalizationSpec, dims: Dims) -> "Grouping":
         rank = len(dims)
         if isinstance(spec, LayerNormalizationSpec):
-            return Layout(dims, (rank - 1,), (*[1] * (rank - 1), dims[-1]))
+            return Grouping(dims, (rank - 1,), (*[1] * (rank - 1), dims[-1]))
         channels = (1, dims[1], *[1] * (rank - 2))
         if isinstance(spec, GroupNormalizationSpec):
             divided = (dims[0], spec.groups, dims[1] // spec.groups, *dims[2:])
-            return Layout(divided, tuple(range(2, rank + 1)), channels)
-        return Layout(dims, (0, *range(2, rank)), channels)
+            return Grouping(divided, tuple(range(2, rank + 1)), channels)
+        return Grouping(dims, (0, *range(2, rank)), channels)
 
     @property
     def statistics(self) -> Dims:
@@ -51,8 +53,8 @@ def infer(spec: NormalizationSpec, args: Signature) -> NormalizationSpec:
     for name, used in (("scale", spec.use_scale), ("shift", spec.use_shift)):
         if used:
             args.fixed(name, (src.dims[-1 if by_row else 1],), DType(spec.scale_shift_dtype))
-    layout = Layout.of(spec, src.dims)
-    shape = tuple(n for axis, n in enumerate(layout.dims) if axis not in layout.axes) or (1,)
+    grouping = Grouping.of(spec, src.dims)
+    shape = tuple(n for axis, n in enumerate(grouping.dims) if axis not in grouping.axes) or (1,)
     for name in ("variance",) if is_rms(spec) else ("mean", "variance"):
         args.fixed(name, shape, output=not spec.use_global_stats)
     is_affine = spec.use_scale or spec.use_shift

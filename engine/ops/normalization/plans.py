@@ -12,7 +12,7 @@ from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering import statistics
 from primd.engine.ops.lowering.finishing import lies_along, written_along
-from primd.engine.ops.normalization.axes import Layout, is_rms
+from primd.engine.ops.normalization.axes import Grouping, is_rms
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 Build = Builder[NormalizationSpec]
@@ -25,46 +25,46 @@ def in_cache(build: Build) -> None:
         raise Declined("the statistics are given")
     if not 0 < md.dims[-1] <= MAX_ROW or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 1 to {MAX_ROW}")
-    layout = Layout.of(build.spec, md.dims)
+    grouping = Grouping.of(build.spec, md.dims)
     src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
-    whole = build.chain.finish(_affine(build, layout, RESULT))
-    with written_along(build, axis, whole) as (dst, finish):
-        outputs = {"dst": dst, **_statistics(build, layout)}
+    with_post_ops = build.chain.finish(_affine(build, grouping, RESULT))
+    with written_along(build, axis, with_post_ops) as (dst, finish):
+        outputs = {"dst": dst, **_statistics(build, grouping)}
         recipe = partial(Normalize, rms=is_rms(build.spec))
         build.add(over_rows(build.machine, recipe, src, axis, finish, outputs, build.spec.epsilon))
 
 
 def by_row(build: Build) -> None:
-    layout = Layout.of(build.spec, build["src"].md.dims)
+    grouping = Grouping.of(build.spec, build["src"].md.dims)
     if _is_empty(build):
         return
-    src, named = build.chain.source("src").over(build.unblocked), _statistics(build, layout)
+    src, named = build.chain.source("src").over(build.unblocked), _statistics(build, grouping)
     if build.spec.use_global_stats:
         centered = src if is_rms(build.spec) else src - load(named["mean"])
     elif is_rms(build.spec):
         squares = apply("square", src)
         mean = statistics.folded(
-            build, squares, layout.dims, layout.axes, Fold.sum, RESULT / layout.dims[-1]
+            build, squares, grouping.dims, grouping.axes, Fold.sum, RESULT / grouping.dims[-1]
         )
         build.stream(named["variance"], load(mean))
         centered = src
     else:
-        pivot = load(statistics.rough_mean(build, src, layout.dims, layout.axes))
-        both = statistics.moments(build, src - pivot, layout.dims, layout.axes)
+        pivot = load(statistics.rough_mean(build, src, grouping.dims, grouping.axes))
+        both = statistics.moments(build, src - pivot, grouping.dims, grouping.axes)
         centered = src - pivot - _publish(build, named, pivot, both)
-    factor = build.packed(_inverse_deviation(build, named), Memory.dense(layout.statistics))
-    build.write(_affine(build, layout, centered * load(factor)))
+    factor = build.packed(_inverse_deviation(build, named), Memory.dense(grouping.statistics))
+    build.write(_affine(build, grouping, centered * load(factor)))
 
 
 def by_channel(build: Build) -> None:
     """Batch and group normalization: dst = (src - pivot) * factor + offset, each by channel."""
     spec, dims = build.spec, build["src"].md.dims
-    layout = Layout.of(spec, dims)
+    grouping = Grouping.of(spec, dims)
     if _is_empty(build):
         return
-    named, src = _statistics(build, layout), build.chain.source("src")
+    named, src = _statistics(build, grouping), build.chain.source("src")
     groups = spec.groups if isinstance(spec, GroupNormalizationSpec) else None
-    each = (dims[0] if groups else 1, *layout.channels[1:])
+    each = (dims[0] if groups else 1, *grouping.channels[1:])
 
     def divided(tensor: Tensor) -> Tensor:
         return tensor.divided(1, groups) if groups else tensor
@@ -79,22 +79,24 @@ def by_channel(build: Build) -> None:
         pivot = by_channel(load(named["mean"]))
     else:
         plain = src.over(build.unblocked)
-        rough = load(statistics.rough_mean(build, plain.over(divided), layout.dims, layout.axes))
+        rough = load(
+            statistics.rough_mean(build, plain.over(divided), grouping.dims, grouping.axes)
+        )
         pivot = by_channel(rough) if groups else rough
         both = statistics.moments(
-            build, plain - pivot, dims, range(2, len(dims)) if groups else layout.axes
+            build, plain - pivot, dims, range(2, len(dims)) if groups else grouping.axes
         )
         if groups:
             both = both.divided(2, groups)
             both = statistics.folded(
-                build, load(both), both.md.dims, [3], Fold.sum, RESULT / layout.dims[2]
+                build, load(both), both.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
             )
         correction = _publish(build, named, rough, both)
     factor = _inverse_deviation(build, named)
     if spec.use_scale:
-        factor *= load(divided(build["scale"].reshaped(layout.channels)))
+        factor *= load(divided(build["scale"].reshaped(grouping.channels)))
     factor = by_channel(factor)
-    offset = load(build["shift"].reshaped(layout.channels)) if spec.use_shift else scalar(0)
+    offset = load(build["shift"].reshaped(grouping.channels)) if spec.use_shift else scalar(0)
     if correction:
         offset = by_channel(offset.over(divided) - correction * factor.over(divided))
     build.write(apply("linear", src - pivot, factor, offset))
@@ -109,9 +111,9 @@ def _is_empty(build: Build) -> bool:
     return True
 
 
-def _statistics(build: Build, layout: Layout) -> dict[str, Tensor]:
+def _statistics(build: Build, grouping: Grouping) -> dict[str, Tensor]:
     names = (name for name in ("mean", "variance") if name in build.tensors)
-    return {name: build[name].reshaped(layout.statistics) for name in names}
+    return {name: build[name].reshaped(grouping.statistics) for name in names}
 
 
 def _publish(build: Build, named: dict[str, Tensor], pivot: Expr, both: Tensor) -> Expr:
@@ -126,9 +128,9 @@ def _inverse_deviation(build: Build, named: dict[str, Tensor]) -> Expr:
     return scalar(1) / apply("sqrt", load(named["variance"]) + build.spec.epsilon)
 
 
-def _affine(build: Build, layout: Layout, y: Expr) -> Expr:
+def _affine(build: Build, grouping: Grouping, y: Expr) -> Expr:
     scale, shift = (
-        load(build[n].reshaped(layout.channels)) if n in build.tensors else None
+        load(build[n].reshaped(grouping.channels)) if n in build.tensors else None
         for n in ("scale", "shift")
     )
     if scale and shift:
