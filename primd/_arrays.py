@@ -18,40 +18,64 @@ def is_tensor(x: object) -> bool:
 
 def as_array(name: str, tensor: Any) -> Array:
     """Row-major, little-endian and of a wire datatype. It shares `tensor`'s memory if it can."""
-    if type(tensor) is np.ndarray and tensor.dtype in DATATYPE_OF and tensor.flags.c_contiguous:
-        return tensor
     try:
-        array = _from_torch(name, tensor) if _is_torch(tensor) else np.asarray(tensor)
-        return wire.as_wire_array(name, array)
+        if type(tensor) is np.ndarray:
+            array = tensor
+        else:
+            array = _from_torch(name, tensor) if _is_torch(tensor) else _from_other(name, tensor)
+        is_ready = array.dtype in DATATYPE_OF and array.flags.c_contiguous
+        return array if is_ready else wire.as_wire_array(name, array)
     except Refusal as refusal:
         raise from_refusal(refusal) from None
 
 
+def is_torch_dtype(x: object) -> bool:
+    return isinstance(x, _torch_class("dtype"))
+
+
 def _is_torch(x: object) -> bool:
-    # Whoever holds a PyTorch tensor has imported torch.
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(x, _torch_class("Tensor"))
+
+
+def _torch_class(name: str) -> Any:
+    """Whoever holds one of its objects has imported torch. Nothing is an instance of `()`."""
+    return getattr(sys.modules.get("torch"), name, ())
+
+
+def _from_other(name: str, tensor: object) -> Array:
+    try:
+        return np.asarray(tensor)
+    except (TypeError, RuntimeError, ValueError) as error:  # such as rows of unequal length
+        message = f"{name} is no array ({error!s:.200}); pass an array or a tensor"
+        raise InvalidArgument(message, field=name) from None
 
 
 def _from_torch(name: str, tensor: Any) -> Array:
     torch = sys.modules["torch"]
-    if tensor.device.type == "meta":
-        raise _refusal(name, "is a meta tensor, which has no data; load its values")
-    if tensor.device.type != "cpu":
-        raise _refusal(name, f"is on the device {tensor.device}; pass tensor.cpu()")
-    if tensor.layout != torch.strided:
-        raise _refusal(name, f"has the layout {tensor.layout}; pass tensor.to_dense()")
-    if tensor.is_quantized:
-        raise _refusal(name, "is a quantized tensor; pass tensor.int_repr(), with its scales")
     try:
-        plain = tensor.detach().resolve_conj().resolve_neg()
-        if plain.dtype == torch.bfloat16:  # which NumPy itself lacks
+        plain = tensor.detach() if tensor.requires_grad else tensor
+        if plain.is_neg():  # a lazy negation, such as the imaginary part of a conjugate
+            plain = plain.resolve_neg()
+        if plain.dtype is torch.bfloat16:  # which NumPy itself lacks
             return np.asarray(plain.view(torch.int16).numpy()).view(wire.DATATYPES["BF16"])
         return np.asarray(plain.numpy())
-    except TypeError:
-        raise wire.unknown_dtype(name, tensor.dtype) from None
-    except RuntimeError as error:  # a nested tensor, or a subclass with no memory of its own
-        raise _refusal(name, f"cannot be read ({error!s:.200}); pass a plain tensor") from None
+    except (TypeError, RuntimeError, ValueError) as error:
+        raise _why_unreadable(name, tensor, error) from None
 
 
-def _refusal(name: str, fault: str) -> InvalidArgument:
+def _why_unreadable(name: str, tensor: Any, error: Exception) -> InvalidArgument:
+    if tensor.is_meta:
+        fault = "is a meta tensor, which has no data; load its values"
+    elif not tensor.is_cpu:
+        fault = f"is on the device {tensor.device}; pass tensor.cpu()"
+    elif tensor.is_nested:
+        fault = "is a nested tensor; pass tensor.to_padded_tensor(0)"
+    elif tensor.layout != sys.modules["torch"].strided:
+        fault = f"has the layout {tensor.layout}; pass tensor.to_dense()"
+    elif tensor.is_quantized:
+        fault = "is a quantized tensor; pass tensor.int_repr(), with its scales"
+    elif isinstance(error, TypeError) or tensor.is_complex():
+        return wire.unknown_dtype(name, tensor.dtype)
+    else:  # such as a subclass with no memory of its own
+        fault = f"cannot be read ({error!s:.200}); pass a plain tensor"
     return InvalidArgument(f"{name} {fault}", field=name)

@@ -12,8 +12,10 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
-from primd._arrays import as_array, is_tensor
+from primd._arrays import as_array, is_tensor, is_torch_dtype
+from primd._errors import from_refusal
 from primd._results import StoredTensor
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import Array, Json
 
 Spec = Mapping[str, Any]
@@ -54,6 +56,18 @@ class Call:
 Reply = tuple[Json, dict[str, Array]]  # the document, and an execution's outputs
 
 
+@dataclass(frozen=True)
+class Options:
+    """The arguments of a client."""
+
+    url: str | None
+    in_process: bool
+    api_key: str | None
+    timeout: float | None
+    retries: int | None
+    verbose: str
+
+
 class Transport(Protocol):
     def handle(self, call: Call) -> Reply:
         """Raises `Error` for a refusal. The reply is the caller's to change."""
@@ -69,15 +83,15 @@ class AsyncTransport(Protocol):
 
 def to_json(document: object) -> bytes:
     try:
-        text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+        text = orjson.dumps(document, _json_value, orjson.OPT_PASSTHROUGH_DATACLASS)
         if b"null" not in text:  # orjson writes that for a NaN too
             return text
     except orjson.JSONEncodeError:
         pass
-    return json.dumps(document, default=_plain, separators=(",", ":")).encode()
+    return json.dumps(document, default=_json_value, separators=(",", ":")).encode()
 
 
-def _plain(value: Any) -> object:
+def _json_value(value: Any) -> object:
     if isinstance(value, StoredTensor):
         return value.id
     if isinstance(value, np.generic) or is_tensor(value):
@@ -86,22 +100,27 @@ def _plain(value: Any) -> object:
         return dict(value)
     if isinstance(value, np.dtype | type):
         return np.dtype(value).name
+    if is_torch_dtype(value):
+        return str(value).removeprefix("torch.")
     raise TypeError(f"a spec cannot hold a {type(value).__name__}")
 
 
-def _checked(tensors: Tensors) -> dict[str, Array | StoredTensor]:
-    checked: dict[str, Array | StoredTensor] = {}
+def _as_arrays(tensors: Tensors) -> dict[str, Array | StoredTensor]:
+    arrays: dict[str, Array | StoredTensor] = {}
     for name, x in tensors.items():
-        checked[name] = x if isinstance(x, StoredTensor) else as_array(name, x)
-    return checked
+        if not isinstance(name, str):
+            message = f"a tensor is named {brief(name)}; name each with a string"
+            raise from_refusal(InvalidArgument(message, field=f"inputs.{len(arrays)}"))
+        arrays[name] = x if isinstance(x, StoredTensor) else as_array(name, x)
+    return arrays
 
 
 def execute(spec: Spec, inputs: Tensors) -> Call:
-    return Call("execute", "", to_json(spec), _checked(inputs))
+    return Call("execute", "", to_json(spec), _as_arrays(inputs))
 
 
 def execute_stored(id: str, inputs: Tensors) -> Call:
-    return Call("execute_stored", id, b"", _checked(inputs))
+    return Call("execute_stored", id, b"", _as_arrays(inputs))
 
 
 def create(spec: Spec) -> Call:
@@ -114,7 +133,7 @@ def about_spec(operation: Operation, spec: Spec, **options: object) -> Call:
 
 def upload(tensors: Upload) -> Call:
     if isinstance(tensors, Mapping):
-        return Call("upload", tensors=_checked(tensors))
+        return Call("upload", tensors=_as_arrays(tensors))
     return Call("upload", file=Path(tensors))
 
 
@@ -124,7 +143,7 @@ def delete_tensor(tensor: StoredTensor | str) -> Call:
 
 def verify(spec: Spec, inputs: Tensors, actual: Tensors) -> Call:
     results = {f"actual.{name}": x for name, x in actual.items()}
-    return Call("verify", "", to_json(spec), _checked({**inputs, **results}))
+    return Call("verify", "", to_json(spec), _as_arrays({**inputs, **results}))
 
 
 def analyze_log(log: Log, progress: Progress | None) -> Call:

@@ -9,6 +9,7 @@ from primd._calls import (
     AsyncTransport,
     Call,
     Log,
+    Options,
     Progress,
     Reply,
     Spec,
@@ -70,27 +71,23 @@ class _BaseClient(ABC):
         in_process: bool = False,
         api_key: str | None = None,
         timeout: float | None = 660,  # so that the server's own deadline comes first
-        retries: int = 5,
+        retries: int | None = None,
         verbose: str = "profile",
     ) -> None:
         """With `in_process`, runs the engine in this process. Otherwise, without a `url`, starts a
         private local server, and stops it on closing.
 
-        `api_key` defaults to PRIMD_API_KEY. `retries` follow a busy server or a lost connection.
-        `verbose` selects the lines that replies carry.
+        `api_key` defaults to PRIMD_API_KEY. `retries`, 5 by default, follow a busy server or a lost
+        connection. `verbose` selects the lines that replies carry.
         """
-        if in_process and url is not None:
-            raise ValueError("an in-process client has no server; give `url` or `in_process`")
         if in_process:
-            self._open_in_process(timeout, str(verbose if verbose is not None else "") or "profile")
-        else:
-            self._connect(url, api_key, timeout, retries, verbose)
+            for name, value in (("url", url), ("api_key", api_key), ("retries", retries or None)):
+                if value is not None:
+                    raise ValueError(f"an in-process client has no server; leave out `{name}`")
+        self._open(Options(url, in_process, api_key, timeout, retries, verbose))
 
     @abstractmethod
-    def _open_in_process(self, timeout: float | None, verbose: str) -> None: ...
-
-    @abstractmethod
-    def _connect(self, *options: object) -> None: ...
+    def _open(self, options: Options) -> None: ...
 
 
 class Client(_BaseClient):
@@ -98,17 +95,19 @@ class Client(_BaseClient):
 
     _transport: Transport
 
-    def _open_in_process(self, timeout: float | None, verbose: str) -> None:
-        from primd._in_process import InProcessTransport
+    def _open(self, options: Options) -> None:
+        if options.in_process:
+            from primd._in_process import InProcessTransport  # which loads Numba
 
-        self._transport = InProcessTransport(timeout, verbose)
-
-    def _connect(self, *options: object) -> None:
-        self._transport = HTTPTransport(*options)
+            self._transport = InProcessTransport(options)
+        else:
+            self._transport = HTTPTransport(options)
 
     def create(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Primitive:
         """Creates and stores a primitive, with the arrays among its constants."""
-        return Primitive(self._transport, self._send(_calls.create(self._bound(spec, constants))))
+        return Primitive(
+            self._transport, self._send(_calls.create(self._with_constants(spec, constants)))
+        )
 
     def primitive(self, id: str) -> Primitive:
         """A primitive that was stored earlier."""
@@ -116,7 +115,7 @@ class Client(_BaseClient):
 
     def execute(self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         """Creates and runs at once. Descriptors that `spec` leaves out are the tensors' own."""
-        call = _calls.execute(self._bound(spec), {**inputs, **more} if inputs else more)
+        call = _calls.execute(self._with_constants(spec), {**inputs, **more} if inputs else more)
         return _result(self._transport.handle(call))
 
     def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
@@ -128,19 +127,19 @@ class Client(_BaseClient):
 
     def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
         """Times a spec on generated data."""
-        return self._send(_calls.about_spec("benchmark", self._bound(spec), max_ms=max_ms))
+        return self._send(_calls.about_spec("benchmark", self._with_constants(spec), max_ms=max_ms))
 
     def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
         """Times a spec fused, and as the chain of separate primitives that it replaces."""
-        return self._send(_calls.about_spec("compare", self._bound(spec), max_ms=max_ms))
+        return self._send(_calls.about_spec("compare", self._with_constants(spec), max_ms=max_ms))
 
     def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
         """Judges your own outputs, `actual` by name, by the float64 reference."""
-        return self._send(_calls.verify(self._bound(spec), inputs, actual))
+        return self._send(_calls.verify(self._with_constants(spec), inputs, actual))
 
     def explain(self, spec: Spec, *, asm: bool = False) -> Json:
         """Describes a spec and how it would run, without storing it."""
-        return self._send(_calls.about_spec("explain", self._bound(spec), asm=asm))
+        return self._send(_calls.about_spec("explain", self._with_constants(spec), asm=asm))
 
     def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
         """Adds up a verbose log, as text or a `Path`. `progress` gets the bytes read so far."""
@@ -158,7 +157,7 @@ class Client(_BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _bound(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+    def _with_constants(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
@@ -173,16 +172,16 @@ class AsyncClient(_BaseClient):
 
     _transport: AsyncTransport
 
-    def _open_in_process(self, timeout: float | None, verbose: str) -> None:
-        from primd._in_process import AsyncInProcessTransport
+    def _open(self, options: Options) -> None:
+        if options.in_process:
+            from primd._in_process import AsyncInProcessTransport  # which loads Numba
 
-        self._transport = AsyncInProcessTransport(timeout, verbose)
-
-    def _connect(self, *options: object) -> None:
-        self._transport = AsyncHTTPTransport(*options)
+            self._transport = AsyncInProcessTransport(options)
+        else:
+            self._transport = AsyncHTTPTransport(options)
 
     async def create(self, spec: Spec, constants: Tensors = NO_TENSORS) -> AsyncPrimitive:
-        call = _calls.create(await self._bound(spec, constants))
+        call = _calls.create(await self._with_constants(spec, constants))
         return AsyncPrimitive(self._transport, await self._send(call))
 
     async def primitive(self, id: str) -> AsyncPrimitive:
@@ -191,7 +190,9 @@ class AsyncClient(_BaseClient):
     async def execute(
         self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike
     ) -> Result:
-        call = _calls.execute(await self._bound(spec), {**inputs, **more} if inputs else more)
+        call = _calls.execute(
+            await self._with_constants(spec), {**inputs, **more} if inputs else more
+        )
         return _result(await self._transport.handle(call))
 
     async def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
@@ -201,18 +202,20 @@ class AsyncClient(_BaseClient):
         await self._send(_calls.delete_tensor(tensor))
 
     async def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
-        spec = await self._bound(spec)
+        spec = await self._with_constants(spec)
         return await self._send(_calls.about_spec("benchmark", spec, max_ms=max_ms))
 
     async def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
-        spec = await self._bound(spec)
+        spec = await self._with_constants(spec)
         return await self._send(_calls.about_spec("compare", spec, max_ms=max_ms))
 
     async def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
-        return await self._send(_calls.verify(await self._bound(spec), inputs, actual))
+        return await self._send(_calls.verify(await self._with_constants(spec), inputs, actual))
 
     async def explain(self, spec: Spec, *, asm: bool = False) -> Json:
-        return await self._send(_calls.about_spec("explain", await self._bound(spec), asm=asm))
+        return await self._send(
+            _calls.about_spec("explain", await self._with_constants(spec), asm=asm)
+        )
 
     async def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
         return await self._send(_calls.analyze_log(log, progress))
@@ -229,7 +232,7 @@ class AsyncClient(_BaseClient):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _bound(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+    async def _with_constants(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)

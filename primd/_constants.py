@@ -6,7 +6,9 @@ import numpy as np
 
 from primd._arrays import as_array
 from primd._calls import Spec, Tensors, to_json
+from primd._errors import from_refusal
 from primd._results import StoredTensor
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import MAX_SPEC_BYTES, Array, Json, literal
 
 _MAX_ELEMENTS, _MAX_TOTAL_BYTES = 1024, 1 << 20
@@ -15,14 +17,18 @@ _ANY_ID = "0" * 32
 
 def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array]]:
     """The spec with `constants` in it, and those of its constants that must be uploaded."""
-    every = {**spec.get("constants", {}), **constants}
+    given = spec.get("constants", {})
+    if not isinstance(given, Mapping):
+        message = f"constants: found {brief(given)}, but it should map names to tensors"
+        raise from_refusal(InvalidArgument(message, field="constants"))
+    entries = {**given, **constants}
     arrays = {
         name: as_array(name, x)
-        for name, x in every.items()
+        for name, x in entries.items()
         if not isinstance(x, StoredTensor | str | Mapping)
     }
-    every |= dict.fromkeys(arrays, _ANY_ID)
-    spec = {**spec, "constants": every}
+    entries |= dict.fromkeys(arrays, _ANY_ID)
+    spec = {**spec, "constants": entries}
     small = sorted((x.size, name) for name, x in arrays.items() if x.size <= _MAX_ELEMENTS)
     room = min(MAX_SPEC_BYTES - len(to_json(spec)), _MAX_TOTAL_BYTES) if small else 0
     for _, name in small:
@@ -31,7 +37,7 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
             room -= len(to_json(entry))
             if room < 0:
                 break
-            every[name] = entry
+            entries[name] = entry
             del arrays[name]
     return spec, arrays
 

@@ -1,7 +1,7 @@
 """The HTTP transports: where the server is, and when to try again."""
 
 import asyncio
-import encodings.idna  # noqa: F401  (or a first call imports it, and a fork then strands its lock)
+import encodings.idna  # noqa: F401  (so that no call imports it; see _pools)
 import importlib
 import itertools
 import os
@@ -13,36 +13,31 @@ from typing import Any
 
 import httpx
 
-from primd._calls import Call, Operation, Reply
+from primd._calls import Call, Operation, Options, Reply
 from primd._embedded import EmbeddedServer
 from primd._errors import Error
 from primd._messages import RequestBody, ResponseReader, route
-from primd._pools import Pools, note_async_socket, note_socket
+from primd._pools import Pools, record_async_socket, record_socket
 
+_DEFAULT_RETRIES = 5
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256)
 
 
 class _BaseTransport:
-    def __init__(
-        self,
-        url: str | None,
-        api_key: str | None,
-        timeout: float | None,
-        retries: int,
-        verbose: str,
-    ) -> None:
+    def __init__(self, options: Options) -> None:
+        url, self._timeout = options.url, options.timeout
+        self._retries = _DEFAULT_RETRIES if options.retries is None else options.retries
         self._server = EmbeddedServer() if url is None else None
         self._url = url or "the embedded server"
-        self._retries, self._timeout = retries, timeout
         base = httpx.URL(
             "http://primd" if url is None else url if "://" in url else f"http://{url}"
         )
         # httpx would merge and parse all these again for each request.
-        self._target = lru_cache(1024)(partial(_target, base, verbose))
+        self._target = lru_cache(1024)(partial(_target, base, options.verbose))
         self._headers = [(b"host", base.netloc), (b"user-agent", b"primd")]
-        if url and (key := api_key or os.environ.get("PRIMD_API_KEY")):
+        if url and (key := options.api_key or os.environ.get("PRIMD_API_KEY")):
             self._headers.append((b"authorization", f"Bearer {key}".encode()))
-        self._timeouts = httpx.Timeout(timeout, connect=10).as_dict()
+        self._timeouts = httpx.Timeout(self._timeout, connect=10).as_dict()
         # Made once for all pools, because loading certificates is slow.
         self._tls = httpx.create_ssl_context(verify=url is not None)
 
@@ -60,7 +55,7 @@ class _BaseTransport:
         )
 
     def _pause_after_reply(self, attempt: int, reader: ResponseReader) -> float | None:
-        """Seconds before another attempt, or None if the reply stands. Any call may be repeated."""
+        """Seconds before another attempt, or None if the reply is final. Calls are idempotent."""
         if reader.response.status_code not in (502, 503, 504) or attempt >= self._retries:
             return None
         if reader.code == "timed_out":  # it would only take as long again
@@ -71,8 +66,8 @@ class _BaseTransport:
         """Seconds before another attempt. Raises if there should be none."""
         if self._server and (why := self._server.why_ended()):
             raise Error(why, code="unreachable") from None
-        hopeless = isinstance(error, httpx.ReadTimeout | httpx.UnsupportedProtocol)
-        if hopeless or attempt >= self._retries:
+        is_permanent = isinstance(error, httpx.ReadTimeout | httpx.UnsupportedProtocol)
+        if is_permanent or attempt >= self._retries:
             raise Error(self._explain(error), code="unreachable") from error
         return _backoff(attempt)
 
@@ -82,13 +77,13 @@ class _BaseTransport:
                 f"{self._url} took the connection but was silent for {self._timeout} s; "
                 "if the call needs longer, raise the client's `timeout`"
             )
-        mend = "see stderr" if self._server else "check that `primd serve` runs there"
-        return f"no answer from {self._url} ({str(error) or type(error).__name__}); {mend}"
+        advice = "see stderr" if self._server else "check that `primd serve` runs there"
+        return f"no answer from {self._url} ({str(error) or type(error).__name__}); {advice}"
 
 
 class HTTPTransport(_BaseTransport):
-    def __init__(self, *options: Any) -> None:
-        super().__init__(*options)
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
         server, tls = self._server, self._tls
 
         def open_pool() -> httpx.Client:
@@ -96,14 +91,14 @@ class HTTPTransport(_BaseTransport):
             return httpx.Client(transport=transport, limits=_LIMITS, verify=tls)
 
         self._pools = Pools(open_pool, per_loop=False)
-        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
+        self._pools.current()  # now, so that no call imports a module
 
     def handle(self, call: Call) -> Reply:
         body = RequestBody(call)
         for attempt in itertools.count():
-            pool = self._pools.own()
+            pool = self._pools.current()
             try:
-                request = self._request(call, body, pool.cookies, note_socket)
+                request = self._request(call, body, pool.cookies, record_socket)
                 response = pool.send(request, stream=True)
                 try:
                     reader = ResponseReader(response)
@@ -127,8 +122,8 @@ class HTTPTransport(_BaseTransport):
 
 
 class AsyncHTTPTransport(_BaseTransport):
-    def __init__(self, *options: Any) -> None:
-        super().__init__(*options)
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
         server, tls = self._server, self._tls
 
         def open_pool() -> httpx.AsyncClient:
@@ -138,16 +133,16 @@ class AsyncHTTPTransport(_BaseTransport):
             return httpx.AsyncClient(transport=transport, limits=_LIMITS, verify=tls)
 
         self._pools = Pools(open_pool, per_loop=True)
-        self._pools.own()  # now, so that no call imports a module: a fork would strand its lock
+        self._pools.current()  # now, so that no call imports a module
         with suppress(ImportError):  # for the same reason; the name is anyio's to change
             importlib.import_module("anyio._backends._asyncio")
 
     async def handle(self, call: Call) -> Reply:
         body = RequestBody(call)
         for attempt in itertools.count():
-            pool = self._pools.own()
+            pool = self._pools.current()
             try:
-                request = self._request(call, body, pool.cookies, note_async_socket)
+                request = self._request(call, body, pool.cookies, record_async_socket)
                 response = await pool.send(request, stream=True)
                 try:
                     reader = ResponseReader(response)
@@ -173,11 +168,10 @@ class AsyncHTTPTransport(_BaseTransport):
 def _target(base: httpx.URL, verbose: str, operation: Operation, id: str) -> tuple[str, httpx.URL]:
     method, path = route(operation, id)
     prefix = base.raw_path.partition(b"?")[0].rstrip(b"/")
-    return method, base.copy_with(raw_path=prefix + path.encode()).copy_set_param(
-        "verbose", verbose
-    )
+    url = base.copy_with(raw_path=prefix + path.encode())
+    return method, url.copy_set_param("verbose", verbose)
 
 
 def _backoff(attempt: int, retry_after: str = "") -> float:
     seconds = min(int(retry_after), 60) if retry_after.isdecimal() else min(0.05 * 2**attempt, 2)
-    return float(seconds * random.uniform(1, 1.25))  # apart, so that clients do not return as one
+    return float(seconds * random.uniform(1, 1.25))  # jitter, so clients do not retry together

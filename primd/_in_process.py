@@ -1,49 +1,44 @@
-"""The transports whose engine is in the caller's process."""
+"""The transports whose engine is in the caller's process. Importing this loads Numba."""
 
 import asyncio
 import math
-import os
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from pydantic import ValidationError
 
-from primd._calls import Call, Reply
+from primd._calls import Call, Options, Reply
 from primd._errors import Error, closed, from_refusal
+from primd._operations import Operations, Work
 from primd.engine import forks
 from primd.engine.cancellation import Cancellation, Cancelled
 from primd.engine.deadlines import Deadlines
 from primd.schemas.errors import Refusal, out_of_memory, timed_out
 from primd.service.settings import Settings, first_fault
 
-if TYPE_CHECKING:
-    from primd._operations import Operations, Work
-
-_ASYNC_THREADS = 32  # enough that short calls seldom queue behind long ones
-_importing = threading.RLock()
-
-
-def _wait_for_imports() -> None:
-    """A child cannot finish an import that another thread of its parent began."""
-    if _importing.acquire(timeout=30):  # bounded, as other fork handlers hold locks by now
-        _importing.release()
-
-
-os.register_at_fork(before=_wait_for_imports)
+T = TypeVar("T")
+_THREADS = 32  # enough that short calls seldom queue behind long ones
+_LONG_NS = 50_000_000  # Ctrl-C can wait for shorter work, which a change of thread would slow
+_SIGNAL_POLL_SECONDS = 0.1  # a signal that another thread receives does not wake this one
 
 
 class _BaseTransport:
-    def __init__(self, timeout: float | None, verbose: str) -> None:
+    def __init__(self, options: Options) -> None:
         try:
             self._settings = Settings()  # type: ignore[call-arg]
         except ValidationError as error:
             name, fault = first_fault(error)
             raise Error(f"PRIMD_{name.upper()}: {fault}", code="unreachable") from None
-        self._verbose, self._timeout = verbose, math.inf if timeout is None else timeout
+        # As a server reads `?verbose=`: 0, 1 and 2 may be numbers, and nothing means the default.
+        self._verbose = "profile" if options.verbose in (None, "") else str(options.verbose)
+        self._timeout = math.inf if options.timeout is None else options.timeout
         self._deadlines = Deadlines(min(self._timeout, self._settings.max_call_seconds))
-        weakref.finalize(self, self._deadlines.stop)
+        weakref.finalize(self, self._deadlines.stop).atexit = False  # exit handlers may yet call
         self._operations: Operations | None = None
         self._closed = False
         self.after_fork()
@@ -51,23 +46,22 @@ class _BaseTransport:
 
     def after_fork(self) -> None:
         self._opening = threading.Lock()
+        self._threads = ThreadPoolExecutor(_THREADS, "primd-call")
 
-    def _open(self) -> "Operations":
+    def _open(self) -> Operations:
         with self._opening:
             if self._closed:
                 raise closed()
             if self._operations is None:
-                with _importing:
-                    from primd._operations import Operations
                 try:
                     self._operations = Operations(self._settings, self._verbose)
-                except (ValueError, OSError, Refusal) as error:
+                except (ValueError, OSError, RuntimeError, Refusal) as error:
                     raise Error(f"the engine cannot start: {error}", code="unreachable") from error
             return self._operations
 
-    def _finish(self, work: "Work", cancellation: Cancellation) -> Reply:
+    def _finish(self, work: Work, cancellation: Cancellation) -> Reply:
         try:
-            return self._deadlines.run(work, cancellation)
+            return self._deadlines.run(work.run, cancellation)
         except (Refusal, MemoryError, Cancelled) as error:
             raise self._translated(error) from None
 
@@ -81,10 +75,11 @@ class _BaseTransport:
             return Error(message, code="unreachable")
         return from_refusal(timed_out(self._settings.max_call_seconds))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         """Calls that are still running stop at their next checkpoint."""
         self._closed = True
         self._deadlines.close()
+        self._threads.shutdown()
         with self._opening:
             operations, self._operations = self._operations, None
         if operations:
@@ -92,56 +87,71 @@ class _BaseTransport:
 
 
 class InProcessTransport(_BaseTransport):
-    def __init__(self, timeout: float | None, verbose: str) -> None:
-        super().__init__(timeout, verbose)
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
         self._open()
 
     def handle(self, call: Call) -> Reply:
         try:
-            reply = (self._operations or self._open()).start(call)
+            outcome = (self._operations or self._open()).start(call)
         except (Refusal, MemoryError) as error:
             raise self._translated(error) from None
-        return reply if isinstance(reply, tuple) else self._finish(reply, Cancellation())
+        if not isinstance(outcome, Work):
+            return outcome
+        is_long = outcome.nanoseconds > _LONG_NS and call.operation != "analyze_log"  # no kernel
+        if is_long and threading.current_thread() is threading.main_thread():
+            return self._finish_interruptibly(outcome)
+        return self._finish(outcome, Cancellation())
 
-    def close(self) -> None:
-        self._close()
+    def _finish_interruptibly(self, work: Work) -> Reply:
+        """On another thread, since the main one handles no signal while it is inside a kernel."""
+        cancellation = Cancellation()
+        try:
+            try:
+                future = self._threads.submit(self._finish, work, cancellation)
+            except RuntimeError:  # the client is closed, or the interpreter is exiting
+                return self._finish(work, cancellation)
+            while not wait([future], _SIGNAL_POLL_SECONDS).done:
+                pass
+            try:
+                return future.result()
+            finally:
+                del future  # or a cycle through an error's traceback would hold the inputs
+        finally:
+            cancellation.cancel()  # which stops the work after a KeyboardInterrupt
 
 
 class AsyncInProcessTransport(_BaseTransport):
     """All but the quickest work runs on its own threads. So does starting the engine."""
 
-    def after_fork(self) -> None:
-        super().after_fork()
-        self._threads = ThreadPoolExecutor(_ASYNC_THREADS, "primd-call")
-
     async def handle(self, call: Call) -> Reply:
-        if self._closed:
-            raise closed()
         if (operations := self._operations) is None:
-            opening = self._threads.submit(self._open)
+            opening = self._submit(self._open)
             operations = await asyncio.wrap_future(opening)
+        if progress := call.progress:  # on the caller's thread, as over HTTP
+            loop = asyncio.get_running_loop()
+            call = replace(call, progress=lambda size: loop.call_soon_threadsafe(progress, size))
         try:
-            reply = operations.start(call)
+            outcome = operations.start(call)
         except (Refusal, MemoryError) as error:
             raise self._translated(error) from None
-        if isinstance(reply, tuple):
+        if not isinstance(outcome, Work):
             await asyncio.sleep(0)  # or a loop of quick calls would starve every other task
-            return reply
-        if self._closed:
-            raise closed()
+            return outcome
         cancellation = Cancellation()
         try:
             return await asyncio.wrap_future(
-                self._threads.submit(self._finish, reply, cancellation)
+                self._submit(partial(self._finish, outcome, cancellation))
             )
         finally:
             cancellation.cancel()  # which stops the work of a task that was cancelled
 
     async def aclose(self) -> None:
-        def close() -> None:
-            self._close()
-            self._threads.shutdown()
-
         # Not on the loop's own executor, whose thread would stay behind.
         with ThreadPoolExecutor(1, "primd-close") as thread:
-            await asyncio.wrap_future(thread.submit(close))
+            await asyncio.wrap_future(thread.submit(self.close))
+
+    def _submit(self, function: Callable[[], T]) -> Future[T]:
+        if self._closed:
+            raise closed()
+        return self._threads.submit(function)

@@ -127,10 +127,10 @@ class ResponseReader:
             )
         message = f"{self.response.url} answered {status} with {bytes(self._text[:100])!r}"
         from_proxy = status in (502, 503, 504)
-        mend = (
+        advice = (
             "check the proxy and the server behind it" if from_proxy else "is that a primd server?"
         )
-        raise Error(f"{message}; {mend}", status, "bad_reply")
+        raise Error(f"{message}; {advice}", status, "bad_reply")
 
     def _document(self) -> Json | None:
         try:

@@ -1,7 +1,9 @@
 """Each call as steps of a session in this process. Importing this loads Numba."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from primd.engine import jobs
 from primd.engine.cancellation import checkpoint
 from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
+from primd.engine.literals import read_shape
 from primd.engine.resolver import NO_INPUTS, Inputs, ResolvedSpec, spec_text
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench.logs import LogAnalysis
@@ -23,10 +26,15 @@ from primd.service.formats import json_text, uploads
 from primd.service.settings import Settings
 from primd.service.stores.memory import open_memory
 
-Work = Callable[[], Reply]
 _QUICK_NS = 150_000  # shorter work needs no deadline, and no other thread
 _NS_PER_BYTE = 0.5  # of an input, should it need converting
 _LOG_STEP = 1 << 18
+
+
+@dataclass(slots=True)
+class Work:
+    run: Callable[[], Reply]
+    nanoseconds: float = math.inf  # an estimate, if there is one
 
 
 class Operations:
@@ -43,7 +51,7 @@ class Operations:
         """The reply, if that is quick. Otherwise the work that remains."""
         id, text, tensors = call.id, call.text, call.tensors
         if call.operation not in ("execute_stored", "execute"):
-            return partial(self._document, call)
+            return Work(partial(self._document, call))
         inputs, size = {}, 0
         for name, tensor in tensors.items():
             if not isinstance(tensor, StoredTensor):
@@ -56,18 +64,18 @@ class Operations:
             spec = self._resolver.find(text, inputs) if text else self._resolver.find_stored(id)
         creation = self._session.find_primitive(spec, inputs) if spec else None
         if spec is None or creation is None:
-            return partial(self._create_and_execute, call)
-        if creation.primitive.nanoseconds + _NS_PER_BYTE * size > _QUICK_NS:
-            return partial(self._execute, spec, creation, inputs)
+            return Work(partial(self._create_and_execute, call))
+        nanoseconds = creation.primitive.nanoseconds + _NS_PER_BYTE * size
+        if nanoseconds > _QUICK_NS:
+            return Work(partial(self._execute, spec, creation, inputs), nanoseconds)
         return self._execute(spec, creation, inputs)
 
     def _execute(self, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]) -> Reply:
+        verbosity = Verbosity.parse(self._verbose)
         try:
-            execution = self._session.execute(
-                spec, creation, inputs, Verbosity.parse(self._verbose)
-            )
+            execution = self._session.execute(spec, creation, inputs, verbosity)
         except InvalidArgument:
-            self._session.check_inputs(creation, inputs)  # of several faults, HTTP names this one
+            self._session.check_inputs(creation, inputs)  # so that the error is the server's
             raise
         document = {"verbose": execution.lines}
         if spec.problem.assumed and not spec.by_id:
@@ -136,10 +144,8 @@ class Operations:
         return job.run(trial, job.compile(trial))
 
     def _explain(self, call: Call) -> Json:
-        verbosity, request = (
-            Verbosity.parse(self._verbose),
-            validated(ExplainRequest, self._parsed(call.text)),
-        )
+        verbosity = Verbosity.parse(self._verbose)
+        request = validated(ExplainRequest, self._parsed(call.text))
         spec = self._resolve_document(request.primitive)
         creation = self._prepare(spec)
         report = self._session.explain(spec, creation, verbosity)
@@ -182,6 +188,8 @@ class Operations:
         arrays = {name: x for name, x in tensors.items() if not isinstance(x, StoredTensor)}
         self._settings.check_body_size(sum(x.nbytes for x in arrays.values()))
         self._settings.limits.check("max_arguments", len(tensors), "inputs", "inputs")
+        for name, x in arrays.items():
+            read_shape(name, list(x.shape))
         return arrays
 
     def _inputs(self, call: Call) -> dict[str, Array]:

@@ -1,4 +1,8 @@
-"""Connection pools that no two processes share, or one would read the other's reply."""
+"""Connection pools that no two processes share, or one would read the other's reply.
+
+A lock that another thread holds during a fork stays locked in the child. So there is no lock here,
+and a call imports no module, since importing takes one.
+"""
 
 import asyncio
 import os
@@ -19,14 +23,14 @@ class _Owner(NamedTuple):
 
 
 class Pools(Generic[Pool]):
-    """Opens a pool for each process and event loop. It has no lock, which a fork could strand."""
+    """Opens a pool for each process and event loop."""
 
     def __init__(self, open_pool: Callable[[], Pool], *, per_loop: bool) -> None:
         self._open_pool, self._per_loop = open_pool, per_loop
         self._pools: dict[_Owner, Pool] = {}
         self._closed = False
 
-    def own(self) -> Pool:
+    def current(self) -> Pool:
         if self._closed:
             raise closed()
         owner = self._caller()
@@ -53,7 +57,7 @@ class Pools(Generic[Pool]):
                 self._pools.pop(owner, None)
 
 
-def note_socket(event: str, details: dict[str, Any]) -> None:
+def record_socket(event: str, details: dict[str, Any]) -> None:
     """httpcore's `trace` extension. It sees each connection as it opens."""
     if event.endswith(_CONNECTED):
         descriptor = details["return_value"].get_extra_info("socket").fileno()
@@ -61,17 +65,17 @@ def note_socket(event: str, details: dict[str, Any]) -> None:
             _sockets[descriptor] = os.fstat(descriptor)
 
 
-async def note_async_socket(event: str, details: dict[str, Any]) -> None:
-    note_socket(event, details)
+async def record_async_socket(event: str, details: dict[str, Any]) -> None:
+    record_socket(event, details)
 
 
 def _release_parents_sockets() -> None:
     """While a child holds a copy of a socket, the server cannot see the parent hang up."""
     while _sockets:
-        descriptor, noted = _sockets.popitem()
+        descriptor, recorded = _sockets.popitem()
         with suppress(OSError):
             # Without an inode, nothing shows that the descriptor is still our socket.
-            if noted.st_ino and os.path.samestat(noted, os.fstat(descriptor)):
+            if recorded.st_ino and os.path.samestat(recorded, os.fstat(descriptor)):
                 # Not closed: the inherited socket object will close this number itself.
                 with open(os.devnull, "rb") as null:
                     os.dup2(null.fileno(), descriptor, inheritable=False)
