@@ -5,9 +5,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import benchmarks  # noqa: F401  (before NumPy, so that oneDNN can be loaded later)
+import primd
 from primd.engine.cpu.jit.isa import host_isas
 from primd.engine.engine import Engine
-from tests.servers import CACHE_DIR, Server
+from tests.servers import CACHE_DIR, Server, local_client
 
 # PROPERTY_SCALE=20 hunts for longer, with fresh examples each time.
 _SCALE = int(os.environ.get("PROPERTY_SCALE", "1"))
@@ -54,6 +55,23 @@ def http(server):
 def client(server):
     with server.client() as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def embedded():
+    with local_client(primd.Client) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def in_process():
+    with local_client(primd.Client, in_process=True) as started:
+        yield started
+
+
+@pytest.fixture(params=["client", "embedded", "in_process"], ids=["url", "embedded", "in_process"])
+def each_client(request):
+    return request.getfixturevalue(request.param)
 
 
 def pytest_collection_finish():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import httpx
 
@@ -20,6 +21,12 @@ def environment(**settings):
     clean.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many starts compiles every module
     chosen = {"cache_dir": CACHE_DIR, **settings}
     return clean | {f"PRIMD_{name.upper()}": str(value) for name, value in chosen.items()}
+
+
+def local_client(kind, settings=None, **options):
+    """An embedded or in-process client, which takes its settings from the environment."""
+    with mock.patch.dict(os.environ, environment(**settings or {}), clear=True):
+        return kind(**options)
 
 
 class Server:

@@ -7,12 +7,13 @@ import select
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import primd
-from tests.servers import PRIMD, environment
+from tests.servers import PRIMD, environment, local_client
 from tests.service.wire import RELU, X, Y
 
 
@@ -22,23 +23,51 @@ def command(*arguments, cwd):
     )
 
 
-def test_large_and_awkward_arrays(client):
+def test_large_and_awkward_arrays(each_client):
     x = np.random.default_rng(0).standard_normal((1500, 700), "f4")
     for view in (x, x.T, x[::-3], x.astype(">f4"), x[:0]):
-        result = client.execute(RELU, src=view)
+        result = each_client.execute(RELU, src=view)
         np.testing.assert_array_equal(result["dst"], np.maximum(view, 0))
-    assert client.execute(RELU, src=[-1.0, 2.0])["dst"].tolist() == [0, 2]
-    assert client.execute({**RELU, "alpha": np.float32(0.5)}, src=-2.0)["dst"].tolist() == [-1]
+    assert each_client.execute(RELU, src=[-1.0, 2.0])["dst"].tolist() == [0, 2]
+    assert each_client.execute({**RELU, "alpha": np.float32(0.5)}, src=-2.0)["dst"].tolist() == [-1]
 
 
-def test_a_refusal_is_an_error(client):
+def test_a_refusal_is_an_error(each_client):
     with pytest.raises(primd.Error, match="gelu_erf") as error:
-        client.execute({"kind": "eltwise", "alg": "gelu"}, src=X)
+        each_client.execute({"kind": "eltwise", "alg": "gelu"}, src=X)
     assert (error.value.status, error.value.code, error.value.field) == (
         422,
         "invalid_argument",
         "alg",
     )
+
+
+def test_inputs_are_never_written_nor_returned(each_client):
+    spec = {"kind": "reorder", "post_ops": [{"kind": "sum"}]}
+    x, addend = X.copy(), np.ones_like(X)
+    first, second = (each_client.execute(spec, src=x, dst=addend)["dst"] for _ in range(2))
+    np.testing.assert_array_equal([first, second, x, addend], [X + 1, X + 1, X, np.ones_like(X)])
+    same = each_client.execute({"kind": "reorder"}, src=x)["dst"]
+    assert same.flags.writeable and not np.shares_memory(same, x)
+    assert not np.shares_memory(first, second)
+
+
+@pytest.mark.parametrize("size", [3, 1 << 18])
+def test_what_is_stored_is_a_copy(each_client, size):
+    ones, addend = np.ones(size, "f4"), np.full(size, 41, "f4")
+    stored = each_client.upload({"x": ones})["x"]
+    add = each_client.create({"kind": "binary", "alg": "add", "src0": [size]}, {"src1": addend})
+    ones[:] = addend[:] = 0
+    assert set(add(src0=stored)["dst"]) == {42}
+
+
+def test_threads_share_a_client(each_client):
+    def work(number):
+        x = np.full(200_000 if number % 8 == 0 else 1 + number % 5, number, "f4")
+        return set(each_client.execute(RELU, src=x)["dst"]) == {number}
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(work, range(64)))
 
 
 def test_no_server_is_an_error():
@@ -52,9 +81,11 @@ def test_no_server_is_an_error():
             client.info()
 
 
-def test_the_async_client_mirrors_the_blocking_one(server):
+@pytest.mark.parametrize("in_process", [False, True], ids=["url", "in_process"])
+def test_the_async_client_mirrors_the_blocking_one(server, in_process):
     async def use():
-        async with primd.AsyncClient(server.url) as client:
+        url = None if in_process else server.url
+        async with local_client(primd.AsyncClient, url=url, in_process=in_process) as client:
             dense = await client.create({"kind": "matmul", "src": [2, 3]}, {"weights": np.eye(3)})
             return await asyncio.gather(
                 *(dense(src=X * i) for i in range(8)), client.execute(RELU, src=X)

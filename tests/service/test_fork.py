@@ -1,6 +1,7 @@
 """Clients that are made, and used, before a fork."""
 
 import asyncio
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -16,6 +17,7 @@ import numpy as np
 import pytest
 
 import primd
+from tests.engine.test_cancellation import ENDLESS
 from tests.servers import CACHE_DIR, environment
 from tests.service.wire import RELU
 
@@ -78,11 +80,39 @@ def test_an_embedded_client_until_the_parent_closes_it():
     assert error.value.code == "unreachable"
 
 
-@pytest.mark.parametrize("embedded", [False, True], ids=["url", "embedded"])
-def test_an_async_client_forked_inside_its_loop(server, embedded):
+def test_an_in_process_client():
+    with primd.Client(in_process=True) as client:
+        check_processes_get_their_own_results(client)
+
+
+def test_a_fork_while_other_threads_compile_and_compute_in_process():
+    def add(size):
+        x = np.ones(size, "f4")
+        return set(client.execute({"kind": "sum"}, {"src.0": x, "src.1": x})["dst"])
+
+    def keep_compiling():
+        for count in itertools.takewhile(lambda _: not done.is_set(), itertools.count(1)):
+            client.execute({**RELU, "post_ops": [RELU] * (count % 32)}, src=np.ones(count, "f4"))
+
+    done = threading.Event()
+    with ThreadPoolExecutor(2) as threads, primd.Client(in_process=True) as client:
+        endless = client.create(ENDLESS["reduce"])
+        computing, compiling = threads.submit(endless, src=[1.5]), threads.submit(keep_compiling)
+        try:
+            for size in (7, 300_000, 9):
+                with forked(add) as in_child:
+                    assert in_child([size]) == [{2}]
+        finally:
+            done.set()
+        compiling.result(60)
+        assert add(7) == {2} and computing.running()
+
+
+@pytest.mark.parametrize("place", ["url", "embedded", "in_process"])
+def test_an_async_client_forked_inside_its_loop(server, place):
     async def use():
-        url = None if embedded else server.url
-        async with primd.AsyncClient(url, retries=0, timeout=60) as client:
+        url, in_process = server.url if place == "url" else None, place == "in_process"
+        async with primd.AsyncClient(url, in_process=in_process, retries=0, timeout=60) as client:
             relu = await client.create(SPEC)
             numbers = list(range(40))
             # Each task has a new event loop, as it would in any synchronous worker.
@@ -191,13 +221,13 @@ except primd.Error as error:
         assert f"process {parent.pid} has ended" in parent.communicate(timeout=60)[1]
 
 
-def test_errors_and_results_cross_processes(client):
-    with forked(lambda alg: client.execute({**RELU, "alg": alg}, src=[-1.0, 2.0])) as in_child:
+def test_errors_and_results_cross_processes(each_client):
+    with forked(lambda alg: each_client.execute({**RELU, "alg": alg}, src=[-1.0, 2.0])) as in_child:
         [result] = in_child(["relu"])
         with pytest.raises(primd.Error, match="relu") as raised:
             in_child(["rellu"])
     assert result["dst"].tolist() == [0, 2] and ",exec," in result.verbose[-1]
     error = raised.value
     assert (error.status, error.code, error.field) == (422, "invalid_argument", "alg")
-    stored = client.upload({"x": np.ones(2, "f4")})["x"]
+    stored = each_client.upload({"x": np.ones(2, "f4")})["x"]
     assert pickle.loads(pickle.dumps(stored)) == stored

@@ -100,46 +100,52 @@ def test_equal_uploads_share_an_id(http):
     np.testing.assert_array_equal(np.load(io.BytesIO(download.content)), X)
 
 
-def test_constants(client):
-    weights = client.upload({"w": np.arange(12, dtype="f4").reshape(3, 4) - 5.5})["w"]
-    dense = client.create({"kind": "matmul", "src": [2, 3]}, constants={"weights": weights})
+def test_constants(each_client):
+    weights = each_client.upload({"w": np.arange(12, dtype="f4").reshape(3, 4) - 5.5})["w"]
+    dense = each_client.create({"kind": "matmul", "src": [2, 3]}, constants={"weights": weights})
     assert [argument["name"] for argument in dense.description["inputs"]] == ["src"]
     expected = X @ (np.arange(12).reshape(3, 4) - 5.5)
     np.testing.assert_array_equal(dense(src=X)["dst"], expected)
     np.testing.assert_array_equal(
-        client.execute({"kind": "matmul"}, src=X, weights=weights)["dst"], expected
+        each_client.execute({"kind": "matmul"}, src=X, weights=weights)["dst"], expected
     )
     for call, status in [
         (lambda: dense(src=X, weights=weights), 422),
         (
-            lambda: client.create(
+            lambda: each_client.create(
                 {"kind": "matmul", "src": [2, 4], "weights": [4, 3]}, {"weights": weights}
             ),
             422,
         ),
-        (lambda: client.delete_tensor(weights), 409),
+        (lambda: each_client.delete_tensor(weights), 409),
         (
-            lambda: (dense.delete(), client.delete_tensor(weights), client.delete_tensor(weights)),
+            lambda: (
+                dense.delete(),
+                each_client.delete_tensor(weights),
+                each_client.delete_tensor(weights),
+            ),
             404,
         ),
-        (lambda: client.create({"kind": "matmul", "src": [2, 3]}, {"weights": weights}), 404),
+        (lambda: each_client.create({"kind": "matmul", "src": [2, 3]}, {"weights": weights}), 404),
     ]:
         with pytest.raises(primd.Error) as error:
             call()
         assert error.value.status == status
 
 
-def test_benchmark(client):
-    timing = client.benchmark({"kind": "matmul", "src": [1, 64], "weights": [64, 64]}, max_ms=20)
+def test_benchmark(each_client):
+    timing = each_client.benchmark(
+        {"kind": "matmul", "src": [1, 64], "weights": [64, 64]}, max_ms=20
+    )
     assert 0 < timing["min_ms"] <= timing["median_ms"] and timing["runs"] >= 1
     assert timing["impl"].startswith("jit:")  # as with bound weights, and so not in place
 
 
-def test_compare_runs_the_same_work_both_ways(client):
+def test_compare_runs_the_same_work_both_ways(each_client):
     ops = [GELU, {"kind": "binary", "alg": "mul", "mask": 1}, {"kind": "prelu", "mask": 2}]
     ops += [{"kind": "sum", "scale": 0.5, "zero_point": 2}, {"kind": "sum"}]
     spec = {"kind": "matmul", "src": [9, 20], "weights": [20, 33], "scales": {"dst": 2}}
-    report = client.compare({**spec, "dst": {"tag": "ba"}, "post_ops": ops}, max_ms=20)
+    report = each_client.compare({**spec, "dst": {"tag": "ba"}, "post_ops": ops}, max_ms=20)
     assert report["max_abs_diff"] < 1e-5
     assert report["speedup"] == report["chained"]["median_ms"] / report["fused"]["median_ms"]
 
@@ -164,15 +170,17 @@ def test_stored_things_outlive_eviction_and_a_kill(tmp_path):
         np.testing.assert_array_equal(client.primitive(dense.id)(src=X)["dst"], X)
 
 
-def test_a_graph_through_every_route(client):
+def test_a_graph_through_every_route(each_client):
     g = primd.Graph()
     w = np.arange(12, dtype="f4").reshape(3, 4) - 5
     y = (g.step("matmul", src=g.input("x"), weights=w) + 1).apply("relu")
-    result = client.execute(g.spec(y=y), x=X)
+    result = each_client.execute(g.spec(y=y), x=X)
     np.testing.assert_array_equal(result["y"], np.maximum(X @ w + 1, 0))
     assert [line.split(",")[5] for line in result.verbose if ",exec," in line] == ["matmul"]
     spec = {**g.spec(y=y), "inputs": {"x": [2, 3]}}
-    assert operations(client.create({**spec, "fuse": False})(x=X).verbose) == ["exec"] * 3
-    assert client.compare(spec, max_ms=10)["max_abs_diff"] < 1e-5
-    assert client.verify(spec, {"x": X}, actual=result)["ok"]
-    assert not client.verify(spec, {"x": X}, actual={"y": result["y"] + np.float32(0.01)})["ok"]
+    assert operations(each_client.create({**spec, "fuse": False})(x=X).verbose) == ["exec"] * 3
+    assert each_client.compare(spec, max_ms=10)["max_abs_diff"] < 1e-5
+    assert each_client.verify(spec, {"x": X}, actual=result)["ok"]
+    assert not each_client.verify(spec, {"x": X}, actual={"y": result["y"] + np.float32(0.01)})[
+        "ok"
+    ]

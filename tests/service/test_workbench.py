@@ -20,10 +20,10 @@ def primd_(server, tmp_path):
     return run
 
 
-def test_a_problem_string_and_its_own_line_share_an_id(client):
-    created = client.create({"problem": PROBLEM}).description
+def test_a_problem_string_and_its_own_line_share_an_id(each_client):
+    created = each_client.create({"problem": PROBLEM}).description
     assert len(created["alternatives"]) == 3
-    assert client.create({"problem": created["verbose"][-1]}).id == created["id"]
+    assert each_client.create({"problem": created["verbose"][-1]}).id == created["id"]
 
 
 def test_explain(primd_):
@@ -71,14 +71,14 @@ def test_verify_gives_logical_coordinates(primd_, tmp_path):
     assert (verdict["mismatches"], verdict["worst"][0]["index"]) == (1, [0, 1, 3, 4])
 
 
-def test_tolerances_follow_the_dtype_and_the_length_of_the_sum(client):
+def test_tolerances_follow_the_dtype_and_the_length_of_the_sum(each_client):
     def ok(depth, error, dtype="f4"):
         inputs = {
             "src": np.resize(np.float32([1, -1]), (1, depth + 1)),
             "weights": np.ones((depth + 1, 1), "f4"),
         }
         actual = {"dst": np.array([[1 + error]], dtype)}
-        return client.verify(
+        return each_client.verify(
             {"kind": "matmul", "dst": {"dtype": np.dtype(dtype)}}, inputs, actual=actual
         )["ok"]
 
@@ -86,10 +86,10 @@ def test_tolerances_follow_the_dtype_and_the_length_of_the_sum(client):
     assert ok(100, 2**-10, "f2") and not ok(100, 2**-9, "f2")
 
 
-def test_block_padding_must_be_zero(client):
+def test_block_padding_must_be_zero(each_client):
     spec, x = {"kind": "reorder", "dst": {"tag": "A4a"}}, np.float32([1, 2])
     verdicts = [
-        client.verify(spec, {"src": x}, actual={"dst": np.float32([1, 2, pad, 0])})
+        each_client.verify(spec, {"src": x}, actual={"dst": np.float32([1, 2, pad, 0])})
         for pad in (0, 9)
     ]
     assert [verdict["ok"] for verdict in verdicts] == [True, False]
@@ -112,16 +112,18 @@ def test_what_cannot_be_judged_is_not_called_right(client, primd_, tmp_path):
     assert "dst: 1 of 2 unjudged" in text
 
 
-def test_a_product_that_can_only_underflow_is_judged(client):
+def test_a_product_that_can_only_underflow_is_judged(each_client):
     spec, x = {"kind": "reduction", "alg": "mul", "axes": [0]}, np.full(200, 0.5, "f4")
-    reports = [client.verify(spec, {"src": x}, actual={"dst": [y]}) for y in (0.0, 1e-30)]
+    reports = [each_client.verify(spec, {"src": x}, actual={"dst": [y]}) for y in (0.0, 1e-30)]
     assert [(r["ok"], r["outputs"]["dst"]["mismatches"]) for r in reports] == [
         (True, 0),
         (False, 1),
     ]
 
 
-def test_a_tolerance_wider_than_the_dtype_judges_nothing(client):
+def test_a_tolerance_wider_than_the_dtype_judges_nothing(each_client):
     spec = {"kind": "reduction", "alg": "sum", "axes": [0], "dst": {"dtype": "s8"}}
-    report = client.verify(spec, {"src": np.float32([1e9, -1e9])}, actual={"dst": np.int8([77])})
+    report = each_client.verify(
+        spec, {"src": np.float32([1e9, -1e9])}, actual={"dst": np.int8([77])}
+    )
     assert not report["ok"] and report["outputs"]["dst"]["unjudged"] == 1
