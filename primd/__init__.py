@@ -2,8 +2,9 @@
 
 from primd._client import AsyncClient, AsyncPrimitive, Client, Primitive
 from primd._errors import Error
-from primd._graph import Graph, Value
+from primd._graph import Graph
 from primd._results import Result, StoredTensor
+from primd._value import Value
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,70 +1,29 @@
 """Builds a graph's spec from Python."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primd._dims import Dim
+from primd._errors import Error
 from primd._results import StoredTensor
+from primd._value import Operand, Value, is_argument, is_number
 
+if TYPE_CHECKING:
+    from primd._shapes import Shapes
 
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A tensor in a graph. `+ - * /` add binary steps, which broadcast as in NumPy."""
-
-    _graph: "Graph"
-    _name: str
-    _md: Mapping[str, Any] | None = None
-    __array_ufunc__ = None  # so that `array + value` comes here
-
-    def read(self, dims: Sequence[int] | None = None, **md: Any) -> "Value":
-        """The same buffer under another descriptor: a reshape, a transpose or a view. No copy."""
-        return Value(self._graph, self._name, md if dims is None else {"dims": list(dims), **md})
-
-    def apply(self, alg: str, **options: Any) -> "Value":
-        """Adds an eltwise step."""
-        return self._graph.step("eltwise", alg=alg, src=self, **options)
-
-    def _binary(self, alg: str, a: "Operand", b: "Operand") -> "Value":
-        src0, src1 = (
-            np.array([x], np.float32) if isinstance(x, int | float | np.generic) else x
-            for x in (a, b)
-        )
-        return self._graph.step("binary", alg=alg, src0=src0, src1=src1)
-
-    def __add__(self, other: "Operand") -> "Value":
-        return self._binary("add", self, other)
-
-    def __sub__(self, other: "Operand") -> "Value":
-        return self._binary("sub", self, other)
-
-    def __mul__(self, other: "Operand") -> "Value":
-        return self._binary("mul", self, other)
-
-    def __truediv__(self, other: "Operand") -> "Value":
-        return self._binary("div", self, other)
-
-    def __rsub__(self, other: "Operand") -> "Value":
-        return self._binary("sub", other, self)
-
-    def __rtruediv__(self, other: "Operand") -> "Value":
-        return self._binary("div", other, self)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-Operand = Value | StoredTensor | np.ndarray | float
-_TENSORS = (Value, StoredTensor, np.ndarray)
+_S32 = np.iinfo(np.int32)
 
 
 class Graph:
-    """Steps are added in order; shapes are inferred and checked by the server.
+    """Steps are added in order.
 
     g = primd.Graph()
-    h = g.step("matmul", src=g.input("x", [8, 384]), weights=w)  # an array becomes a constant
-    model = client.create(g.spec(y=(h + b).apply("gelu_erf")))
+    x = g.input("x", ["batch", 384])
+    model = client.create(g.spec(y=(x @ w + b).apply("gelu_erf")))  # arrays become constants
     """
 
     def __init__(self) -> None:
@@ -72,8 +31,10 @@ class Graph:
         self._constants: dict[str, ArrayLike | StoredTensor] = {}
         self._steps: list[dict[str, Any]] = []
 
-    def input(self, name: str, dims: Sequence[int] | None = None, **md: Any) -> Value:
-        """Without `dims`, the graph suits `Client.execute`, which takes them from the array."""
+    def input(self, name: str, dims: Sequence[Dim] | None = None, **md: Any) -> Value:
+        """A dim may be a name. Without `dims`, `Client.execute` takes them from the array."""
+        if name in self._inputs:
+            vars(self).pop("_shapes", None)  # they may follow from its earlier dims
         self._inputs[name] = md if dims is None else {"dims": list(dims), **md}
         return Value(self, name)
 
@@ -94,24 +55,84 @@ class Graph:
         fields = {"src": src, "axis": axis, "sizes": list(sizes)}
         return self._add("split", fields, [f"dst.{i}" for i in range(len(sizes))])
 
+    def where(self, condition: Operand, x: Operand, y: Operand) -> Value:
+        """`x` where `condition` is not 0, and else `y`."""
+        if is_number(x) and not is_number(y):  # so that the tensor gives the result's dtype
+            return self.where(self._value(condition) == 0, y, x)
+        src0, src1, src2 = self._operands(x, y, condition, integers_stay=True)
+        return self._checked_step("binary", alg="select", src0=src0, src1=src1, src2=src2)
+
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
         """For `Client.create` and the others, with the outputs under the names given here."""
-        steps, names = list(self._steps), {}
+        copies, names = [], {}
         for name, value in {**outputs, **more}.items():
             if value._md is None and value._name.startswith("%s") and value._name not in names:
                 names[value._name] = name
             else:  # an output needs a buffer of its own
                 md = {"src": value._md} if value._md else {}
-                steps.append({"kind": "reorder", **md, "args": {"src": value._name, "dst": name}})
+                copies.append({"kind": "reorder", **md, "args": {"src": value._name, "dst": name}})
         return {
             "kind": "graph",
             "inputs": dict(self._inputs),
             "constants": dict(self._constants),
             "steps": [
-                {**s, "args": {a: names.get(n, n) for a, n in s["args"].items()}} for s in steps
+                {**step, "args": {a: names.get(n, n) for a, n in step["args"].items()}}
+                for step in self._steps + copies
             ],
             "outputs": [*outputs, *more],
         }
+
+    @cached_property
+    def _shapes(self) -> "Shapes":
+        from primd._shapes import Shapes  # the shape rules take a moment to import
+
+        return Shapes(self._inputs, self._constants, self._steps)
+
+    def _checked_step(self, kind: str, **fields: Any) -> Value:
+        """A wrong step raises here, at its caller's line, and is not kept."""
+        result = self.step(kind, **fields)
+        try:
+            self._shapes.check_last_step()
+        except Error:
+            self._steps.pop()
+            raise
+        return result
+
+    def _binary(self, alg: str, a: Operand, b: Operand, **fields: Any) -> Value:
+        src0, src1 = self._operands(a, b, integers_stay=alg != "div")
+        return self.step("binary", alg=alg, src0=src0, src1=src1, **fields)
+
+    def _matmul(self, a: Operand, b: Operand) -> Value:
+        """As in NumPy, a vector is a row on the left and a column on the right."""
+        src, weights = self._value(a), self._value(b)
+        is_row, is_column = (x._known is not None and x.ndim == 1 for x in (src, weights))
+        result = self._checked_step(
+            "matmul",
+            src=src[None] if is_row else src,
+            weights=weights[:, None] if is_column else weights,
+        )
+        if not (is_row or is_column):
+            return result
+        return result[..., 0 if is_row else slice(None), 0 if is_column else slice(None)]
+
+    def _operands(self, *given: Operand, integers_stay: bool) -> list[Any]:
+        """Numbers become constants: s32 after an s32 value, to keep it exact, and else f32."""
+        if not any(map(is_number, given)):
+            return list(given)
+        mds = [x._known if isinstance(x, Value) else None for x in given]
+        is_s32 = integers_stay and mds[0] is not None and mds[0].dtype.numpy == np.int32
+        is_rank_0 = all(
+            is_number(x) or (md and md.rank == 0) for x, md in zip(given, mds, strict=True)
+        )
+
+        def constant(number: Any) -> Any:
+            is_exact = (
+                is_s32 and isinstance(number, int | np.integer) and _S32.min <= number <= _S32.max
+            )
+            array = np.array([number], np.int32 if is_exact else np.float32)
+            return self.constant(array).reshape(()) if is_rank_0 else array
+
+        return [constant(x) if is_number(x) else x for x in given]
 
     def _add(self, kind: str, fields: Mapping[str, Any], outputs: list[str]) -> list[Value]:
         step: dict[str, Any] = {"kind": kind, "args": {}}
@@ -121,7 +142,7 @@ class Graph:
                 step["args"] |= {f"src.{i}": value._name for i, value in enumerate(values)}
                 if any(value._md for value in values):
                     step["srcs"] = [value._md or {} for value in values]
-            elif isinstance(given, _TENSORS):
+            elif is_argument(given):
                 value = self._value(given)
                 step["args"][field] = value._name
                 step |= {field: value._md} if value._md else {}

@@ -46,6 +46,8 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 result: int = _OPERATORS[type(op)](value(left), value(right))
                 return result
+            case ast.Call(func=ast.Name(id="min"), args=[left, right], keywords=[]):
+                return _smaller(value(left), value(right))
         raise unreadable
 
     if text in sizes:
@@ -58,6 +60,14 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
         raise unreadable from None
     except ZeroDivisionError:
         raise ValueError(f"{brief(text)} divides by zero") from None
+
+
+def _smaller(a: Any, b: Any) -> int:
+    """Either may be a size that is not known yet."""
+    if isinstance(a, int):
+        a, b = b, a
+    smaller: int = min(a, b) if isinstance(a, int) else a.at_most(b)
+    return smaller
 
 
 def _evaluated(found: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:

@@ -26,7 +26,7 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
     if ADDEND in given or ADDEND in outputs:
         message = f"{ADDEND!r} names an argument; call the value otherwise"
         raise InvalidArgument(message, field="inputs")
-    sizes = {dim: named(dim) for md in spec.inputs.values() for dim in md.names}
+    sizes = _sizes(spec)
     inputs = {
         x: declared(x, spec.inputs.get(x), args.known.get(x), sizes, args.limits) for x in given
     }
@@ -50,7 +50,18 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
     descriptor = cache(lambda md: InputDescriptor(**md.to_json()))
     descriptors = {name: descriptor(md) for name, md in args.inputs.items()}
     canonical = {"inputs": descriptors, "constants": constants, "steps": reader.documents()}
-    return spec.model_copy(update=canonical)
+    return spec.model_copy(update={**canonical, "dims": {}})
+
+
+def _sizes(spec: GraphSpec) -> dict[str, int]:
+    """For each named dim, the size that the spec gives it, or else one that is not known yet."""
+    sizes = {dim: named(dim) for md in spec.inputs.values() for dim in md.names}
+    for name in spec.dims:
+        if name not in sizes:
+            hint = suggestion(name, sizes) if sizes else "remove it"
+            message = f"no input has a dim named {brief(name)}; {hint}"
+            raise InvalidArgument(message, field=f"dims.{name}")
+    return sizes | spec.dims
 
 
 def at_sizes(

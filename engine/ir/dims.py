@@ -12,7 +12,7 @@ from typing import cast
 
 from primd.schemas.errors import Unsupported
 
-Product = tuple[str, ...]  # sorted factors: names, and quotients such as "(h + 1) // 2"
+Product = tuple[str, ...]  # sorted factors: names, and terms such as "(h + 1) // 2" or "min(n, 8)"
 _MAX_TEXT = 256
 
 
@@ -98,6 +98,9 @@ class Dim:
 
     def __le__(self, other: "Size") -> bool:
         return _is_surely_positive(other - self + 1)
+
+    def at_most(self, limit: "Size") -> "Size":
+        return _simplest({(f"min({self}, {limit})",): 1})
 
     def _divided_exactly(self, divisor: "Dim") -> "Size | None":
         """The quotient, if it is a single product."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from primd.engine.ir.dims import is_named
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, crossed
@@ -67,7 +68,12 @@ def selected(spec: SliceSpec, extent: int) -> tuple[int, int]:
 
     start, stop = (low, high) if spec.step > 0 else (high, low)
     start, stop = bound(spec.start, start), bound(spec.stop, stop)
-    return start, max(ceil_div(stop - start, spec.step), 0)
+    span = stop - start if spec.step > 0 else start - stop
+    if is_named([extent]) and not is_named([span]) and span > 1:  # `x[:8]` may have fewer than 8
+        first, end = (start, stop) if spec.step > 0 else (stop + 1, start + 1)
+        room: Any = end if is_named([end]) else extent - first
+        span = room.at_most(span)
+    return start, max(ceil_div(span, abs(spec.step)), 0)
 
 
 def _infer_broadcast(spec: BroadcastSpec, args: Signature) -> BroadcastSpec:

@@ -2,6 +2,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
 
+from primd.schemas.base import Size
 from primd.schemas.descriptor import InputMd
 from primd.schemas.ops.base import Spec
 
@@ -13,6 +14,7 @@ class GraphSpec(Spec):
 
     kind: Literal["graph"]
     inputs: dict[Name, InputMd] = Field(default={})
+    dims: dict[Name, Size] = Field(default={}, description="Sizes for named dims, which fix them.")
     steps: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
     outputs: Annotated[tuple[Name, ...], Field(min_length=1)]
     fuse: StrictBool = True
