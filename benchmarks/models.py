@@ -49,16 +49,13 @@ def measure(server: Server, model: str, batch: int, rounds: int) -> None:
         reset_peak(server)
         idle = megabytes(server)
         weights = client.upload(path)
-        graph = (
-            embed.minilm(weights, *inputs["ids"].shape)
-            if is_text
-            else resnet.resnet(weights, batch)
-        )
-        primitive = client.create(graph)
+        primitive = client.create((embed.minilm if is_text else resnet.resnet)(weights))
         (ours,) = primitive(inputs).values()
         peak = megabytes(server, "VmHWM") - idle
         weight_bytes = sum(4 * math.prod(tensor.shape) for tensor in weights.values())
-        budget = (2 * weight_bytes + live_activations(primitive.description["spec"])) / 1e6
+        dims = {"batch": batch} | ({"length": inputs["ids"].shape[1]} if is_text else {})
+        activations = live_activations({**primitive.description["spec"], "dims": dims})
+        budget = (2 * weight_bytes + activations) / 1e6
         peers = (minilm_peers if is_text else resnet_peers)(path, inputs, client.info()["threads"])
         if is_text:
             cosine = (ours.astype("f8") * peers["ONNX Runtime"](inputs)).sum(1).min()

@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, wait
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from primd.engine import forks
 from primd.engine.cancellation import Cancelled, checkpoint
@@ -16,20 +16,21 @@ _POLL_SECONDS = 0.02
 class Cache(Generic[T]):
     """Eviction only drops a reference, so an entry that is in use stays whole until let go.
 
-    `holdings` gives the blocks of memory behind an entry, as sizes by key. Entries may share a
-    block, which then counts once against `max_bytes`.
+    `blocks_of` gives the blocks of memory behind an entry, as sizes by key, when it is put in.
+    Entries may share a block, which then counts once against `max_bytes`.
     """
 
     def __init__(
         self,
         capacity: int,
         max_bytes: int = 0,
-        holdings: Callable[[T], Mapping[object, int]] = lambda _: {},
+        blocks_of: Callable[[T], Mapping[Any, int]] = lambda _: {},
     ) -> None:
         self.capacity = capacity
         self.max_bytes = max_bytes
         self.hits = self.misses = self.evictions = self.bytes = 0
-        self._holdings = holdings
+        self._blocks_of = blocks_of
+        self._blocks: dict[Hashable, Mapping[Any, int]] = {}  # by the key of their entry
         self._holders: dict[object, int] = {}
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._building: dict[Hashable, Future[T]] = {}
@@ -40,13 +41,18 @@ class Cache(Generic[T]):
         lock, self._lock = self._lock, threading.Lock()
         if lock.locked():  # the counts may be half updated
             entries, self._entries = self._entries, OrderedDict()
-            self._holders, self.bytes = {}, 0
+            self._blocks, self._holders, self.bytes = {}, {}, 0
             for key, entry in entries.items():
                 self._insert(key, entry)
         self._building = {}
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def items(self) -> list[tuple[Hashable, T]]:
+        """From the least recently used."""
+        with self._lock:
+            return list(self._entries.items())
 
     def peek(self, key: Hashable) -> T | None:
         """The entry, without counting as a use."""
@@ -89,6 +95,7 @@ class Cache(Generic[T]):
             raise
         with self._lock:
             self._building.pop(key, None)
+            self._remove(key)  # which `put` may have added meanwhile
             self._insert(key, entry)
         future.set_result(entry)
         return entry, False
@@ -111,7 +118,8 @@ class Cache(Generic[T]):
 
     def _insert(self, key: Hashable, entry: T) -> None:
         self._entries[key] = entry
-        for block, size in self._holdings(entry).items():
+        blocks = self._blocks[key] = self._blocks_of(entry)
+        for block, size in blocks.items():
             self.bytes += 0 if block in self._holders else size
             self._holders[block] = self._holders.get(block, 0) + 1
         while len(self._entries) > self.capacity or self.bytes > self.max_bytes:
@@ -122,7 +130,7 @@ class Cache(Generic[T]):
         entry = self._entries.pop(key, None)
         if entry is None:
             return False
-        for block, size in self._holdings(entry).items():
+        for block, size in self._blocks.pop(key).items():
             self._holders[block] -= 1
             if not self._holders[block]:
                 del self._holders[block]

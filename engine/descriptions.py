@@ -18,7 +18,7 @@ def description(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Jso
     return {
         "id": problem.id,
         "kind": problem.spec.kind,
-        "impl": creation.primitive.plan.impl,
+        "impl": creation.created.impl,
         "cache": "hit" if creation.hit else "miss",
         **signature(problem),
         "spec": problem.document,
@@ -68,7 +68,7 @@ def _arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[Json]:
         {
             "name": wire_name(name),
             "datatype": DATATYPE_OF[md.dtype.numpy],
-            "shape": md.shape,
+            "shape": [n if isinstance(n, int) else -1 for n in md.shape],
             "md": md.to_json(),
             **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),
         }

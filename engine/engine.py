@@ -2,7 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,21 +18,32 @@ from primd.engine.cpu.runtime.cpus import usable_cpus
 from primd.engine.cpu.runtime.driver_cache import load_driver
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.pool import pool_of
+from primd.engine.importers.spec import at_sizes
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import check_payload
 from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.ir.sizes import Inputs, needs_sizes, sizes_of
 from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Dims
 from primd.engine.limits import DEFAULT_LIMITS, Limits
+from primd.engine.model import Model
 from primd.engine.planner import Implementations, Planner
 from primd.engine.precomputer import Precomputer
 from primd.engine.primitive import Primitive
+from primd.schemas.errors import InvalidArgument, Refusal
 
 
 @dataclass(slots=True)
 class Creation:
-    primitive: Primitive
+    created: Primitive | Model  # a model, if no inputs gave sizes to its named dims
     hit: bool
     lines: list[str]  # those of nested primitives come first
+
+    @property
+    def primitive(self) -> Primitive:
+        if isinstance(self.created, Model):
+            raise needs_sizes(self.created.problem)
+        return self.created
 
 
 class Engine:
@@ -46,9 +59,11 @@ class Engine:
     ) -> None:
         self.machine = Machine(isa or best_isa(), threads or usable_cpus(), PlanBudget(limits))
         self.limits = limits
-        self.cache: Cache[Primitive] = Cache(
-            capacity, limits.max_packed_bytes, lambda p: p.holdings
+        self.cache: Cache[Primitive | Model] = Cache(
+            capacity, limits.max_packed_bytes, lambda entry: entry.packed
         )
+        # Those in the cache, and those whose first plan is being made.
+        self._models: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()
         self._warm: list[Primitive] = []
         load_driver(cache_dir)
         self.pool = pool_of(self.machine.threads, flush_subnormals)
@@ -72,25 +87,58 @@ class Engine:
             problem = describe({"kind": "matmul", "src": [panel, panel], "weights": weights})
             self._warm.append(self.build(problem, {}))
 
-    def cached(self, key: str) -> Creation | None:
+    def find(
+        self, problem: Problem[Any], inputs: Inputs | None = None, *, lines: bool = True
+    ) -> Creation | None:
         """A cache hit, if there is one. This never compiles, and never waits."""
         start = time.perf_counter()
-        primitive = self.cache.get(key)
-        if primitive is None:
+        entry = self.cache.get(problem.id)
+        if isinstance(entry, Model):
+            found = entry if inputs is None else entry.plans.get(sizes_of(problem, inputs))
+            return Creation(found, True, []) if found else None
+        if entry is None:
             return None
-        return Creation(primitive, True, verbose.created(primitive.line, start, hit=True))
+        return Creation(entry, True, verbose.created(entry.line, start, hit=True) if lines else [])
 
-    def create(self, problem: Problem[Any], constants: Mapping[str, Constant] = {}) -> Creation:
-        """`constants` has the tensor for each argument that the spec binds."""
+    def discard_readers(self, stale: Set[Constant]) -> None:
+        """Forgets each plan that reads one of these stored tensors in place."""
+        self.cache.discard_if(lambda entry: not stale.isdisjoint(entry.mapped))
+        for reference in self._models.valuerefs():
+            if model := reference():  # which a running call has kept alive
+                model.plans.discard_if(lambda primitive: not stale.isdisjoint(primitive.mapped))
+
+    def create(
+        self,
+        problem: Problem[Any],
+        constants: Mapping[str, Constant] = {},
+        inputs: Inputs | None = None,
+    ) -> Creation:
+        """`constants` has the tensor for each bound argument. `inputs` give the named dims."""
         start = time.perf_counter()
         self.check(problem)
+        if problem.dim_names:
+            return self._create_model(problem, constants, inputs)
         primitive, hit = self.cache.get_or_build(problem.id, lambda: self.build(problem, constants))
+        assert isinstance(primitive, Primitive)
         nested = [] if hit else primitive.plan.created
         return Creation(primitive, hit, nested + verbose.created(primitive.line, start, hit=hit))
+
+    def sized(self, problem: Problem[Any], sizes: Dims) -> Problem[Any]:
+        """The problem with these sizes for its named dims, checked."""
+        by_name = dict(zip(problem.dim_names, sizes, strict=True))
+        try:
+            problem = at_sizes(problem, by_name, self.limits)
+            self.check(problem)
+        except Refusal as refusal:
+            given = ", ".join(f"{name} = {size}" for name, size in by_name.items())
+            raise type(refusal)(f"with {given}: {refusal.message}", field=refusal.field) from None
+        return problem
 
     def check(self, problem: Problem[Any]) -> None:
         limits, outputs = self.limits, problem.outputs
         limits.check("max_arguments", len(problem.free_inputs) + len(outputs), "arguments")
+        if problem.dim_names:  # the rest waits for their sizes
+            return
         size = sum(md.nbytes for md in outputs.values())
         limits.check("max_output_bytes", size, "bytes of output", next(iter(outputs), None))
         limits.check("max_work", operations(problem), "operations")
@@ -106,9 +154,35 @@ class Engine:
         plan = planner.plan(problem, _by_argument(problem, constants), implementations)
         ready = planner.evaluate([buffer for buffer in plan.buffers() if buffer.is_constant])
         plan.launches = plan.launches_on(lambda buffer: ready.get(buffer, buffer))
-        primitive = Primitive(problem, plan, plan.line, self.pool)
+        primitive = Primitive(problem, plan, self.pool)
         self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
         return primitive
+
+    def _create_model(
+        self, problem: Problem[Any], constants: Mapping[str, Constant], inputs: Inputs | None
+    ) -> Creation:
+        """A model enters the cache only after a plan, so a refused call evicts nothing."""
+        new = Model(problem, f"jit:{self.machine.isa.name}", self.limits)
+        model = self._models.setdefault(problem.id, new)
+
+        def plan(sizes: Dims) -> tuple[Primitive, bool]:
+            return model.plan(sizes, lambda: self.build(self.sized(problem, sizes), constants))
+
+        if inputs is None:
+            # A first plan packs the weights, or finds them too large. Its sizes may not suit.
+            with suppress(InvalidArgument):
+                plan((1,) * len(problem.dim_names))
+            return Creation(model, self._keep(model), [])
+        primitive, hit = plan(sizes_of(problem, inputs))
+        self._keep(model)
+        return Creation(primitive, hit, [] if hit else primitive.plan.created)
+
+    def _keep(self, model: Model) -> bool:
+        """Puts it in the cache at its new weight. Returns whether it was there."""
+        was_cached = self.cache.peek(model.problem.id) is model
+        self.cache.misses += not was_cached
+        self.cache.put(model.problem.id, model)
+        return was_cached
 
 
 def _by_argument(problem: Problem[Any], constants: Mapping[str, Constant]) -> dict[str, Constant]:

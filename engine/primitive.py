@@ -30,9 +30,8 @@ class Execution:
 
 
 class Primitive:
-    def __init__(self, problem: Problem[Any], plan: Plan, line: str, pool: Pool) -> None:
-        self.problem, self.plan = problem, plan
-        self.line = line  # the body of its verbose lines; empty if its parts speak for it
+    def __init__(self, problem: Problem[Any], plan: Plan, pool: Pool) -> None:
+        self.problem, self.plan, self.impl, self.line = problem, plan, plan.impl, plan.line
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
@@ -49,8 +48,8 @@ class Primitive:
         ]
         buffers = (buffer for launch in plan.launches for buffer in launch.buffers)
         constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
-        self.holdings: dict[object, int] = {c: c.array.nbytes for c in constants if not c.borrowed}
-        self.borrowed = [c for c in constants if c.borrowed]
+        self.packed = {x: x.array.nbytes for x in constants if not x.is_mapped}  # in its own memory
+        self.mapped = {x for x in constants if x.is_mapped}  # stored tensors, read in place
 
     def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
         """Checks `inputs`, and runs into new buffers."""

@@ -11,6 +11,7 @@ from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from primd.engine.ir.payloads import check_payload
 from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.ir.sizes import Inputs
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
@@ -18,9 +19,8 @@ from primd.engine.literals import read_literal
 from primd.engine.stores import Specs, Tensors, tensor_id
 from primd.schemas.errors import OverLimit, Refusal
 from primd.schemas.json_values import dumps
-from primd.schemas.wire import MAX_SPEC_BYTES, Array, TensorType
+from primd.schemas.wire import MAX_SPEC_BYTES, TensorType
 
-Inputs = Mapping[str, TensorType | Array]  # only their dtypes and shapes are read
 NO_INPUTS: Inputs = MappingProxyType({})
 
 _REMEMBERED_BYTES, _REMEMBERED_SPECS = 32 << 20, 1024
@@ -87,8 +87,8 @@ class Resolver:
     def find_stored(self, id: str) -> ResolvedSpec | None:
         """A stored primitive's spec, if the primitive is in the cache."""
         self._specs.size(id)  # another server may have deleted it
-        primitive = self._engine.cache.peek(id)
-        return ResolvedSpec(primitive.problem, {}, True) if primitive else None
+        entry = self._engine.cache.peek(id)
+        return ResolvedSpec(entry.problem, {}, True) if entry else None
 
     def load_stored(self, id: str) -> ResolvedSpec:
         checkpoint(self._specs.size(id) * _SECONDS_PER_SPEC_BYTE)

@@ -9,15 +9,17 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from primd.engine import descriptions, jobs
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Creation, Engine
 from primd.engine.ir.payloads import check_payload, converted, expected_inputs
+from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.primitive import Execution, Primitive
-from primd.engine.resolver import Inputs, ResolvedSpec, Resolver
+from primd.engine.resolver import ResolvedSpec, Resolver
 from primd.engine.stores import Specs, Tensors
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench import explain
@@ -49,20 +51,19 @@ class Session:
 
     def find_primitive(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation | None:
         """The cached primitive that runs `spec` on such `inputs`. Without any, as declared."""
-        id, cache = spec.problem.id, self.engine.cache
-        primitive = cache.peek(id)
-        if primitive and primitive.borrowed and not self._files_unchanged(primitive):
-            stale = set(primitive.borrowed)
-            cache.discard_if(lambda other: not stale.isdisjoint(other.borrowed))
-        if spec.by_id and inputs is not None:  # `execute` would drop the line of this hit
-            primitive = cache.get(id)
-            return Creation(primitive, True, []) if primitive else None
-        return self.engine.cached(id)
+        # Executing by id is no creation, so a hit has no line.
+        creation = self.engine.find(spec.problem, inputs, lines=not spec.by_id or inputs is None)
+        if creation and creation.created.mapped:
+            stale = {x for x in creation.created.mapped if not self._is_unchanged(x)}
+            if stale:
+                self.engine.discard_readers(stale)
+                return None
+        return creation
 
     def prepare(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation:
         if inputs is not None:
             expected_inputs(spec.problem, inputs)  # before anything is compiled
-        return self.engine.create(spec.problem, self.resolver.constants(spec))
+        return self.engine.create(spec.problem, self.resolver.constants(spec), inputs)
 
     def check_inputs(self, creation: Creation, inputs: Inputs) -> None:
         """What `execute` would refuse, as far as dtypes and shapes show it."""
@@ -107,7 +108,10 @@ class Session:
     def compare(self, spec: ResolvedSpec, max_ms: float) -> jobs.Benchmark:
         return jobs.Comparison(self.engine, self.resolver, spec, max_ms)
 
-    def verify(self, spec: ResolvedSpec) -> jobs.Verification:
+    def verify(self, spec: ResolvedSpec, inputs: Inputs) -> jobs.Verification:
+        if spec.problem.dim_names:
+            sizes = sizes_of(spec.problem, inputs)
+            spec = replace(spec, problem=self.engine.sized(spec.problem, sizes))
         return jobs.Verification(self.engine, self.resolver, spec)
 
     def store_primitive(self, spec: ResolvedSpec) -> None:
@@ -169,7 +173,7 @@ class Session:
         """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
         if deleted := self._tensors.deleted_while_mapped():
             self._forget_inputs(deleted.__contains__)
-            self.engine.cache.discard_if(lambda x: not deleted.isdisjoint(x.borrowed))
+            self.engine.discard_readers(deleted)
 
     def info(self) -> Json:
         machine, cache = self.engine.machine, self.engine.cache
@@ -195,7 +199,8 @@ class Session:
     def _report(
         self, wanted: Verbosity, creation: Creation, created: list[str], executed: list[str]
     ) -> list[str]:
-        dispatch = creation.primitive.plan.dispatch
+        found = creation.created
+        dispatch = found.plan.dispatch if isinstance(found, Primitive) else []
         if self._logged:
             lines = self._logged.select(created, [] if creation.hit else dispatch, executed)
             sys.stdout.write("".join(f"{line}\n" for line in lines))
@@ -206,9 +211,9 @@ class Session:
         kept = [x for x in self._recent_inputs.copy() if not unwanted(x)]
         self._recent_inputs = deque(kept, _RECENT_INPUTS)
 
-    def _files_unchanged(self, primitive: Primitive) -> bool:
+    def _is_unchanged(self, mapped: Constant) -> bool:
         with suppress(NotFound):
-            return all(self._tensors.opened(c.key) is c for c in primitive.borrowed)
+            return self._tensors.opened(mapped.key) is mapped
         return False
 
 

@@ -12,17 +12,17 @@ from tokenizers import Tokenizer
 import primd
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-LAYERS, HEADS, WIDTH = 6, 12, 384
+LAYERS, HEADS = 6, 12
 SENTENCES = ["The cat sat on the mat.", "A kitten rests on a small rug.", "Rates rose again."]
 
 
-def minilm(w, batch, length):
-    """The graph for the weights `w`, as `Client.upload` returns them."""
+def minilm(stored):
+    """The graph, for any batch and length. `stored` is what `Client.upload` returns."""
     g = primd.Graph()
+    w = {name: g.constant(tensor) for name, tensor in stored.items()}
 
-    def dense(x, name):  # PyTorch stores the weights transposed
-        weights = g.constant(w[f"{name}.weight"]).read(tag="ba")
-        return g.step("matmul", src=x, weights=weights, bias=w[f"{name}.bias"])
+    def dense(x, name):
+        return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
 
     def norm(x, name):
         affine = {"scale": w[f"{name}.LayerNorm.weight"], "shift": w[f"{name}.LayerNorm.bias"]}
@@ -30,30 +30,29 @@ def minilm(w, batch, length):
             "layer_normalization", src=x, epsilon=1e-12, use_scale=True, use_shift=True, **affine
         )
 
-    def first_rows(name, count):
-        table = w[f"embeddings.{name}_embeddings.weight"]
-        return g.constant(table).read(view={"dims": [count, WIDTH]})
+    def attention(x, mask, name):
+        batch, length, width = x.shape
+        q, k, v = (
+            dense(x, f"{name}.self.{part}").reshape(batch, length, HEADS, -1).swapaxes(1, 2)
+            for part in ("query", "key", "value")
+        )
+        odds = g.step("softmax", src=q @ k.mT * (width // HEADS) ** -0.5 + mask[:, None, None])
+        return dense((odds @ v).swapaxes(1, 2).reshape(x.shape), f"{name}.output.dense")
 
-    ids, mask = g.input("ids", [batch, length], dtype="s32"), g.input("mask", [batch, length])
-    x = g.step("gather", src=w["embeddings.word_embeddings.weight"], indices=ids)
-    x = norm(x + (first_rows("position", length) + first_rows("token_type", 1)), "embeddings")
-    hidden = mask.apply("log").read([batch, 1, 1, length])  # 0 for a token, -inf for padding
-    size = WIDTH // HEADS
+    ids = g.input("ids", ["batch", "length"], dtype="s32")
+    mask = g.input("mask", ["batch", "length"])
+    words, positions, types = (
+        w[f"embeddings.{name}_embeddings.weight"] for name in ("word", "position", "token_type")
+    )
+    x = norm(words[ids] + (positions[: ids.shape[1]] + types[0]), "embeddings")
+    hidden = mask.apply("log")  # 0 for a token, -inf for padding
     for layer in (f"encoder.layer.{i}" for i in range(LAYERS)):
-        q, k, v = (dense(x, f"{layer}.attention.self.{name}") for name in ("query", "key", "value"))
-        q, v = (t.read([batch, HEADS, length, size], tag="acbd") for t in (q, v))
-        k = k.read([batch, HEADS, size, length], tag="adbc")
-        scores = g.step("softmax", src=g.step("matmul", src=q, weights=k) * size**-0.5 + hidden)
-        heads = g.step("matmul", src=scores, weights=v, dst={"tag": "acbd"})
-        attended = dense(heads.read([batch, length, WIDTH]), f"{layer}.attention.output.dense")
-        x = norm(attended + x, f"{layer}.attention.output")
+        x = norm(attention(x, hidden, f"{layer}.attention") + x, f"{layer}.attention.output")
         inner = dense(x, f"{layer}.intermediate.dense").apply("gelu_erf")
         x = norm(dense(inner, f"{layer}.output.dense") + x, f"{layer}.output")
-    # The mean's divisor would cancel in the normalization.
-    total = g.step("matmul", src=mask.read([batch, 1, length]), weights=x).read([batch, WIDTH])
-    return g.spec(
-        vectors=total / g.step("reduction", alg="norm_lp_max", src=total, axes=[1], eps=1e-24)
-    )
+    total = (mask[:, None] @ x)[:, 0]  # the mean's divisor would cancel in the normalization
+    size = g.step("reduction", alg="norm_lp_max", src=total, axes=[1], eps=1e-24)
+    return g.spec(vectors=total / size)
 
 
 def tokenized(sentences):
@@ -75,7 +74,7 @@ def main():
     tokens = tokenized(options.sentences)
     with primd.Client(options.url) as client:
         weights = client.upload(hf_hub_download(MODEL, "model.safetensors"))
-        vectors = client.create(minilm(weights, *tokens["ids"].shape))(tokens)["vectors"]
+        vectors = client.create(minilm(weights))(tokens)["vectors"]
     for sentence, cosines in zip(options.sentences, vectors @ vectors.T, strict=True):
         print(*(f"{cosine:5.2f}" for cosine in cosines), sentence)
 

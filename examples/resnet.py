@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 import primd
 
 
-def resnet(w, batch):
-    """The graph for timm's ResNet weights `w`, as `Client.upload` returns them."""
+def resnet(w):
+    """The graph, for any batch. `w` has timm's weights, as `Client.upload` returns them."""
     g = primd.Graph()
 
     def conv_bn(x, conv, bn, stride=1):
@@ -30,7 +30,7 @@ def resnet(w, batch):
             scale=w[f"{bn}.weight"], shift=w[f"{bn}.bias"],
         )  # fmt: skip
 
-    x = conv_bn(g.input("images", [batch, 3, 224, 224]), "conv1", "bn1", 2).apply("relu")
+    x = conv_bn(g.input("images", ["batch", 3, 224, 224]), "conv1", "bn1", 2).apply("relu")
     x = g.step("pooling", alg="max", src=x, kernel=3, strides=2, padding_l=1)
     for layer, index in itertools.product(range(1, 5), range(99)):
         block, stride = f"layer{layer}.{index}", 2 if layer > 1 and index == 0 else 1
@@ -44,8 +44,7 @@ def resnet(w, batch):
         if f"{block}.downsample.0.weight" in w:
             x = conv_bn(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = (y + x).apply("relu")
-    x = g.step("reduction", alg="mean", src=x, axes=[2, 3]).read([batch, w["fc.weight"].shape[1]])
-    return g.spec(logits=g.step("inner_product", src=x, weights=w["fc.weight"], bias=w["fc.bias"]))
+    return g.spec(logits=x.mean(axis=(2, 3)) @ g.constant(w["fc.weight"]).T + w["fc.bias"])
 
 
 def prepared(path):
@@ -64,7 +63,7 @@ def main():
     images = np.array([prepared(path) for path in options.images], np.float32)
     with primd.Client(options.url) as client:
         weights = client.upload(hf_hub_download(options.model, "model.safetensors"))
-        logits = client.create(resnet(weights, len(images)))(images=images)["logits"]
+        logits = client.create(resnet(weights))(images=images)["logits"]
         odds = client.execute({"kind": "softmax"}, src=logits)["dst"]
     for path, row in zip(options.images, odds, strict=True):
         best = (f"{labels['id2label'][str(i)]} {row[i]:.0%}" for i in np.argsort(-row)[:3])

@@ -13,8 +13,9 @@ from primd.engine import jobs
 from primd.engine.cancellation import checkpoint
 from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
+from primd.engine.ir.sizes import Inputs
 from primd.engine.literals import read_shape
-from primd.engine.resolver import NO_INPUTS, Inputs, ResolvedSpec, spec_text
+from primd.engine.resolver import NO_INPUTS, ResolvedSpec, spec_text
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.base import validated
@@ -117,8 +118,8 @@ class Operations:
                 return self._measure(call, session.compare)
             case "verify":
                 tensors = self._inputs(call)
-                spec = self._resolve(call.text, jobs.without_results(tensors))
-                return session.verify(spec).run(tensors)
+                inputs = jobs.without_results(tensors)
+                return session.verify(self._resolve(call.text, inputs), inputs).run(tensors)
             case "explain":
                 return self._explain(call)
             case "analyze_log":

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from primd.schemas.base import Model
-from primd.schemas.descriptor import Descriptor
+from primd.schemas.descriptor import InputDescriptor
 
 T = TypeVar("T")
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
@@ -29,7 +29,7 @@ class TensorInfo(BaseModel):
 
 
 class Argument(TensorInfo):
-    md: Descriptor
+    md: InputDescriptor
     broadcast: str | None = None
 
 

@@ -1,8 +1,9 @@
 """What all requests share: the session, and the lanes, admission and metrics around it."""
 
 from primd.engine.engine import Creation
+from primd.engine.ir.sizes import Inputs
 from primd.engine.layout.dtypes import Array
-from primd.engine.resolver import NO_INPUTS, Inputs, ResolvedSpec, spec_text
+from primd.engine.resolver import NO_INPUTS, ResolvedSpec, spec_text
 from primd.service.metrics import Metrics
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.caller import Caller

@@ -75,7 +75,9 @@ def at_sizes(
     }
     reader = _read(spec, inputs, sizes, limits)
     outputs = {name: reader.values[name] for name in spec.outputs}
-    return replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
+    sized = replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
+    vars(sized).update(document=problem.document, id=problem.id)  # too slow to work out again
+    return sized
 
 
 def declared(

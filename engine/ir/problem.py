@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from primd.engine.ir.dims import Dim
+from primd.engine.ir.dims import Dim, is_named
 from primd.engine.layout.memory import Memory
+from primd.schemas.dims import spelled
 from primd.schemas.ops.base import Spec
 
 S_co = TypeVar("S_co", bound=Spec, covariant=True)
@@ -77,6 +78,12 @@ class Problem(Generic[S_co]):
         """Those of a graph's named dims, while they have no sizes."""
         dims = (n for md in self.inputs.values() for n in md.dims)
         return tuple({str(n): None for n in dims if isinstance(n, Dim)})
+
+    @cached_property
+    def named_shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """The wire shape of each input that has a named dim."""
+        mds = self.inputs.items()
+        return {name: tuple(map(spelled, md.shape)) for name, md in mds if is_named(md.dims)}
 
     def __getitem__(self, name: str) -> Memory:
         return self.outputs[name] if name in self.outputs else self.inputs[name]

@@ -42,10 +42,6 @@ class Constant(Buffer):
         """Whether the memory is a file's, and not the engine's."""
         return isinstance(self.array.base, mmap.mmap)
 
-    @property
-    def borrowed(self) -> bool:
-        return self.is_mapped
-
     def release_pages(self) -> None:
         """A mapped file's pages leave this process, until they are read again."""
         if isinstance(mapping := self.array.base, mmap.mmap):

@@ -24,11 +24,12 @@ def _infer_reshape(spec: ReshapeSpec, args: Signature) -> ReshapeSpec:
     if dims.count(-1) > 1:
         raise InvalidArgument(f"dims {list(dims)} have -1 twice; give all but one", field="dims")
     known = math.prod(n for n in dims if n != -1)
-    if -1 in dims:
-        fits = known != 0 and src.count % known == 0
-    else:
-        fits = not (known < src.count or known > src.count)  # named dims may be neither
-    if not fits:
+    if -1 in dims and known == 0:
+        raise InvalidArgument(
+            f"beside a 0, the -1 in {list(dims)} could be any size; give it", field="dims"
+        )
+    differs = known < src.count or known > src.count  # named dims may be neither
+    if src.count % known if -1 in dims else differs:
         raise InvalidArgument(
             f"src {list(src.dims)} has {src.count} elements, which dims {list(dims)} cannot hold; "
             "make the products equal",

@@ -11,6 +11,7 @@ import numpy as np
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.ir.sizes import needs_sizes
 from primd.engine.layout.buffers import Buffer, Constant
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
@@ -44,6 +45,8 @@ class Comparison:
 
 def input_bytes(problem: Problem[Any], limits: Limits) -> int:
     """Refuses a problem whose inputs are too large to generate."""
+    if problem.dim_names:
+        raise needs_sizes(problem)
     size = sum(md.nbytes for md in problem.free_inputs.values())
     limits.check("max_output_bytes", size, "bytes of input to generate")
     return size

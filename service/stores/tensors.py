@@ -96,7 +96,7 @@ class TensorStore:
 
     def deleted_while_mapped(self) -> set[Constant]:
         with self._lock:
-            mapped = [constant for constant in self._open.values() if constant.borrowed]
+            mapped = [constant for constant in self._open.values() if constant.is_mapped]
         deleted = set()
         for constant in mapped:
             with suppress(NotFound):

@@ -78,7 +78,7 @@ def test_bound_weights_are_packed_once(engine):
         create(engine, {"kind": "matmul", "src": [m, 64], "weights": [64, 100]}, weights)
         for m in (1, 50)
     )
-    assert sum(first.holdings[c] for c in first.holdings.keys() & second.holdings.keys()) >= 25600
+    assert sum(first.packed[c] for c in first.packed.keys() & second.packed.keys()) >= 25600
     assert len(first.plan.launches) == len(second.plan.launches) == 1
 
 

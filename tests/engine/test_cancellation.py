@@ -167,7 +167,7 @@ def test_a_cached_step_counts_against_the_budget_too():
 def test_a_long_resampling_holds_no_table(each_isa, alg, monkeypatch):
     spec = {"kind": "resampling", "alg": alg, "src": [1, 1, 99_991]}
     longest = create(each_isa, {**spec, "dst": [1, 1, 2**26]})
-    assert not longest.holdings and longest.program.scratch_bytes < 2 << 20
+    assert not longest.packed and longest.program.scratch_bytes < 2 << 20
     add = {"kind": "binary", "alg": "add", "mask": 4}
     monkeypatch.setattr("primd.engine.ops.resampling._MAX_KEPT_OUTPUTS", 2**16)
     for outputs in (2**16, 2**16 + 1, 140_003):

@@ -8,40 +8,10 @@ from hypothesis import strategies as st
 
 import primd
 from primd.engine.catalog import describe
-from primd.engine.layout.dtypes import DType
-from primd.engine.layout.memory import Memory
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import InvalidArgument
+from tests.graphs import checked, declared, kinds, notes, run, weights
 from tests.harness import check, create
-
-random = np.random.default_rng(0)
-
-
-def weights(*shape):
-    return random.standard_normal(shape, "f4") / np.float32(math.sqrt(math.prod(shape[1:])))
-
-
-def declared(spec):
-    """The spec with its constants as inputs, and the arrays to bind to them."""
-    arrays = spec["constants"]
-    known = {name: Memory.dense(x.shape, DType.of(x.dtype)) for name, x in arrays.items()}
-    return dict(describe({**spec, "constants": {}}, known).document), arrays
-
-
-def checked(engine, spec):
-    """Holds the graph to the reference, fused and as written. Returns the fused primitive."""
-    spec, arrays = declared(spec)
-    for fuse in (False, True):
-        check(engine, {**spec, "fuse": fuse}, arrays, bound=list(arrays))
-    return create(engine, spec, arrays)
-
-
-def kinds(primitive):
-    return [section.line.split(",")[1] for section in primitive.plan.sections]
-
-
-def notes(primitive):
-    return "\n".join(line.rpartition(",")[2] for line in primitive.plan.dispatch)
 
 
 def conv_bn(g, x, w, statistics):
@@ -78,7 +48,7 @@ def test_a_residual_block_folds_fuses_and_reorders_once(each_isa):
 def test_a_new_batch_size_repacks_nothing_and_compiles_nothing(engine):
     first, second = (create(engine, *declared(residual_block(batch))) for batch in (2, 5))
     packed = [
-        {c for c, size in p.holdings.items() if size >= FILTERS[0].nbytes} for p in (first, second)
+        {c for c, size in p.packed.items() if size >= FILTERS[0].nbytes} for p in (first, second)
     ]
     assert len(packed[0]) == 2 and packed[0] == packed[1]
     assert {x.kernel for x in first.plan.launches} == {x.kernel for x in second.plan.launches}
@@ -298,7 +268,7 @@ def test_generated_indices_suit_every_gather(engine):
 
 
 def computed(engine, spec, **inputs):
-    return create(engine, *declared(spec)).execute(inputs).outputs["y"].ravel().tolist()
+    return run(engine, spec, **inputs)["y"].ravel().tolist()
 
 
 @pytest.mark.parametrize(

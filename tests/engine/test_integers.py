@@ -99,5 +99,5 @@ def test_the_byte_layout_of_vnni_and_neon(engine, monkeypatch, kind, src):
 def test_narrow_weights_stay_narrow(engine, dtype):
     spec = {"kind": "matmul", "src": [9, 512], "weights": {"dims": [512, 64], "dtype": dtype}}
     weights = sample_inputs(describe(spec))["weights"]
-    assert max(create(engine, spec, {"weights": weights}).holdings.values()) == weights.nbytes
+    assert max(create(engine, spec, {"weights": weights}).packed.values()) == weights.nbytes
     check(engine, spec, bound=["weights"])

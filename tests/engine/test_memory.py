@@ -174,14 +174,11 @@ def test_gather_wraps_negative_indices_and_refuses_others(each_isa, axis):
             run_guarded(primitive, {"src": src, "indices": np.array([0] * 8 + [bad], "i4")})
 
 
-def test_nested_primitives_are_cached_and_logged_like_any_other(engine):
-    own = Engine()
-    creation = own.create(describe({"kind": "concat", "axis": 0, "srcs": [[2, 8], [3, 8]]}))
+def test_nested_primitives_are_logged_before_their_parent():
+    creation = Engine().create(describe({"kind": "concat", "axis": 0, "srcs": [[2, 8], [3, 8]]}))
     inputs = {"src.0": np.ones((2, 8), "f4"), "src.1": np.ones((3, 8), "f4")}
     for lines in (creation.lines, creation.primitive.execute(inputs, lines=True).lines):
         assert [line.split(",")[5] for line in lines] == ["reorder", "reorder", "concat"]
-    child = {"kind": "reorder", "src": [2, 8], "dst": {"dims": [5, 8], "view": {"dims": [2, 8]}}}
-    assert own.create(describe(child)).hit and len(own.cache) == 3
 
 
 def test_nested_primitives_live_with_their_parent_and_not_in_the_cache(engine):

@@ -91,6 +91,26 @@ def test_a_damaged_tensor_is_reported_and_an_upload_mends_it(server, client, dam
     np.testing.assert_array_equal(bound()["dst"], np.maximum(values, 0))
 
 
+@pytest.mark.parametrize("count", [1, "count"])
+def test_no_step_of_a_graph_computes_on_a_damaged_tensor(server, client, count):
+    values = BIG + len(str(count)) + 0.125
+    stored = client.upload({"x": values})["x"]
+
+    def looked_up(output):
+        g = primd.Graph()
+        spec = g.spec({output: g.constant(stored)[g.input("ids", [count], dtype="s32")]})
+        return client.execute(spec, ids=[-1])[output]
+
+    assert looked_up("y") == values[-1]
+    time.sleep(0.02)  # past the file system's clock tick
+    with (server.data_dir / "tensors" / f"{stored.id}.safetensors").open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    assert refusal(lambda: looked_up("z")) == (422, "damaged")
+    client.upload({"x": values})
+    assert looked_up("z") == looked_up("y") == values[-1]  # the first has an equal step
+
+
 def test_a_cleared_data_folder_is_made_again(tmp_path):
     with Server(tmp_path) as server, server.client() as client, server.http() as http:
         for folder in ("partial", "tensors", "primitives", "."):

@@ -14,9 +14,10 @@ router = APIRouter(prefix="/v1", tags=["execution"])
 async def verify_outputs(context: Context) -> Response:
     """Judges the caller's own results, sent as `actual.<output>`, by the float64 reference."""
     state, message = context.state, await receive(context)
-    spec = await state.resolve(context, spec_of(message), without_results(message.types))
+    inputs = without_results(message.types)
+    spec = await state.resolve(context, spec_of(message), inputs)
     context.kind = spec.problem.spec.kind
-    job = state.session.verify(spec)
+    job = await context.compute(state.lanes.specs, lambda: state.session.verify(spec, inputs))
     tensors = await message.read_tensors()
     context.reserve(job.memory)
     lane = state.lanes.for_work(job.nanoseconds) or state.lanes.short
