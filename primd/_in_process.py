@@ -19,7 +19,7 @@ from primd.engine import forks
 from primd.engine.cancellation import Cancellation, Cancelled
 from primd.engine.deadlines import Deadlines
 from primd.schemas.errors import Refusal, out_of_memory, timed_out
-from primd.service.settings import Settings, first_fault
+from primd.service.settings import Settings, first_error
 
 T = TypeVar("T")
 _THREADS = 32  # enough that short calls seldom queue behind long ones
@@ -32,8 +32,8 @@ class _BaseTransport:
         try:
             self._settings = Settings()  # type: ignore[call-arg]
         except ValidationError as error:
-            name, fault = first_fault(error)
-            raise Error(f"PRIMD_{name.upper()}: {fault}", code="unreachable") from None
+            name, reason = first_error(error)
+            raise Error(f"PRIMD_{name.upper()}: {reason}", code="unreachable") from None
         # As a server reads `?verbose=`: 0, 1 and 2 may be numbers, and nothing means the default.
         self._verbose = "profile" if options.verbose in (None, "") else str(options.verbose)
         self._timeout = math.inf if options.timeout is None else options.timeout

@@ -55,18 +55,18 @@ class EltwiseFunction(Model):
     @property
     def parameters(self) -> tuple[float, float]:
         """(alpha, beta) with defaults filled in; one that the algorithm ignores is 0."""
-        read = PARAMETERS.get(self.alg, {})
+        defaults = PARAMETERS.get(self.alg, {})
 
         def value(name: str, given: float | None) -> float:
-            return given if given is not None and name in read else read.get(name) or 0.0
+            return given if given is not None and name in defaults else defaults.get(name) or 0.0
 
         return value("alpha", self.alpha), value("beta", self.beta)
 
     def canonical(self) -> Self:
         """The same function, without parameters that are ignored or at their default."""
-        read = PARAMETERS.get(self.alg, {})
+        defaults = PARAMETERS.get(self.alg, {})
         kept = {
-            name: value if value != read.get(name, 0.0) else None
+            name: value if value != defaults.get(name, 0.0) else None
             for name, value in zip(("alpha", "beta"), self.parameters, strict=True)
         }
         return self.model_copy(update=kept)

@@ -91,21 +91,21 @@ def one_of(choices: Iterable[str], prefix: str = "", **aliases: str) -> BeforeVa
     return BeforeValidator(canonical)
 
 
-def _without_point(found: Any) -> Any:
+def _integral_float_as_int(found: Any) -> Any:
     """Many JSON writers cannot tell 2 from 2.0."""
     return int(found) if isinstance(found, float) and found.is_integer() else found
 
 
-def whole(low: int, high: int) -> tuple[Any, ...]:
+def integer_range(low: int, high: int) -> tuple[Any, ...]:
     """Annotations for an integer from `low` to `high`. Text and booleans are not integers."""
-    return Field(strict=True, ge=low, le=high), BeforeValidator(_without_point)
+    return Field(strict=True, ge=low, le=high), BeforeValidator(_integral_float_as_int)
 
 
 F32 = Annotated[float, Field(strict=True), AfterValidator(nearest_f32)]
-Size = Annotated[int, *whole(0, 2**48)]
-Positive = Annotated[int, *whole(1, 2**31)]
-Axis = Annotated[int, *whole(-MAX_RANK, MAX_RANK - 1)]
-Mask = Annotated[int, *whole(0, 2**MAX_RANK - 1)]
+Size = Annotated[int, *integer_range(0, 2**48)]
+Positive = Annotated[int, *integer_range(1, 2**31)]
+Axis = Annotated[int, *integer_range(-MAX_RANK, MAX_RANK - 1)]
+Mask = Annotated[int, *integer_range(0, 2**MAX_RANK - 1)]
 Sizes = Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_RANK)]
 
 M = TypeVar("M", bound=BaseModel)

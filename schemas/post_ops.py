@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import PlainValidator, SerializeAsAny, ValidationInfo, model_validator
 
 from primd.schemas.algorithms import BinaryAlg, EltwiseFunction
-from primd.schemas.base import F32, FieldError, Mask, Model, suggestion, whole
+from primd.schemas.base import F32, FieldError, Mask, Model, integer_range, suggestion
 from primd.schemas.descriptor import DTypeName, Md
 from primd.schemas.errors import brief
 
@@ -50,7 +50,7 @@ class PreluPostOp(Model):
 class SumPostOp(Model):
     kind: Literal["sum"]
     scale: F32 = 1.0
-    zero_point: Annotated[int, *whole(-(2**31), 2**31 - 1)] = 0
+    zero_point: Annotated[int, *integer_range(-(2**31), 2**31 - 1)] = 0
     dtype: DTypeName | None = None  # that dst's bytes are read as
 
 

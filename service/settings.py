@@ -155,7 +155,7 @@ class Settings(BaseSettings):
         )
 
 
-def first_fault(error: ValidationError) -> tuple[str, str]:
+def first_error(error: ValidationError) -> tuple[str, str]:
     """The name of a setting that was refused, and why."""
     first = error.errors()[0]
     return str(first["loc"][0]), first["msg"]

@@ -11,7 +11,7 @@ _MAX_ALTERNATIVES, _MAX_LISTED_LENGTH = 256, 1 << 20
 def read(text: str) -> tuple[Json, list[str], list[str]]:
     """The first case's spec, every case as a string if there are several, and what was assumed."""
     pasted = shell.read(text)
-    every: list[Case] = []
+    all_cases: list[Case] = []
     listed: list[str] = []
     notes: list[str] = []
     length = 0
@@ -24,20 +24,20 @@ def read(text: str) -> tuple[Json, list[str], list[str]]:
             string = str(case)
             length += len(string)
             if string not in earlier:
-                every.append(case)
+                all_cases.append(case)
                 listed.append(string)
-            if len(every) > _MAX_ALTERNATIVES or length > _MAX_LISTED_LENGTH:
+            if len(all_cases) > _MAX_ALTERNATIVES or length > _MAX_LISTED_LENGTH:
                 raise OverLimit(
                     f"the text lists over {_MAX_ALTERNATIVES} problems, "
                     f"or over {_MAX_LISTED_LENGTH:,} characters of them; list fewer"
                 )
         notes += _ignored_options(command)
-    if not every:
+    if not all_cases:
         why = f" ({pasted.assumed[0]})" if pasted.assumed else ""
         raise InvalidArgument(
             f"the problem has no shape{why}; end it with one, as in --matmul 16x32:32x64"
         )
-    spec, assumed = cases.read(every[0])
+    spec, assumed = cases.read(all_cases[0])
     return spec, listed if len(listed) > 1 else [], abridged([*assumed, *notes, *pasted.assumed])
 
 

@@ -46,7 +46,7 @@ def read(draft: Draft, field: str, rest: str) -> None:
         stated = re.search(r"num:([0-9]+)", rest)  # the earliest lines show one source for all
         draft.set_sources(integer(stated[1]) if stated and sources <= 1 else max(sources, 1))
     described: set[str] = set()
-    said = {word.partition(":")[0] for word in rest.replace(",", " ").split()}
+    auxiliary_names = {word.partition(":")[0] for word in rest.replace(",", " ").split()}
     for index, md in enumerate(found):
         if md.label not in _NAMES:
             _read_other(draft, md)
@@ -58,7 +58,7 @@ def read(draft: Draft, field: str, rest: str) -> None:
         described.add(name)
         _lay_out(draft, name, md)
         has_offset = "0" in md.properties or "o" in md.properties
-        if has_offset and not said & {f"{name}.offset", f"{name}.origin"}:
+        if has_offset and not auxiliary_names & {f"{name}.offset", f"{name}.origin"}:
             draft.assumed.append(f"{name} starts at offset 0")
         if md.label == "data" and "dst" not in described:
             draft.mds["dst"] = dict(draft.mds[name])

@@ -92,10 +92,10 @@ class Draft:
     def broadcast(self, name: str, mask: int) -> None:
         """Gives an operand dst's extent on the dims in `mask`, and 1 on the others."""
         full = self.dims["dst"]
-        mask = self.fitted(name, mask, len(full))
+        mask = self.clip_mask(name, mask, len(full))
         self.dims[name] = [n if mask >> dim & 1 else 1 for dim, n in enumerate(full)]
 
-    def fitted(self, name: str, mask: int, rank: int) -> int:
+    def clip_mask(self, name: str, mask: int, rank: int) -> int:
         """Without the bits past the last dim, as in benchdnn. -1 has every bit."""
         kept = mask & (1 << rank) - 1
         if mask not in (kept, -1):
@@ -107,10 +107,10 @@ class Draft:
         for name, md in self.mds.items():
             if name not in self.dims:
                 raise InvalidArgument(f"{self.kind} has no argument {brief(name)}; check the shape")
-            seen = self.dims[name]
+            logical_dims = self.dims[name]
             if "parent" in md:
-                md["view"] = {"dims": seen, "offsets": md.pop("origin", None)}
-            md = {"dims": md.pop("parent", seen), "dtype": "f32", **md}
+                md["view"] = {"dims": logical_dims, "offsets": md.pop("origin", None)}
+            md = {"dims": md.pop("parent", logical_dims), "dtype": "f32", **md}
             head, _, rest = name.partition(".")
             if head == "post_op":
                 index, _, role = rest.partition(".")

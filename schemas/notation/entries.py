@@ -6,32 +6,32 @@ from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.notation.tokens import entries, integer, real
 
 _AXES = "dhw"
-_NEUTRAL = {"s": "1", "p": "0", "d": "0"}  # stride, padding and dilation
+_DEFAULTS = {"s": "1", "p": "0", "d": "0"}  # stride, padding and dilation
 
 
 class Window(NamedTuple):
     """Along one spatial dim."""
 
-    outputs: int
+    output_size: int
     kernel: int
     stride: int
     dilation: int  # 1 is dense
-    before: int
-    after: int
+    padding_l: int
+    padding_r: int
 
 
 class Entries:
     """`letters` name the entries that each spatial axis has: with i, there are id, ih and iw.
 
     An axis that is left out copies the one before it, so ih7 is square. It counts as left out
-    if its entries are all neutral, or are among `weak`.
+    if its entries are all at their defaults, or are among `secondary`.
     """
 
-    def __init__(self, text: str, scalars: str, letters: str = "", weak: str = "") -> None:
+    def __init__(self, text: str, scalars: str, letters: str = "", secondary: str = "") -> None:
         names = (letter + axis for letter in letters for axis in _AXES)
-        self._text, self._given = text, entries(text, " ".join([scalars, *names]))
+        self._text, self._values = text, entries(text, " ".join([scalars, *names]))
         self.assumed: list[str] = []
-        deciding = [letter for letter in letters if letter not in weak]
+        deciding = [letter for letter in letters if letter not in secondary]
         present = [axis for axis in _AXES if any(self._is_set(x, axis) for x in deciding)]
         self.axes = _AXES[_AXES.index(present[0]) :] if present else ""
         for index, axis in enumerate(_AXES):
@@ -41,52 +41,58 @@ class Entries:
                     self._copy(letter, axis, source)
 
     def has(self, name: str) -> bool:
-        return name in self._given
+        return name in self._values
 
-    def whole(self, name: str, default: int | None = None) -> int:
-        if default is None and name not in self._given:
+    def integer(self, name: str, default: int | None = None) -> int:
+        if default is None and name not in self._values:
             raise InvalidArgument(f"the shape {brief(self._text)} has no {name}; add it")
-        return integer(self._given.get(name, str(default)))
+        return integer(self._values.get(name, str(default)))
 
     def reals(self, **names: str) -> dict[str, float]:
-        return {option: real(self._given[n]) for option, n in names.items() if n in self._given}
+        return {option: real(self._values[n]) for option, n in names.items() if n in self._values}
 
     def tensor(self, letter: str = "i") -> list[int]:
-        return [self.whole("mb", 2), self.whole("ic"), *(self.whole(letter + x) for x in self.axes)]
+        return [
+            self.integer("mb", 2),
+            self.integer("ic"),
+            *(self.integer(letter + x) for x in self.axes),
+        ]
 
     def windows(self, transposed: bool) -> list[Window]:
         return [self._window(axis, transposed) for axis in self.axes or "w"]
 
     def _is_set(self, letter: str, axis: str) -> bool:
-        return self._given.get(letter + axis) not in (None, _NEUTRAL.get(letter))
+        return self._values.get(letter + axis) not in (None, _DEFAULTS.get(letter))
 
     def _copy(self, letter: str, axis: str, source: str | None) -> None:
-        neutral = _NEUTRAL.get(letter)
-        value = self._given.get(letter + source) if source else None
-        stated = self._given.pop(letter + axis, None)
-        if stated not in (None, value or neutral):
+        default = _DEFAULTS.get(letter)
+        value = self._values.get(letter + source) if source else None
+        stated = self._values.pop(letter + axis, None)
+        if stated not in (None, value or default):
             self.assumed.append(f"{brief(letter + axis + stated)} has no effect without i{axis}")
         if value:
-            self._given[letter + axis] = value
+            self._values[letter + axis] = value
 
     def _window(self, x: str, transposed: bool) -> Window:
-        size, kernel = self.whole("i" + x), self.whole("k" + x)
-        stride, dilation = self.whole("s" + x, 1), self.whole("d" + x, 0) + 1
+        size, kernel = self.integer("i" + x), self.integer("k" + x)
+        stride, dilation = self.integer("s" + x, 1), self.integer("d" + x, 0) + 1
         if stride < 1:
             raise InvalidArgument(f"s{x} is {stride}; use 1 or more")
-        reach, before = (kernel - 1) * dilation + 1, self.whole("p" + x, 0)
+        span, padding_l = (kernel - 1) * dilation + 1, self.integer("p" + x, 0)
         if transposed:
-            outputs = self.whole("o" + x, (size - 1) * stride + reach - 2 * before)
-            padding = (size - 1) * stride + reach - outputs
+            output_size = self.integer("o" + x, (size - 1) * stride + span - 2 * padding_l)
+            padding = (size - 1) * stride + span - output_size
         else:
-            outputs = self.whole("o" + x, 0) or _quotient(size + 2 * before - reach, stride) + 1
-            padding = (outputs - 1) * stride + reach - size
-        if self.whole("o" + x, 0) and not self.has("p" + x):
+            output_size = (
+                self.integer("o" + x, 0) or _quotient(size + 2 * padding_l - span, stride) + 1
+            )
+            padding = (output_size - 1) * stride + span - size
+        if self.integer("o" + x, 0) and not self.has("p" + x):
             half = _quotient(padding, 2)
-            before = max(half, 0)
+            padding_l = max(half, 0)
             if half < 0:
                 self.assumed.append(f"p{x} is 0, where benchdnn deduces {half}")
-        return Window(outputs, kernel, stride, dilation, before, padding - before)
+        return Window(output_size, kernel, stride, dilation, padding_l, padding - padding_l)
 
 
 def _quotient(dividend: int, divisor: int) -> int:

@@ -17,8 +17,8 @@ _SHAPE = re.compile(r"[0-9*][0-9x:* ]*|(?:g|mb|b|m|l|t|ic)[0-9*][0-9a-z_.*+\-]*"
 _ENGINE = re.compile(r"(cpu|gpu)\S*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Chat and issue trackers turn :ab: and its kin into pictures, and add invisible characters.
-_UNPASTE = {"🔡": ":abcd:", "🔤": ":abc:", "🆎": ":ab:", "🅰": ":a:", "\xa0": " "}
-_UNPASTE |= dict.fromkeys("\ufe0f\ufeff\u200b", "")
+_PASTE_REPAIRS = {"🔡": ":abcd:", "🔤": ":abc:", "🆎": ":ab:", "🅰": ":a:", "\xa0": " "}
+_PASTE_REPAIRS |= dict.fromkeys("\ufe0f\ufeff\u200b", "")
 
 
 class Entry(NamedTuple):
@@ -38,16 +38,16 @@ class Timed(NamedTuple):
     depth: int = 0  # how many of the lines that follow include this one's time
 
 
-def unpasted(text: str) -> str:
-    """Without what a terminal or a chat did to it."""
+def repair_paste(text: str) -> str:
+    """Undoes what a terminal or a chat does to text: colours, emoji and invisible characters."""
     if not text.isascii():
-        for found, meant in _UNPASTE.items():
+        for found, meant in _PASTE_REPAIRS.items():
             text = text.replace(found, meant)
     return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
 def cleaned(text: str) -> str:
-    return unpasted(text).replace("\\", "")  # Markdown escapes underscores
+    return repair_paste(text).replace("\\", "")  # Markdown escapes underscores
 
 
 def operation(text: str) -> tuple[str, str, str]:
@@ -76,8 +76,8 @@ def split(api: str, rest: str) -> Timed | None:
         entry = Entry(engine, api, fields[-1], "", ",".join(fields[:-1]), "")
         return Timed(entry, float(milliseconds))
     shape = fields[-1].strip()
-    whole = len(fields) >= 7  # with every field there, the shape may be any
-    if len(fields) < 5 or not (whole or _SHAPE.fullmatch(shape)):
+    is_complete = len(fields) >= 7  # with every field there, the shape may be any
+    if len(fields) < 5 or not (is_complete or _SHAPE.fullmatch(shape)):
         return None
     details, depth = _without_depth(_with_decimal_points(fields[3:-1]))
     entry = Entry(engine, fields[0], fields[1], fields[2], details, shape)

@@ -37,7 +37,7 @@ def quantization_mask(draft: Draft, name: str, policy: str) -> int:
         is_grouped = rank > len(draft.dims["src"])
         special = {"per_oc": 0b11, "per_ocic": 0b111} if is_grouped else {"per_oc": 0b1}
     mask = special.get(policy.lower()) or _usual_mask(policy)
-    return draft.fitted(f"the quantization of {name}", mask, rank)
+    return draft.clip_mask(f"the quantization of {name}", mask, rank)
 
 
 def _usual_mask(policy: str) -> int:

@@ -9,7 +9,7 @@ from primd.schemas.notation.entries import Entries, Window
 from primd.schemas.notation.tokens import shapes
 
 _MAX_LENGTH, _MAX_PIECES = 4096, 1024  # only a concat's shape can be longer
-_CROSSED = re.compile(r"(?<![0-9.])[0-9]++(x[0-9]++){5,}")
+_DIMS_WITH_X = re.compile(r"(?<![0-9.])[0-9]++(x[0-9]++){5,}")
 
 
 class Shape(NamedTuple):
@@ -29,15 +29,15 @@ def _window_options(windows: list[Window]) -> dict[str, list[int]]:
     return {
         "strides": [window.stride for window in windows],
         "dilations": [window.dilation for window in windows],
-        "padding_l": [window.before for window in windows],
-        "padding_r": [window.after for window in windows],
+        "padding_l": [window.padding_l for window in windows],
+        "padding_r": [window.padding_r for window in windows],
     }
 
 
 def _convolution(text: str, transposed: bool = False) -> Shape:
-    given = Entries(text, "g mb ic oc", "iokspd")
-    windows = given.windows(transposed)
-    src, channels, groups = given.tensor(), given.whole("oc"), given.whole("g", 1)
+    entries = Entries(text, "g mb ic oc", "iokspd")
+    windows = entries.windows(transposed)
+    src, channels, groups = entries.tensor(), entries.integer("oc"), entries.integer("g", 1)
     if groups < 1 or src[1] % groups or channels % groups:
         raise InvalidArgument(
             f"g{groups} does not divide ic{src[1]} and oc{channels}; use a divisor"
@@ -46,53 +46,55 @@ def _convolution(text: str, transposed: bool = False) -> Shape:
         "src": src,
         "weights": [channels, src[1] // groups, *(window.kernel for window in windows)],
         "bias": [channels],
-        "dst": [src[0], channels, *(window.outputs for window in windows)],
+        "dst": [src[0], channels, *(window.output_size for window in windows)],
     }
     options = {"groups": groups, **_window_options(windows)}
-    return Shape(dims, options, given.assumed, given.has("g"))
+    return Shape(dims, options, entries.assumed, entries.has("g"))
 
 
 def _pooling(text: str) -> Shape:
-    given = Entries(text, "mb ic", "iokspd", weak="d")
-    windows, src = given.windows(transposed=False), given.tensor()
-    dims = {"src": src, "dst": [*src[:2], *(window.outputs for window in windows)]}
+    entries = Entries(text, "mb ic", "iokspd", secondary="d")
+    windows, src = entries.windows(transposed=False), entries.tensor()
+    dims = {"src": src, "dst": [*src[:2], *(window.output_size for window in windows)]}
     options = {"kernel": [window.kernel for window in windows], **_window_options(windows)}
-    return Shape(dims, options, given.assumed)
+    return Shape(dims, options, entries.assumed)
 
 
 def _inner_product(text: str) -> Shape:
-    given = Entries(text, "mb ic oc", "i")
-    src, channels = given.tensor(), given.whole("oc")
+    entries = Entries(text, "mb ic oc", "i")
+    src, channels = entries.tensor(), entries.integer("oc")
     dims = {"src": src, "weights": [channels, *src[1:]], "bias": [channels]}
     return Shape(dims | {"dst": [src[0], channels]}, {})
 
 
 def _resampling(text: str) -> Shape:
-    given = Entries(text, "mb ic", "io")
-    return Shape({"src": given.tensor(), "dst": given.tensor("o")}, {})
+    entries = Entries(text, "mb ic", "io")
+    return Shape({"src": entries.tensor(), "dst": entries.tensor("o")}, {})
 
 
 def _by_channel(text: str, scalars: str) -> Shape:
     """For normalizations and lrn. Past five dims, primd's own lines have 2x3x... for mb2ic3..."""
-    crossed = _CROSSED.search(text.partition("n")[0])
-    given = Entries(text.replace(crossed[0], "") if crossed else text, f"mb ic {scalars}", "i")
-    src = shapes(crossed[0], 1, 1)[0] if crossed else given.tensor()
-    options: dict[str, Any] = {**given.reals(epsilon="eps", alpha="alpha", beta="beta", k="k")}
+    dims_with_x = _DIMS_WITH_X.search(text.partition("n")[0])
+    entries = Entries(
+        text.replace(dims_with_x[0], "") if dims_with_x else text, f"mb ic {scalars}", "i"
+    )
+    src = shapes(dims_with_x[0], 1, 1)[0] if dims_with_x else entries.tensor()
+    options: dict[str, Any] = {**entries.reals(epsilon="eps", alpha="alpha", beta="beta", k="k")}
     for name, option, default in (("g", "groups", 1), ("ls", "local_size", 5)):
         if name in scalars.split():
-            options[option] = given.whole(name, default)
+            options[option] = entries.integer(name, default)
     return Shape({"src": src, "dst": src}, options)
 
 
-def _padded(every: list[list[int]]) -> list[list[int]]:
+def _padded(operands: list[list[int]]) -> list[list[int]]:
     """benchdnn pads a shorter shape with 1s on the right, where NumPy would on the left."""
-    rank = max(map(len, every))
-    return [dims + [1] * (rank - len(dims)) for dims in every]
+    rank = max(map(len, operands))
+    return [dims + [1] * (rank - len(dims)) for dims in operands]
 
 
-def _broadcast(*every: list[int]) -> list[int]:
-    rank = max(map(len, every))
-    columns = zip(*([1] * (rank - len(dims)) + dims for dims in every), strict=True)
+def _broadcast(*operands: list[int]) -> list[int]:
+    rank = max(map(len, operands))
+    columns = zip(*([1] * (rank - len(dims)) + dims for dims in operands), strict=True)
     return [next((n for n in column if n != 1), 1) for column in columns]
 
 
@@ -106,9 +108,9 @@ def _matmul(text: str) -> Shape:
     if text[:1].isdigit():
         src, weights, *stated_dst = shapes(text, 2, 3)
     else:  # the older mb2m6n10k4
-        given = Entries(text, "b mb m n k")
-        batch = [given.whole(name) for name in ("b", "mb") if given.has(name)]
-        m, n, k = map(given.whole, "mnk")
+        entries = Entries(text, "b mb m n k")
+        batch = [entries.integer(name) for name in ("b", "mb") if entries.has(name)]
+        m, n, k = map(entries.integer, "mnk")
         src, weights, stated_dst = [*batch, m, k], [*batch, k, n], []
     if len(weights) < len(src) and _can_multiply(*_padded([src, weights])):
         src, weights = _padded([src, weights])

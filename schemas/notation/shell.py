@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from primd.schemas.errors import brief
 from primd.schemas.notation.drivers import DRIVERS, OTHER_DRIVERS
-from primd.schemas.notation.lines import unpasted
+from primd.schemas.notation.lines import repair_paste
 from primd.schemas.notation.tokens import SHAPE_START
 
-_RETYPED = {
+_REPLACEMENTS = {
     **dict.fromkeys("\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}", '"'),
     **dict.fromkeys("\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}", "'"),
     **dict.fromkeys("\N{EN DASH}\N{EM DASH}", "--"),
@@ -27,7 +27,7 @@ _TOKEN = re.compile(
     rf"""|(?:[^\s'"|&;<>]++|{_QUOTED})++"""
 )
 _OPTION_START = re.compile(r"--?[A-Za-z]")
-_WHOLE_SHAPE = re.compile(r"[0-9]++x|(?:g|mb|ic)[0-9]")  # and no value of an option
+_CERTAIN_SHAPE = re.compile(r"[0-9]++x|(?:g|mb|ic)[0-9]")  # which no option's value looks like
 _LABELS = ("run:", "create:", "__REPRO:")  # benchdnn prints a problem after these
 _PROMPTS = ("$", "%", ">", "!")
 _DRIVER_FLAGS = {f"--{name}" for name in (*DRIVERS, *OTHER_DRIVERS)}
@@ -45,8 +45,8 @@ class _Word(NamedTuple):
 
 def read(text: str) -> Pasted:
     """A line that has arguments but no program continues the command before it."""
-    text = unpasted(text)
-    for found, meant in _RETYPED.items():
+    text = repair_paste(text)
+    for found, meant in _REPLACEMENTS.items():
         text = text.replace(found, meant)
     pasted = _commands(text)
     if not pasted.commands:  # then a # was root's prompt, and no comment
@@ -68,7 +68,7 @@ def _commands(text: str) -> Pasted:
             if start or not commands:
                 commands.append([])
             commands[-1] += arguments
-            before = (x for x in texts[:start] if not (_introduces(x) or x in _PROMPTS))
+            before = (x for x in texts[:start] if not (_precedes_arguments(x) or x in _PROMPTS))
             ignored += [" ".join(before), " ".join(redirections)]
     notes = [f"{brief(x)} is no argument of benchdnn's, and is ignored" for x in ignored if x]
     return Pasted(commands, notes)
@@ -81,7 +81,7 @@ def _lines(text: str) -> Iterator[str]:
         line = raw.rstrip().removeprefix(">")
         if pieces and line.lstrip().startswith("--"):
             line = f" {line}"
-        elif pieces and _is_cut_word(pieces[-1], line.lstrip()):
+        elif pieces and _is_split_word(pieces[-1], line.lstrip()):
             pieces[-1], line = pieces[-1].rstrip(), line.lstrip()
         is_comment = line.lstrip().startswith("#")
         pieces.append("" if is_comment else line.removesuffix("\\").removesuffix(" ^"))
@@ -91,10 +91,10 @@ def _lines(text: str) -> Iterator[str]:
     yield "".join(pieces)
 
 
-def _is_cut_word(before: str, after: str) -> bool:
+def _is_split_word(before: str, after: str) -> bool:
     """Batch files cut a list at a comma, and put spaces around the backslash."""
     if before.endswith(" "):
-        return before.rstrip().endswith((",", "+")) and not _WHOLE_SHAPE.match(after)
+        return before.rstrip().endswith((",", "+")) and not _CERTAIN_SHAPE.match(after)
     return before.endswith((",", "+", ":", "="))
 
 
@@ -116,7 +116,7 @@ def _start_of_arguments(words: list[str]) -> int | None:
     if words and _OPTION_START.match(words[0]) and "__REPRO:" not in words:
         return 0
     for index, word in enumerate(words[1:], 1):
-        if _introduces(words[index - 1]) and _is_argument(word):
+        if _precedes_arguments(words[index - 1]) and _is_argument(word):
             return index
     if words and _is_argument(words[0]):
         return 0
@@ -125,7 +125,7 @@ def _start_of_arguments(words: list[str]) -> int | None:
     return next((index for index, word in enumerate(words) if word in _DRIVER_FLAGS), None)
 
 
-def _introduces(word: str) -> bool:
+def _precedes_arguments(word: str) -> bool:
     return word in _LABELS or word.removesuffix(".exe").endswith("benchdnn")
 
 

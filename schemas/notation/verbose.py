@@ -28,7 +28,7 @@ _HAS_ALG = (
     *("binary", "convolution", "deconvolution", "lrn"),
     *("pooling", "reduction", "resampling", "softmax"),
 )
-_ADDED_FIELDS = ("mask", "dtype", "tag", "strides", "offset", "parent", "origin")
+_EXTENSION_FIELDS = ("mask", "dtype", "tag", "strides", "offset", "parent", "origin")
 # The earliest attributes ended in semicolons, and a wrapped line may have lost a space.
 _NEXT_WORD = re.compile(
     r";(?=(?:oscale|scales|zero_points|post_ops|scratchpad_mode):)|(?<=');"
@@ -63,7 +63,7 @@ def read(entry: Entry) -> tuple[Json, list[str]]:
         if name in words:
             _read_output_scale(draft, words.pop(name))
     for name, value in words.items():
-        if not (attributes.add(draft, name, value) or _read_addition(draft, name, value)):
+        if not (attributes.add(draft, name, value) or _read_extension(draft, name, value)):
             draft.assumed.append(f"{brief(f'{name}:{value}')} is not known, and is ignored")
     return draft.spec(), abridged(draft.assumed)
 
@@ -125,10 +125,10 @@ def _read_output_scale(draft: Draft, text: str) -> None:
     attributes.add(draft, "scales", f"{owner}:{policy}{colon}{value}")
 
 
-def _read_addition(draft: Draft, key: str, value: str) -> bool:
+def _read_extension(draft: Draft, key: str, value: str) -> bool:
     """What primd's own lines add, such as src.offset:2. False if `key` is no such thing."""
     name, _, field = key.rpartition(".")
-    if not name or field not in _ADDED_FIELDS:
+    if not name or field not in _EXTENSION_FIELDS:
         return False
     if name not in draft.mds:
         raise InvalidArgument(f"{brief(key)} names no argument of this line; remove it")

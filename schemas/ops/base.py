@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from primd.schemas.base import Model, Positive, whole
+from primd.schemas.base import Model, Positive, integer_range
 from primd.schemas.descriptor import Md
 from primd.schemas.post_ops import MAX_POST_OPS, PostOp
 from primd.schemas.quantization import MaskOrQuantization
@@ -42,9 +42,9 @@ def _not_zero_based(dilations: tuple[int, ...]) -> tuple[int, ...]:
 _ONE_OR_EACH = BeforeValidator(_listed, json_schema_input_type=int | list[int])
 _UP_TO_3D = Field(min_length=1, max_length=3)
 Steps = Annotated[tuple[Positive, ...], _UP_TO_3D, _ONE_OR_EACH]
-Margins = Annotated[tuple[Annotated[int, *whole(0, 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH]
+Margins = Annotated[tuple[Annotated[int, *integer_range(0, 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH]
 SignedMargins = Annotated[
-    tuple[Annotated[int, *whole(-(2**31), 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH
+    tuple[Annotated[int, *integer_range(-(2**31), 2**31)], ...], _UP_TO_3D, _ONE_OR_EACH
 ]
 
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from primd.schemas.base import Axis, FieldError, Positive, Size, whole
+from primd.schemas.base import Axis, FieldError, Positive, Size, integer_range
 from primd.schemas.descriptor import Md
 from primd.schemas.ops.base import Spec
 
@@ -15,7 +15,7 @@ class SplitSpec(Spec):
     dsts: tuple[Md, ...] = ()
     axis: Axis
     sizes: tuple[Size, ...] | None = None
-    indices: tuple[Annotated[int, *whole(-(2**63), 2**63)], ...] | None = None
+    indices: tuple[Annotated[int, *integer_range(-(2**63), 2**63)], ...] | None = None
     sections: Positive | None = None
 
     @model_validator(mode="after")

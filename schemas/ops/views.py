@@ -4,13 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from primd.schemas.base import MAX_RANK, Axis, FieldError, whole
+from primd.schemas.base import MAX_RANK, Axis, FieldError, integer_range
 from primd.schemas.descriptor import Md
 from primd.schemas.dims import OR_NAMED, Extent
 from primd.schemas.ops.base import Spec
 
-_Index = Annotated[int, *whole(-(2**63), 2**63), *OR_NAMED]
-_ExtentOrRest = Annotated[int, *whole(-1, 2**48), *OR_NAMED]
+_Index = Annotated[int, *integer_range(-(2**63), 2**63), *OR_NAMED]
+_ExtentOrRest = Annotated[int, *integer_range(-1, 2**48), *OR_NAMED]
 _UP_TO_MAX_RANK = Field(max_length=MAX_RANK)
 
 
@@ -46,7 +46,7 @@ class SliceSpec(ViewSpec):
     axis: Axis = 0
     start: _Index | None = None
     stop: _Index | None = None
-    step: Annotated[int, *whole(-(2**48), 2**48)] = 1
+    step: Annotated[int, *integer_range(-(2**48), 2**48)] = 1
 
     @model_validator(mode="after")
     def _moves(self) -> Self:

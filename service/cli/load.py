@@ -51,7 +51,7 @@ class _Target:
         self._client, self._primitive = client, primitive
         self._spec = primitive.description["spec"]
         self._inputs = sample_inputs(describe(self._spec))
-        self._right: list[dict[str, Array]] = []  # replicas on unlike CPUs may round differently
+        self._verified_outputs: list[dict[str, Array]] = []  # other CPUs may round differently
         self.checked_by = "the float64 reference"
 
     async def call(self) -> primd.Result:
@@ -61,29 +61,33 @@ class _Target:
         outputs = {name: x.reshape(-1).view(np.uint8) for name, x in result.items()}
         if any(
             all(np.array_equal(outputs[name], x) for name, x in known.items())
-            for known in self._right
+            for known in self._verified_outputs
         ):
             return True
         try:
             report = await self._client.verify(self._spec, self._inputs, actual=result)
             right = report["ok"]
             if not (right or any(x["mismatches"] for x in report["outputs"].values())):
-                right = not self._right
+                right = not self._verified_outputs
                 self.checked_by = "the first reply, where the reference cannot judge"
         except primd.Error as error:
             if error.status != 413:
                 raise
-            right, self.checked_by = not self._right, "the first reply; too large for the reference"
-        self._right += [outputs] * right
+            right, self.checked_by = (
+                not self._verified_outputs,
+                "the first reply; too large for the reference",
+            )
+        if right:
+            self._verified_outputs.append(outputs)
         return bool(right)
 
 
 async def _measure(target: _Target, tally: _Tally, due: float) -> None:
     try:
         result = await target.call()
-        taken = time.perf_counter() - due
+        latency = time.perf_counter() - due
         if await target.is_right(result):
-            tally.seconds.append(taken)
+            tally.seconds.append(latency)
         else:
             tally.errors["wrong result"] += 1
     except primd.Error as error:
@@ -120,8 +124,8 @@ async def _load(
         target = _Target(client, await client.create(spec))
         if not await target.is_right(await target.call()):
             raise primd.Error("the first result is wrong, by the float64 reference")
-        began = time.perf_counter()
-        deadline = began + seconds
+        start = time.perf_counter()
+        deadline = start + seconds
         load = asyncio.create_task(
             _open_loop(target, tally, deadline, rate)
             if rate
@@ -131,9 +135,9 @@ async def _load(
             bar = progress.add_task("", total=seconds)
             while not (await asyncio.wait([load], timeout=0.25))[0]:
                 counts = f"{len(tally.seconds)} right, {tally.errors.total()} errors"
-                progress.update(bar, completed=time.perf_counter() - began, description=counts)
+                progress.update(bar, completed=time.perf_counter() - start, description=counts)
         await load
-        return tally.report(time.perf_counter() - began) | {"checked_by": target.checked_by}
+        return tally.report(time.perf_counter() - start) | {"checked_by": target.checked_by}
 
 
 def command(

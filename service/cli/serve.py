@@ -10,7 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from primd.schemas.errors import Refusal
-from primd.service.settings import Settings, first_fault
+from primd.service.settings import Settings, first_error
 
 
 def command(**flags: str | bool | None) -> None:
@@ -27,8 +27,8 @@ def serve_or_explain(flags: dict[str, Any], listener: socket.socket | None = Non
 
         serve(settings, listener)
     except ValidationError as error:
-        name, fault = first_fault(error)
-        sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {fault}")
+        name, reason = first_error(error)
+        sys.exit(f"primd: --{name.replace('_', '-')} or PRIMD_{name.upper()}: {reason}")
     except (ValueError, OSError, Refusal) as error:
         sys.exit(f"primd: {error}")
 

@@ -25,16 +25,16 @@ MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
 
 
 def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Json]]:
-    """Each problem's name and explanation. Commas in a problem string make several."""
+    """Each problem's explanation, named by the words that set it apart from the others."""
     first = client.explain(read_spec(" ".join(words)))
     named = [(text, client.explain({"problem": text})) for text in first.get("alternatives", [])]
     _print_assumed([first, *(report for _, report in named)])
-    words_of = [name.split() for name, _ in named]
-    differing = (
-        " ".join(w for w in some if any(w not in x for x in words_of)) for some in words_of
-    )
-    return [(name, x) for name, (_, x) in zip(differing, named, strict=True)] or [
-        (first["kind"], first)
+    if not named:
+        return [(first["kind"], first)]
+    common = set.intersection(*(set(text.split()) for text, _ in named))
+    return [
+        (" ".join(word for word in text.split() if word not in common), report)
+        for text, report in named
     ]
 
 

@@ -1,4 +1,4 @@
-"""Files that people send by mistake, told by their first bytes so that the error can name them."""
+"""Files that people send by mistake, recognized by their first bytes so the error names them."""
 
 import re
 
@@ -45,14 +45,14 @@ _KINDS = (
         "with curl, write --data-binary @FILE or -F NAME=@FILE",
     ),
 )
-_PATTERNS = [(re.compile(start, re.DOTALL), kind, mend) for start, kind, mend in _KINDS]
+_PATTERNS = [(re.compile(start, re.DOTALL), kind, advice) for start, kind, advice in _KINDS]
 
 
 def refuse(what: str, content: bytes, field: str | None = None) -> None:
     """Raises if `content` is of a kind that we know and do not read."""
-    for pattern, kind, mend in _PATTERNS:
+    for pattern, kind, advice in _PATTERNS:
         if pattern.match(content[:PREFIX_BYTES]):
-            raise Unreadable(f"{what} is {kind}; {mend}", field=field)
+            raise Unreadable(f"{what} is {kind}; {advice}", field=field)
 
 
 def refuse_shard_index(what: str, content: bytes, field: str | None = None) -> None:

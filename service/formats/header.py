@@ -69,11 +69,11 @@ def length_of_json(start: bytes) -> int | None:
     return end if isinstance(document, dict) else None
 
 
-def wrong_size(described: int, found: int, check: str) -> Unreadable:
+def wrong_size(described: int, found: int, advice: str) -> Unreadable:
     following = "more" if found > described else f"only {found}"
     return Unreadable(
         f"the header describes {described} bytes of tensors but {following} follow it; "
-        f"check {check}"
+        f"check {advice}"
     )
 
 

@@ -20,9 +20,9 @@ MAX_STRUCTURE_BYTES, _MAX_CONTAINERS = 3 << 20, 1 << 17
 _NUMBERS_AT_ONCE = 1 << 13  # orjson holds the GIL meanwhile, for under a millisecond
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NEEDS_LENGTH = "binary tensors need the Inference-Header-Content-Length header"
-_MENDS = {  # by the character at which the parser stopped
+_ADVICE = {  # by the character at which the parser stopped
     "/#": "JSON has no comments",
     "`": "remove the Markdown fence",
     "'\u2018\u201c\u201d": "JSON's strings take straight double quotes",
@@ -32,8 +32,10 @@ _MENDS = {  # by the character at which the parser stopped
 
 def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     if text.count(b"[") + text.count(b"{") > max_depth:
-        steps = np.frombuffer(_STRING.sub(b"", text).translate(_STEPS, _NOT_BRACKETS), np.int8)
-        if steps.cumsum(dtype=np.int32).max(initial=0) > max_depth:
+        changes = np.frombuffer(
+            _STRING.sub(b"", text).translate(_DEPTH_CHANGES, _NOT_BRACKETS), np.int8
+        )
+        if changes.cumsum(dtype=np.int32).max(initial=0) > max_depth:
             foreign.refuse(what, text)
             raise OverLimit(
                 f"{what} nests deeper than {max_depth} levels; flatten it, "
@@ -46,7 +48,7 @@ def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     try:
         return json.loads(text, parse_float=_float)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg} at line {error.lineno}, column {error.colno}{_mend(error)}"
+        cause = f"{error.msg} at line {error.lineno}, column {error.colno}{_advice(error)}"
     except UnicodeDecodeError:
         cause = f"it is not UTF-8; {_NEEDS_LENGTH}"
     except (ValueError, RecursionError):
@@ -55,15 +57,15 @@ def loads(text: bytes, max_depth: int, what: str = "the body") -> Any:
     raise Unreadable(f"{what} is not JSON: {cause if text.strip() else 'it is empty'}")
 
 
-def _mend(error: json.JSONDecodeError) -> str:
+def _advice(error: json.JSONDecodeError) -> str:
     before, found = error.doc[max(error.pos - 200, 0) : error.pos], error.doc[error.pos :][:20]
     if not found:
         return "; it ends early, so send all of it"
     if (before.rstrip().endswith(",") and found[0] in "]}") or "trailing comma" in error.msg:
         return "; remove the trailing comma"
-    for characters, mend in _MENDS.items():
+    for characters, advice in _ADVICE.items():
         if found[0] in characters:
-            return f"; {mend}"
+            return f"; {advice}"
     if error.msg == "Extra data":
         return f"; send one document, and {_NEEDS_LENGTH}"
     return f"; found {brief(found)}"

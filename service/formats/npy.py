@@ -31,10 +31,10 @@ def read(name: str, content: bytes | memoryview) -> Array:
         raise Unreadable(f"{brief(name)} {message}", field=name)
     stream = io.BytesIO(start)
     try:
-        old = npy.read_magic(stream) == (1, 0)
+        is_version_1 = npy.read_magic(stream) == (1, 0)
         with _warnings_lock, warnings.catch_warnings(action="ignore"):
             shape, fortran, dtype = (
-                npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+                npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
             )(stream)
     except Exception:  # NumPy evaluates the header as a Python literal, which fails in many ways
         message = f"{brief(name)} has a damaged .npy header; write it again with numpy.save"
@@ -44,15 +44,15 @@ def read(name: str, content: bytes | memoryview) -> Array:
             f"{brief(name)} holds Python objects or records; save plain numbers", field=name
         )
     as_wire_array(name, np.empty(0, dtype))
-    promised, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
-    if found_bytes != promised.nbytes:
+    declared, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
+    if found_bytes != declared.nbytes:
         raise Unreadable(
             f"{brief(name)} has {found_bytes} bytes of data but its header promises "
-            f"{promised.nbytes}; send the whole file, as binary",
+            f"{declared.nbytes}; send the whole file, as binary",
             field=name,
         )
     flat = np.frombuffer(content, dtype, offset=stream.tell())
-    array = flat.reshape(promised.shape, order="F" if fortran else "C")
+    array = flat.reshape(declared.shape, order="F" if fortran else "C")
     if dtype == np.dtype("V2"):  # as integers, NumPy aligns bf16 and copies it without the GIL
         return as_wire_array(name, np.require(array.view("u2"), None, ["C", "A"]).view(dtype))
     return as_wire_array(name, np.require(array, None, ["C", "A"]))

@@ -13,7 +13,7 @@ _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
 _STEP = 1 << 20
 _MAX_DIRECTORY_BYTES = 4 << 20
 # What zipfile raises for a damaged or encrypted archive.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
 def starts_like(content: bytes | memoryview) -> bool:
@@ -24,22 +24,24 @@ class _File(io.RawIOBase):
     """A file over memory, which BytesIO would copy."""
 
     def __init__(self, content: bytes | memoryview) -> None:
-        self._content, self._at = content, 0
+        self._content, self._position = content, 0
 
     def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: len(self._content)}[whence]
-        self._at = max(origin + offset, 0)
-        return self._at
+        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._content)}[
+            whence
+        ]
+        self._position = max(origin + offset, 0)
+        return self._position
 
     def read(self, size: int = -1, /) -> bytes:
         # zipfile reads the directory in one call, and makes an object of each entry, however many.
         if size > _MAX_DIRECTORY_BYTES:
             raise OverLimit("the archive lists too many files; split it into several")
-        data = bytes(self._content[self._at : None if size < 0 else self._at + size])
-        self._at += len(data)
+        data = bytes(self._content[self._position : None if size < 0 else self._position + size])
+        self._position += len(data)
         return data
 
 
@@ -51,9 +53,9 @@ class Archive:
         self._what, self._field = what, field
         try:
             self._zip = zipfile.ZipFile(_File(content))
-        except _DAMAGE as error:
+        except _ZIP_ERRORS as error:
             raise self._damaged(error) from None
-        self._members = [member for member in self._zip.infolist() if not _is_clutter(member)]
+        self._members = [member for member in self._zip.infolist() if not _is_metadata(member)]
         self.nbytes = sum(member.file_size for member in self._members)
         for member in self._members:
             # zipfile inflates the other methods with no bound on their output.
@@ -78,7 +80,7 @@ class Archive:
                 with self._zip.open(member) as stream:
                     while piece := stream.read(_STEP):
                         spool.write(piece)
-            except _DAMAGE as error:
+            except _ZIP_ERRORS as error:
                 raise self._damaged(error) from None
             arrays[name] = npy.read(name, spool.content())
         return arrays
@@ -90,7 +92,7 @@ class Archive:
         )
 
 
-def _is_clutter(member: zipfile.ZipInfo) -> bool:
+def _is_metadata(member: zipfile.ZipInfo) -> bool:
     return member.filename.endswith("/") or member.filename.startswith("__MACOSX/")
 
 

@@ -50,7 +50,7 @@ async def read_npz(
 ) -> dict[str, Array]:
     archive = await _in_thread_if_large(body, partial(npz.Archive, what, content, field))
     settings.limits.check("max_arguments", len(archive), "tensors")
-    body.unpack(len(content), archive.nbytes)
+    body.reserve_archive(len(content), archive.nbytes)
     return await _in_thread_if_large(body, archive.read)
 
 

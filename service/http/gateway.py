@@ -26,8 +26,10 @@ _EXTRA_HEADERS = {
     408: (b"connection", b"close"),
     503: (b"retry-after", b"1"),
 }
-_OPEN = re.compile(r"/|/docs|/openapi\.json|/v2/health/(live|ready)|/(docs/)?assets/.*")
-_SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_PATHS_WITHOUT_KEY = re.compile(
+    r"/|/docs|/openapi\.json|/v2/health/(live|ready)|/(docs/)?assets/.*"
+)
+_VALID_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 # These skip FastAPI's middleware, routing and dependencies, which cost more than a small execution.
 _DIRECT: dict[str, Callable[..., Awaitable[Response]]] = {
     "/v1/primitives/{id}/execute": execute.execute_primitive,
@@ -60,25 +62,28 @@ class Gateway:
         self._prefix, self._serial = secrets.token_hex(4), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state, began, status = self._state, time.perf_counter(), 499  # 499: the client left first
+        state, start, status = self._state, time.perf_counter(), 499  # 499: the client left first
         context = scope["context"] = RequestContext(state, scope, receive)
         request_id = context.headers.get("x-request-id", "")
-        if not _SANE_ID.fullmatch(request_id):
+        if not _VALID_REQUEST_ID.fullmatch(request_id):
             request_id = f"{self._prefix}-{next(self._serial)}"
 
-        async def stamped(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                spent = (
-                    1e3 * context.body.reading,
-                    1e3 * context.queued,
-                    1e3 * context.computing,
+                milliseconds = (
+                    1e3 * context.body.read_seconds,
+                    1e3 * context.queue_seconds,
+                    1e3 * context.compute_seconds,
                 )
                 message["headers"] = [
                     *message["headers"],
                     (b"x-request-id", request_id.encode()),
-                    (b"server-timing", b"read;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f" % spent),
+                    (
+                        b"server-timing",
+                        b"read;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f" % milliseconds,
+                    ),
                 ]
             else:
                 state.metrics.sent += len(message.get("body", b""))
@@ -92,25 +97,25 @@ class Gateway:
                 state.admission.enter()
                 admitted = True
                 context.body.check_headers()
-            await self._route(scope, context, receive, stamped)
+            await self._route(scope, context, receive, send_with_headers)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # by uvicorn, when the drain ends
             if status == 499:
                 message = "the server stopped before this call was done; retry"
-                await error_reply(503, "busy", message)(scope, receive, stamped)
+                await error_reply(503, "busy", message)(scope, receive, send_with_headers)
         except Exception as error:
-            await _reply_for(error, request_id)(scope, receive, stamped)
+            await _reply_for(error, request_id)(scope, receive, send_with_headers)
         finally:
             if admitted:
                 state.admission.leave(context.reserved)
             route = scope.get("direct") or getattr(scope.get("route"), "path", "other")
             state.metrics.requests(route, status, context.kind).inc()
-            state.metrics.latency(route, context.kind).observe(time.perf_counter() - began)
+            state.metrics.latency(route, context.kind).observe(time.perf_counter() - start)
             state.metrics.received += context.body.size
 
     def _authorize(self, path: str, context: RequestContext) -> None:
-        if self._key and not _OPEN.fullmatch(path):
+        if self._key and not _PATHS_WITHOUT_KEY.fullmatch(path):
             scheme, _, key = context.headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
             if not matches or scheme.lower() != "bearer":

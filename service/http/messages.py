@@ -23,8 +23,8 @@ from primd.service.settings import Settings
 
 # A client in a loop repeats one header, and reading it costs more than a small kernel.
 _headers: Cache[tuple[Header, dict[Hashable, Any]]] = Cache(256)
-_REMEMBERED_BYTES = 4096
-_LENGTH = "Inference-Header-Content-Length"
+_MAX_CACHED_HEADER_BYTES = 4096
+_LENGTH_HEADER = "Inference-Header-Content-Length"
 
 
 @dataclass
@@ -32,13 +32,11 @@ class Message:
     body: Body
     header: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
-    pending: dict[str, TensorType] = field(
-        default_factory=dict
-    )  # whose bytes are still in the body
+    pending: dict[str, TensorType] = field(default_factory=dict)  # not yet read from the body
     stored: dict[str, str] = field(default_factory=dict)  # name -> tensor id
     declared: dict[str, DeclaredType] = field(default_factory=dict)
-    checked: dict[Hashable, Any] = field(default_factory=dict)  # shared by all with this header
-    check: str = f"each binary_data_size and {_LENGTH}"  # if the bytes are too few or too many
+    selections: dict[Hashable, Any] = field(default_factory=dict)  # cached with the header
+    size_advice: str = f"each binary_data_size and {_LENGTH_HEADER}"
 
     @property
     def types(self) -> dict[str, TensorType]:
@@ -68,7 +66,7 @@ class Message:
         while payloads.missing >= 0 and not self.body.is_read:
             payloads.feed(await self.body.chunk())
         if payloads.missing:
-            raise header.wrong_size(size, size - payloads.missing, self.check)
+            raise header.wrong_size(size, size - payloads.missing, self.size_advice)
         return self.arrays | dict(zip(self.pending, payloads.arrays, strict=True))
 
 
@@ -80,16 +78,16 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
     length = headers.get(HEADER_LENGTH)
     if length is not None:
         if not (length.isascii() and length.isdecimal() and len(length) < 19):
-            raise Unreadable(f"{_LENGTH} is {brief(length)}; give a count of bytes")
+            raise Unreadable(f"{_LENGTH_HEADER} is {brief(length)}; give a count of bytes")
         return await _from_json(body, settings, int(length))
     prefix = await body.peek(foreign.PREFIX_BYTES)
     if safetensors.starts_like(prefix):
         types = await files.read_safetensors_header(body, settings)
-        return Message(body, pending=types, check=safetensors.IF_WRONG_SIZE)
+        return Message(body, pending=types, size_advice=safetensors.IF_WRONG_SIZE)
     if not prefix.startswith(b"{"):
-        foreign.refuse("the body", prefix)  # now, before its size is held against it as JSON
+        foreign.refuse("the body", prefix)  # before the limit on JSON gives a vaguer error
         if npz.starts_like(prefix):
-            content = await body.whole()
+            content = await body.read_all()
             return Message(body, arrays=await files.read_npz("the body", content, body, settings))
         if prefix.startswith(npy.MAGIC):
             raise Unreadable(
@@ -100,10 +98,10 @@ async def read_message(headers: dict[str, str], body: Body, settings: Settings) 
 
 
 async def read_upload(headers: dict[str, str], body: Body, settings: Settings) -> Message:
-    """As `read_message`, or else a `.npy` file. A file is told by its first bytes."""
+    """As `read_message`, or else a `.npy` file. A file is recognized by its first bytes."""
     prefix = await body.peek(16)
     if prefix.startswith(npy.MAGIC):
-        array = await asyncio.to_thread(npy.read, "tensor", await body.whole())
+        array = await asyncio.to_thread(npy.read, "tensor", await body.read_all())
         return Message(body, arrays={"tensor": array})
     is_file = safetensors.starts_like(prefix) or npz.starts_like(prefix)
     return await read_message({} if is_file else headers, body, settings)
@@ -120,12 +118,12 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
             text = await body.read(length)
             if len(text) < length:
                 raise Unreadable(
-                    f"{_LENGTH} is {length} but the body has only {len(text)} bytes; "
+                    f"{_LENGTH_HEADER} is {length} but the body has only {len(text)} bytes; "
                     "give the length of its JSON"
                 )
-            if length <= _REMEMBERED_BYTES and (known := _headers.get(text)):
-                (document, _, pending, stored, declared), checked = known
-                return Message(body, document, {}, pending, stored, declared, checked)
+            if length <= _MAX_CACHED_HEADER_BYTES and (known := _headers.get(text)):
+                (document, _, pending, stored, declared), selections = known
+                return Message(body, document, {}, pending, stored, declared, selections)
         read = partial(
             header.read,
             max_depth=settings.max_json_depth,
@@ -139,8 +137,8 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
     message = Message(body, *parsed)
     if len(text) > INLINE_BYTES:  # what parsing took has been given back
         body.reserve(sum([array.nbytes for array in parsed.arrays.values()]))
-    elif not parsed.arrays and length is not None and length <= _REMEMBERED_BYTES:
-        _headers.put(text, (parsed._replace(arrays={}), message.checked))
+    elif not parsed.arrays and length is not None and length <= _MAX_CACHED_HEADER_BYTES:
+        _headers.put(text, (parsed._replace(arrays={}), message.selections))
     if parsed.pending:
         settings.check_body_size(sum([x.nbytes for x in parsed.pending.values()]))
     return message
@@ -149,7 +147,7 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
 async def _check_length(body: Body, text: bytes, length: int | None) -> None:
     """`text` was refused. Raises a better error if the body's JSON ends somewhere else."""
     start = text[:INLINE_BYTES]
-    if length is not None and len(start) < INLINE_BYTES and body.is_sound:
+    if length is not None and len(start) < INLINE_BYTES and body.is_readable:
         start += await body.peek(INLINE_BYTES - len(start))
     actual = header.length_of_json(start)
     if actual is None or actual == length:
@@ -157,23 +155,26 @@ async def _check_length(body: Body, text: bytes, length: int | None) -> None:
     if length is None:
         if start[actual:].strip() and b'"binary_data_size"' in start[:actual]:
             raise Unreadable(
-                f"the body has {actual} bytes of JSON and then binary tensors, but no {_LENGTH} "
-                f"header; add it, as {actual}"
+                f"the body has {actual} bytes of JSON and then binary tensors, but no "
+                f"{_LENGTH_HEADER} header; add it, as {actual}"
             )
     elif len(text) < max(length, actual) or start[actual:length].strip():
         found = f"only {actual}" if actual < length else actual
         raise Unreadable(
-            f"{_LENGTH} is {length} but the body's JSON has {found} bytes; set it to {actual}"
+            f"{_LENGTH_HEADER} is {length} but the body's JSON has {found} bytes; "
+            f"set it to {actual}"
         )
 
 
 def _check_stored(name: str, declared: DeclaredType, array: Array) -> None:
-    """A stored tensor is used as it is, so what is said of it must be true."""
+    """A stored tensor is used as it is, so its declared type must be its own."""
     same_type = declared.dtype is None or DType.of(declared.dtype) == DType.of(array.dtype)
     shape = array.shape if declared.shape is None else declared.shape
-    said, real = ([n for n in dims if n != 1] for dims in (shape, array.shape))
-    either_flat = min(len(said), len(real)) <= 1 and math.prod(said) == array.size
-    if not (same_type and (said == real or either_flat)):
+    declared_dims, stored_dims = ([n for n in dims if n != 1] for dims in (shape, array.shape))
+    either_flat = (
+        min(len(declared_dims), len(stored_dims)) <= 1 and math.prod(declared_dims) == array.size
+    )
+    if not (same_type and (declared_dims == stored_dims or either_flat)):
         raise InvalidArgument(
             f"{brief(name)} is a stored {DATATYPE_OF[array.dtype]} tensor of shape "
             f"{list(array.shape)}, not as described here; leave out its datatype and shape",

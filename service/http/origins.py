@@ -55,8 +55,10 @@ class Origins:
         if self._loopback_only:
             return same_port and _is_loopback(page.hostname or "")
         # Behind a proxy that rewrites Host, only the browser can tell; no page can set this header.
-        vouched = headers.get("sec-fetch-site") == "same-origin"
-        return vouched or (same_port and bool(page.hostname) and page.hostname == host.hostname)
+        is_same_origin = headers.get("sec-fetch-site") == "same-origin"
+        return is_same_origin or (
+            same_port and bool(page.hostname) and page.hostname == host.hostname
+        )
 
 
 def _is_loopback(name: str) -> bool:

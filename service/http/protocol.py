@@ -6,24 +6,24 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEADER_BYTES = 1 << 16
-_SMALL = 1 << 14
+_MAX_CORKED_BYTES = 1 << 14
 
 
 class _Corked:
     """A transport that sends a reply's headers together with a small body, in one system call."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop, self._held = transport, loop, b""
+        self._transport, self._loop, self._buffered = transport, loop, b""
 
     def write(self, data: bytes) -> None:
-        if len(data) > _SMALL:
+        if len(data) > _MAX_CORKED_BYTES:
             self._flush()
             self._transport.write(data)
-        elif self._held:
-            self._held += data
+        elif self._buffered:
+            self._buffered += data
             self._flush()
         else:
-            self._held = bytes(data)
+            self._buffered = bytes(data)
             self._loop.call_soon(self._flush)
 
     def close(self) -> None:
@@ -31,15 +31,15 @@ class _Corked:
         self._transport.close()
 
     def _flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self._transport.is_closing():
-            self._transport.write(held)
+        buffered, self._buffered = self._buffered, b""
+        if buffered and not self._transport.is_closing():
+            self._transport.write(buffered)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
 
-def patient_for(seconds: float) -> type[asyncio.Protocol]:
+def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
     """Closes a connection whose headers do not end, or whose reply is not read, in `seconds`.
 
     Each request's scope gets "closed", a future that is done once its connection is.
@@ -47,12 +47,12 @@ def patient_for(seconds: float) -> type[asyncio.Protocol]:
 
     class Protocol(HttpToolsProtocol):
         _header_bytes: int | None = None  # of the request whose headers are being read
-        _stuck: object = None
+        _last_stall: object = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
             self.transport = _Corked(transport, self.loop)  # type: ignore[assignment]
-            self._timer = self.loop.call_later(seconds / 2, self._inspect)
+            self._timer = self.loop.call_later(seconds / 2, self._abort_if_stalled)
             self._closed = self.loop.create_future()
 
         def connection_lost(self, exc: Exception | None) -> None:
@@ -82,18 +82,20 @@ def patient_for(seconds: float) -> type[asyncio.Protocol]:
                 self.send_400_response("The request's headers are too long.")
 
         def resume_writing(self) -> None:
-            self._stuck = None
+            self._last_stall = None
             super().resume_writing()
 
-        def _inspect(self) -> None:
+        def _abort_if_stalled(self) -> None:
             answered = self.cycle is None or self.cycle.response_complete
             unsent = self.transport.get_write_buffer_size()
             waiting = answered and self.timeout_keep_alive_task is None
-            state = (self.cycle, unsent) if waiting or unsent else None
-            if state is not None and state == self._stuck:
+            stall = (self.cycle, unsent) if waiting or unsent else None
+            if stall is not None and stall == self._last_stall:
                 self.transport.abort()
                 return
-            self._stuck = state
-            self._timer = self.loop.call_later(seconds / (1 if state else 2), self._inspect)
+            self._last_stall = stall
+            self._timer = self.loop.call_later(
+                seconds / (1 if stall else 2), self._abort_if_stalled
+            )
 
     return Protocol

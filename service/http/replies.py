@@ -52,7 +52,7 @@ def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(dumps(document), (), "application/json", status)
 
 
-class _Form(NamedTuple):
+class _Encoding(NamedTuple):
     binary: bool
     classes: int = 0  # how many of its highest values stand for the output; 0 for the output itself
 
@@ -73,23 +73,25 @@ class Selection:
         listed = header.get("outputs") or []
         binary = bool((header.get("parameters") or {}).get("binary_data_output"))
         self._as_file = npy.MEDIA_TYPE in accept
-        self._forms: dict[str, _Form] = {}
-        self._fixed_entries: list[bytes] | None = None  # binary tensors' never change
+        self._encodings: dict[str, _Encoding] = {}
+        self._cached_entries: list[bytes] | None = None  # if all outputs are binary tensors
         for index, entry in enumerate([*listed, *named] or outputs):
             name = entry.get("name") if isinstance(entry, dict) else entry
             if not isinstance(name, str) or name not in outputs:
                 message = f"there is no output {brief(name)}; {suggestion(name, outputs)}"
                 raise InvalidArgument(message, field="outputs")
             own = entry.get("parameters") if isinstance(entry, dict) else None
-            form = self._form(own, binary, outputs[name], index) if own else _Form(binary)
-            if self._forms.setdefault(name, form) != form and index < len(listed):
+            encoding = (
+                self._read_encoding(own, binary, outputs[name], index) if own else _Encoding(binary)
+            )
+            if self._encodings.setdefault(name, encoding) != encoding and index < len(listed):
                 message = f"{brief(name)} is asked for twice, in different forms; ask for it once"
                 raise InvalidArgument(message, field="outputs")
-        if self._as_file and len(self._forms) > 1 and (listed or named):
+        if self._as_file and len(self._encodings) > 1 and (listed or named):
             raise InvalidArgument("a .npy file holds one output; select just one", field="outputs")
         self.json_elements = self.memory = self.nanoseconds = self._strings = 0
-        for name, form in self._forms.items():
-            self._add_costs(outputs[name].shape, form)
+        for name, encoding in self._encodings.items():
+            self._add_costs(outputs[name].shape, encoding)
 
     def check(self, max_json_elements: int) -> None:
         if self._strings > max_json_elements:
@@ -108,14 +110,14 @@ class Selection:
     def reply(self, outputs: Mapping[str, Array], fields: dict[str, Any]) -> Reply:
         """A large one is written in pieces, so that a thread that calls this shares the GIL."""
         if self._as_file:
-            array = outputs[next(iter(self._forms))]
+            array = outputs[next(iter(self._encodings))]
             return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
-        if self._fixed_entries is None:
+        if self._cached_entries is None:
             entries, arrays = self._entries(outputs)
         else:
-            entries, arrays = self._fixed_entries, [outputs[name] for name in self._forms]
-        opening = dumps({**fields, "outputs": []}).removesuffix(b"]}")
-        header = b"".join([opening, *entries, b"]}"])
+            entries, arrays = self._cached_entries, [outputs[name] for name in self._encodings]
+        prefix = dumps({**fields, "outputs": []}).removesuffix(b"]}")
+        header = b"".join([prefix, *entries, b"]}"])
         if not arrays:
             return Reply(header, (), "application/json")
         reply = Reply(header, arrays, "application/octet-stream")
@@ -125,19 +127,21 @@ class Selection:
     def _entries(self, outputs: Mapping[str, Array]) -> tuple[list[bytes], list[Array]]:
         """The outputs' entries as pieces of JSON, and the payloads that follow the JSON."""
         pieces: list[bytes] = []
-        arrays, is_fixed = [], True
-        for name, form in self._forms.items():
+        arrays, is_cacheable = [], True
+        for name, encoding in self._encodings.items():
             if pieces:
                 pieces.append(b",")
-            write = _write_classes if form.classes else _write_tensor
-            if (payload := write(pieces, name, outputs[name], form)) is not None:
+            write = _write_classes if encoding.classes else _write_tensor
+            if (payload := write(pieces, name, outputs[name], encoding)) is not None:
                 arrays.append(payload)
-            is_fixed = is_fixed and form.binary and not form.classes
-        if is_fixed:
-            self._fixed_entries = pieces
+            is_cacheable = is_cacheable and encoding.binary and not encoding.classes
+        if is_cacheable:
+            self._cached_entries = pieces
         return pieces, arrays
 
-    def _form(self, parameters: dict[str, Any], binary: bool, md: Memory, index: int) -> _Form:
+    def _read_encoding(
+        self, parameters: dict[str, Any], binary: bool, md: Memory, index: int
+    ) -> _Encoding:
         own, classes = parameters.get("binary_data"), int(parameters.get("classification") or 0)
         if classes < 0:
             fault = f"classification is {brief(classes)}; give a count of classes"
@@ -146,50 +150,56 @@ class Selection:
         elif classes and (md.is_blocked or md.has_gaps):
             fault = "a classification would rank this layout's padding; give the output a plain tag"
         else:
-            return _Form(binary if own is None else own, classes)
+            return _Encoding(binary if own is None else own, classes)
         raise InvalidArgument(fault, field=f"outputs.{index}.parameters.classification")
 
-    def _add_costs(self, shape: Dims, form: _Form) -> None:
-        if form.classes:
-            strings = math.prod(classification.result_shape(shape, form.classes))
+    def _add_costs(self, shape: Dims, encoding: _Encoding) -> None:
+        if encoding.classes:
+            strings = math.prod(classification.result_shape(shape, encoding.classes))
             self._strings += strings
             self.memory += _BYTES_PER_CLASS * strings + classification.scratch_bytes(shape)
             self.nanoseconds += _NS_PER_CLASS * strings + _NS_PER_RANKED * math.prod(shape)
-        elif not (form.binary or self._as_file):
+        elif not (encoding.binary or self._as_file):
             count = math.prod(shape)
             self.json_elements += count
             self.memory += _BYTES_PER_NUMBER * count
             self.nanoseconds += _NS_PER_NUMBER * count
 
 
-def _write_tensor(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
+def _write_tensor(
+    pieces: list[bytes], name: str, array: Array, encoding: _Encoding
+) -> Array | None:
     """Adds an output's entry to the pieces of the JSON. Returns its payload, if it is binary."""
-    opening = _opening(name, wire.DATATYPE_OF[array.dtype], array.shape)
-    if form.binary:
-        pieces.append(_BINARY_ENTRY % (opening, array.nbytes))
+    prefix = _entry_prefix(name, wire.DATATYPE_OF[array.dtype], array.shape)
+    if encoding.binary:
+        pieces.append(_BINARY_ENTRY % (prefix, array.nbytes))
         return array
-    _write_data(pieces, opening, json_text.numbers(array))
+    _write_data(pieces, prefix, json_text.numbers(array))
     return None
 
 
-def _write_classes(pieces: list[bytes], name: str, array: Array, form: _Form) -> Array | None:
-    opening = _opening(name, "BYTES", classification.result_shape(array.shape, form.classes))
-    strings = classification.strings(array, form.classes)
-    if form.binary:
+def _write_classes(
+    pieces: list[bytes], name: str, array: Array, encoding: _Encoding
+) -> Array | None:
+    prefix = _entry_prefix(
+        name, "BYTES", classification.result_shape(array.shape, encoding.classes)
+    )
+    strings = classification.strings(array, encoding.classes)
+    if encoding.binary:
         payload = b"".join(map(classification.as_binary, strings))
-        pieces.append(_BINARY_ENTRY % (opening, len(payload)))
+        pieces.append(_BINARY_ENTRY % (prefix, len(payload)))
         return np.frombuffer(payload, np.uint8)
-    _write_data(pieces, opening, map(classification.as_json, strings))
+    _write_data(pieces, prefix, map(classification.as_json, strings))
     return None
 
 
-def _write_data(pieces: list[bytes], opening: bytes, runs: Iterable[bytes]) -> None:
-    pieces.append(b'%b,"data":[' % opening)
+def _write_data(pieces: list[bytes], prefix: bytes, runs: Iterable[bytes]) -> None:
+    pieces.append(b'%b,"data":[' % prefix)
     for index, run in enumerate(runs):
         pieces += (b",", run) if index else (run,)
     pieces.append(b"]}")
 
 
-def _opening(name: str, datatype: str, shape: Dims) -> bytes:
+def _entry_prefix(name: str, datatype: str, shape: Dims) -> bytes:
     """An entry as JSON, short of its closing brace."""
     return dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]

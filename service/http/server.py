@@ -12,11 +12,11 @@ import uvicorn
 from primd.service.http.app import create_app
 from primd.service.http.gateway import with_direct_routes
 from primd.service.http.origins import Origins
-from primd.service.http.protocol import patient_for
+from primd.service.http.protocol import protocol_with_timeout
 from primd.service.settings import Settings
 from primd.service.state import ServerState
 
-_SWEEP_TICKS = 50  # of a tenth of a second
+_SWEEP_TICKS = 50  # uvicorn ticks ten times a second
 
 
 class _Server(uvicorn.Server):
@@ -35,15 +35,15 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
-        if unfinished := self.server_state.tasks:  # which were cancelled, and now say so
+        if unfinished := self.server_state.tasks:  # cancelled requests, still sending their 503
             await asyncio.wait(unfinished, timeout=1)
 
 
 def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     """Listens only once the engine is warm, so that an open port means ready."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # each mapped tensor holds a descriptor
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     state = ServerState(settings)
     app = create_app(state)
     config = uvicorn.Config(
@@ -54,7 +54,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
         proxy_headers=False,
         server_header=False,
         ws="none",
-        http=patient_for(settings.read_timeout_seconds),
+        http=protocol_with_timeout(settings.read_timeout_seconds),
         timeout_keep_alive=75,  # longer than proxies keep theirs, so that they close first
         timeout_graceful_shutdown=settings.drain_seconds,
     )
@@ -62,7 +62,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     gc.freeze()  # Numba's objects would make every full collection a long pause
     sys.setswitchinterval(0.0005)  # the event loop gets the GIL back from a compile this soon
     if listener is None:
-        # An embedded server, which may live for one call, starts sooner without.
+        # An embedded server may live for one call, so it skips the warm-up.
         state.session.engine.warm()
         app.openapi()  # or the first to ask would hold up the event loop
         listener = _listen(settings.host, settings.port)

@@ -6,21 +6,21 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 T = TypeVar("T")
-_TICK = 0.25
+_TICK_SECONDS = 0.25
 
 
 class Watchdog:
     def __init__(self) -> None:
         self._deadlines: dict[asyncio.Task[object], float] = {}
-        self._due: dict[asyncio.Task[object], float] = {}  # when each sender began to be behind
+        self._lagging_since: dict[asyncio.Task[object], float] = {}
         self._is_ticking = False
 
-    async def within(self, patience: float, behind: float, awaitable: Awaitable[T]) -> T:
-        """Raises TimeoutError after `patience` seconds, less any that the sender is `behind`."""
+    async def wait(self, timeout: float, lag: float, awaitable: Awaitable[T]) -> T:
+        """Raises TimeoutError after `timeout` seconds, less the sender's `lag` in seconds."""
         task = asyncio.current_task()
         assert task
         now = time.monotonic()
-        self._deadlines[task], self._due[task] = now + patience - max(behind, 0), now - behind
+        self._deadlines[task], self._lagging_since[task] = now + timeout - max(lag, 0), now - lag
         if not self._is_ticking:
             self._tick()
         try:
@@ -31,12 +31,12 @@ class Watchdog:
             raise TimeoutError from None
         finally:
             self._deadlines.pop(task, None)
-            del self._due[task]
+            del self._lagging_since[task]
 
-    def end_slowest(self, behind: float) -> bool:
-        """Times out the read that is furthest behind, if that is by `behind` seconds or more."""
-        task = min(self._deadlines, key=self._due.__getitem__, default=None)
-        if task is None or time.monotonic() - self._due[task] < behind:
+    def time_out_slowest(self, lag: float) -> bool:
+        """Times out the read that lags most, if it lags by `lag` seconds or more."""
+        task = min(self._deadlines, key=self._lagging_since.__getitem__, default=None)
+        if task is None or time.monotonic() - self._lagging_since[task] < lag:
             return False
         del self._deadlines[task]
         return task.cancel()
@@ -50,7 +50,7 @@ class Watchdog:
             task.cancel()
         self._is_ticking = bool(self._deadlines)
         if self._is_ticking:
-            asyncio.get_running_loop().call_later(_TICK, self._tick)
+            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
 
 watchdog = Watchdog()

@@ -26,7 +26,7 @@ from primd.service.children import child_environment
 T = TypeVar("T")
 
 _threads = ThreadPoolExecutor(4, "primd-worker")  # each waits on a process of its own
-_own = threading.local()
+_thread_state = threading.local()
 
 
 async def run(work: Callable[[], T]) -> T:
@@ -35,9 +35,9 @@ async def run(work: Callable[[], T]) -> T:
 
 
 def _call(work: Callable[[], T]) -> T:
-    process = getattr(_own, "process", None)
+    process = getattr(_thread_state, "process", None)
     if process is None or process.poll() is not None:
-        process = _own.process = _start()
+        process = _thread_state.process = _start()
     assert process.stdin and process.stdout
     try:
         _send(work, process.stdin)

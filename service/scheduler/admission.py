@@ -3,7 +3,7 @@
 from primd.schemas.errors import Busy
 from primd.service.http.stalls import watchdog
 
-_IDLE_SECONDS = 1  # a sender this far behind gives up its place in a full queue
+_MAX_LAG_SECONDS = 1  # a sender this far behind gives up its place in a full queue
 
 
 class Admission:
@@ -12,33 +12,33 @@ class Admission:
     def __init__(self, max_requests: int, max_bytes: int) -> None:
         self._max_requests, self._max_bytes = max_requests, max_bytes
         self.requests = self.bytes = 0
-        self._shares: list[int] = []  # the bytes of each request that holds any
+        self._reservations: list[int] = []  # the bytes of each request that holds any
 
     def enter(self) -> None:
-        if self.requests >= self._max_requests and not watchdog.end_slowest(_IDLE_SECONDS):
+        if self.requests >= self._max_requests and not watchdog.time_out_slowest(_MAX_LAG_SECONDS):
             raise Busy(f"{self.requests} requests are in flight; retry, or raise PRIMD_MAX_QUEUE")
         self.requests += 1
 
-    def reserve(self, more: int, held: int) -> None:
-        """Adds to a request's share, or gives some back if `more` is negative.
+    def reserve(self, extra: int, reserved: int) -> None:
+        """Adds to a request's reservation, or gives some back if `extra` is negative.
 
         The request that holds the most is never refused, so of uploads that fill the budget
         between them, one always finishes. Memory stays under the budget plus that one request.
         """
-        over = more > 0 and self.bytes + more > self._max_bytes
-        if over and held < max(self._shares, default=0):
+        is_over_budget = extra > 0 and self.bytes + extra > self._max_bytes
+        if is_over_budget and reserved < max(self._reservations, default=0):
             raise Busy(
-                f"{self.bytes:,} bytes are in flight and this needs {more:,} more; "
+                f"{self.bytes:,} bytes are in flight and this needs {extra:,} more; "
                 "retry, or raise PRIMD_MAX_BYTES_IN_FLIGHT"
             )
-        self.bytes += more
-        if held:
-            self._shares.remove(held)
-        if held + more:
-            self._shares.append(held + more)
+        self.bytes += extra
+        if reserved:
+            self._reservations.remove(reserved)
+        if reserved + extra:
+            self._reservations.append(reserved + extra)
 
-    def leave(self, held: int) -> None:
+    def leave(self, reserved: int) -> None:
         self.requests -= 1
-        self.bytes -= held
-        if held:
-            self._shares.remove(held)
+        self.bytes -= reserved
+        if reserved:
+            self._reservations.remove(reserved)

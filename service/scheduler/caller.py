@@ -15,10 +15,10 @@ T = TypeVar("T")
 
 
 class Caller:
-    def __init__(self, left: asyncio.Future[None], max_seconds: float) -> None:
-        """`left` is done once the connection has closed."""
-        self._left, self._max_seconds = left, max_seconds
-        self.queued = self.computing = 0.0  # seconds
+    def __init__(self, disconnected: asyncio.Future[None], max_seconds: float) -> None:
+        """`disconnected` is done once the connection has closed."""
+        self._disconnected, self._max_seconds = disconnected, max_seconds
+        self.queue_seconds = self.compute_seconds = 0.0
 
     async def compute(self, lane: Lane | None, work: Callable[[], T]) -> T:
         """Without a lane, `work` runs at once."""
@@ -26,19 +26,19 @@ class Caller:
 
         def timed() -> T:
             started = time.perf_counter()
-            self.queued += started - submitted
+            self.queue_seconds += started - submitted
             try:
                 return work()
             finally:
-                self.computing += time.perf_counter() - started
+                self.compute_seconds += time.perf_counter() - started
 
         if lane is None:
             return timed()
-        remaining = self._max_seconds - self.queued - self.computing
+        remaining = self._max_seconds - self.queue_seconds - self.compute_seconds
         result = lane.run(timed)
         try:
             await asyncio.wait(
-                (result, self._left), timeout=remaining, return_when=asyncio.FIRST_COMPLETED
+                (result, self._disconnected), timeout=remaining, return_when=asyncio.FIRST_COMPLETED
             )
         finally:
             is_unfinished = result.cancel()
@@ -46,6 +46,6 @@ class Caller:
             if isinstance(result.exception(), OverAllowance):
                 return await self.compute(lane.overflow, work)
             return result.result()
-        if self._left.done():
+        if self._disconnected.done():
             raise ClientDisconnect
         raise timed_out(self._max_seconds)

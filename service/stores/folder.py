@@ -1,4 +1,4 @@
-"""The data folder: a format version, and files named by id that are whole or absent."""
+"""The data folder: a format version, and files named by id that are written atomically."""
 
 import errno
 import fcntl
@@ -17,7 +17,7 @@ from primd.schemas.errors import NotFound, StoreFull
 
 FORMAT = 1
 _ID = re.compile(r"[0-9a-f]{32}")
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _ABANDONED_SECONDS = 3600  # a younger partial file may be another server's, still being written
 
 
@@ -26,7 +26,7 @@ class DataFolder:
         self.root, self._max_bytes = root, max_bytes
         self._partial = root / "partial"
         self._used, self._measured_at = 0, 0.0
-        self._restore()
+        self._ensure_layout()
         marker = root / "format.json"
         try:
             found = json.loads(marker.read_bytes())["format"]
@@ -46,7 +46,7 @@ class DataFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Against other threads and other servers, while a binding is made or a tensor deleted."""
-        self._restore()
+        self._ensure_layout()
         descriptor = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -64,11 +64,11 @@ class DataFolder:
 
     def write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         """Returns once the file would survive a power cut."""
-        self._restore()
+        self._ensure_layout()
         self._write(path, pieces)
 
-    def _restore(self) -> None:
-        """Makes what a new folder lacks, or what someone has cleared away since."""
+    def _ensure_layout(self) -> None:
+        """Creates the marker and the folder for partial files, if either is missing."""
         marker = self.root / "format.json"
         if not (self._partial.is_dir() and marker.exists()):
             with _refusing_when_full():
@@ -139,10 +139,10 @@ def _refusing_when_full() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _FULL:
+        if error.errno not in _UNWRITABLE:
             raise
-        mend = "check its owner" if error.errno == errno.EACCES else "free some space"
-        raise StoreFull(f"the data folder cannot be written ({error.strerror}); {mend}") from None
+        advice = "check its owner" if error.errno == errno.EACCES else "free some space"
+        raise StoreFull(f"the data folder cannot be written ({error.strerror}); {advice}") from None
 
 
 def sync_folder(path: Path) -> None:

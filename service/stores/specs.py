@@ -24,13 +24,13 @@ class SpecStore:
         with suppress(NotFound, Damaged):
             self.get(id)
             if literals:
-                self._tensors.put(literals)  # which mends a damaged one
+                self._tensors.put(literals)  # which repairs a damaged one
             return
         text = json.dumps(document, sort_keys=True).encode()
         with self._folder.locked():
             for tensor in set(document.get("constants", {}).values()) - literals.keys():
                 self._tensors.require(tensor)  # it may have been deleted during the compile
-            self._tensors.put(literals, beside=len(text))
+            self._tensors.put(literals, extra_bytes=len(text))
             self._folder.write(Path(self._files.path(id)), [text])
 
     def ids(self) -> list[str]:

@@ -21,11 +21,11 @@ from primd.schemas.wire import TensorType, raw
 from primd.service.formats import safetensors
 from primd.service.stores.folder import DataFolder, Directory
 
-_REMEMBERED = 65536
-Stamp = tuple[int, int, int]
+_MAX_VERIFIED = 65536
+FileVersion = tuple[int, int, int]
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def _version(status: os.stat_result) -> FileVersion:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
@@ -33,8 +33,10 @@ class TensorStore:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._files = Directory(folder, "tensor", ".safetensors")
-        self._verified: OrderedDict[str, Stamp] = OrderedDict()  # files that matched their hash
-        self._open: weakref.WeakValueDictionary[tuple[str, Stamp], Constant] = (
+        self._verified: OrderedDict[str, FileVersion] = (
+            OrderedDict()
+        )  # files that matched their hash
+        self._open: weakref.WeakValueDictionary[tuple[str, FileVersion], Constant] = (
             weakref.WeakValueDictionary()
         )
         self._lock = threading.Lock()
@@ -43,12 +45,14 @@ class TensorStore:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def put(self, arrays: Mapping[str, Array], beside: int = 0) -> dict[str, str]:
-        """Ids by name. Uploading again mends a damaged file. `beside` more bytes must fit too."""
+    def put(self, arrays: Mapping[str, Array], extra_bytes: int = 0) -> dict[str, str]:
+        """Ids by name. Uploading again repairs a damaged file. `extra_bytes` must fit too."""
         ids = {name: tensor_id(array) for name, array in arrays.items()}
-        new = {id: arrays[name] for name, id in ids.items() if not self._is_sound(id)}
+        new = {id: arrays[name] for name, id in ids.items() if not self._is_intact(id)}
         headers = {id: safetensors.header("tensor", array) for id, array in new.items()}
-        self._folder.reserve(beside + sum(len(headers[id]) + x.nbytes for id, x in new.items()))
+        self._folder.reserve(
+            extra_bytes + sum(len(headers[id]) + x.nbytes for id, x in new.items())
+        )
         for id, array in new.items():
             self._folder.write(Path(self._files.path(id)), [headers[id], raw(array)])
         return ids
@@ -68,14 +72,14 @@ class TensorStore:
 
     def opened(self, id: str) -> Constant | None:
         """The tensor, if it is in use already and its file has not changed since."""
-        return self._open.get((id, _stamp(self._files.stat(id))))
+        return self._open.get((id, _version(self._files.stat(id))))
 
     def load(self, id: str) -> Constant:
         """Checks the file against its id, the first time and whenever it has changed."""
         if constant := self.opened(id):
             return constant
         with self._file(id) as stream:
-            stamp = _stamp(os.fstat(stream.fileno()))
+            version = _version(os.fstat(stream.fileno()))
             found = self._read_type(id, stream)
             if found.nbytes >= MAPPED_BYTES:  # a mapping holds a descriptor
                 memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -84,15 +88,15 @@ class TensorStore:
                 array = aligned_empty(found.shape, found.dtype)
                 stream.readinto(raw(array))  # type: ignore[attr-defined]
         constant = Constant(array, id)
-        if self._verified.get(id) != stamp:
+        if self._verified.get(id) != version:
             if tensor_id(array) != id:
                 raise _damaged(id)
             constant.release_pages()  # hashing touched pages that may never be used
         with self._lock:
-            self._verified[id] = stamp
-            if len(self._verified) > _REMEMBERED:
+            self._verified[id] = version
+            if len(self._verified) > _MAX_VERIFIED:
                 self._verified.popitem(last=False)
-            return self._open.setdefault((id, stamp), constant)
+            return self._open.setdefault((id, version), constant)
 
     def deleted_while_mapped(self) -> set[Constant]:
         with self._lock:
@@ -105,7 +109,7 @@ class TensorStore:
             deleted.add(constant)
         return deleted
 
-    def _is_sound(self, id: str) -> bool:
+    def _is_intact(self, id: str) -> bool:
         try:
             self.load(id)
         except (NotFound, Damaged):

@@ -10,7 +10,7 @@ from primd.service.scheduler.caller import Caller
 from primd.service.scheduler.lanes import Lane
 
 
-@pytest.mark.parametrize("spent_on", ["queued", "computing"])
+@pytest.mark.parametrize("spent_on", ["queue_seconds", "compute_seconds"])
 def test_earlier_jobs_use_up_the_deadline(spent_on):
     lane, over = Lane("test"), threading.Event()
 

@@ -81,15 +81,15 @@ def test_large_json_is_parsed_in_another_process_and_a_lost_one_is_replaced(tmp_
 
 def test_of_uploads_that_fill_the_budget_the_largest_goes_on():
     admission = Admission(max_requests=9, max_bytes=100)
-    admission.reserve(60, held=0)
-    admission.reserve(40, held=0)
+    admission.reserve(60, reserved=0)
+    admission.reserve(40, reserved=0)
     with pytest.raises(Busy):
-        admission.reserve(1, held=40)
-    admission.reserve(500, held=60)
+        admission.reserve(1, reserved=40)
+    admission.reserve(500, reserved=60)
     with pytest.raises(Busy):
-        admission.reserve(1, held=0)
+        admission.reserve(1, reserved=0)
     admission.leave(560)
-    admission.reserve(500, held=40)
+    admission.reserve(500, reserved=40)
     admission.leave(540)
     assert admission.bytes == 0
 

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import uvicorn
 from uvicorn.server import ServerState
 
-from primd.service.http.protocol import patient_for
+from primd.service.http.protocol import protocol_with_timeout
 
 
 def test_the_socket_is_read_again_after_a_large_last_chunk():
@@ -17,7 +17,9 @@ def test_the_socket_is_read_again_after_a_large_last_chunk():
         await asyncio.Event().wait()
 
     async def feed():
-        protocol = patient_for(600)(uvicorn.Config(app, log_config=None), ServerState(), {})
+        protocol = protocol_with_timeout(600)(
+            uvicorn.Config(app, log_config=None), ServerState(), {}
+        )
         protocol.connection_made(transport)
         protocol.data_received(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 200000\r\n\r\n")
         protocol.data_received(bytes(200_000))

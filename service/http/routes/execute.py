@@ -69,8 +69,8 @@ async def run(
         state.metrics.kernel(context.kind).observe(execution.milliseconds / 1e3)
         return selection.reply(execution.outputs, fields(execution.lines))
 
-    around = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
-    return await context.compute(state.lanes.for_work(primitive.nanoseconds + around), work)
+    overhead = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
+    return await context.compute(state.lanes.for_work(primitive.nanoseconds + overhead), work)
 
 
 def _selection(context: RequestContext, message: Message, creation: Creation) -> Selection:
@@ -78,12 +78,12 @@ def _selection(context: RequestContext, message: Message, creation: Creation) ->
     wanted, accept = context.query.get("output", ()), context.headers.get("accept", "")
     problem = creation.primitive.problem
     key = (problem.id, accept, *wanted)
-    selection: Selection | None = message.checked.get(key)
+    selection: Selection | None = message.selections.get(key)
     if selection is None:
         context.state.session.check_inputs(creation, message.types)
         named = [name for names in wanted for name in names.split(",")]
         selection = Selection(problem.outputs, message.header, named, accept)
         selection.check(context.state.settings.max_json_elements)
-        message.checked.clear()
-        message.checked[key] = selection
+        message.selections.clear()
+        message.selections[key] = selection
     return selection
