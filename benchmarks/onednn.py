@@ -13,8 +13,8 @@ from primd.engine.layout.broadcast import mask_of_dims
 from primd.engine.layout.dtypes import Array, DType, address, aligned_empty
 from primd.engine.layout.geometry import Window1d, windows_of
 from primd.engine.layout.memory import Memory
-from primd.engine.ops.convolution.arguments import grouped
-from primd.engine.ops.convolution.arguments import windows as convolution_windows
+from primd.engine.ops.convolution.shape_rules import grouped
+from primd.engine.ops.convolution.shape_rules import windows as convolution_windows
 
 ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 

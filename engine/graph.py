@@ -16,7 +16,7 @@ from primd.engine.layout.memory import Memory
 from primd.engine.ops import STEP_KINDS
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
-from primd.engine.reference import graph as reference
+from primd.engine.reference import stepwise as reference
 from primd.engine.reference.estimate import Estimate
 from primd.schemas.errors import Refusal
 from primd.schemas.ops.graph import GraphSpec

@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 
 from primd.engine.cpu.kernels.gather import gather
-from primd.engine.cpu.kernels.positions import ROW_MULTIPLE, ROWS, positions
+from primd.engine.cpu.kernels.resampling_table import ROW_MULTIPLE, ROWS, positions
 from primd.engine.ir.expression import RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature

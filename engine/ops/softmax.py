@@ -13,8 +13,8 @@ from primd.engine.ir.verbose import Summary, crossed
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
-from primd.engine.ops.lowering.finishing import lies_along, written_along
 from primd.engine.ops.lowering.statistics import folded
+from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
 from primd.schemas.base import F32_MAX
 from primd.schemas.ops.softmax import SoftmaxSpec

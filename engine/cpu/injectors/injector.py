@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
-from primd.engine.cpu.injectors.formulas import FORMULAS, cost
+from primd.engine.cpu.injectors.formula_table import FORMULAS, cost
 from primd.engine.cpu.injectors.precision import Node, typed
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.isa import Isa

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from primd.engine.cpu.injectors.formulas import FORMULAS
+from primd.engine.cpu.injectors.formula_table import FORMULAS
 from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp
 from primd.engine.ir.expression import (
     INTEGER,

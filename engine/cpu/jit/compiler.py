@@ -13,9 +13,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.function import SYMBOL, Function
 from primd.engine.cpu.jit.isa import HOST_ARCH, Isa, host_isas
+from primd.engine.cpu.jit.locks import fork_safe_lock
 
 _lock = fork_safe_lock()
 _serial = itertools.count()  # a library's name cannot be used again, even after it is unloaded

@@ -17,9 +17,9 @@ from typing import Protocol
 from primd.engine.cancellation import checkpoint
 from primd.engine.cpu.abi import MAX_NAMED_AXES, WORD, Frame, TileRange
 from primd.engine.cpu.jit.compiler import Code
-from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.locks import fork_safe_lock
 from primd.engine.cpu.jit.values import F32, I64, PTR, Type, Value
 from primd.engine.layout.dtypes import CACHE_LINE, round_up
 

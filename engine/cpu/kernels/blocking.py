@@ -9,7 +9,7 @@ from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
 from primd.engine.cpu.kernels.gemm import F64_GROWTH, ROW_LEVELS, Gemm
-from primd.engine.cpu.kernels.passes import Passes, Summation, passes_over
+from primd.engine.cpu.kernels.summation import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from primd.engine.cpu.jit.compiler import Code
-from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.locks import fork_safe_lock
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import F32_PRODUCT, Product

@@ -15,8 +15,8 @@ from filelock import FileLock
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
-from primd.engine.cpu.jit.forks import fork_safe_lock, hold_across_forks
 from primd.engine.cpu.jit.isa import host_isas
+from primd.engine.cpu.jit.locks import fork_safe_lock, hold_across_forks
 from primd.engine.cpu.runtime import driver
 
 _log = logging.getLogger("primd")

@@ -6,8 +6,8 @@ import threading
 import weakref
 
 from primd.engine.cpu.abi import LINE_PAIR, LibcFunction, PoolState
-from primd.engine.cpu.jit.forks import fork_safe_lock
 from primd.engine.cpu.jit.intrinsics import FLUSH_BITS
+from primd.engine.cpu.jit.locks import fork_safe_lock
 from primd.engine.cpu.runtime import driver
 from primd.engine.layout.dtypes import round_up
 

@@ -10,7 +10,7 @@ from primd.engine.ir.verbose import Summary, weighted_arguments
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_window
 from primd.engine.ops.convolution import depthwise, direct
-from primd.engine.ops.convolution.arguments import grouped, infer, windows
+from primd.engine.ops.convolution.shape_rules import grouped, infer, windows
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import Estimate, sum_of_products
 from primd.engine.reference.taps import taps

@@ -5,8 +5,8 @@ import math
 from primd.engine.cpu.kernels.window import WindowAlg
 from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.convolution.arguments import by_group, windows
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
+from primd.engine.ops.convolution.shape_rules import by_group, windows
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.sliding import over_windows
 from primd.schemas.ops.convolution import ConvolutionSpec

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from primd.engine.cpu.kernels.blocking import multiply
-from primd.engine.cpu.kernels.passes import Summation
+from primd.engine.cpu.kernels.summation import Summation
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
@@ -22,9 +22,9 @@ from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution import bands
-from primd.engine.ops.convolution.arguments import by_group, windows
 from primd.engine.ops.convolution.bands import Band
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
+from primd.engine.ops.convolution.shape_rules import by_group, windows
 from primd.engine.ops.lowering.factors import Factors
 from primd.schemas.errors import Unsupported
 from primd.schemas.ops.convolution import ConvolutionSpec

@@ -4,7 +4,7 @@ from primd.engine.ir.expression import Expr, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.convolution.arguments import by_group
+from primd.engine.ops.convolution.shape_rules import by_group
 from primd.engine.ops.lowering.factors import Factors
 from primd.schemas.ops.convolution import ConvolutionSpec
 

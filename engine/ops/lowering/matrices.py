@@ -5,8 +5,8 @@ from typing import Any
 
 from primd.engine.cpu.kernels.blocking import multiply
 from primd.engine.cpu.kernels.folds import Fold
-from primd.engine.cpu.kernels.passes import Summation
 from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.cpu.kernels.summation import Summation
 from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import round_up

@@ -9,7 +9,7 @@ from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.lowering.finishing import lies_along, written_along
+from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 
 
 def over_windows(

@@ -10,7 +10,7 @@ from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.ops.kind import Kind
 from primd.engine.ops.normalization import plans
-from primd.engine.ops.normalization.axes import Grouping, infer, is_rms
+from primd.engine.ops.normalization.grouping import Grouping, infer, is_rms
 from primd.engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 

@@ -11,8 +11,8 @@ from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering import statistics
-from primd.engine.ops.lowering.finishing import lies_along, written_along
-from primd.engine.ops.normalization.axes import Grouping, is_rms
+from primd.engine.ops.lowering.vector_axis import lies_along, written_along
+from primd.engine.ops.normalization.grouping import Grouping, is_rms
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 Build = Builder[NormalizationSpec]
