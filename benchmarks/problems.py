@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from primd.engine.ir.verbose import crossed
+from primd.engine.ir.verbose import format_dims
 
 Json = dict[str, Any]
 
@@ -65,7 +65,7 @@ def binary(name: str, src0: Json | list[int], src1: Json | list[int], **more: Js
 
 def reorder(dims: list[int], src: str, dst: str, dtype: str = "f32") -> Case:
     spec = {"kind": "reorder", "src": laid_out(dims, src), "dst": laid_out(dims, dst, dtype)}
-    return Case(f"{src} to {dst} {dtype} {crossed(dims)}", spec)
+    return Case(f"{src} to {dst} {dtype} {format_dims(dims)}", spec)
 
 
 EARLY, MIDDLE, LATE, TOKENS = [4, 64, 112, 112], [1, 256, 56, 56], [8, 256, 14, 14], [8, 128, 768]
@@ -170,7 +170,7 @@ INT8 = [
 
 def unary(name: str, kind: str, dims: list[int], tag: str = "abx", **options: Any) -> Case:
     spec = {"kind": kind, "src": laid_out(dims, tag), "dst": {"tag": tag}, **options}
-    return Case(f"{name} {'' if tag == 'abx' else tag + ' '}{crossed(dims)}", spec)
+    return Case(f"{name} {'' if tag == 'abx' else tag + ' '}{format_dims(dims)}", spec)
 
 
 _AFFINE = {"use_scale": True, "use_shift": True}

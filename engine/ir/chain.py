@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from primd.engine.ir.expression import Expr, apply, function_of, integer, load
+from primd.engine.ir.expression import Expr, apply, apply_eltwise, integer, load
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.layout.broadcast import dims_of_mask
 from primd.engine.layout.buffers import Tensor
@@ -55,11 +55,11 @@ class Chain:
 
         x = operand("src0")
         if isinstance(op, EltwisePostOp):
-            return function_of(x, op.alg, *op.parameters)
+            return apply_eltwise(x, op.alg, *op.parameters)
         if isinstance(op, BinaryPostOp):
             roles = ("src1", "src2") if op.alg == "select" else ("src1",)
             return apply(op.alg, x, *map(operand, roles))
         if isinstance(op, PreluPostOp):
             return apply("prelu", x, operand("weights"))
         addend = load(self._tensors[ADDEND].read_as(op.dtype))
-        return x.plus(op.scale, addend - integer(op.zero_point) if op.zero_point else addend)
+        return x.add_scaled(op.scale, addend - integer(op.zero_point) if op.zero_point else addend)

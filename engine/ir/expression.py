@@ -47,7 +47,7 @@ class Expr:
     def __truediv__(self, other: "Expr | float") -> "Expr":
         return apply("div", self, other)
 
-    def plus(self, factor: float, term: "Expr") -> "Expr":
+    def add_scaled(self, factor: float, term: "Expr") -> "Expr":
         return self + term if factor == 1 else apply("add_scaled", self, term, factor)
 
     @property
@@ -85,11 +85,11 @@ class Expr:
     def named_scalars(self, prefix: str = "x") -> dict[str, float]:
         return {f"{prefix}.scalar{i}": value for i, value in enumerate(self.scalars)}
 
-    def over(self, transform: Callable[[Tensor], Tensor]) -> "Expr":
+    def map_tensors(self, transform: Callable[[Tensor], Tensor]) -> "Expr":
         """The same formula, of `transform` of each tensor."""
         return self._with_leaves(lambda x: x if x._tensor is None else load(transform(x._tensor)))
 
-    def given(self, result: "Expr") -> "Expr":
+    def with_result(self, result: "Expr") -> "Expr":
         """With `result` in the place of the kernel's."""
         return self._with_leaves(lambda x: result if x in (RESULT, INTEGER_RESULT) else x)
 
@@ -134,6 +134,6 @@ def apply(formula: str, *arguments: Expr | float) -> Expr:
     return Expr(formula, tuple([x if isinstance(x, Expr) else scalar(x) for x in arguments]))
 
 
-def function_of(x: Expr, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Expr:
+def apply_eltwise(x: Expr, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Expr:
     formula, scalars = specialize(alg, alpha, beta)
     return apply(formula, x, *scalars)

@@ -48,7 +48,9 @@ def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
                 "send the whole buffer",
                 field=name,
             )
-    elif _squeezed(shape) not in map(_squeezed, (md.shape, (needed,), md.also_shaped or md.shape)):
+    elif _squeezed(shape) not in map(
+        _squeezed, (md.shape, (needed,), md.alternative_shape or md.shape)
+    ):
         raise InvalidArgument(
             f"{name} has shape {list(shape)} but dims {list(md.parent)} with tag {md.layout} need "
             f"{list(md.shape)}; send it in memory order, or flat",

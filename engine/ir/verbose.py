@@ -34,12 +34,12 @@ def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
     return {"src": "src", "weights": "wei", **bias, "dst": "dst"}
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     """Options are already the shortest decimals that round-trip through f32."""
     return repr(value).removesuffix(".0")
 
 
-def crossed(dims: Dims) -> str:
+def format_dims(dims: Dims) -> str:
     return "x".join(map(str, dims))
 
 
@@ -90,9 +90,9 @@ def _descriptor(md: Memory) -> str:
 def _strides(md: Memory) -> str:
     """Empty where the tag says it all, and for blocks."""
     if not isinstance(md.layout, Tag):
-        return crossed(md.layout)
+        return format_dims(md.layout)
     if md.is_view and not md.is_blocked:
-        return crossed(Memory.dense(md.parent, md.dtype, md.layout).strides)
+        return format_dims(Memory.dense(md.parent, md.dtype, md.layout).strides)
     return ""
 
 
@@ -133,7 +133,7 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
     if isinstance(op, EltwisePostOp):
         alpha, beta = op.parameters
         shown = (alpha, beta) if beta else (alpha,) if alpha else ()
-        return ":".join((f"eltwise_{op.alg}", *map(number, shown)))
+        return ":".join((f"eltwise_{op.alg}", *map(format_number, shown)))
     if isinstance(op, BinaryPostOp):
         md = _operand(problem, name, "src1")
         strides = "" if op.alg == "select" else _strides(md)  # oneDNN's converter stops at those
@@ -142,10 +142,10 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
     if isinstance(op, PreluPostOp):
         return f"prelu:{mask_of_dims(_operand(problem, name, 'weights').dims)}"
     if op.dtype:
-        return f"sum:{number(op.scale)}:{op.zero_point}:{op.dtype}"
+        return f"sum:{format_number(op.scale)}:{op.zero_point}:{op.dtype}"
     if op.zero_point:
-        return f"sum:{number(op.scale)}:{op.zero_point}"
-    return "sum" if op.scale == 1 else f"sum:{number(op.scale)}"
+        return f"sum:{format_number(op.scale)}:{op.zero_point}"
+    return "sum" if op.scale == 1 else f"sum:{format_number(op.scale)}"
 
 
 def _operand(problem: Problem[Any], post_op: str, role: str) -> Memory:
@@ -175,8 +175,8 @@ def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
         if isinstance(md.layout, Tag) and (is_permuted or _strides(md)):
             yield f"{name}.tag:{md.layout}"
         if name in operands and not isinstance(md.layout, Tag):
-            yield f"{name}.strides:{crossed(md.layout)}"
+            yield f"{name}.strides:{format_dims(md.layout)}"
         if md.offset:
             yield f"{name}.offset:{md.offset}"
         if md.is_view:
-            yield f"{name}.parent:{crossed(md.parent)} {name}.origin:{crossed(md.origin)}"
+            yield f"{name}.parent:{format_dims(md.parent)} {name}.origin:{format_dims(md.origin)}"

@@ -81,7 +81,7 @@ class Tensor:
         """For a tensor that is dense and row-major."""
         return Tensor(self.buffer, Memory.dense(dims, self.md.dtype))
 
-    def divided(self, axis: int, parts: int) -> "Tensor":
+    def split_axis(self, axis: int, parts: int) -> "Tensor":
         """`axis` as two: `parts`, and the rest. If it broadcasts, both do."""
         dims, strides = self.md.dims, self.md.strides
         two = (1, 1) if dims[axis] == 1 else (parts, dims[axis] // parts)

@@ -42,7 +42,7 @@ class DType(StrEnum):
         return _NUMPY[self].kind in "iu"
 
     @property
-    def of_products(self) -> "DType":
+    def default_product_dtype(self) -> "DType":
         """The default dst of a sum of products whose src has this type."""
         return DType.f32 if self.is_integer else self
 

@@ -35,7 +35,7 @@ class Memory:
     parent: Dims
     origin: Dims
     offset: int = 0
-    also_shaped: Dims | None = field(default=None, compare=False, repr=False)  # on the wire
+    alternative_shape: Dims | None = field(default=None, compare=False, repr=False)  # on the wire
 
     @staticmethod
     def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":
@@ -135,7 +135,7 @@ class Memory:
         """The dims from outermost to innermost; a blocked dim counts where its last block is."""
         return tuple(sorted(range(self.rank), key=lambda dim: -self.levels[dim][-1].stride))
 
-    def distance(self, dim: int, index: int) -> int:
+    def offset_along(self, dim: int, index: int) -> int:
         """What `index` along `dim` adds to an element's offset; a dim of size 1 broadcasts."""
         index = self.origin[dim] + (index if self.dims[dim] != 1 else 0)
         total = 0
@@ -146,7 +146,7 @@ class Memory:
 
     @cached_property
     def start(self) -> int:
-        return self.offset + sum(self.distance(dim, 0) for dim in range(self.rank))
+        return self.offset + sum(self.offset_along(dim, 0) for dim in range(self.rank))
 
     @cached_property
     def strides(self) -> Dims:

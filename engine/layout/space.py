@@ -44,7 +44,7 @@ class Space:
     def stride(self, name: str, axis: int) -> int:
         return self.operands[name].strides[axis]
 
-    def arranged(self, groups: Sequence[Sequence[int]]) -> "Space":
+    def merged(self, groups: Sequence[Sequence[int]]) -> "Space":
         """Merges each group of axes, as `runs` gives them, into one. An empty one has size 1."""
         extents = tuple(math.prod(self.extents[a] for a in group) for group in groups)
         operands = {
@@ -53,7 +53,7 @@ class Space:
         }
         return Space(extents, operands)
 
-    def runs(self, axes: Iterable[int], ignoring: str = "") -> list[list[int]]:
+    def mergeable_axes(self, axes: Iterable[int], ignoring: str = "") -> list[list[int]]:
         """`axes`, outermost first, in groups that every operand crosses with a single stride."""
         operands = [op for name, op in self.operands.items() if name != ignoring]
         groups: list[list[int]] = []
@@ -73,8 +73,8 @@ class Space:
 
     def collapsed(self, leader: str, rank: int = 1) -> "Space":
         """As few axes as can be, but at least `rank`, in the order of `leader`'s memory."""
-        groups = self.runs(self.in_memory_order(leader))
-        return self.arranged([[] for _ in range(rank - len(groups))] + groups)
+        groups = self.mergeable_axes(self.in_memory_order(leader))
+        return self.merged([[] for _ in range(rank - len(groups))] + groups)
 
 
 class _Piece(NamedTuple):
@@ -144,9 +144,9 @@ def _pieces(start: int, stop: int, edges: set[tuple[int, int]]) -> list[_Piece]:
 def _box(pieces: tuple[_Piece, ...], tensors: dict[str, Tensor]) -> Space:
     def operand(tensor: Tensor) -> Operand:
         md = tensor.md
-        corner = [md.distance(dim, piece.start) for dim, piece in enumerate(pieces)]
+        corner = [md.offset_along(dim, piece.start) for dim, piece in enumerate(pieces)]
         strides = tuple(
-            md.distance(dim, piece.start + step) - corner[dim] if count > 1 else 0
+            md.offset_along(dim, piece.start + step) - corner[dim] if count > 1 else 0
             for dim, piece in enumerate(pieces)
             for count, step in piece.loops
         )

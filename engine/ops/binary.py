@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from primd.engine.ir.expression import apply
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.broadcast import broadcast_together
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
@@ -38,7 +38,7 @@ def reference(problem: Problem[BinarySpec], x: Mapping[str, Array]) -> dict[str,
 def summarize(problem: Problem[BinarySpec]) -> Summary:
     sources = _sources(problem.spec)
     return Summary(
-        ":".join(crossed(problem[name].dims) for name in sources),
+        ":".join(format_dims(problem[name].dims) for name in sources),
         dict.fromkeys(sources, "src") | {"dst": "dst"},
         f"alg:binary_{problem.spec.alg}",
         "undef",

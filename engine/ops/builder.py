@@ -70,15 +70,15 @@ class Builder(Generic[S]):
         except Unsupported:  # blocks that cut each other too finely meet in a plain layout
             if sum(tensor.md.is_blocked for tensor in (dst, *expr.tensors)) < 2:
                 raise
-            self.stream(dst, expr.over(self.unblocked))
+            self.stream(dst, expr.map_tensors(self.unblocked))
 
-    def foresee_copies(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+    def check_room_for_copies(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Counts the launches of many copies first, so that too many are refused at once."""
         count = 0
         for src, dst in pairs:
             with suppress(Unsupported):  # such a pair meets in a plain layout
                 count += count_boxes(dst.md.dims, [src.md, dst.md])
-            self.machine.budget.foresee(count * LAUNCH_BYTES, "copies between uneven blocks")
+            self.machine.budget.check_room(count * LAUNCH_BYTES, "copies between uneven blocks")
 
     def write(self, result: Expr, name: str = "dst") -> None:
         """Streams `result` into an output, through the post-ops."""
@@ -155,13 +155,13 @@ class Builder(Generic[S]):
         problem = Problem(COPY.model_copy(update=options), inputs, {"dst": dst.md})
         self.nest(problem, {name: x.buffer for name, x in (tensors | {"dst": dst}).items()})
 
-    def real(self, name: str, tag: Tag | None = None) -> Tensor:
-        """An input's real values in a dense f32 tensor, through a nested reorder."""
+    def dequantized(self, name: str, tag: Tag | None = None) -> Tensor:
+        """scale * (input - zero_point) in a dense f32 tensor, through a nested reorder."""
         md = Memory.dense(self[name].md.dims, DType.f32, tag)
         self.notes.append(f"{name} is reordered to f32 {md.layout} first")
-        real = self.temporary(md)
-        self.reorder(self[name], real, {"src": name})
-        return real
+        copy = self.temporary(md)
+        self.reorder(self[name], copy, {"src": name})
+        return copy
 
     def unblocked(self, tensor: Tensor, innermost: int | None = None) -> Tensor:
         """`tensor` itself if strides can describe it, and otherwise a copy that they can."""

@@ -7,7 +7,7 @@ import numpy as np
 from primd.engine.ir.expression import RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
@@ -39,13 +39,13 @@ def plan(build: Builder[ConcatSpec]) -> None:
     counts = [build[name].md.dims[axis] for name in names]
     spans = list(zip(itertools.accumulate(counts, initial=0), counts, strict=False))
     pieces = [build["dst"].slice(axis, *span) for span in spans]
-    build.foresee_copies(zip((build[name] for name in names), pieces, strict=True))
+    build.check_room_for_copies(zip((build[name] for name in names), pieces, strict=True))
     for name, (start, count), piece in zip(names, spans, pieces, strict=True):
         if build.spec.post_ops or build.problem.is_quantized("dst"):
             # A reorder's own post-ops could not be given a slice of the scales.
             part = partial(Tensor.slice_unless_broadcast, axis=axis, start=start, count=count)
-            chain = build.chain.finish(RESULT).over(part)
-            build.stream(piece, chain.given(build.chain.source(name)))
+            chain = build.chain.finish(RESULT).map_tensors(part)
+            build.stream(piece, chain.with_result(build.chain.source(name)))
         else:
             build.reorder(build[name], piece, {"src": name})
 
@@ -61,7 +61,7 @@ def reference(problem: Problem[ConcatSpec], x: Mapping[str, Array]) -> dict[str,
 
 def summarize(problem: Problem[ConcatSpec]) -> Summary:
     return Summary(
-        ":".join(crossed(problem[name].dims) for name in problem.sources),
+        ":".join(format_dims(problem[name].dims) for name in problem.sources),
         dict.fromkeys(problem.sources, "src") | {"dst": "dst"},
         f"axis:{problem.spec.axis}",
         "undef",

@@ -1,9 +1,9 @@
 from collections.abc import Mapping
 
-from primd.engine.ir.expression import function_of
+from primd.engine.ir.expression import apply_eltwise
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed, number
+from primd.engine.ir.verbose import Summary, format_dims, format_number
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -19,7 +19,7 @@ def infer(spec: EltwiseSpec, args: Signature) -> EltwiseSpec:
 
 
 def plan(build: Builder[EltwiseSpec]) -> None:
-    build.write(function_of(build.chain.source("src"), build.spec.alg, *build.spec.parameters))
+    build.write(apply_eltwise(build.chain.source("src"), build.spec.alg, *build.spec.parameters))
 
 
 def reference(problem: Problem[EltwiseSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -28,9 +28,9 @@ def reference(problem: Problem[EltwiseSpec], x: Mapping[str, Array]) -> dict[str
 
 
 def summarize(problem: Problem[EltwiseSpec]) -> Summary:
-    alpha, beta = map(number, problem.spec.parameters)
+    alpha, beta = map(format_number, problem.spec.parameters)
     auxiliary = f"alg:eltwise_{problem.spec.alg} alpha:{alpha} beta:{beta}"
-    return Summary(crossed(problem["src"].dims), auxiliary=auxiliary)
+    return Summary(format_dims(problem["src"].dims), auxiliary=auxiliary)
 
 
 KIND = Kind(infer, {"jit": plan}, reference, summarize)

@@ -7,7 +7,7 @@ from primd.engine.cpu.kernels.gather import gather
 from primd.engine.ir.expression import RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
@@ -45,9 +45,9 @@ def plan(build: Builder[GatherSpec]) -> None:
         tensor = tensor.permuted(*(d for d in range(tensor.md.rank) if d != axis), axis)
         return tensor.expanded(axis, indices.md.rank)
 
-    source = build.chain.source("src").over(as_table)
-    rest = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).expanded(rank))
-    expr = rest.given(source)
+    source = build.chain.source("src").map_tensors(as_table)
+    rest = build.chain.finish(RESULT).map_tensors(lambda t: build.unblocked(t).expanded(rank))
+    expr = rest.with_result(source)
     fault = build.fault(partial(_out_of_range, extent))
     with build.unblocked_output() as dst:
         tensors = {
@@ -75,12 +75,12 @@ def reference(problem: Problem[GatherSpec], x: Mapping[str, Array]) -> dict[str,
     for index in indices[(indices < -extent) | (indices >= extent)][:1]:
         raise _out_of_range(extent, index)
     take = partial(np.take, indices=indices, axis=axis)
-    return {"dst": Estimate.of_operand(problem, "src", x).moved(take)}
+    return {"dst": Estimate.of_operand(problem, "src", x).rearranged(take)}
 
 
 def summarize(problem: Problem[GatherSpec]) -> Summary:
     return Summary(
-        f"{crossed(problem['src'].dims)}:{crossed(problem['indices'].dims)}",
+        f"{format_dims(problem['src'].dims)}:{format_dims(problem['indices'].dims)}",
         {"src": "src", "indices": "indices", "dst": "dst"},
         f"axis:{problem.spec.axis}",
         "undef",

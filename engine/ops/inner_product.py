@@ -32,7 +32,7 @@ def infer(spec: InnerProductSpec, args: Signature) -> InnerProductSpec:
         )
     args.bias(spec.bias, weights.dims[0])
     dims = (src.dims[0], weights.dims[0])
-    args.result("dst", spec.dst, dims, src.dtype.of_products)
+    args.result("dst", spec.dst, dims, src.dtype.default_product_dtype)
     return spec
 
 
@@ -50,7 +50,7 @@ class _Flattened(Matrices):
         if math.prod(tensor.md.dims[1:]) == 1 or self.depth == 0:
             return tensor.restrided((tensor.md.dims[0], 1), (tensor.md.strides[0], 0))
         dims = (tensor.md.dims[0], *self._inner)
-        if len(Space.of(dims, {"x": tensor}).runs(self._order)) > 1:
+        if len(Space.of(dims, {"x": tensor}).mergeable_axes(self._order)) > 1:
             dense = Memory.dense(dims, tensor.md.dtype, Tag((0, *self._order)))
             tensor = self.build.packed(load(tensor), dense)
         innermost = next(dim for dim in reversed(self._order) if dims[dim] != 1)

@@ -6,10 +6,10 @@ import numpy as np
 from primd.engine.cancellation import checkpoint
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.ir.expression import RESULT, apply, function_of, load
+from primd.engine.ir.expression import RESULT, apply, apply_eltwise, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, number
+from primd.engine.ir.verbose import Summary, format_number
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.layout.memory import Memory
@@ -47,14 +47,14 @@ def plan(build: Builder[LrnSpec]) -> None:
     """The squares go into a bordered buffer, whose windows are then extra axes of a reduction."""
     spec, dims = build.spec, build["src"].md.dims
     rank, (reach, factor) = len(dims), _window(build.problem)
-    src = build.chain.source("src").over(build.unblocked)
+    src = build.chain.source("src").map_tensors(build.unblocked)
     tag = Tag(src.tensors[0].md.order)
     bordered = Memory.dense(tuple(n + 2 * r for n, r in zip(dims, reach, strict=True)), tag=tag)
     squares = build.packed(apply("square", src), bordered.view(dims, tuple(reach)))
     windows = (*dims, *(2 * r + 1 for r in reach))
     sliding = squares.restrided(windows, bordered.strides * 2, -squares.md.start)
-    y = function_of(apply("linear", RESULT, factor, spec.k), "pow", 1, -spec.beta) * src
-    finish = build.chain.finish(y).over(lambda t: build.unblocked(t).expanded(rank, rank))
+    y = apply_eltwise(apply("linear", RESULT, factor, spec.k), "pow", 1, -spec.beta) * src
+    finish = build.chain.finish(y).map_tensors(lambda t: build.unblocked(t).expanded(rank, rank))
     with build.unblocked_output() as dst:
         axes = range(rank, 2 * rank)
         build.add(
@@ -89,9 +89,12 @@ def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Es
 
 def summarize(problem: Problem[LrnSpec]) -> Summary:
     spec = problem.spec
-    shape = f"{benchdnn_shape(problem['src'].dims)}ls{spec.local_size}beta{number(spec.beta)}"
+    shape = (
+        f"{benchdnn_shape(problem['src'].dims)}ls{spec.local_size}beta{format_number(spec.beta)}"
+    )
     return Summary(
-        shape, auxiliary=f"alg:lrn_{spec.alg} alpha:{number(spec.alpha)} k:{number(spec.k)}"
+        shape,
+        auxiliary=f"alg:lrn_{spec.alg} alpha:{format_number(spec.alpha)} k:{format_number(spec.k)}",
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed, weighted_arguments
+from primd.engine.ir.verbose import Summary, format_dims, weighted_arguments
 from primd.engine.layout.broadcast import broadcast_together, mask_of_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
@@ -42,7 +42,7 @@ def infer(spec: MatmulSpec, args: Signature) -> MatmulSpec:
     if args.has("bias", spec.bias):
         args.source("bias", spec.bias)
         args.broadcast("bias", dims)
-    args.result("dst", spec.dst, dims, src.dtype.of_products)
+    args.result("dst", spec.dst, dims, src.dtype.default_product_dtype)
     return spec
 
 
@@ -67,7 +67,7 @@ def reference(problem: Problem[MatmulSpec], x: Mapping[str, Array]) -> dict[str,
 def summarize(problem: Problem[MatmulSpec]) -> Summary:
     bias = problem.inputs.get("bias")
     return Summary(
-        f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}",
+        f"{format_dims(problem['src'].dims)}:{format_dims(problem['weights'].dims)}",
         weighted_arguments(problem),
         propagation="undef",
         suffixes={"bias": f"_mask{mask_of_dims(bias.dims)}"} if bias else {},

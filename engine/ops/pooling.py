@@ -85,8 +85,8 @@ def plan_global(build: Builder[PoolingSpec]) -> None:
     if build.spec.alg == "max":
         fold_into_dst(build, Fold.max, axes)
         return
-    finish = build.chain.finish(RESULT / math.prod(dims[2:])).over(build.unblocked)
-    src = build.chain.source("src").over(build.unblocked)
+    finish = build.chain.finish(RESULT / math.prod(dims[2:])).map_tensors(build.unblocked)
+    src = build.chain.source("src").map_tensors(build.unblocked)
     with build.unblocked_output() as dst:
         build.add(*reduce(build.machine, src, dims, axes, Fold.sum, dst, finish))
 
@@ -115,7 +115,7 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
     if problem.spec.alg == "max":
         src = Estimate.of_operand(problem, "src", x)
         src = src.in_f32() if problem.is_quantized("src") else src
-        return {"dst": src.moved(lambda part: pooled(part, np.maximum, -np.inf, windows))}
+        return {"dst": src.rearranged(lambda part: pooled(part, np.maximum, -np.inf, windows))}
     count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, windows)
     if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
         ends = (

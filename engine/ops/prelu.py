@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from primd.engine.ir.expression import apply
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -30,7 +30,7 @@ def reference(problem: Problem[PreluSpec], x: Mapping[str, Array]) -> dict[str, 
 
 
 def summarize(problem: Problem[PreluSpec]) -> Summary:
-    shape = f"{crossed(problem['src'].dims)}:{crossed(problem['weights'].dims)}"
+    shape = f"{format_dims(problem['src'].dims)}:{format_dims(problem['weights'].dims)}"
     return Summary(shape, {"src": "data", "weights": "wei", "dst": "dst"})
 
 

@@ -10,14 +10,14 @@ from primd.engine.ir.expression import (
     RESULT,
     Expr,
     apply,
-    function_of,
+    apply_eltwise,
     integer,
     load,
     scalar,
 )
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed, number
+from primd.engine.ir.verbose import Summary, format_dims, format_number
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -84,10 +84,10 @@ def plan(build: Builder[ReductionSpec]) -> None:
     if spec.alg == fold:
         fold_into_dst(build, fold, _axes(build.problem))
         return
-    src, result = build.chain.source("src").over(build.unblocked), RESULT / count
+    src, result = build.chain.source("src").map_tensors(build.unblocked), RESULT / count
     if spec.alg != "mean":
         src, result = _norm(build, apply("abs", src))
-    finish = build.chain.finish(result).over(build.unblocked)
+    finish = build.chain.finish(result).map_tensors(build.unblocked)
     with build.unblocked_output() as dst:
         build.add(
             *reduce(
@@ -101,14 +101,14 @@ def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
     spec = build.spec
     floored = "max" if spec.alg.endswith("max") else "add"
     if "power_p" in spec.alg or spec.p == 1:
-        return function_of(x, "pow", 1, spec.p), apply(floored, RESULT, spec.eps)
+        return apply_eltwise(x, "pow", 1, spec.p), apply(floored, RESULT, spec.eps)
     # In units of the largest term, or the powers would leave f32's range long before the norm does.
     least = spec.eps ** (1 / spec.p)
     bounded = apply("clip", RESULT, max(least, 2.0**-126), F32_MAX)
     unit = load(folded(build, x, build["src"].md.dims, _axes(build.problem), Fold.peak, bounded))
-    total = apply(floored, RESULT, function_of(scalar(least) / unit, "pow", 1, spec.p))
-    root = apply("sqrt", total) if spec.p == 2 else function_of(total, "pow", 1, 1 / spec.p)
-    return function_of(x / unit, "pow", 1, spec.p), root * unit
+    total = apply(floored, RESULT, apply_eltwise(scalar(least) / unit, "pow", 1, spec.p))
+    root = apply("sqrt", total) if spec.p == 2 else apply_eltwise(total, "pow", 1, 1 / spec.p)
+    return apply_eltwise(x / unit, "pow", 1, spec.p), root * unit
 
 
 def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -148,9 +148,10 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
 
 def summarize(problem: Problem[ReductionSpec]) -> Summary:
     spec = problem.spec
+    p, eps = format_number(spec.p), format_number(spec.eps)
     return Summary(
-        f"{crossed(problem['src'].dims)}:{crossed(problem['dst'].dims)}",
-        auxiliary=f"alg:reduction_{spec.alg} p:{number(spec.p)} eps:{number(spec.eps)}",
+        f"{format_dims(problem['src'].dims)}:{format_dims(problem['dst'].dims)}",
+        auxiliary=f"alg:reduction_{spec.alg} p:{p} eps:{eps}",
         propagation="undef",
     )
 

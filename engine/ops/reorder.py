@@ -2,7 +2,7 @@ from collections.abc import Mapping
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -25,7 +25,7 @@ def reference(problem: Problem[ReorderSpec], x: Mapping[str, Array]) -> dict[str
 
 
 def summarize(problem: Problem[ReorderSpec]) -> Summary:
-    return Summary(crossed(problem["src"].dims), propagation="undef")
+    return Summary(format_dims(problem["src"].dims), propagation="undef")
 
 
 KIND = Kind(infer, {"jit": plan}, reference, summarize)

@@ -44,7 +44,9 @@ def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
 def plan(build: Builder[ResamplingSpec]) -> None:
     """One spatial dim at a time. The last goes first, so that the largest pass moves whole rows."""
     value = (
-        build.real("src") if build.problem.is_quantized("src") else build.unblocked(build["src"])
+        build.dequantized("src")
+        if build.problem.is_quantized("src")
+        else build.unblocked(build["src"])
     )
     wanted = build["dst"].md.dims
     changing = [d for d in range(len(wanted) - 1, 1, -1) if value.md.dims[d] != wanted[d]]
@@ -60,7 +62,9 @@ def plan(build: Builder[ResamplingSpec]) -> None:
         _resize(build, value, resized, dim, RESULT)
         value = resized
     with build.unblocked_output() as dst:
-        _resize(build, value, dst, changing[-1], build.chain.finish(RESULT).over(build.unblocked))
+        _resize(
+            build, value, dst, changing[-1], build.chain.finish(RESULT).map_tensors(build.unblocked)
+        )
 
 
 def _resize(
@@ -79,7 +83,7 @@ def _resize(
         else:
             build.add(filling)
         part = partial(Tensor.slice_unless_broadcast, axis=dim, start=first, count=count)
-        _read_by_table(build, src, part(dst), dim, table, finish.over(part))
+        _read_by_table(build, src, part(dst), dim, table, finish.map_tensors(part))
 
 
 def _read_by_table(
@@ -98,7 +102,7 @@ def _read_by_table(
         low, high = (load(rows[name].read_as(DType.f32)) for name in ("low_share", "high_share"))
         samples["high"] = load(by_index)
         x = apply("add_scaled", x * low, samples["high"], high)
-    expr = finish.over(lambda tensor: tensor.expanded(rank)).given(x)
+    expr = finish.map_tensors(lambda tensor: tensor.expanded(rank)).with_result(x)
     lookups = {operand: row for row, part in samples.items() for operand in expr.operands_of(part)}
     tensors = {"dst": dst.expanded(rank), **rows, **expr.named_tensors()}
     space = Space.of((*dst.md.dims, src.md.dims[dim]), tensors)
@@ -123,7 +127,7 @@ def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[
         return {"dst": Estimate.exact(np.zeros(problem["dst"].dims))}
     if problem.spec.alg == "nearest":
         src = Estimate.of_operand(problem, "src", x)
-        return {"dst": (src.in_f32() if problem.is_quantized("src") else src).moved(resized)}
+        return {"dst": (src.in_f32() if problem.is_quantized("src") else src).rearranged(resized)}
     return {"dst": of_sum(resized(x["src"]), resized(np.abs(x["src"])))}
 
 

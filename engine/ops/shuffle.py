@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from primd.engine.ir.expression import RESULT
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
@@ -29,25 +29,29 @@ def plan(build: Builder[ShuffleSpec]) -> None:
 
     def dealt(tensor: Tensor) -> Tensor:
         order = (*range(axis), axis + 1, axis, *range(axis + 2, len(dims) + 1))
-        return build.unblocked(tensor).divided(axis, dims[axis] // size).permuted(*order)
+        return build.unblocked(tensor).split_axis(axis, dims[axis] // size).permuted(*order)
 
-    finish = build.chain.finish(RESULT).over(lambda t: build.unblocked(t).divided(axis, size))
-    expr = finish.given(build.chain.source("src").over(dealt))
+    finish = build.chain.finish(RESULT).map_tensors(
+        lambda t: build.unblocked(t).split_axis(axis, size)
+    )
+    expr = finish.with_result(build.chain.source("src").map_tensors(dealt))
     with build.unblocked_output() as dst:
-        build.stream(dst.divided(axis, size), expr)
+        build.stream(dst.split_axis(axis, size), expr)
 
 
 def reference(problem: Problem[ShuffleSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     axis, size = problem.spec.axis, problem.spec.group_size
     order = sorted(range(problem["src"].dims[axis]), key=lambda index: index % size)
     return {
-        "dst": Estimate.of_operand(problem, "src", x).moved(lambda part: part.take(order, axis))
+        "dst": Estimate.of_operand(problem, "src", x).rearranged(
+            lambda part: part.take(order, axis)
+        )
     }
 
 
 def summarize(problem: Problem[ShuffleSpec]) -> Summary:
     auxiliary = f"axis:{problem.spec.axis} group:{problem.spec.group_size}"
-    return Summary(crossed(problem["src"].dims), auxiliary=auxiliary)
+    return Summary(format_dims(problem["src"].dims), auxiliary=auxiliary)
 
 
 KIND = Kind(infer, {"jit": plan}, reference, summarize)

@@ -9,7 +9,7 @@ from primd.engine.cpu.kernels.rows import MAX_ROW, Softmax, over_rows
 from primd.engine.ir.expression import RESULT, apply, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
@@ -33,7 +33,7 @@ def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
     short = md.dims[axis] < 4 and md.count > 256
     if md.dims[axis] > MAX_ROW or short or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
-    src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
+    src = build.chain.source("src").map_tensors(partial(build.unblocked, innermost=axis))
     recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
     with written_along(build, axis, build.chain.finish(RESULT)) as (dst, finish):
         build.add(over_rows(build.machine, recipe, src, axis, finish, {"dst": dst}))
@@ -41,7 +41,7 @@ def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
 
 def plan_passes(build: Builder[SoftmaxSpec]) -> None:
     spec, dims = build.spec, build["src"].md.dims
-    src, axes = build.chain.source("src").over(build.unblocked), [spec.axis % len(dims)]
+    src, axes = build.chain.source("src").map_tensors(build.unblocked), [spec.axis % len(dims)]
     floor = apply("max", RESULT, -F32_MAX) if spec.inf_as_zero else RESULT
     shifted = src - load(folded(build, src, dims, axes, Fold.peak, floor))
     logarithm = spec.alg == "logsoftmax"
@@ -75,7 +75,7 @@ def summarize(problem: Problem[SoftmaxSpec]) -> Summary:
         alg += "_inf_as_zero"
     elif spec.inf_as_zero:  # oneDNN has no such logsoftmax
         unsaid = " inf_as_zero:1"
-    return Summary(crossed(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{unsaid}")
+    return Summary(format_dims(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{unsaid}")
 
 
 KIND = Kind(

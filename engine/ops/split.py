@@ -6,7 +6,7 @@ import numpy as np
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -56,13 +56,13 @@ def pieces(spec: SplitSpec, extent: int) -> list[range]:
 def plan(build: Builder[SplitSpec]) -> None:
     spec, src, quantized = build.spec, build["src"], {"src": "src"}
     if any(build.problem.mask(f, "src") >> spec.axis & 1 for f in ("scales", "zero_points")):
-        src, quantized = build.real("src"), {}  # a piece would need a slice of the scales
+        src, quantized = build.dequantized("src"), {}  # a piece would need a slice of the scales
     cuts = pieces(spec, src.md.dims[spec.axis])
     parts = {
         name: src.slice(spec.axis, cut.start, len(cut))
         for name, cut in zip(build.problem.outputs, cuts, strict=True)
     }
-    build.foresee_copies((part, build[name]) for name, part in parts.items())
+    build.check_room_for_copies((part, build[name]) for name, part in parts.items())
     for name, part in parts.items():
         build.reorder(part, build[name], {**quantized, "dst": name})
 
@@ -73,14 +73,14 @@ def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, 
     src = Estimate.of_operand(problem, "src", x)
     src = src.in_f32() if problem.is_quantized("src") else src
     return {
-        name: src.moved(partial(np.take, indices=np.array(piece, int), axis=axis))
+        name: src.rearranged(partial(np.take, indices=np.array(piece, int), axis=axis))
         for name, piece in zip(problem.outputs, cuts, strict=True)
     }
 
 
 def summarize(problem: Problem[SplitSpec]) -> Summary:
     labels = {"src": "src"} | dict.fromkeys(problem.outputs, "dst")
-    shape = crossed(problem["src"].dims)
+    shape = format_dims(problem["src"].dims)
     return Summary(shape, labels, f"axis:{problem.spec.axis}", "undef", has_line=False)
 
 

@@ -7,7 +7,7 @@ from primd.engine.cpu.injectors.precision import integer_bound
 from primd.engine.ir.expression import load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, crossed, number
+from primd.engine.ir.verbose import Summary, format_dims, format_number
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -51,7 +51,7 @@ def plan(build: Builder[SumSpec]) -> None:
         (factor, name), *rest = terms[start : start + _RUN]
         total = build.chain.source(name) if factor == 1 else build.chain.source(name) * factor
         for factor, name in rest:
-            total = total.plus(factor, build.chain.source(name))
+            total = total.add_scaled(factor, build.chain.source(name))
         runs.append(total)
     total, *others = runs
     if not others:
@@ -76,9 +76,9 @@ def reference(problem: Problem[SumSpec], x: Mapping[str, Array]) -> dict[str, Es
 def summarize(problem: Problem[SumSpec]) -> Summary:
     coefficients = problem.spec.coefficients
     return Summary(
-        crossed(problem["dst"].dims),
+        format_dims(problem["dst"].dims),
         dict.fromkeys(problem.sources, "src") | {"dst": "dst"},
-        f"coefficients:{':'.join(map(number, coefficients))}" if coefficients else "",
+        f"coefficients:{':'.join(map(format_number, coefficients))}" if coefficients else "",
         "undef",
     )
 

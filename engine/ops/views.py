@@ -9,7 +9,7 @@ import numpy as np
 from primd.engine.ir.dims import is_named
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
-from primd.engine.ir.verbose import Summary, crossed
+from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array, ceil_div
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import Estimate
@@ -93,9 +93,9 @@ def _infer_broadcast(spec: BroadcastSpec, args: Signature) -> BroadcastSpec:
 def _view(infer: Callable[[S, Signature], S], in_numpy: Callable[[S, Array], Array]) -> Kind[S]:
     def reference(problem: Problem[S], x: Mapping[str, Array]) -> dict[str, Estimate]:
         src = Estimate.of_operand(problem, "src", x)
-        return {"dst": src.moved(lambda part: in_numpy(problem.spec, part))}
+        return {"dst": src.rearranged(lambda part: in_numpy(problem.spec, part))}
 
-    return Kind(infer, {}, reference, lambda problem: Summary(crossed(problem["dst"].dims)))
+    return Kind(infer, {}, reference, lambda problem: Summary(format_dims(problem["dst"].dims)))
 
 
 def _sliced(spec: SliceSpec, x: Array) -> Array:

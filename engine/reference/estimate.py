@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
             return Integers.exact(x[name])
         return Estimate.of_input(problem, name, x)
 
-    def moved(self, move: Callable[[Array], Array]) -> "Estimate":
+    def rearranged(self, move: Callable[[Array], Array]) -> "Estimate":
         """The same elements in other places."""
         return type(self)(move(self.value), move(self.error))
 

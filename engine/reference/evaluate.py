@@ -39,7 +39,7 @@ def evaluate(
                     parameter = exact(_parameter(problem, field, name, x, 0))
                     results[name] = formulas.binary(alg, results[name], parameter)
     return {
-        name: results[name].moved(partial(np.broadcast_to, shape=md.dims))
+        name: results[name].rearranged(partial(np.broadcast_to, shape=md.dims))
         for name, md in problem.outputs.items()
     }
 

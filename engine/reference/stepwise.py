@@ -61,7 +61,7 @@ def _run(
             values[name] = laid_out(md, rounded(pushed, md.dtype), around)
             results[name] = estimate
     outputs = problem.outputs.items()  # one of rank 0 was [1] to its step
-    return {name: results[name].moved(partial(_reshaped, md.dims)) for name, md in outputs}
+    return {name: results[name].rearranged(partial(_reshaped, md.dims)) for name, md in outputs}
 
 
 def _reshaped(dims: Dims, values: Array) -> Array:

@@ -98,13 +98,16 @@ def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
     def extent(axes: list[int]) -> int:
         return math.prod(space.extents[axis] for axis in axes)
 
-    runs = space.runs(space.in_memory_order("dst", range(n)), ignoring="a")
+    runs = space.mergeable_axes(space.in_memory_order("dst", range(n)), ignoring="a")
     sharing_b = [run[-ROW_LEVELS:] for run in runs if space.stride("b", run[-1]) == 0]
     m = max(reversed(sharing_b), key=extent, default=[])
     a = space.operands["a"]
-    levels = [(extent(run), a.strides[run[-1]] * a.dtype.size) for run in reversed(space.runs(m))]
-    batches = space.runs(axis for axis in range(n) if axis not in m)
-    space = space.arranged([*batches, m, [n]])
+    levels = [
+        (extent(run), a.strides[run[-1]] * a.dtype.size)
+        for run in reversed(space.mergeable_axes(m))
+    ]
+    batches = space.mergeable_axes(axis for axis in range(n) if axis not in m)
+    space = space.merged([*batches, m, [n]])
     a = space.operands["a"]
     operands = space.operands | {"a": replace(a, strides=(*a.strides[:-2], 0, 0))}
     return replace(space, operands=operands), levels + [(1, 0)] * (ROW_LEVELS - len(levels))

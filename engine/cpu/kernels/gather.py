@@ -77,8 +77,8 @@ class Gather:
 def gather(machine: Machine, space: Space, expr: Expr, lookups: dict[int, str]) -> Launch:
     """The last axis of `space` is the table. With an operand "fault", indices are checked."""
     last = len(space.extents) - 1
-    groups = space.runs(space.in_memory_order("dst", range(last)))
-    space = space.arranged([[] for _ in range(2 - len(groups))] + groups + [[last]])
+    groups = space.mergeable_axes(space.in_memory_order("dst", range(last)))
+    space = space.merged([[] for _ in range(2 - len(groups))] + groups + [[last]])
     rows, cols, table = range(len(space.extents) - 3, len(space.extents))
     epilogue = Epilogue.of(expr, space, cols, machine.isa)
     indexed = tuple((x, name, Access.of(space.operands[name], cols)) for x, name in lookups.items())

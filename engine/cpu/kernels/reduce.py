@@ -107,7 +107,7 @@ def reduce(
     leader = max(sources, key=lambda name: sources[name].md.count)
     space = Space.of(dims, sources)
     order = space.in_memory_order(leader)
-    runs = space.runs(axis for axis in order if axis in axes)
+    runs = space.mergeable_axes(axis for axis in order if axis in axes)
     run = max(reversed(runs), key=lambda r: math.prod(dims[axis] for axis in r), default=[])
     kept = [axis for axis in order if axis not in run and dims[axis] > 1]
     depth, others = math.prod(dims[axis] for axis in run), math.prod(dims[axis] for axis in kept)
@@ -161,11 +161,11 @@ class _Stage:
     def launch(self, machine: Machine, dst: Tensor, finish: Expr) -> Launch:
         tensors = {"dst": dst, **finish.named_tensors(), **self.source.named_tensors("s")}
         space = Space.of(self.dims, tensors)
-        groups = space.runs(self.kept) or [[]]
+        groups = space.mergeable_axes(self.kept) or [[]]
         # Axes that the largest operand does not move along reuse its tile from the cache.
         reusing = [g for g in groups if g and not space.stride(self.leader, g[-1])]
         moving = [g for g in groups if g not in reusing] or [reusing.pop()]
-        space = space.arranged([*moving[:-1], *reusing, [0], moving[-1], self.run])
+        space = space.merged([*moving[:-1], *reusing, [0], moving[-1], self.run])
         moment, kept, folded = range(len(space.extents) - 3, len(space.extents))
         space = replace(space, extents=(*space.extents[:moment], 1, *space.extents[kept:]))
         epilogue = Epilogue.of(finish, space, kept, machine.isa)

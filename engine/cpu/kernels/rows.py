@@ -140,8 +140,8 @@ def over_rows(
 ) -> Launch:
     tensors = {**outputs, **finish.named_tensors(), **source.named_tensors("s")}
     space = Space.of(outputs["dst"].md.dims, tensors)
-    others = space.runs(a for a in space.in_memory_order("s0") if a != axis)
-    space = space.arranged([*(others or [[]]), [axis]])
+    others = space.mergeable_axes(a for a in space.in_memory_order("s0") if a != axis)
+    space = space.merged([*(others or [[]]), [axis]])
     rows, cols = len(space.extents) - 2, len(space.extents) - 1
     width = space.extents[cols]
     height = even_step(space.extents[rows], min(_TILE // width, _MAX_ROWS))

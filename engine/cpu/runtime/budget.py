@@ -12,11 +12,11 @@ class PlanBudget:
         self._limits = limits
         self.spent = 0
 
-    def foresee(self, nbytes: int, what: str) -> None:
+    def check_room(self, nbytes: int, what: str) -> None:
         """Refuses now what spending would refuse later."""
         self._limits.check("max_plan_bytes", self.spent + nbytes, f"bytes to plan {what}")
 
     def spend(self, nbytes: int, what: str) -> None:
-        self.foresee(nbytes, what)
+        self.check_room(nbytes, what)
         self.spent += nbytes
         checkpoint(nbytes * _SECONDS_PER_BYTE)

@@ -24,9 +24,9 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
     ):
         raise Declined("f32 would not hold these 8-bit sums exactly")
     factors.check_zero_points()
-    weights = factors.weights.over(lambda t: by_group(build.problem, build.unblocked(t)))
+    weights = factors.weights.map_tensors(lambda t: by_group(build.problem, build.unblocked(t)))
     # [G, 1, 1, k...] as [1, G, k...]
-    weights = weights.over(
+    weights = weights.map_tensors(
         lambda t: t.restrided(
             (1, t.md.dims[0], *t.md.dims[3:]), (0, t.md.strides[0], *t.md.strides[3:])
         )

@@ -39,7 +39,7 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
     along = _bands(build) if src.count else [[]]
     with build.unblocked_output() as dst:
         if math.prod(sum(band.outputs for band in some) for some in along) < math.prod(outputs):
-            build.stream(dst, finish.given(integer(0)))  # for the outputs that no tap reaches
+            build.stream(dst, finish.with_result(integer(0)))  # for the outputs that no tap reaches
         if not all(along):
             return
         factors.check_zero_points()
@@ -55,7 +55,7 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
                     _by_pixel(tensor, groups), [(x.first, x.step, x.outputs) for x in choice]
                 )
 
-            expr = finish.over(part)
+            expr = finish.map_tensors(part)
             a = _walk(pixels, [(band.origin, band.stride, band.outputs) for band in choice])
             tensors = {"a": a.slice(rank + 2, 0, 1), "b": b.expanded(1, rank + 1), "dst": part(dst)}
             space = Space.of(tensors["dst"].md.dims, tensors | expr.named_tensors())
@@ -101,7 +101,7 @@ def _reached(some: list[Band], extent: int) -> range:
 
 def _by_pixel(tensor: Tensor, groups: int) -> Tensor:
     """[N, C, spatial...] as [G, N, spatial..., C/G]."""
-    return tensor.divided(1, groups).permuted(1, 0, *range(3, tensor.md.rank + 1), 2)
+    return tensor.split_axis(1, groups).permuted(1, 0, *range(3, tensor.md.rank + 1), 2)
 
 
 def _walk(tensor: Tensor, ranges: Sequence[tuple[int, int, int]]) -> Tensor:
@@ -136,7 +136,9 @@ def _pixels(
         return _by_pixel(build["src"], groups), along
     if pointwise and not md.is_blocked and any(some[0].stride > 1 for some in along):
         build.notes.append("1x1: only the pixels that the strides reach are copied")
-        src = src.over(lambda t: _walk(t, [(x.origin, x.stride, x.outputs) for (x,) in along]))
+        src = src.map_tensors(
+            lambda t: _walk(t, [(x.origin, x.stride, x.outputs) for (x,) in along])
+        )
         along = [[band._replace(origin=0, stride=1)] for (band,) in along]
         reached = [range(band.outputs) for (band,) in along]
     pixels = _bordered(build, src, product.a, reached, padded_channels)
@@ -175,7 +177,7 @@ def _bordered(
     )
     view = bordered.view((groups, batch, *extents, channels // groups), (0, 0, *offsets, 0))
     return Tensor(
-        build.packed(src.over(lambda t: _by_pixel(build.unblocked(t), groups)), view).buffer,
+        build.packed(src.map_tensors(lambda t: _by_pixel(build.unblocked(t), groups)), view).buffer,
         bordered,
     )
 
@@ -205,7 +207,7 @@ def _summation(
             run_steps *= len(band.taps)
         else:
             count = len(runs) * len(band.taps)
-            build.machine.budget.foresee(count * _PLANNING_BYTES_PER_TAP, "its taps")
+            build.machine.budget.check_room(count * _PLANNING_BYTES_PER_TAP, "its taps")
             moves = np.arange(len(band.taps))[:, None] * [
                 tap_bytes_in_a,
                 band.taps.step * tap_steps_in_b,

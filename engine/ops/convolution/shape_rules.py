@@ -36,7 +36,7 @@ def infer(spec: ConvolutionSpec, args: Signature) -> ConvolutionSpec:
             for w, n in zip(along, outputs, strict=True)
         ]
     args.bias(spec.bias, channels)
-    dtype = src.dtype.of_products
+    dtype = src.dtype.default_product_dtype
     args.result("dst", spec.dst, (src.dims[0], channels, *outputs), dtype)
     spec = spec.model_copy(update={"groups": groups, **canonical_options(along)})
     return _with_flat_weights(spec, args, src.rank)
@@ -109,7 +109,7 @@ def _with_flat_weights(spec: ConvolutionSpec, args: Signature, rank: int) -> Con
                 flat = entry.model_copy(update={"mask": inner_dims << 1 | by_channel})
                 spec = spec.model_copy(update={field: {**getattr(spec, field), "weights": flat}})
     if md.rank == rank and _is_plain(md):
-        args.inputs["weights"] = replace(md, also_shaped=_unflattened(md, spec.groups).shape)
+        args.inputs["weights"] = replace(md, alternative_shape=_unflattened(md, spec.groups).shape)
     return spec
 
 
@@ -140,5 +140,5 @@ def by_group(problem: Problem[ConvolutionSpec], weights: Tensor) -> Tensor:
     return (
         weights
         if weights.md.rank > problem["src"].rank
-        else weights.divided(0, problem.spec.groups)
+        else weights.split_axis(0, problem.spec.groups)
     )

@@ -82,10 +82,10 @@ class Factors:
         chain, result = self._build.chain, INTEGER_RESULT if self.is_integer else RESULT
         for name, transform in (("src", of_src), ("weights", of_weights)):
             if self.is_integer and (scale := chain.parameter("scales", name)):
-                result *= scale.over(transform)
+                result *= scale.map_tensors(transform)
         if "bias" in self._build.tensors:
-            result += chain.source("bias").over(self._build.unblocked).over(of_bias)
-        return chain.finish(result).over(self._build.unblocked)
+            result += chain.source("bias").map_tensors(self._build.unblocked).map_tensors(of_bias)
+        return chain.finish(result).map_tensors(self._build.unblocked)
 
     def panels(self, arrange: Transform, n_axis: int) -> tuple[Tensor, int]:
         """The packed weights, and the steps in a panel.
@@ -94,11 +94,11 @@ class Factors:
         and N, with the strides that the gemm kernel wants.
         """
         build, k_per_step = self._build, self.product.k_per_step
-        expr = self.weights.over(build.unblocked).over(arrange)
+        expr = self.weights.map_tensors(build.unblocked).map_tensors(arrange)
         dims = expr.tensors[0].md.dims
         packed = build.packed(expr, self.microkernel.packed_layout(dims, n_axis))
         steps = math.prod(dims[n_axis + 1 : -1]) * ceil_div(dims[-1], k_per_step)
-        batch_strides = [packed.md.distance(dim, 1) for dim in range(n_axis)]
+        batch_strides = [packed.md.offset_along(dim, 1) for dim in range(n_axis)]
         padded = (*dims[:n_axis], packed.md.padded[n_axis])
         return packed.restrided(padded, (*batch_strides, steps * k_per_step)), steps
 

@@ -47,11 +47,13 @@ class Matrices:
         if rows > _FEW_ROWS and dims[-1] > 1:
             raise Declined(f"{rows} rows share the weights; more than {_FEW_ROWS} repay packing")
         rank = len(dims)
-        a = self.factors.src.over(lambda t: self.as_src(build.unblocked(t)).expanded(rank - 1))
-        b = self.factors.weights.over(
+        a = self.factors.src.map_tensors(
+            lambda t: self.as_src(build.unblocked(t)).expanded(rank - 1)
+        )
+        b = self.factors.weights.map_tensors(
             lambda t: self._by_column(build.unblocked(t)).expanded(rank - 2)
         )
-        finish = self._finish().over(lambda t: t.expanded(rank))
+        finish = self._finish().map_tensors(lambda t: t.expanded(rank))
         with build.unblocked_output() as dst:
             build.add(
                 *reduce(
@@ -68,10 +70,10 @@ class Matrices:
     def multiply_packed(self, depth: int) -> None:
         build, factors, rank = self.build, self.factors, self.build["dst"].md.rank
         if depth == 0:
-            build.stream(build["dst"], self._finish().given(integer(0)))
+            build.stream(build["dst"], self._finish().with_result(integer(0)))
             return
         factors.check_zero_points()
-        a = self._rows(factors.src.over(lambda t: self.as_src(build.unblocked(t))))
+        a = self._rows(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
         b, steps = factors.panels(self._by_column, rank - 2)
         finish = self._finish()
         with build.unblocked_output() as dst:

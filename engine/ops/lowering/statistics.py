@@ -34,7 +34,7 @@ def folded(
 
 def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> None:
     """dst = a fold of src over `axes`. Integers stay exact, except in a product."""
-    src, dims = build.chain.source("src").over(build.unblocked), build["src"].md.dims
+    src, dims = build.chain.source("src").map_tensors(build.unblocked), build["src"].md.dims
     bound = None if fold == Fold.mul else integer_bound(src)
     if bound is None:
         total = DType.f64 if fold == Fold.mul else DType.f32  # partial products range widely
@@ -44,7 +44,9 @@ def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> Non
             message = "the sum of this many integers could pass 64 bits; reduce them in parts"
             raise Unsupported(message, field="src.dims")
         total = DType.f32 if bound <= F32_EXACT else DType.s32 if bound <= 2**31 else DType.s64
-    finish = build.chain.finish(RESULT if bound is None else INTEGER_RESULT).over(build.unblocked)
+    finish = build.chain.finish(RESULT if bound is None else INTEGER_RESULT).map_tensors(
+        build.unblocked
+    )
     with build.unblocked_output() as dst:
         build.add(*reduce(build.machine, src, dims, axes, fold, dst, finish, total))
 
@@ -59,14 +61,16 @@ def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) 
         return tensor.restrided(tuple(map(min, tensor.md.dims, sample)), tensor.md.strides)
 
     mean = RESULT / math.prod(sample[axis] for axis in axes)
-    return folded(build, x.over(part), tuple(sample), axes, Fold.sum, apply("finite_or_zero", mean))
+    return folded(
+        build, x.map_tensors(part), tuple(sample), axes, Fold.sum, apply("finite_or_zero", mean)
+    )
 
 
 def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
     """The means of `x` and of its square, along a new first axis."""
     both = build.temporary(Memory.dense((2, *kept(dims, axes))))
     mean = RESULT / math.prod(dims[axis] for axis in axes)
-    stacked = x.over(lambda tensor: tensor.expanded(0))
+    stacked = x.map_tensors(lambda tensor: tensor.expanded(0))
     build.add(
         *reduce(build.machine, stacked, (1, *dims), [a + 1 for a in axes], Fold.moments, both, mean)
     )

@@ -27,11 +27,11 @@ def written_along(build: Builder[Any], axis: int, finish: Expr) -> Iterator[tupl
     dst = build["dst"]
     full_sized = (tensor.md for tensor in (dst, *finish.tensors) if tensor.md.dims == dst.md.dims)
     if all(lies_along(md, axis) for md in full_sized):
-        yield dst, finish.over(build.unblocked)
+        yield dst, finish.map_tensors(build.unblocked)
         return
     tag = Tag((*(dim for dim in range(dst.md.rank) if dim != axis), axis))
     build.notes.append(f"the result is made as {tag}, and takes its post-ops on the way into dst")
     is_integer = finish.takes_integer_result
     result = build.temporary(Memory.dense(dst.md.dims, DType.s32 if is_integer else DType.f32, tag))
     yield result, INTEGER_RESULT if is_integer else RESULT
-    build.stream(dst, finish.given(load(result)))
+    build.stream(dst, finish.with_result(load(result)))

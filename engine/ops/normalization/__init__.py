@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from primd.engine.ir.problem import Problem
-from primd.engine.ir.verbose import Summary, crossed, number
+from primd.engine.ir.verbose import Summary, format_dims, format_number
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.ops.kind import Kind
@@ -60,13 +60,13 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
     labels = ["src", "dst"]
     if spec.scale_shift_dtype != "f32":
         labels += [name for name in ("scale", "shift") if name in problem.inputs]
-    shape = crossed(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
+    shape = format_dims(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
     return Summary(
         f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
         if isinstance(spec, GroupNormalizationSpec)
         else shape,
         {name: name for name in labels},
-        auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{number(spec.epsilon)}",
+        auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{format_number(spec.epsilon)}",
         propagation="forward_inference" if spec.use_global_stats else "forward_training",
     )
 

@@ -26,7 +26,7 @@ def in_cache(build: Build) -> None:
     if not 0 < md.dims[-1] <= MAX_ROW or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 1 to {MAX_ROW}")
     grouping = Grouping.of(build.spec, md.dims)
-    src = build.chain.source("src").over(partial(build.unblocked, innermost=axis))
+    src = build.chain.source("src").map_tensors(partial(build.unblocked, innermost=axis))
     with_post_ops = build.chain.finish(_affine(build, grouping, RESULT))
     with written_along(build, axis, with_post_ops) as (dst, finish):
         outputs = {"dst": dst, **_statistics(build, grouping)}
@@ -38,7 +38,10 @@ def by_row(build: Build) -> None:
     grouping = Grouping.of(build.spec, build["src"].md.dims)
     if _is_empty(build):
         return
-    src, named = build.chain.source("src").over(build.unblocked), _statistics(build, grouping)
+    src, named = (
+        build.chain.source("src").map_tensors(build.unblocked),
+        _statistics(build, grouping),
+    )
     if build.spec.use_global_stats:
         centered = src if is_rms(build.spec) else src - load(named["mean"])
     elif is_rms(build.spec):
@@ -66,8 +69,8 @@ def by_channel(build: Build) -> None:
     groups = spec.groups if isinstance(spec, GroupNormalizationSpec) else None
     each = (dims[0] if groups else 1, *grouping.channels[1:])
 
-    def divided(tensor: Tensor) -> Tensor:
-        return tensor.divided(1, groups) if groups else tensor
+    def by_group(tensor: Tensor) -> Tensor:
+        return tensor.split_axis(1, groups) if groups else tensor
 
     def by_channel(expr: Expr) -> Expr:
         """Spread over the channels of each group, so that src's rows need not be cut there."""
@@ -78,27 +81,29 @@ def by_channel(build: Build) -> None:
     if spec.use_global_stats:
         pivot = by_channel(load(named["mean"]))
     else:
-        plain = src.over(build.unblocked)
+        plain = src.map_tensors(build.unblocked)
         rough = load(
-            statistics.rough_mean(build, plain.over(divided), grouping.dims, grouping.axes)
+            statistics.rough_mean(build, plain.map_tensors(by_group), grouping.dims, grouping.axes)
         )
         pivot = by_channel(rough) if groups else rough
         both = statistics.moments(
             build, plain - pivot, dims, range(2, len(dims)) if groups else grouping.axes
         )
         if groups:
-            both = both.divided(2, groups)
+            both = both.split_axis(2, groups)
             both = statistics.folded(
                 build, load(both), both.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
             )
         correction = _publish(build, named, rough, both)
     factor = _inverse_deviation(build, named)
     if spec.use_scale:
-        factor *= load(divided(build["scale"].reshaped(grouping.channels)))
+        factor *= load(by_group(build["scale"].reshaped(grouping.channels)))
     factor = by_channel(factor)
     offset = load(build["shift"].reshaped(grouping.channels)) if spec.use_shift else scalar(0)
     if correction:
-        offset = by_channel(offset.over(divided) - correction * factor.over(divided))
+        offset = by_channel(
+            offset.map_tensors(by_group) - correction * factor.map_tensors(by_group)
+        )
     build.write(apply("linear", src - pivot, factor, offset))
 
 
