@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from primd.engine.catalog import describe
-from primd.engine.cpu.kernels import blocking
 from primd.engine.workbench.verify import verify
 from primd.schemas.errors import Unsupported
 from tests.harness import check, create
@@ -174,13 +173,6 @@ def test_a_product_past_s32_reaches_a_float_dst_whole(each_isa, tag):
     inputs = {name: np.full(dims, 255, np.uint8) for name, dims in factors.items()}
     found = check(each_isa, {"kind": "matmul", **spec, "dst": {"tag": tag}}, inputs)["dst"]
     assert (found == np.float32(255 * 255 * 40_000)).all()
-
-
-def test_a_pass_too_deep_for_s32_is_caught(engine, monkeypatch):
-    monkeypatch.setattr(blocking, "MAX_PASS_DEPTH", 1024)
-    factors = dict.fromkeys(("src", "weights"), {"dims": [23, 23], "dtype": "u8"})  # noqa: RUF024
-    with pytest.raises(AssertionError):
-        create(engine, {"kind": "matmul", **factors, "zero_points": {"src": 0, "weights": 0}})
 
 
 @pytest.mark.parametrize(

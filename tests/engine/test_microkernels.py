@@ -1,4 +1,4 @@
-"""Nothing outside a microkernel's record assumes its MR, NR or KC."""
+"""Nothing outside a microkernel's record assumes its MR, NR, KC or unrolling."""
 
 import itertools
 
@@ -22,8 +22,8 @@ def matmul(m, k, n, **more):
     return {"kind": "matmul", "src": [m, k], "weights": [k, n], **more}
 
 
-def register(monkeypatch, isa, mr, vectors, kc=512, **accepts):
-    entry = Entry(isa.name, outer_product(mr, vectors * isa.lanes, kc), **accepts)
+def register(monkeypatch, isa, mr, vectors, kc=512, unroll=4, **accepts):
+    entry = Entry(isa.name, outer_product(mr, vectors * isa.lanes, kc, unroll), **accepts)
     monkeypatch.setattr(registry, "MICROKERNELS", [entry, *registry.MICROKERNELS])
 
 
@@ -32,10 +32,10 @@ def shapes_run(primitive):
     return {(x.microkernel.mr, x.microkernel.nr) for x in recipes if isinstance(x, Gemm)}
 
 
-@pytest.mark.parametrize(("mr", "vectors", "kc"), [(6, 4, 512), (3, 3, 48)])
-def test_another_shape_multiplies_and_convolves(engine, monkeypatch, mr, vectors, kc):
+@pytest.mark.parametrize(("mr", "vectors", "kc", "unroll"), [(6, 4, 512, 4), (3, 3, 48, 3)])
+def test_another_shape_multiplies_and_convolves(engine, monkeypatch, mr, vectors, kc, unroll):
     isa = engine.machine.isa
-    register(monkeypatch, isa, mr, vectors, kc)
+    register(monkeypatch, isa, mr, vectors, kc, unroll)
     own, nr = Engine(isa, threads=2), vectors * isa.lanes
     sizes = itertools.product((1, mr - 1, mr, 2 * mr + 1), (nr - 1, nr, 2 * nr + 1))
     specs = [matmul(m, k, n) for (m, n), k in zip(sizes, itertools.cycle((3, 37, kc + 1)))]
@@ -60,6 +60,19 @@ def test_weights_are_packed_again_for_another_shape(engine, monkeypatch):
     register(monkeypatch, isa, 3, 3, 48)
     check(own, matmul(6, 8, 192), {"weights": weights}, bound=["weights"])
     assert shapes_run(first) != shapes_run(create(own, matmul(6, 8, 192), {"weights": weights}))
+
+
+def test_a_kc_that_could_overflow_s32_is_caught(engine, monkeypatch):
+    register(monkeypatch, engine.machine.isa, 1, 1, kc=1024)
+    factors = {name: {"dims": [23, 23], "dtype": "u8"} for name in ("src", "weights")}
+    spec = {"kind": "matmul", **factors, "zero_points": {"src": 0, "weights": 0}}
+    with pytest.raises(AssertionError, match="KC"):
+        create(engine, spec)
+
+
+def test_kc_is_a_multiple_of_16():
+    with pytest.raises(ValueError, match="multiple of 16"):
+        outer_product(mr=4, nr=16, kc=100)
 
 
 def test_an_entry_may_serve_only_some_dtypes(engine, monkeypatch):

@@ -20,12 +20,11 @@ from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.cpu.microkernels.microkernel import Microkernel
-from primd.engine.cpu.microkernels.outer_product import UNROLL
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
 
 ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
-F64_GROWTH = DType.f64.size // ACCUMULATOR_BYTES
+F64_GROWTH = DType.f64.size // ACCUMULATOR_BYTES  # how much larger sums are in f64
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Gemm:
         _locate_rows(k, a_rows)
         panels = (k.count("n") + (nr - 1)) // nr
         strips = (rows + (mr - 1)) // mr
-        # Heights differ by at most one, so that no strip is very low.
+        # Heights differ by at most one, so that no strip is left with very few rows.
         least_height, taller_strips = rows // strips, rows % strips
         segments, end = k.pointer("segments"), k.param("segments_bytes")
         pass_bytes = k.param("pass_bytes")
@@ -90,9 +89,12 @@ class Gemm:
             self._write_columns(k, block, c_pitch)
 
     def _prefetch_distance(self, to_next_pass: Value, strips_left: Value) -> Value:
-        """A strip prefetches one row of B in `UNROLL`, so the last few cover the next pass's."""
+        """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
+
+        A strip prefetches one row of B in every `unroll`, so each of them starts on another row.
+        """
         own_rows = to_next_pass + strips_left * self.microkernel.b_step_bytes
-        return where(strips_left < UNROLL, own_rows, 0)
+        return where(strips_left < self.microkernel.unroll, own_rows, 0)
 
     def _write_rows(self, k: KernelCode, c: Value, pitch: Value, top: Value, height: Value) -> None:
         with k.loop(height) as i:
@@ -135,7 +137,7 @@ def _f64_sums(k: KernelCode, offset: Value) -> Value:
 
 
 def _bytes_to_next_pass(k: KernelCode, start: Value, stop: Value, is_last_pass: Value) -> Value:
-    """In B. After the last pass comes the first pass of the next block."""
+    """From this pass's part of B to the next pass's, which may be in the next block."""
 
     def b_offset(segment: Value) -> Value:
         return (k.pointer("segments") + segment + Segment.b_offset).load(I64)
@@ -145,14 +147,19 @@ def _bytes_to_next_pass(k: KernelCode, start: Value, stop: Value, is_last_pass: 
 
 
 def _locate_rows(k: KernelCode, table: Value) -> None:
-    """Writes the address in A of each row of the block. Level 0 is the innermost."""
-    run, stride = k.param("a_extent0"), k.param("a_stride0")
+    """Writes the address in A of each row of the block.
+
+    A row's index along "m" has a digit for each of `ROW_LEVELS` dims of A, innermost first.
+    """
+    inner_extent, inner_stride = k.param("a_extent0"), k.param("a_stride0")
     first = k.start("m")
     stop = first + k.count("m")
-    with k.loop(stop, start=first - first % run, step=run) as begin:
-        base, rest = k.pointer("a"), begin // run
+    with k.loop(stop, start=first - first % inner_extent, step=inner_extent) as begin:
+        base, rest = k.pointer("a"), begin // inner_extent
         for level in range(1, ROW_LEVELS):
             extent = k.param(f"a_extent{level}")
             base, rest = base + rest % extent * k.param(f"a_stride{level}"), rest // extent
-        with k.loop(at_most(begin + run, stop), start=where(begin < first, first, begin)) as row:
-            (table + WORD * (row - first)).store((base + (row - begin) * stride).to(PTR))
+        with k.loop(
+            at_most(begin + inner_extent, stop), start=where(begin < first, first, begin)
+        ) as row:
+            (table + WORD * (row - first)).store((base + (row - begin) * inner_stride).to(PTR))

@@ -1,13 +1,12 @@
 """Cuts the K of a matrix product into segments, and groups those into passes of up to KC steps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from primd.engine.cpu.abi import Segment
-from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.microkernel import KC_MULTIPLE, Microkernel
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.launch import even_step
@@ -23,45 +22,57 @@ class Summation:
     A matmul has one run. A convolution has one for each tap, unless taps lie side by side.
     """
 
-    runs: Sequence[tuple[int, int]] | Array  # starts: (bytes into A's rows, steps into B's panels)
+    a_starts: Array  # of each run, in bytes from the address of a row of A
+    b_starts: Array  # of each run, in steps from the start of a panel of B
     run_steps: int
     panel_steps: int  # in a panel of B, which may also hold taps that this sum leaves out
     largest_product: int  # if the factors are integers
 
+    @staticmethod
+    def contiguous(steps: int, largest_product: int) -> "Summation":
+        start = np.zeros(1, np.int64)
+        return Summation(start, start, steps, steps, largest_product)
+
     @property
     def steps(self) -> int:
-        return len(self.runs) * self.run_steps
+        return len(self.a_starts) * self.run_steps
 
 
 class Passes(NamedTuple):
     segments: Array  # one `abi.Segment` a row
-    segments_each: int
-    total: int
+    segments_each: int  # in a pass
+    total: int  # the number of passes
     overflows_s32: bool
     sums_in_f64: bool
 
 
 def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudget) -> Passes:
-    """They follow from the shape alone, so the bits of a sum do not depend on the threads."""
+    """The cuts follow from the shape alone, so the bits of a sum do not depend on the threads."""
     kc, product = microkernel.kc, microkernel.product
-    depth = even_step(summation.run_steps, kc, 16)
-    count = len(summation.runs) * ceil_div(summation.run_steps, depth)
+    depth = even_step(summation.run_steps, kc, KC_MULTIPLE)
+    count = len(summation.a_starts) * ceil_div(summation.run_steps, depth)
     budget.spend(count * Segment.nbytes, "the segments of its sums")
-    starts, runs = np.arange(0, summation.run_steps, depth), np.array(summation.runs, np.int64)
-    fields = Segment.of(  # each broadcasts to [runs, starts]
-        a_offset=runs[:, :1] + A_STEP_BYTES * starts,
-        b_offset=(runs[:, 1:] + starts) * microkernel.b_step_bytes,
-        depth=np.minimum(depth, summation.run_steps - starts),
-    )
-    segments = np.empty((len(runs), len(starts), len(fields)), np.int64)
-    for index, field in enumerate(fields):
-        segments[..., index] = field
     segments_each = even_step(count, kc // min(depth, summation.run_steps))
     total = ceil_div(count, segments_each)
 
     overflows_s32, sums_in_f64 = False, total > _MAX_F32_PASSES
     if product.a.is_integer:
         largest_step = product.k_per_step * summation.largest_product
-        assert kc * largest_step < 2**31  # within a pass, sums are s32 and would wrap
+        assert kc * largest_step < 2**31, "KC is so deep that the s32 sums of a pass could wrap"
         overflows_s32 = sums_in_f64 = summation.steps * largest_step >= 2**31
-    return Passes(segments.reshape(count, -1), segments_each, total, overflows_s32, sums_in_f64)
+    segments = _segments(summation, microkernel, depth)
+    return Passes(segments, segments_each, total, overflows_s32, sums_in_f64)
+
+
+def _segments(summation: Summation, microkernel: Microkernel, depth: int) -> Array:
+    """Cuts each run every `depth` steps."""
+    cuts = np.arange(0, summation.run_steps, depth)
+    fields = Segment.of(  # each broadcasts to [runs, cuts]
+        a_offset=summation.a_starts[:, None] + A_STEP_BYTES * cuts,
+        b_offset=(summation.b_starts[:, None] + cuts) * microkernel.b_step_bytes,
+        depth=np.minimum(depth, summation.run_steps - cuts),
+    )
+    segments = np.empty((len(summation.a_starts), len(cuts), len(fields)), np.int64)
+    for index, field in enumerate(fields):
+        segments[..., index] = field
+    return segments.reshape(-1, len(fields))

@@ -9,6 +9,8 @@ from primd.engine.cpu.microkernels.products import Product
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
 
+KC_MULTIPLE = 16  # K is cut at multiples of this many steps, a cache line of A
+
 
 @dataclass(frozen=True)
 class Microkernel:
@@ -24,12 +26,17 @@ class Microkernel:
 
     mr: int
     nr: int  # a multiple of the ISA's lanes
-    # The most steps that are summed in a register, a multiple of 16. It keeps a strip of A in L1,
-    # and rounding within the numeric contract.
+    # The most steps that are summed in a register, a multiple of KC_MULTIPLE. It keeps a strip of A
+    # in L1, and rounding within the numeric contract.
     kc: int
+    unroll: int  # steps in a turn of its loop. Each turn prefetches one row of B.
     emit: Callable[["Microkernel", Isa, int], Function] = field(repr=False)
     pack: Callable[["Microkernel", Dims, int], Memory] = field(repr=False)
     product: Product = field(default_factory=Product)
+
+    def __post_init__(self) -> None:
+        if self.kc % KC_MULTIPLE:
+            raise ValueError(f"KC is {self.kc}, but must be a multiple of {KC_MULTIPLE}")
 
     @property
     def name(self) -> str:

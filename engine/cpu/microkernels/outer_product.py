@@ -14,12 +14,11 @@ from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 
-UNROLL = 4  # steps in one turn of the loop, which prefetches once
 _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
 
 
-def outer_product(mr: int, nr: int, kc: int = 512) -> Microkernel:
-    return Microkernel(mr, nr, kc, emit=_Strip, pack=_in_panels)
+def outer_product(mr: int, nr: int, kc: int = 512, unroll: int = 4) -> Microkernel:
+    return Microkernel(mr, nr, kc, unroll, emit=_Strip, pack=_in_panels)
 
 
 def _in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
@@ -40,7 +39,7 @@ class _Strip(Function):
         self._vectors, spare_columns = divmod(microkernel.nr, isa.lanes)
         assert not spare_columns
         panels, done = self._given.panels, self.integer(0)
-        # A low strip has too few accumulators to keep the units busy, so it takes several panels.
+        # A strip of few rows takes several panels at once, to have enough accumulators.
         together = _BUSY_ACCUMULATORS // (height * self._vectors)
         if together > 1:
             done = panels - panels % together
@@ -65,12 +64,12 @@ class _Strip(Function):
                 given.b + b_offset + (first_panel + j) * given.panel_bytes
                 for j in range(panel_count)
             ]
-            unrolled_depth = depth - depth % UNROLL
-            with self.loop(unrolled_depth, step=UNROLL) as step:
+            unrolled_depth = depth - depth % microkernel.unroll
+            with self.loop(unrolled_depth, step=microkernel.unroll) as step:
                 if panel_count == 1:
                     b_row = panels[0] + step * microkernel.b_step_bytes
                     (b_row + given.prefetch_distance).prefetch()
-                self._steps(accumulators, a_rows, panels, step, UNROLL)
+                self._steps(accumulators, a_rows, panels, step, microkernel.unroll)
             with self.loop(depth, start=unrolled_depth) as step:
                 self._steps(accumulators, a_rows, panels, step, 1)
         self._store(accumulators, given.c + first_panel * (ACCUMULATOR_BYTES * microkernel.nr))

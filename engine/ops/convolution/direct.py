@@ -193,24 +193,24 @@ def _summation(
     md = pixels.md
     run_steps = ceil_div(md.dims[-1], factors.product.k_per_step)
     kernel = [window.kernel for window in windows(build.problem)]
-    runs: Array = np.zeros((1, 2), np.int64)
+    a_starts: Array = np.zeros(1, np.int64)
+    b_starts: Array = np.zeros(1, np.int64)
     merging = True
     for dim, band in reversed(list(enumerate(choice))):
-        tap_bytes_in_a = band.spacing * md.strides[2 + dim] * md.dtype.size
-        tap_steps_in_b = panel_steps // math.prod(kernel[: dim + 1])
-        runs[:, 1] += band.taps.start * tap_steps_in_b
+        b_steps_per_index = panel_steps // math.prod(kernel[: dim + 1])
+        b_starts += band.taps.start * b_steps_per_index
+        # From one of the band's taps to the next.
+        a_bytes = band.spacing * md.strides[2 + dim] * md.dtype.size
+        b_steps = band.taps.step * b_steps_per_index
         # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
-        adjacent_in_a = tap_bytes_in_a == A_STEP_BYTES * run_steps
-        adjacent_in_b = band.taps.step * tap_steps_in_b == run_steps
-        merging &= len(band.taps) == 1 or (adjacent_in_a and adjacent_in_b)
+        are_adjacent = a_bytes == A_STEP_BYTES * run_steps and b_steps == run_steps
+        merging &= len(band.taps) == 1 or are_adjacent
         if merging:
             run_steps *= len(band.taps)
         else:
-            count = len(runs) * len(band.taps)
+            count = len(a_starts) * len(band.taps)
             build.machine.budget.check_room(count * _PLANNING_BYTES_PER_TAP, "its taps")
-            moves = np.arange(len(band.taps))[:, None] * [
-                tap_bytes_in_a,
-                band.taps.step * tap_steps_in_b,
-            ]
-            runs = (moves[:, None] + runs).reshape(-1, 2)
-    return Summation(runs, run_steps, panel_steps, factors.largest_product)
+            taps = np.arange(len(band.taps))
+            a_starts = np.add.outer(taps * a_bytes, a_starts).ravel()
+            b_starts = np.add.outer(taps * b_steps, b_starts).ravel()
+    return Summation(a_starts, b_starts, run_steps, panel_steps, factors.largest_product)

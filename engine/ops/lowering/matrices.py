@@ -79,7 +79,7 @@ class Matrices:
         with build.unblocked_output() as dst:
             tensors = {"a": a.slice(rank - 1, 0, 1), "b": b.expanded(rank - 2), "dst": dst}
             space = Space.of(dst.md.dims, tensors | finish.named_tensors())
-            summation = Summation([(0, 0)], steps, steps, factors.largest_product)
+            summation = Summation.contiguous(steps, factors.largest_product)
             build.add(multiply(build.machine, space, finish, factors.microkernel, summation))
 
     def _finish(self) -> Expr:
