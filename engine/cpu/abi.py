@@ -58,11 +58,14 @@ class Record:
 
 
 class Call(Record):
-    """One run of a program. A slot for each argument follows; it starts as the array's `id`."""
+    """One run of a program. A word for each argument follows.
+
+    Python puts the array's `id` there, and the driver replaces it with the address of its data.
+    """
 
     program: Address
     scratch: Address
-    zero: int  # the slot of constants, whose addresses are known when a program is linked
+    zero: int  # always 0: the base of constants, whose bindings hold their full address
     cancelled: Address  # of the cancellation flag
     times: Address  # gets the clock before the first launch and after each; may be 0
 
@@ -79,7 +82,13 @@ class ProgramHeader(Record):
 
 
 class LaunchHeader(Record):
-    """Then come each operand's offset in its buffer, the loops, the params and the bindings."""
+    """One kernel over one loop nest. These follow, in this order:
+
+    - for each operand, the bytes from the start of its buffer to its first element;
+    - for each loop, a `LoopHeader` and its words;
+    - a word for each param, in the order in which the kernel asked for them;
+    - for each operand, a `Binding`.
+    """
 
     kernel: Address
     tiles: int
@@ -92,7 +101,7 @@ class LaunchHeader(Record):
 
 
 class LoopHeader(Record):
-    """Innermost first. For each operand, the bytes from one tile to the next follow."""
+    """Loops are listed innermost first. Each operand's bytes from one tile to the next follow."""
 
     extent: int
     step: int
@@ -105,6 +114,13 @@ class Binding(Record):
 
     slot: int  # bytes into the call
     offset: int
+
+
+class Timespec(Record):
+    """C's `struct timespec`, which `clock_gettime` fills."""
+
+    seconds: int
+    nanoseconds: int
 
 
 class PoolState(Record):
@@ -151,6 +167,10 @@ class Frame(Record):
     ranges: int = placed(MAX_NAMED_AXES * TileRange.nbytes)  # of the axes that the kernel names
     unnamed_range: int = placed(TileRange.nbytes)  # written for every other axis, and never read
     cancelled: Address
+
+
+# From a kernel to Python: a fault word is 0, or a bad value that the kernel met plus this bias.
+FAULT_BIAS = 1 << 40
 
 
 # From the gemm kernel to a microkernel.

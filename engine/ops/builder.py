@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
+from primd.engine.cpu.abi import WORD
 from primd.engine.cpu.kernels.map import stream
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
 from primd.engine.cpu.runtime.launch import Machine
@@ -92,7 +93,7 @@ class Builder(Generic[S]):
 
     def fault(self, explain: Callable[[int], Refusal]) -> Scratch:
         """A word for a kernel to report a bad value in. The call then raises `explain(value)`."""
-        self.plan.checks.append(Check(Scratch(8), explain))
+        self.plan.checks.append(Check(Scratch(WORD), explain))
         return self.plan.checks[-1].slot
 
     def packed(self, expr: Expr, md: Memory) -> Tensor:

@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 
 from primd.engine.cpu.kernels.gather import gather
-from primd.engine.cpu.kernels.resampling_table import ROW_MULTIPLE, ROWS, positions
+from primd.engine.cpu.kernels.resampling_table import ROW_MULTIPLE, ROWS, fill_table
 from primd.engine.ir.expression import RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
@@ -76,7 +76,7 @@ def _resize(
         count = min(step, after - first)
         md = Memory.dense((len(ROWS[alg]), round_up(count, ROW_MULTIPLE)), DType.s32)
         table = build.temporary(md)
-        filling = positions(build.machine, alg, table, before, after, first)
+        filling = fill_table(build.machine, alg, table, before, after, first)
         if count == after:
             build.machine.budget.spend(md.nbytes, "its tables of indices")
             table = precomputed(f"{alg} {before} {after}", [], [filling], table)

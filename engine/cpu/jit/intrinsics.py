@@ -8,11 +8,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from primd.engine.cpu.abi import WORD, Timespec
 from primd.engine.cpu.jit.isa import HOST_ARCH
 
 _VOID, _I32, _I64 = ir.VoidType(), ir.IntType(32), ir.IntType(64)
-# In the floating-point control register: x86's flush-to-zero and denormals-are-zero, or Arm's FZ.
-FLUSH_BITS = 1 << 15 | 1 << 6 if HOST_ARCH == "x86_64" else 1 << 24
+# Bits of the floating-point control register.
+_X86_FLUSH_TO_ZERO, _X86_DENORMALS_ARE_ZERO, _ARM_FLUSH_TO_ZERO = 1 << 15, 1 << 6, 1 << 24
+FLUSH_BITS = (
+    _X86_FLUSH_TO_ZERO | _X86_DENORMALS_ARE_ZERO if HOST_ARCH == "x86_64" else _ARM_FLUSH_TO_ZERO
+)
 
 
 def _on_integers(emit: Callable[..., Any]) -> Callable[..., int]:
@@ -67,9 +71,9 @@ def invoke(builder: Any, address: Any, *arguments: Any) -> None:
 
 
 @_on_integers
-def stack_pair(builder: Any) -> Any:
-    """The address of two words in the caller's frame."""
-    return builder.ptrtoint(cgutils.alloca_once(builder, _I64, size=2), _I64)
+def stack_timespec(builder: Any) -> Any:
+    """The address of an `abi.Timespec` on the caller's stack."""
+    return builder.ptrtoint(cgutils.alloca_once(builder, _I64, size=Timespec.nbytes // WORD), _I64)
 
 
 @_on_integers

@@ -3,10 +3,11 @@
 The driver walks a loop nest in tiles. For each it calls `kernel(frame, params, scratch)`:
 
 - `frame` is an `abi.Frame`: the tile's range along each axis, and where it starts in each operand;
-- `params` holds what the whole launch shares: strides, sizes and scalars;
+- `params` holds what all tiles of the launch share: strides, sizes and scalars;
 - `scratch` is the calling thread's own, and starts on a cache line.
 
-A kernel asks for these by name while it is emitted, and records the order in which it did.
+An emitter asks for these by name, as in `k.count("m")` or `k.param("c_pitch")`. The first request
+gives the name its place and type, and `Machine.launch` writes the values to match.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from collections.abc import Hashable
 from typing import Protocol
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.cpu.abi import MAX_NAMED_AXES, WORD, Frame, TileRange
+from primd.engine.cpu.abi import FAULT_BIAS, MAX_NAMED_AXES, WORD, Frame, TileRange
 from primd.engine.cpu.jit.compiler import Code
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
@@ -61,6 +62,10 @@ class KernelCode(Function):
             raise TypeError(f"{name!r} is read as both {self.params[name]} and {type_}")
         offset = self._param_offsets.setdefault(name, WORD * len(self._param_offsets))
         return self._field(self._params, offset, type_)
+
+    def report_fault(self, value: Value) -> None:
+        """Writes a bad value, an i64, to the operand "fault". The call then raises a refusal."""
+        self.pointer("fault").store(value + FAULT_BIAS)
 
     def leave_if_cancelled(self) -> None:
         """For loops whose length no tile bounds; the driver itself looks between tiles."""

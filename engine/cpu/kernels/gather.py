@@ -7,13 +7,15 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import I64, Value, where
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
-from primd.engine.cpu.runtime.plan import FAULT_BIAS, Launch
+from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.space import Space
 
+_TILE = 4096  # elements
+
 
 class _IndexedRow(Row):
-    """Each lane at its own index."""
+    """A row in which each lane is read at its own index along "table"."""
 
     def __init__(
         self, k: KernelCode, name: str, access: Access, indices: "_Indices", row: Value
@@ -28,6 +30,8 @@ class _IndexedRow(Row):
 
 
 class _Indices:
+    """A row of indices. If `checked`, negative ones wrap, and a bad one is a fault and reads 0."""
+
     def __init__(self, k: KernelCode, name: str, access: Access, row: Value, checked: bool) -> None:
         self._k, self._row, self._checked = k, access.row(k, name, "cols", {"rows": row}), checked
         self._signed = access.dtype != "u8"
@@ -42,7 +46,7 @@ class _Indices:
         with k.when(bad.any()):
             for lane in range(span.lanes):
                 with k.when(bad[lane]):
-                    k.pointer("fault").store(given[lane] + FAULT_BIAS)
+                    k.report_fault(given[lane])
         return where(bad, 0, index)
 
 
@@ -50,32 +54,33 @@ class _Indices:
 class Gather:
     epilogue: Epilogue
     lookups: tuple[tuple[int, str, Access], ...]  # an operand, and the one that holds its indices
-    checked: bool
+    checked: bool  # whether the indices are the caller's, and so may be out of range
 
     def emit(self, k: KernelCode) -> None:
         epilogue = self.epilogue
+        one_index_a_row = all(access.pattern == Pattern.broadcast for *_, access in self.lookups)
+        unroll = epilogue.unroll if one_index_a_row else 1
         with k.loop(k.count("rows")) as i:
             rows = epilogue.injector.rows(k, "cols", {"rows": i})
-            for operand, table, table_access in self.lookups:
+            for operand, indices_name, indices_access in self.lookups:
                 name, access = f"x{operand}", epilogue.injector.accesses[operand]
-                indices = _Indices(k, table, table_access, i, self.checked)
-                if table_access.pattern == Pattern.broadcast:  # one index serves the entire row
+                indices = _Indices(k, indices_name, indices_access, i, self.checked)
+                if indices_access.pattern == Pattern.broadcast:  # one index serves the entire row
                     index = indices.load(Span(i, 1, i))[0]
                     rows[operand] = access.row(k, name, "cols", {"rows": i, "table": index})
                 else:
                     rows[operand] = _IndexedRow(k, name, access, indices, i)
             write = epilogue.writer(k, "cols", {"rows": i}, rows)
-            one_index_a_row = all(
-                access.pattern == Pattern.broadcast for _, _, access in self.lookups
-            )
-            for span in spans(
-                k, k.count("cols"), epilogue.lanes, epilogue.unroll if one_index_a_row else 1
-            ):
+            for span in spans(k, k.count("cols"), epilogue.lanes, unroll):
                 write(span, None)
 
 
 def gather(machine: Machine, space: Space, expr: Expr, lookups: dict[int, str]) -> Launch:
-    """The last axis of `space` is the table. With an operand "fault", indices are checked."""
+    """dst = expr. The last axis of `space` is "table", the one that indices run along.
+
+    `lookups` says which operand holds the indices for which tensor of `expr`, as in {0: "indices"}.
+    If `space` has an operand "fault", the indices are checked.
+    """
     last = len(space.extents) - 1
     groups = space.mergeable_axes(space.in_memory_order("dst", range(last)))
     space = space.merged([[] for _ in range(2 - len(groups))] + groups + [[last]])
@@ -84,8 +89,8 @@ def gather(machine: Machine, space: Space, expr: Expr, lookups: dict[int, str]) 
     indexed = tuple((x, name, Access.of(space.operands[name], cols)) for x, name in lookups.items())
     width = space.extents[cols]
     loops = [
-        Loop(rows, even_step(space.extents[rows], 4096 // width), "rows"),
-        Loop(cols, even_step(width, 4096, 64), "cols", epilogue.lanes),
+        Loop(rows, even_step(space.extents[rows], _TILE // width), "rows"),
+        Loop(cols, even_step(width, _TILE, 64), "cols", epilogue.lanes),
         Loop(table, space.extents[table], "table"),
     ]
     recipe = Gather(epilogue, indexed, "fault" in space.operands)

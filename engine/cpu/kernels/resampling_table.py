@@ -9,45 +9,52 @@ from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.space import Space
 
+# The table's rows. An output is src[low] * low_share + src[high] * high_share, or else src[low].
 ROWS = {"nearest": ("low",), "linear": ("low", "high", "low_share", "high_share")}
 ROW_MULTIPLE = 16  # so that every vector in a row is full
+_ENTRY_BYTES = 4  # an s32 index or an f32 share
 _TILE = 4096  # short enough that positions within it are exact in f64
 
 
 @dataclass(frozen=True)
-class Positions:
-    """Output o lies at (2o + 1) * inputs / unit, where the unit is twice the count of outputs."""
+class ResamplingTable:
+    """Output o lies at (o + 1/2) * inputs / outputs in src. Doubled, that is exact in integers."""
 
     alg: str
 
     def emit(self, k: KernelCode) -> None:
-        inputs, unit, lanes = k.param("inputs"), 2 * k.param("outputs"), k.isa.lanes
+        inputs, denominator, lanes = k.param("inputs"), 2 * k.param("outputs"), k.isa.lanes
         start = (2 * (k.param("first") + k.start("outputs")) + 1) * inputs
         if self.alg == "linear":  # from the center of the input before the first, to stay positive
             start += k.param("outputs")
-        base, offset = (start // unit).to(F64), (start % unit).to(F64)
+        base, offset = (start // denominator).to(F64), (start % denominator).to(F64)
         with k.loop(k.count("outputs"), step=lanes) as at:
             position = (lane_indices(k, lanes).to(F64) + at.to(F64)) * (2 * inputs).to(F64) + offset
-            quotient = (position / unit.to(F64)).apply("floor")
+            quotient = (position / denominator.to(F64)).apply("floor")
             low, last = quotient + base, (inputs - 1).to(F64)
-            rows = [clamp(low, 0, last).to(I32)]
+            rows = {"low": clamp(low, 0, last).to(I32)}
             if self.alg == "linear":
-                part = position - quotient * unit.to(F64)
-                is_between = (part > 0) & (low >= 1) & (low <= last)
+                remainder = position - quotient * denominator.to(F64)
+                is_between = (remainder > 0) & (low >= 1) & (low <= last)
                 low = clamp(low - 1, 0, last)
                 # On a sample both halves read it: a weight of 0 on an infinity would give NaN.
-                share = where(is_between, part / unit.to(F64), 0.5)
+                share = where(is_between, remainder / denominator.to(F64), 0.5)
                 high = where(is_between, low + 1, low)
-                rows = [low.to(I32), high.to(I32), (1 - share).to(F32), share.to(F32)]
-            for index, row in enumerate(rows):
-                (k.pointer("dst") + index * k.param("pitch") + 4 * at).store(row)
+                rows = {
+                    "low": low.to(I32),
+                    "high": high.to(I32),
+                    "low_share": (1 - share).to(F32),
+                    "high_share": share.to(F32),
+                }
+            for index, name in enumerate(ROWS[self.alg]):
+                (k.pointer("dst") + index * k.param("pitch") + _ENTRY_BYTES * at).store(rows[name])
 
 
-def positions(
+def fill_table(
     machine: Machine, alg: str, table: Tensor, inputs: int, outputs: int, first: int
 ) -> Launch:
-    """`table` has a row of 4-byte words for each of `ROWS[alg]`, and starts at output `first`."""
+    """`table` has a row for each of `ROWS[alg]`, and starts at output `first`."""
     count = table.md.dims[1]
     space = Space.of((1, count), {"dst": table.slice(0, 0, 1)})
-    params = {"inputs": inputs, "outputs": outputs, "first": first, "pitch": 4 * count}
-    return machine.launch(Positions(alg), space, [Loop(1, _TILE, "outputs")], params, count)
+    params = {"inputs": inputs, "outputs": outputs, "first": first, "pitch": _ENTRY_BYTES * count}
+    return machine.launch(ResamplingTable(alg), space, [Loop(1, _TILE, "outputs")], params, count)

@@ -20,7 +20,7 @@ from primd.engine.cpu.jit.intrinsics import (
     load,
     relax,
     set_float_control,
-    stack_pair,
+    stack_timespec,
     store,
 )
 from primd.engine.layout.dtypes import ARRAY_DATA
@@ -33,6 +33,7 @@ BINDING = abi.Binding.offsets()
 POOL = abi.PoolState.offsets()
 FRAME = abi.Frame.offsets()
 RANGE = abi.TileRange.offsets()
+TIMESPEC = abi.Timespec.offsets()
 
 _MONOTONIC = time.CLOCK_MONOTONIC
 _SPIN_NS = 200_000  # how long an idle worker polls before it sleeps
@@ -43,9 +44,9 @@ _compiled = njit(nogil=True, error_model="numpy")
 
 @_compiled
 def _now(pool: int) -> int:
-    timespec = stack_pair()
+    timespec = stack_timespec()
     invoke(load(pool + POOL.clock_gettime), _MONOTONIC, timespec)
-    return load(timespec) * 1_000_000_000 + load(timespec + WORD)
+    return load(timespec + TIMESPEC.seconds) * 1_000_000_000 + load(timespec + TIMESPEC.nanoseconds)
 
 
 @_compiled
@@ -83,10 +84,10 @@ def _run_tiles(call: int, launch: int, frame: int, first: int, stop: int) -> Non
                 for i in range(operands):
                     advance = index * load(advances + WORD * i)
                     store(pointers + WORD * i, load(pointers + WORD * i) + advance)
-            start, covered = index * step, frame + load(loop + LOOP.range_at)
+            start, tile_range = index * step, frame + load(loop + LOOP.range_at)
             length = step if index < tiles - 1 else load(loop + LOOP.extent) - start
-            store(covered + RANGE.start, start)
-            store(covered + RANGE.length, length)
+            store(tile_range + RANGE.start, start)
+            store(tile_range + RANGE.length, length)
             loop = advances + WORD * operands
         params = loop
         invoke(load(launch + LAUNCH.kernel), frame, params, scratch)
@@ -106,7 +107,10 @@ def _first_own_tile(pool: int, thread: int) -> int:
 
 @_compiled
 def _take_tiles(pool: int, me: int) -> None:
-    """Thread 0 is the caller. It goes on to the end, so a worker may leave between any claims."""
+    """Runs this thread's share of the job's tiles, and then what is left of the other shares.
+
+    Thread 0 is the caller. It stays until no tile is left, so a worker may leave at any time.
+    """
     call, launch = load(pool + POOL.job_call), load(pool + POOL.job_launch)
     threads, claim = load(pool + POOL.threads), load(launch + LAUNCH.tiles_per_claim)
     frame = _frame_of(call, me)
@@ -122,6 +126,7 @@ def _take_tiles(pool: int, me: int) -> None:
 
 @_compiled
 def _share(pool: int, call: int, launch: int, first_tile: int) -> None:
+    """Opens a job for the workers, takes part in it, and waits for those that joined."""
     store(pool + POOL.job_call, call)
     store(pool + POOL.job_launch, launch)
     store(pool + POOL.job_first_tile, first_tile)
@@ -132,6 +137,7 @@ def _share(pool: int, call: int, launch: int, first_tile: int) -> None:
         load(launch + LAUNCH.nanoseconds) > _WORTH_WAKING_NS
         or _now(pool) - load(pool + POOL.last_used) < _SPIN_NS // 4
     ):
+        # Taking the mutex waits out a worker that has decided to sleep but does not yet.
         invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
         invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)
         invoke(load(pool + POOL.pthread_cond_broadcast), pool + POOL.condition)
@@ -196,7 +202,7 @@ def run(call: int) -> bool:
 
 @_compiled
 def serve(pool: int, me: int) -> None:
-    """A worker's whole life."""
+    """A worker's loop: joins each job that opens, polls for a while, then sleeps until woken."""
     set_float_control(float_control() | load(pool + POOL.flush_bits))
     joined, spins, idle_since = 0, 0, 0
     while not atomic_load(pool + POOL.stopping):

@@ -8,8 +8,6 @@ from primd.engine.cpu.jit.kernel import Kernel
 from primd.engine.layout.buffers import Buffer, Scratch
 from primd.schemas.errors import Refusal
 
-FAULT_BIAS = 1 << 40  # kernels add it to a bad value that they report, so that no fault is 0
-
 
 @dataclass(frozen=True, slots=True)
 class Launch:
@@ -37,7 +35,7 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
-    """A launch writes a bad value here when it meets one; `explain` makes the refusal."""
+    """A kernel that meets a bad value writes it to `slot`. The call raises `explain(value)`."""
 
     slot: Scratch
     explain: Callable[[int], Refusal]
@@ -49,10 +47,10 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     nbytes: int = 0  # as its budget counted them
-    line: str = ""  # the body of its verbose lines; empty if its sections speak for it
+    line: str = ""  # the body of its verbose lines; empty if only its sections are logged
     sections: list[Section] = field(default_factory=list)
-    created: list[str] = field(default_factory=list)  # whole lines, of its nested primitives
-    dispatch: list[str] = field(default_factory=list)  # whole lines
+    created: list[str] = field(default_factory=list)  # the `create` lines of nested primitives
+    dispatch: list[str] = field(default_factory=list)  # the `create:dispatch` lines
 
     def buffers(self) -> list[Buffer]:
         return list({buffer: None for launch in self.launches for buffer in launch.buffers})

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from primd.engine.cancellation import checkpoint, current
-from primd.engine.cpu.abi import WORD, Binding, Call, ProgramHeader
+from primd.engine.cpu.abi import FAULT_BIAS, WORD, Binding, Call, ProgramHeader
 from primd.engine.cpu.runtime import driver
 from primd.engine.cpu.runtime.launch import encoded
 from primd.engine.cpu.runtime.placement import Lifetime, place
-from primd.engine.cpu.runtime.plan import FAULT_BIAS, Plan
+from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import Pool
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch
 from primd.engine.layout.dtypes import CACHE_LINE, Array, address, aligned_empty, round_up
@@ -32,14 +32,14 @@ class Program:
     """A call's scratch holds a word for each check, the plan's buffers, and each thread's part."""
 
     def __init__(self, plan: Plan, arguments: Sequence[str], pool: Pool) -> None:
-        self._plan, self._pool = plan, pool  # the table has only the addresses of what these hold
+        self._plan, self._pool = plan, pool  # kept alive: the table holds addresses inside them
         self._checks = list({check.slot: check for check in plan.checks}.values())
         self._argument_count = len(arguments)
         last_use = {
             buffer: index for index, launch in enumerate(plan.launches) for buffer in launch.buffers
         }
         offsets, shared_bytes = _place_scratch(plan, last_use, [x.slot for x in self._checks])
-        # Whole pages, so that no thread's prefetcher runs into another's part.
+        # A multiple of a page, so that no thread's prefetcher runs into another's part.
         thread_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), _PAGE)
         header = ProgramHeader.of(
             pool=pool.address,

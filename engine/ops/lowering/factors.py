@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from primd.engine.cpu.kernels.bounds import bounded
+from primd.engine.cpu.kernels.bounds import check_bounds
 from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
@@ -74,7 +74,7 @@ class Factors:
                     )
 
                 build.add(
-                    bounded(build.machine, build[field], MAX_ZERO_POINT, build.fault(explain))
+                    check_bounds(build.machine, build[field], MAX_ZERO_POINT, build.fault(explain))
                 )
 
     def finish(self, of_src: Transform, of_weights: Transform, of_bias: Transform) -> Expr:
