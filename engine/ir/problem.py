@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from primd.engine.ir.dims import Dim, is_named
+from primd.engine.layout.broadcast import axes_of_mask
 from primd.engine.layout.memory import Memory
 from primd.schemas.dims import spelled
 from primd.schemas.ops.base import Spec
@@ -40,13 +41,13 @@ class Problem(Generic[S_co]):
     inputs: Mapping[str, Memory]  # constants included
     outputs: Mapping[str, Memory]
     fields: Mapping[str, str] = field(default_factory=dict)  # argument -> where its md is spelled
-    broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> strategy
+    broadcasts: Mapping[str, str] = field(default_factory=dict)  # argument -> "per_oc" or such
     # Fusion may give a post-op an earlier result as an operand: "post_op.1.src1" -> 0 reads the
     # primitive's own, and n that of the first n post-ops. No spec can say this.
     reused_results: Mapping[str, int] = field(default_factory=dict)
     steps: Sequence[Step] = ()  # of a graph
-    alternatives: Sequence[str] = ()  # that its problem string listed; this is the first
-    assumed: Sequence[str] = ()  # what its problem string left open, or said in vain
+    alternatives: Sequence[str] = ()  # that its benchdnn string listed, of which this is the first
+    assumed: Sequence[str] = ()  # what its benchdnn string left open, or said to no effect
 
     @cached_property
     def document(self) -> Mapping[str, Any]:
@@ -75,7 +76,7 @@ class Problem(Generic[S_co]):
 
     @cached_property
     def dim_names(self) -> tuple[str, ...]:
-        """Those of a graph's named dims, while they have no sizes."""
+        """The named dims of a graph that have no sizes yet, such as "batch"."""
         dims = (n for md in self.inputs.values() for n in md.dims)
         return tuple({str(n): None for n in dims if isinstance(n, Dim)})
 
@@ -101,7 +102,7 @@ class Problem(Generic[S_co]):
 
     @property
     def sources(self) -> list[str]:
-        """The names that `srcs` gives."""
+        """The arguments of a concat or a sum: "src.0", "src.1" and so on."""
         return [name for name in self.inputs if name.startswith("src.")]
 
     def is_quantized(self, name: str) -> bool:
@@ -111,3 +112,7 @@ class Problem(Generic[S_co]):
         """The dims of an argument along which its "scales" or "zero_points" vary, if any."""
         entry = getattr(self.spec, field).get(name)
         return int(entry.mask) if entry else 0
+
+    def varies_along(self, field: str, name: str, axis: int) -> bool:
+        """Whether an argument has other "scales" or "zero_points" at each index of `axis`."""
+        return axis in axes_of_mask(self.mask(field, name))

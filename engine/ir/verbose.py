@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from primd.engine.ir.problem import Problem
-from primd.engine.layout.broadcast import mask_of_dims
+from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -26,7 +26,7 @@ class Summary:
     propagation: str = "forward_inference"
     suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
     shown: Mapping[str, Memory] = field(default_factory=dict)  # where oneDNN spells an md otherwise
-    has_line: bool = True  # false for a kind whose nested primitives' lines say it all
+    has_line: bool = True  # false for split, which logs only its nested reorders
 
 
 def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
@@ -35,11 +35,12 @@ def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
 
 
 def format_number(value: float) -> str:
-    """Options are already the shortest decimals that round-trip through f32."""
+    """As in 0.1 or 2. A spec's options are already the shortest decimals for their f32s."""
     return repr(value).removesuffix(".0")
 
 
 def format_dims(dims: Dims) -> str:
+    """As in 2x3x4."""
     return "x".join(map(str, dims))
 
 
@@ -54,7 +55,7 @@ def created(body: str, start: float, *, hit: bool) -> list[str]:
 
 
 def nested(body: str) -> str:
-    """A line as it is logged inside one more primitive, whose own time includes this line's."""
+    """Adds `nested:1` to a line, or counts it up. The parent's time includes this line's."""
     head, shape = body.rsplit(",", 1)
     head, depth = head.rsplit("nested:", 1) if "nested:" in head else (head, "0")
     space = "" if head.endswith((",", " ")) else " "
@@ -72,7 +73,7 @@ def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
         + summary.suffixes.get(name, "")
         for name, label in summary.arguments.items()
     )
-    auxiliary = filter(None, (summary.auxiliary, *_unsaid(problem, summary)))
+    auxiliary = filter(None, (summary.auxiliary, *_extra_fields(problem, summary)))
     return ",".join(
         (
             *("cpu", problem.spec.kind, impl, summary.propagation),
@@ -83,12 +84,12 @@ def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
 
 
 def _descriptor(md: Memory) -> str:
-    properties = "p" * (md.padded != md.parent) + "0" * (md.start != 0)
+    properties = ("p" if md.padded != md.parent else "") + ("0" if md.start else "")
     return f"{md.dtype}:{properties}:blocked:{_tag(md)}:{_strides(md)}:f0"
 
 
 def _strides(md: Memory) -> str:
-    """Empty where the tag says it all, and for blocks."""
+    """Empty for a blocked layout, and wherever the tag implies them."""
     if not isinstance(md.layout, Tag):
         return format_dims(md.layout)
     if md.is_view and not md.is_blocked:
@@ -119,10 +120,11 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
 
 
 def _shown_mask(problem: Problem[Any], summary: Summary, name: str, mask: int) -> int:
-    """Weights [OC, ...] that are shown as [G, OC/G, ...] have two bits for their first."""
+    """Weights [OC, ...] that are shown as [G, OC/G, ...] vary along both, or neither."""
     if summary.shown.get(name, problem[name]).rank == problem[name].rank:
         return mask
-    return mask << 1 | mask & 1
+    axes = axes_of_mask(mask)
+    return mask_of_axes([axis + 1 for axis in axes] + ([0] if 0 in axes else []))
 
 
 def quantized_name(name: str) -> str:
@@ -149,12 +151,16 @@ def _post_op(problem: Problem[Any], name: str, op: AnyPostOp) -> str:
 
 
 def _operand(problem: Problem[Any], post_op: str, role: str) -> Memory:
-    """One that is an earlier result is shown as the post-op's other tensor, or else as f32."""
+    """A post-op's operand, as a line shows it.
+
+    Fusion may make it an earlier result, which has no descriptor. The line then shows the post-op's
+    other tensor, or else f32 of dst's dims.
+    """
     md = problem.inputs.get(f"{post_op}.{role}") or problem.inputs.get(f"{post_op}.src0")
     return md or Memory.dense(problem["dst"].dims)
 
 
-def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
+def _extra_fields(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     """What oneDNN's fields leave out, so that a line still names exactly one problem."""
     operands = [name for name in problem.inputs if name.startswith("post_op.")]
     for name, result in problem.reused_results.items():
@@ -164,7 +170,8 @@ def _unsaid(problem: Problem[Any], summary: Summary) -> Iterator[str]:
         yield f"{name}:tensor"
     for name in (*summary.arguments, *operands):
         md = problem[name]
-        is_bare = name in operands and not name.endswith(".src1")  # it has no dtype or tag there
+        # Of a post-op's operands, oneDNN shows the dtype and tag of src1 alone.
+        is_bare = name in operands and not name.endswith(".src1")
         if is_bare:
             if name.endswith(".src2"):
                 yield f"{name}.mask:{mask_of_dims(md.dims)}"

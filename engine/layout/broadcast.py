@@ -1,21 +1,33 @@
-"""Broadcast masks, and oneDNN's names for them."""
+"""Broadcast masks, and oneDNN's names for them. Bit i says that an operand varies along axis i."""
+
+from collections.abc import Iterable
 
 from primd.engine.layout.dtypes import Dims
 from primd.schemas.errors import InvalidArgument
 
 
+def axes_of_mask(mask: int) -> list[int]:
+    return [axis for axis in range(mask.bit_length()) if mask >> axis & 1]
+
+
+def mask_of_axes(axes: Iterable[int]) -> int:
+    return sum(1 << axis for axis in set(axes))
+
+
 def dims_of_mask(mask: int, dims: Dims, field: str) -> Dims:
+    """The dims of an operand that varies as `mask` says: mask 2 of [8, 3, 5] is [1, 3, 1]."""
     if mask >> len(dims):
         raise InvalidArgument(
             f"mask {mask} has a bit past the tensor's {len(dims)} dims; "
             f"use 0 to {2 ** len(dims) - 1}",
             field=field,
         )
-    return tuple(n if mask >> dim & 1 else 1 for dim, n in enumerate(dims))
+    axes = axes_of_mask(mask)
+    return tuple(n if axis in axes else 1 for axis, n in enumerate(dims))
 
 
 def mask_of_dims(dims: Dims) -> int:
-    return sum(1 << dim for dim, n in enumerate(dims) if n != 1)
+    return mask_of_axes(axis for axis, n in enumerate(dims) if n != 1)
 
 
 def broadcast_together(named: dict[str, Dims], part: str = "") -> Dims:
@@ -36,15 +48,18 @@ def broadcast_together(named: dict[str, Dims], part: str = "") -> Dims:
 
 
 def strategy(operand: Dims, dst: Dims) -> str:
-    """The name of the way that `operand` broadcasts to `dst`, whose dims of 1 match either way."""
+    """oneDNN's name for the way that `operand` broadcasts to `dst`, such as "per_oc".
+
+    Axes on which dst has size 1 fit any name, and the first name that fits is taken.
+    """
     rank = len(dst)
-    everything, last = (1 << rank) - 1, 1 << (rank - 1)
-    names = [("scalar", 0), ("no_broadcast", everything), ("per_oc", 2), ("per_mb", 1)]
+    every, n, c, h, w = set(range(rank)), 0, 1, rank - 2, rank - 1
+    varying = {"scalar": set(), "no_broadcast": every, "per_oc": {c}, "per_mb": {n}}
     if rank > 2:
-        names += [("spatial", 3), ("batch", everything - 1), ("per_mb_spatial", everything - 2)]
-        names += [("per_w", last), ("per_mb_w", last + 1)]
+        varying |= {"spatial": {n, c}, "batch": every - {n}, "per_mb_spatial": every - {c}}
+        varying |= {"per_w": {w}, "per_mb_w": {n, w}}
     if rank > 3:
-        names += [("per_hw", last + last // 2)]
-    mask = mask_of_dims(operand)
-    matches = (name for name, bits in names if bits & mask_of_dims(dst) == mask)
+        varying |= {"per_hw": {h, w}}
+    mask, dst_mask = mask_of_dims(operand), mask_of_dims(dst)
+    matches = (name for name, axes in varying.items() if mask_of_axes(axes) & dst_mask == mask)
     return next(matches, "shared_axes")

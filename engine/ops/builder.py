@@ -66,9 +66,10 @@ class Builder(Generic[S]):
         return Tensor(Scratch(md.nbytes), md)
 
     def stream(self, dst: Tensor, expr: Expr) -> None:
+        """dst = expr, element by element."""
         try:
             self.add(*stream(self.machine, dst, expr))
-        except Unsupported:  # blocks that cut each other too finely meet in a plain layout
+        except Unsupported:  # the blocks give too many boxes, so go through a layout without any
             if sum(tensor.md.is_blocked for tensor in (dst, *expr.tensors)) < 2:
                 raise
             self.stream(dst, expr.map_tensors(self.unblocked))
@@ -77,7 +78,7 @@ class Builder(Generic[S]):
         """Counts the launches of many copies first, so that too many are refused at once."""
         count = 0
         for src, dst in pairs:
-            with suppress(Unsupported):  # such a pair meets in a plain layout
+            with suppress(Unsupported):  # `stream` takes such a pair through a plain layout
                 count += count_boxes(dst.md.dims, [src.md, dst.md])
             self.machine.budget.check_room(count * LAUNCH_BYTES, "copies between uneven blocks")
 
@@ -86,9 +87,11 @@ class Builder(Generic[S]):
         self.stream(self[name], self.chain.finish(result, name))
 
     def zero_padding(self, tensor: Tensor) -> None:
+        """Zeroes the part of the last blocks that the dims do not fill."""
         self.add(*_border_launches(self.machine, tensor, tensor.md.parent, (0,) * tensor.md.rank))
 
     def zero_around(self, view: Tensor) -> None:
+        """Zeroes all of the buffer outside the view."""
         self.add(*_border_launches(self.machine, view, view.md.dims, view.md.origin))
 
     def fault(self, explain: Callable[[int], Refusal]) -> Scratch:
@@ -97,7 +100,11 @@ class Builder(Generic[S]):
         return self.plan.checks[-1].slot
 
     def packed(self, expr: Expr, md: Memory) -> Tensor:
-        """`expr` in a private layout, amid zeros. A constant is computed once for all its users."""
+        """Computes `expr` into a new buffer laid out as `md`, and zeroes the rest of that buffer.
+
+        If `expr` reads only constants, as when weights are packed, this is done once and not in
+        each call, and every plan that asks for the same shares the result.
+        """
         sources = [tensor.buffer for tensor in expr.tensors]
         is_constant = all(source.is_constant for source in sources)
         dst = Tensor(Scratch(md.nbytes), md) if is_constant else self.temporary(md)
@@ -145,7 +152,10 @@ class Builder(Generic[S]):
         return child, lines
 
     def reorder(self, src: Tensor, dst: Tensor, quantized: Mapping[str, str] = {}) -> None:
-        """Nests a reorder. `quantized` maps its "src" or "dst" to one of our arguments."""
+        """Nests a reorder, which takes the scales and zero points that `quantized` names.
+
+        With {"src": "src.1"}, the reorder's src has those of this problem's "src.1".
+        """
         tensors, options = {"src": src}, {}
         for field in ("scales", "zero_points"):
             entries = getattr(self.spec, field)
@@ -177,7 +187,7 @@ class Builder(Generic[S]):
 
     @contextmanager
     def unblocked_output(self) -> Iterator[Tensor]:
-        """Where a kernel that knows only strides writes dst."""
+        """Yields dst, or if that is blocked, a strided tensor that is then reordered into it."""
         output = self["dst"]
         if not output.md.is_blocked:
             yield output
@@ -190,7 +200,10 @@ class Builder(Generic[S]):
 def precomputed(
     recipe: object, sources: Sequence[Buffer], launches: list[Launch], result: Tensor
 ) -> Tensor:
-    """The scratch `result` as a constant. `recipe` and `sources` decide what `launches` write."""
+    """Makes `result`, which `launches` write, a constant that is computed once.
+
+    Results with an equal `recipe` and equal `sources` are shared, so those must decide the content.
+    """
     assert isinstance(result.buffer, Scratch)
     plan = Plan(launches=launches)
     (buffer,) = Precomputation(_digest(recipe), sources, plan, {result.buffer: result.md}).outputs()
@@ -212,11 +225,11 @@ def _border_launches(machine: Machine, tensor: Tensor, dims: Dims, origin: Dims)
     padded = tensor.md.padded
     if dims == padded:
         return []
-    whole = Tensor(
+    entire = Tensor(
         tensor.buffer, replace(tensor.md, dims=padded, parent=padded, origin=(0,) * len(dims))
     )
     margins = (
-        whole.slice(dim, start, stop - start)
+        entire.slice(dim, start, stop - start)
         for dim, extent in enumerate(padded)
         for start, stop in ((0, origin[dim]), (origin[dim] + dims[dim], extent))
     )

@@ -46,15 +46,14 @@ def plan(build: Builder[GatherSpec]) -> None:
         return tensor.expanded(axis, indices.md.rank)
 
     source = build.chain.source("src").map_tensors(as_table)
-    rest = build.chain.finish(RESULT).map_tensors(lambda t: build.unblocked(t).expanded(rank))
-    expr = rest.with_result(source)
+    finish = build.chain.finish(RESULT).map_tensors(lambda t: build.unblocked(t).expanded(rank))
+    expr = finish.with_result(source)
     fault = build.fault(partial(_out_of_range, extent))
+    dims_after = rank + 1 - axis - indices.md.rank  # in the space, after those of the indices
     with build.unblocked_output() as dst:
         tensors = {
             "dst": dst.expanded(rank),
-            "indices": indices.expanded(
-                indices.md.rank, rank + 1 - axis - indices.md.rank
-            ).expanded(0, axis),
+            "indices": indices.expanded(indices.md.rank, dims_after).expanded(0, axis),
             "fault": Tensor(fault, Memory.dense((1,) * (rank + 1), DType.s32)),
             **expr.named_tensors(),
         }

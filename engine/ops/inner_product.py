@@ -37,7 +37,7 @@ def infer(spec: InnerProductSpec, args: Signature) -> InnerProductSpec:
 
 
 class _Flattened(Matrices):
-    """Both factors are flattened in the order of the weights' memory, so that those never move."""
+    """[N, IC, H, W] as [N, K], with K in the weights' memory order so that they need no copy."""
 
     def __init__(self, build: Builder[InnerProductSpec]) -> None:
         md = build["weights"].md
@@ -65,9 +65,9 @@ class _Flattened(Matrices):
         return tensor.expanded(0)
 
 
-def plan_in_place(build: Builder[InnerProductSpec]) -> None:
+def plan_unpacked(build: Builder[InnerProductSpec]) -> None:
     matrices = _Flattened(build)
-    matrices.multiply_in_place(1, matrices.depth)
+    matrices.multiply_unpacked(1, matrices.depth)
 
 
 def plan_packed(build: Builder[InnerProductSpec]) -> None:
@@ -91,7 +91,7 @@ def summarize(problem: Problem[InnerProductSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_gemv": plan_in_place, "jit": plan_packed},
+    {"jit_gemv": plan_unpacked, "jit": plan_packed},
     reference,
     summarize,
     lambda problem: 2 * math.prod(problem["src"].dims[1:]),

@@ -26,8 +26,9 @@ class Kind(Generic[S]):
     infer: Callable[[S, Signature], S]
     # By name, fastest first. The first that does not decline is used.
     implementations: Mapping[str, Callable[[Builder[S]], None]]
-    # From the real values of the inputs, in float64, to the outputs before any post-op.
+    # From the dequantized inputs, in float64, to the outputs before any post-op.
     reference: Callable[[Problem[S], Mapping[str, Array]], Mapping[str, Estimate]]
+    # The parts of its verbose line that depend on the kind.
     summarize: Callable[[Problem[S]], Summary]
     # Operations for each element of the outputs.
     intensity: Callable[[Problem[S]], float] = lambda _: 1

@@ -44,30 +44,21 @@ def _window(problem: Problem[LrnSpec]) -> tuple[list[int], float]:
 
 
 def plan(build: Builder[LrnSpec]) -> None:
-    """The squares go into a bordered buffer, whose windows are then extra axes of a reduction."""
+    """The squares go into a zero-padded buffer. A reduction sums over sliding views of that."""
     spec, dims = build.spec, build["src"].md.dims
     rank, (reach, factor) = len(dims), _window(build.problem)
     src = build.chain.source("src").map_tensors(build.unblocked)
     tag = Tag(src.tensors[0].md.order)
-    bordered = Memory.dense(tuple(n + 2 * r for n, r in zip(dims, reach, strict=True)), tag=tag)
-    squares = build.packed(apply("square", src), bordered.view(dims, tuple(reach)))
+    padded = Memory.dense(tuple(n + 2 * r for n, r in zip(dims, reach, strict=True)), tag=tag)
+    squares = build.packed(apply("square", src), padded.view(dims, tuple(reach)))
     windows = (*dims, *(2 * r + 1 for r in reach))
-    sliding = squares.restrided(windows, bordered.strides * 2, -squares.md.start)
+    sliding = squares.restrided(windows, padded.strides * 2, -squares.md.start)
     y = apply_eltwise(apply("linear", RESULT, factor, spec.k), "pow", 1, -spec.beta) * src
     finish = build.chain.finish(y).map_tensors(lambda t: build.unblocked(t).expanded(rank, rank))
     with build.unblocked_output() as dst:
         axes = range(rank, 2 * rank)
-        build.add(
-            *reduce(
-                build.machine,
-                load(sliding),
-                windows,
-                axes,
-                Fold.sum,
-                dst.expanded(rank, rank),
-                finish,
-            )
-        )
+        sums = dst.expanded(rank, rank)
+        build.add(*reduce(build.machine, load(sliding), windows, axes, Fold.sum, sums, finish))
 
 
 def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

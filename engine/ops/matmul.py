@@ -51,9 +51,9 @@ def _matrices(build: Builder[MatmulSpec]) -> Matrices:
     return Matrices(build, Factors(build, [rank - 1], [rank - 2]))
 
 
-def plan_in_place(build: Builder[MatmulSpec]) -> None:
+def plan_unpacked(build: Builder[MatmulSpec]) -> None:
     *batch, depth, _ = build["weights"].md.dims
-    _matrices(build).multiply_in_place(math.prod(batch), depth)
+    _matrices(build).multiply_unpacked(math.prod(batch), depth)
 
 
 def plan_packed(build: Builder[MatmulSpec]) -> None:
@@ -76,7 +76,7 @@ def summarize(problem: Problem[MatmulSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_gemv": plan_in_place, "jit": plan_packed},
+    {"jit_gemv": plan_unpacked, "jit": plan_packed},
     reference,
     summarize,
     lambda problem: 2 * problem["src"].dims[-1],

@@ -45,7 +45,8 @@ def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
                 field="padding_r" if window.before < window.reach <= window.after else "padding_l",
             )
     args.result("dst", spec.dst, (*src.dims[:2], *outputs), src.dtype)
-    # An overhang differs from padding only to the one algorithm that counts padding.
+    # ceil_mode lets the last window overhang the padding. That is the same as more padding, except
+    # to avg_include_padding, so the canonical spec of any other algorithm has no ceil_mode.
     needed = [window.needed_after(count) for window, count in zip(windows, outputs, strict=True)]
     pairs = list(zip(windows, needed, strict=True))
     overhang = spec.ceil_mode and any(n > window.after for window, n in pairs)
@@ -60,11 +61,14 @@ def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
 def _outputs(window: Window1d, ceil_mode: bool) -> int:
     if not ceil_mode:
         return window.room // window.stride + 1
-    count = ceil_div(window.room, window.stride) + 1  # as in PyTorch, no window starts past src
-    return max(count - ((count - 1) * window.stride >= window.extent + window.before), 1)
+    count = ceil_div(window.room, window.stride) + 1
+    # As in PyTorch, no window starts past src.
+    last_starts_past_src = (count - 1) * window.stride >= window.extent + window.before
+    return max(count - 1 if last_starts_past_src else count, 1)
 
 
 def _misses_src(window: Window1d, count: int) -> bool:
+    """Whether any of `count` windows has all of its taps in padding."""
     if (
         window.before >= window.reach
         or (count - 1) * window.stride - window.before >= window.extent
@@ -91,14 +95,14 @@ def plan_global(build: Builder[PoolingSpec]) -> None:
         build.add(*reduce(build.machine, src, dims, axes, Fold.sum, dst, finish))
 
 
-def _picks_integers(problem: Problem[PoolingSpec]) -> bool:
+def _is_max_of_integers(problem: Problem[PoolingSpec]) -> bool:
     is_plain = problem["src"].dtype.is_integer and not problem.is_quantized("src")
     return is_plain and problem.spec.alg == "max"
 
 
 def plan(build: Builder[PoolingSpec]) -> None:
     windows, chain = _windows(build.spec, build["src"].md.dims[2:]), build.chain
-    finish = chain.finish(INTEGER_RESULT if _picks_integers(build.problem) else RESULT)
+    finish = chain.finish(INTEGER_RESULT if _is_max_of_integers(build.problem) else RESULT)
     over_windows(build, WindowAlg(build.spec.alg), windows, chain.source("src"), None, finish)
 
 

@@ -21,7 +21,7 @@ from primd.engine.ir.verbose import Summary, format_dims, format_number
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
-from primd.engine.ops.lowering.statistics import fold_into_dst, folded
+from primd.engine.ops.lowering.statistics import fold_into_dst, fold_into_scratch
 from primd.engine.reference.estimate import (
     TINY,
     TOLERANCE,
@@ -97,16 +97,18 @@ def plan(build: Builder[ReductionSpec]) -> None:
 
 
 def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
-    """The terms, and what becomes of their sum."""
+    """The terms to sum, and the expression that makes the norm of their sum."""
     spec = build.spec
-    floored = "max" if spec.alg.endswith("max") else "add"
+    with_eps = "max" if spec.alg.endswith("max") else "add"
     if "power_p" in spec.alg or spec.p == 1:
-        return apply_eltwise(x, "pow", 1, spec.p), apply(floored, RESULT, spec.eps)
-    # In units of the largest term, or the powers would leave f32's range long before the norm does.
+        return apply_eltwise(x, "pow", 1, spec.p), apply(with_eps, RESULT, spec.eps)
+    # Terms are divided by the largest, or their powers would overflow long before the norm does.
     least = spec.eps ** (1 / spec.p)
     bounded = apply("clip", RESULT, max(least, 2.0**-126), F32_MAX)
-    unit = load(folded(build, x, build["src"].md.dims, _axes(build.problem), Fold.peak, bounded))
-    total = apply(floored, RESULT, apply_eltwise(scalar(least) / unit, "pow", 1, spec.p))
+    unit = load(
+        fold_into_scratch(build, x, build["src"].md.dims, _axes(build.problem), Fold.peak, bounded)
+    )
+    total = apply(with_eps, RESULT, apply_eltwise(scalar(least) / unit, "pow", 1, spec.p))
     root = apply("sqrt", total) if spec.p == 2 else apply_eltwise(total, "pow", 1, 1 / spec.p)
     return apply_eltwise(x / unit, "pow", 1, spec.p), root * unit
 
@@ -116,10 +118,12 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
     if spec.alg in _EXACT and is_integer(problem, "src"):
         exact = _EXACT[spec.alg](x["src"].astype(np.int64), axes, keepdims=True)
         return {"dst": Integers.exact(exact.astype(np.float64))}
-    src, blur = Estimate.of_input(problem, "src", x)
+    src, input_error = Estimate.of_input(problem, "src", x)
     if spec.alg in ("max", "min"):
         extreme = (np.max if spec.alg == "max" else np.min)(src, axes, keepdims=True)
-        return {"dst": Estimate(extreme, np.nan_to_num(blur, posinf=0).max(axes, keepdims=True))}
+        return {
+            "dst": Estimate(extreme, np.nan_to_num(input_error, posinf=0).max(axes, keepdims=True))
+        }
     if spec.alg == "mul":
         y, sizes = (
             overflowed(src.prod(axes, keepdims=True)),
@@ -139,10 +143,10 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
     checkpoint()
     peak = np.nan_to_num(terms.max(axes, keepdims=True), posinf=0, neginf=0)
     logarithm = peak + np.log(np.exp(terms - peak).sum(axes, keepdims=True))
-    floored = (
+    with_eps = (
         np.maximum(logarithm, eps) if spec.alg.endswith("max") else np.logaddexp(logarithm, eps)
     )
-    y = overflowed(np.exp(floored if "power_p" in spec.alg else floored / p))
+    y = overflowed(np.exp(with_eps if "power_p" in spec.alg else with_eps / p))
     return {"dst": Estimate(y, np.where(np.isfinite(y), 2 * TOLERANCE * y + TINY, 0))}
 
 

@@ -21,8 +21,8 @@ from primd.engine.reference.estimate import Estimate, of_sum
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.resampling import ResamplingSpec
 
-# A dim with more outputs than the first has its table made a part at a time, as the call runs.
-_MAX_KEPT_OUTPUTS, _PART_OUTPUTS = 1 << 21, 1 << 16
+_MAX_KEPT_OUTPUTS = 1 << 21  # along one dim, for its table to be made once and kept
+_PART_OUTPUTS = 1 << 16  # a longer table is made during each call, this many outputs at a time
 
 
 def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
@@ -42,7 +42,7 @@ def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
 
 
 def plan(build: Builder[ResamplingSpec]) -> None:
-    """One spatial dim at a time. The last goes first, so that the largest pass moves whole rows."""
+    """One spatial dim at a time. The innermost goes first, so the largest step copies long rows."""
     value = (
         build.dequantized("src")
         if build.problem.is_quantized("src")

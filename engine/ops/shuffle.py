@@ -27,14 +27,14 @@ def plan(build: Builder[ShuffleSpec]) -> None:
     """The axis, read as a matrix of groups, is transposed."""
     axis, size, dims = build.spec.axis, build.spec.group_size, build["src"].md.dims
 
-    def dealt(tensor: Tensor) -> Tensor:
+    def transposed(tensor: Tensor) -> Tensor:
         order = (*range(axis), axis + 1, axis, *range(axis + 2, len(dims) + 1))
         return build.unblocked(tensor).split_axis(axis, dims[axis] // size).permuted(*order)
 
     finish = build.chain.finish(RESULT).map_tensors(
         lambda t: build.unblocked(t).split_axis(axis, size)
     )
-    expr = finish.with_result(build.chain.source("src").map_tensors(dealt))
+    expr = finish.with_result(build.chain.source("src").map_tensors(transposed))
     with build.unblocked_output() as dst:
         build.stream(dst.split_axis(axis, size), expr)
 

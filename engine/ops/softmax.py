@@ -13,7 +13,7 @@ from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
-from primd.engine.ops.lowering.statistics import folded
+from primd.engine.ops.lowering.statistics import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
 from primd.schemas.base import F32_MAX
@@ -30,8 +30,8 @@ def infer(spec: SoftmaxSpec, args: Signature) -> SoftmaxSpec:
 def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
     spec, md = build.spec, build["src"].md
     axis = spec.axis % md.rank
-    short = md.dims[axis] < 4 and md.count > 256
-    if md.dims[axis] > MAX_ROW or short or not (md.is_blocked or lies_along(md, axis)):
+    is_short = md.dims[axis] < 4 and md.count > 256
+    if md.dims[axis] > MAX_ROW or is_short or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
     src = build.chain.source("src").map_tensors(partial(build.unblocked, innermost=axis))
     recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
@@ -43,10 +43,10 @@ def plan_passes(build: Builder[SoftmaxSpec]) -> None:
     spec, dims = build.spec, build["src"].md.dims
     src, axes = build.chain.source("src").map_tensors(build.unblocked), [spec.axis % len(dims)]
     floor = apply("max", RESULT, -F32_MAX) if spec.inf_as_zero else RESULT
-    shifted = src - load(folded(build, src, dims, axes, Fold.peak, floor))
+    shifted = src - load(fold_into_scratch(build, src, dims, axes, Fold.peak, floor))
     logarithm = spec.alg == "logsoftmax"
     norm = apply("log", RESULT) if logarithm else apply("reciprocal", RESULT)
-    total = load(folded(build, apply("exp", shifted), dims, axes, Fold.sum, norm))
+    total = load(fold_into_scratch(build, apply("exp", shifted), dims, axes, Fold.sum, norm))
     y = shifted - total if logarithm else apply("exp", shifted) * total
     if spec.inf_as_zero:
         y = apply("select", y, scalar(0), apply("ne", apply("abs", total), math.inf))
@@ -57,12 +57,12 @@ def reference(problem: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str
     spec, src = problem.spec, Estimate.of_input(problem, "src", x)
     peak = src.value.max(spec.axis, keepdims=True, initial=-np.inf)
     logarithm = src.value - peak - np.log(np.exp(src.value - peak).sum(spec.axis, keepdims=True))
-    blur = 2 * np.nan_to_num(src.error, posinf=0).max(spec.axis, keepdims=True, initial=0)
+    input_error = 2 * np.nan_to_num(src.error, posinf=0).max(spec.axis, keepdims=True, initial=0)
     if spec.alg == "logsoftmax":
-        y, error = logarithm, TOLERANCE * (1 + np.abs(logarithm)) + blur
+        y, error = logarithm, TOLERANCE * (1 + np.abs(logarithm)) + input_error
     else:
         y = np.exp(logarithm)
-        error = y * (TOLERANCE + np.expm1(blur)) + TINY
+        error = y * (TOLERANCE + np.expm1(input_error)) + TINY
     masked = spec.inf_as_zero & (peak == -np.inf)
     return {"dst": Estimate(np.where(masked, 0, y), np.where(np.isfinite(y), error, 0))}
 
@@ -70,12 +70,12 @@ def reference(problem: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str
 def summarize(problem: Problem[SoftmaxSpec]) -> Summary:
     spec, md = problem.spec, problem["src"]
     alg = "softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"
-    unsaid = ""
+    extra = ""
     if spec.inf_as_zero and spec.alg == "softmax":
         alg += "_inf_as_zero"
     elif spec.inf_as_zero:  # oneDNN has no such logsoftmax
-        unsaid = " inf_as_zero:1"
-    return Summary(format_dims(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{unsaid}")
+        extra = " inf_as_zero:1"
+    return Summary(format_dims(md.dims), auxiliary=f"alg:{alg} axis:{spec.axis % md.rank}{extra}")
 
 
 KIND = Kind(

@@ -55,7 +55,7 @@ def pieces(spec: SplitSpec, extent: int) -> list[range]:
 
 def plan(build: Builder[SplitSpec]) -> None:
     spec, src, quantized = build.spec, build["src"], {"src": "src"}
-    if any(build.problem.mask(f, "src") >> spec.axis & 1 for f in ("scales", "zero_points")):
+    if any(build.problem.varies_along(f, "src", spec.axis) for f in ("scales", "zero_points")):
         src, quantized = build.dequantized("src"), {}  # a piece would need a slice of the scales
     cuts = pieces(spec, src.md.dims[spec.axis])
     parts = {

@@ -17,7 +17,7 @@ from primd.engine.reference.estimate import Estimate, Integers, is_integer, of_s
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.sum import SumSpec
 
-_RUN = 32  # terms added in a row; longer sums add up such runs, which rounds less
+_GROUP = 32  # terms added one after another; a longer sum adds up such groups, which rounds less
 
 
 def infer(spec: SumSpec, args: Signature) -> SumSpec:
@@ -46,23 +46,23 @@ def _terms(problem: Problem[SumSpec]) -> list[tuple[float, str]]:
 
 
 def plan(build: Builder[SumSpec]) -> None:
-    terms, runs = _terms(build.problem), []
-    for start in range(0, len(terms), _RUN):
-        (factor, name), *rest = terms[start : start + _RUN]
+    terms, groups = _terms(build.problem), []
+    for start in range(0, len(terms), _GROUP):
+        (factor, name), *rest = terms[start : start + _GROUP]
         total = build.chain.source(name) if factor == 1 else build.chain.source(name) * factor
         for factor, name in rest:
             total = total.add_scaled(factor, build.chain.source(name))
-        runs.append(total)
-    total, *others = runs
+        groups.append(total)
+    total, *others = groups
     if not others:
         build.write(total)
         return
-    # A launch for each run, because compile time grows faster than the operands of a kernel.
-    dst, is_exact = build["dst"].md, all(integer_bound(run) is not None for run in runs)
+    # A launch for each group, because compile time grows faster than the operands of a kernel.
+    dst, is_exact = build["dst"].md, all(integer_bound(group) is not None for group in groups)
     md = Memory.dense(dst.dims, DType.s64 if is_exact else DType.f32, Tag(dst.order))
-    for run in others:
+    for group in others:
         build.stream(so_far := build.temporary(md), total)
-        total = load(so_far) + run
+        total = load(so_far) + group
     build.write(total)
 
 

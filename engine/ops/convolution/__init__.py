@@ -26,13 +26,12 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
 
     def convolve(src: Array, weights: Array) -> Array:
         weights, total = weights.reshape(*shape, *(w.kernel for w in along)), np.zeros(dims)
-        for tap, sparse, dense in taps(along, (src if transposed else total).shape[2:]):
-            written, read = (dense, sparse) if transposed else (sparse, dense)
+        for tap, outputs, inputs in taps(along, (src if transposed else total).shape[2:]):
+            written, read = (inputs, outputs) if transposed else (outputs, inputs)
             part = src[read]
             columns = part.reshape(dims[0], groups, shape[2], math.prod(part.shape[2:]))
-            total[written] += (weights[(slice(None),) * 3 + tap] @ columns).reshape(
-                total[written].shape
-            )
+            at_tap = weights[(slice(None),) * 3 + tap]
+            total[written] += (at_tap @ columns).reshape(total[written].shape)
         return total
 
     bias = x["bias"].reshape(-1, *[1] * len(along)) if "bias" in x else None
@@ -41,7 +40,8 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
 
 def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
     src, dst, groups = problem["src"].dims, problem["dst"].dims, problem.spec.groups
-    head = f"{f'g{groups}' * (groups > 1)}mb{src[0]}_ic{src[1]}oc{dst[1]}"
+    prefix = f"g{groups}" if groups > 1 else ""
+    head = f"{prefix}mb{src[0]}_ic{src[1]}oc{dst[1]}"
     return Summary(
         f"{head}_{benchdnn_window(windows(problem), dst[2:])}",
         weighted_arguments(problem),
@@ -52,8 +52,8 @@ def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
 
 def _intensity(problem: Problem[ConvolutionSpec]) -> float:
     each = 2 * problem["weights"].count / max(problem["dst"].dims[1], 1)
-    spread = math.prod(window.stride for window in windows(problem))
-    return each / spread if problem.spec.kind == "deconvolution" else each
+    phases = math.prod(window.stride for window in windows(problem))  # which share out the taps
+    return each / phases if problem.spec.kind == "deconvolution" else each
 
 
 KIND = Kind(infer, {"jit_dw": depthwise.plan, "jit": direct.plan}, reference, summarize, _intensity)

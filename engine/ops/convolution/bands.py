@@ -1,4 +1,4 @@
-"""Along one spatial dim, the runs of outputs that share a set of taps."""
+"""Along one spatial dim, the bands: evenly spaced outputs that all use the same taps."""
 
 import itertools
 import math
@@ -27,26 +27,38 @@ class Band(NamedTuple):
         return self.origin + min(reach, 0), last_origin + max(reach, 0)
 
 
+def reached(bands: list[Band], extent: int) -> range:
+    """The indices of the input, and of the padding around it that `bands` read."""
+    lowest, highest = zip(*(band.span for band in bands), strict=True)
+    return range(min(0, *lowest), max(extent - 1, *highest) + 1)
+
+
 def forward(window: Window1d, outputs: int) -> list[Band]:
+    """In a convolution, every output has every tap."""
     return [
         Band(0, 1, outputs, -window.before, window.stride, range(window.kernel), window.dilation)
     ]
 
 
 def transposed(window: Window1d, outputs: int) -> list[Band]:
-    """Outputs a stride apart are an ordinary convolution, with some of the taps, reversed."""
+    """In a deconvolution, outputs a stride apart are a convolution with some taps, reversed.
+
+    With a kernel of 3 and a stride of 2, even outputs have taps 0 and 2, and odd ones have tap 1.
+    """
     bands = {}
     period = window.stride // math.gcd(window.stride, window.dilation)
     for tap in range(min(window.kernel, period)):
-        reached = tap * window.dilation - window.before  # by input 0
-        first = reached % window.stride
+        target = tap * window.dilation - window.before  # the output that input 0 adds to
+        first = target % window.stride
         count = ceil_div(outputs - first, window.stride)
-        taps, spacing = (
-            range(tap, window.kernel, period),
-            -period * window.dilation // window.stride,
-        )
         bands[first] = Band(
-            first, window.stride, count, (first - reached) // window.stride, 1, taps, spacing
+            first=first,
+            step=window.stride,
+            outputs=count,
+            origin=(first - target) // window.stride,
+            stride=1,
+            taps=range(tap, window.kernel, period),
+            spacing=-period * window.dilation // window.stride,
         )
     return [band for band in bands.values() if band.outputs > 0]
 

@@ -2,7 +2,9 @@
 
 import math
 
+from primd.engine.cpu.injectors.precision import F32_EXACT
 from primd.engine.cpu.kernels.window import WindowAlg
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
@@ -19,16 +21,16 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
         raise Declined("it is transposed")
     if groups == 1 or not groups == build["src"].md.dims[1] == build["dst"].md.dims[1]:
         raise Declined("it is not one group for each channel")
-    if factors.is_integer and (
-        math.prod(kernel) * factors.largest_product > 2**24 or build["dst"].md.dtype == DType.s32
-    ):
+    largest_sum = math.prod(kernel) * factors.largest_product
+    if factors.is_integer and (largest_sum > F32_EXACT or build["dst"].md.dtype == DType.s32):
         raise Declined("f32 would not hold these 8-bit sums exactly")
     factors.check_zero_points()
-    weights = factors.weights.map_tensors(lambda t: by_group(build.problem, build.unblocked(t)))
-    # [G, 1, 1, k...] as [1, G, k...]
-    weights = weights.map_tensors(
-        lambda t: t.restrided(
-            (1, t.md.dims[0], *t.md.dims[3:]), (0, t.md.strides[0], *t.md.strides[3:])
-        )
-    )
+
+    def along_channels(tensor: Tensor) -> Tensor:
+        """[G, 1, 1, k...] as [1, G, k...]."""
+        tensor = by_group(build.problem, build.unblocked(tensor))
+        dims, strides = tensor.md.dims, tensor.md.strides
+        return tensor.restrided((1, dims[0], *dims[3:]), (0, strides[0], *strides[3:]))
+
+    weights = factors.weights.map_tensors(along_channels)
     over_windows(build, WindowAlg.weighted, along, factors.src, weights, finish_of(build, factors))

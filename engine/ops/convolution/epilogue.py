@@ -15,6 +15,7 @@ def factors_of(build: Builder[ConvolutionSpec]) -> Factors:
 
 
 def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:
+    """The expression from a sum to dst, with the scales and the bias along dst's channels."""
     rank, groups = build["dst"].md.rank, build.spec.groups
 
     def along_channels(tensor: Tensor) -> Tensor:
@@ -24,8 +25,8 @@ def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:
         channels = build["dst"].md.dims[1]
         if scale.md.count not in (1, channels):  # by group alone, or by channel within a group
             scale = by_group(build.problem, scale)
-            spread = Memory.dense((groups, channels // groups, *scale.md.dims[2:]))
-            scale = build.packed(load(scale), spread)
+            per_channel = Memory.dense((groups, channels // groups, *scale.md.dims[2:]))
+            scale = build.packed(load(scale), per_channel)
         return along_channels(scale.reshaped((scale.md.count,)))
 
     return factors.finish(lambda scale: scale, of_weights, along_channels)

@@ -1,10 +1,11 @@
-"""Shape rules, and the two ways that grouped weights are spelled."""
+"""Shape rules. Grouped weights are spelled either [OC, IC/G, k...] or [G, OC/G, IC/G, k...]."""
 
+import math
 from dataclasses import replace
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.layout.broadcast import mask_of_dims
+from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.geometry import (
@@ -32,7 +33,7 @@ def infer(spec: ConvolutionSpec, args: Signature) -> ConvolutionSpec:
     else:
         outputs = _transposed_outputs(spec, along)
         along = [
-            w._replace(after=w.canonical_after(_full(w) - n))
+            w._replace(after=w.canonical_after(_uncropped(w) - n))
             for w, n in zip(along, outputs, strict=True)
         ]
     args.bias(spec.bias, channels)
@@ -49,10 +50,9 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
             "or [G, OC/G, IC/G, k...], with a kernel of 1 or more for each spatial dim",
             field="weights.dims",
         )
-    *outer, inputs = weights.dims[: 2 - src.rank]
-    groups, channels = (
-        (outer[0], outer[0] * outer[1]) if len(outer) == 2 else (spec.groups, outer[0])
-    )
+    *output_dims, inputs = weights.dims[: 2 - src.rank]  # [OC] or [G, OC/G], then IC/G
+    groups = output_dims[0] if len(output_dims) == 2 else spec.groups
+    channels = math.prod(output_dims)
     if groups == 0 or spec.groups not in (1, groups):
         message = f"groups is {spec.groups} but the weights have {groups}; make them agree"
         raise InvalidArgument(message, field="groups")
@@ -71,12 +71,13 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
     return groups, channels
 
 
-def _full(window: Window1d) -> int:
+def _uncropped(window: Window1d) -> int:
+    """The outputs of a deconvolution, before `after` of them are cut from the end."""
     return (window.extent - 1) * window.stride + window.reach - window.before
 
 
 def _transposed_outputs(spec: ConvolutionSpec, along: list[Window1d]) -> Dims:
-    least = tuple(_full(window) - window.after for window in along)
+    least = tuple(_uncropped(window) - window.after for window in along)
     given = spec.dst and spec.dst.seen_dims
     outputs = given[2:] if given and len(given) == len(along) + 2 else least
     for dim, (window, low, n) in enumerate(zip(along, least, outputs, strict=True)):
@@ -90,27 +91,35 @@ def _transposed_outputs(spec: ConvolutionSpec, along: list[Window1d]) -> Dims:
 
 
 def _with_flat_weights(spec: ConvolutionSpec, args: Signature, rank: int) -> ConvolutionSpec:
-    """[G, OC/G, ...] becomes [OC, ...] wherever that is the same buffer. Both shapes are taken."""
+    """Spells weights [G, OC/G, ...] as [OC, ...] if that is the same buffer, so both get one id.
+
+    A call may then send the tensor in either shape.
+    """
     md = args.inputs["weights"]
     if md.rank > rank and _is_plain(md):
         assert isinstance(md.layout, Tag)
         entries = {
             f: x for f in ("scales", "zero_points") if (x := getattr(spec, f).get("weights"))
         }
-        order, channels = md.layout.order, mask_of_dims(md.dims[:2])
-        mergeable = all(entry.mask & channels in (0, channels) for entry in entries.values())
+        order, channel_bits = md.layout.order, mask_of_dims(md.dims[:2])
+        mergeable = all(x.mask & channel_bits in (0, channel_bits) for x in entries.values())
         if mergeable and order.index(1) == order.index(0) + 1:
             tag = Tag(tuple(d - 1 for d in order if d))
             md = args.inputs["weights"] = Memory.dense(
                 (md.dims[0] * md.dims[1], *md.dims[2:]), md.dtype, tag
             )
             for field, entry in entries.items():
-                by_channel, inner_dims = bool(entry.mask & channels), entry.mask >> 2
-                flat = entry.model_copy(update={"mask": inner_dims << 1 | by_channel})
+                flat = entry.model_copy(update={"mask": _flat_mask(entry.mask, channel_bits)})
                 spec = spec.model_copy(update={field: {**getattr(spec, field), "weights": flat}})
     if md.rank == rank and _is_plain(md):
         args.inputs["weights"] = replace(md, alternative_shape=_unflattened(md, spec.groups).shape)
     return spec
+
+
+def _flat_mask(mask: int, channel_bits: int) -> int:
+    """A mask of [G, OC/G, ...] as one of [OC, ...]."""
+    inner_axes = [axis - 1 for axis in axes_of_mask(mask) if axis >= 2]
+    return mask_of_axes([0, *inner_axes] if mask & channel_bits else inner_axes)
 
 
 def _is_plain(md: Memory) -> bool:
@@ -137,8 +146,5 @@ def windows(problem: Problem[ConvolutionSpec]) -> list[Window1d]:
 
 def by_group(problem: Problem[ConvolutionSpec], weights: Tensor) -> Tensor:
     """The weights, or one of their scales, as [G, OC/G, IC/G, k...]."""
-    return (
-        weights
-        if weights.md.rank > problem["src"].rank
-        else weights.split_axis(0, problem.spec.groups)
-    )
+    has_group_dim = weights.md.rank > problem["src"].rank
+    return weights if has_group_dim else weights.split_axis(0, problem.spec.groups)

@@ -1,4 +1,4 @@
-"""The two sides of a sum of products, and the arithmetic that they will meet in."""
+"""src and weights as the A and B of a matrix product, and the dtypes they are multiplied in."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -14,15 +14,16 @@ from primd.engine.ops.builder import Builder
 from primd.schemas.errors import Unsupported
 
 Transform = Callable[[Tensor], Tensor]
-# Differences from it fit 16 bits, and a pass of their products cannot overflow 32.
+# Up to here, a byte minus its zero point fits s16, and KC steps of their products fit s32.
 MAX_ZERO_POINT = 1024
 _BYTES = (DType.u8, DType.s8)
 
 
 class Factors:
-    """`src_axes` and `weights_axes` are the dims of each that the sum runs over.
+    """`src` and `weights` are expressions for the two factors. The axes given are those of K.
 
-    8-bit factors stay integers, unless a scale varies along the sum and so cannot wait for its end.
+    8-bit factors stay integers, and their scales are applied to the sum. If a scale varies along K
+    that is not possible, so both are dequantized to f32 first.
     """
 
     def __init__(
@@ -32,18 +33,17 @@ class Factors:
         src, weights, spec = build["src"].md.dtype, build["weights"].md.dtype, build.spec
         summed = {"src": src_axes, "weights": weights_axes}
         scale_varies_along_sum = any(
-            build.problem.mask("scales", name) & (1 << axis)
+            build.problem.varies_along("scales", name, axis)
             for name, axes in summed.items()
             for axis in axes
         )
         self.is_integer = src in _BYTES and weights in _BYTES and not scale_varies_along_sum
-        self.src, self.weights = map(
-            self._centered if self.is_integer else build.chain.source, summed
-        )
+        read = self._minus_zero_point if self.is_integer else build.chain.source
+        self.src, self.weights = read("src"), read("weights")
         plain_s8 = weights == DType.s8 and "weights" not in spec.zero_points
         if not self.is_integer:
-            stays_narrow = not (weights.is_integer or build.problem.is_quantized("weights"))
-            self.product = Product(DType.f32, weights if stays_narrow else DType.f32)
+            is_plain_float = not (weights.is_integer or build.problem.is_quantized("weights"))
+            self.product = Product(DType.f32, weights if is_plain_float else DType.f32)
         elif plain_s8 and src == byte_dot_dtype(build.isa) and "src" not in spec.zero_points:
             self.product = Product(src, DType.s8)
         else:
@@ -52,15 +52,16 @@ class Factors:
 
     @property
     def largest_product(self) -> int:
-        """The most that two integer factors can multiply to, less their zero points."""
+        """The largest magnitude of (src - zero point) * (weights - zero point)."""
         build = self._build
         return math.prod(
             (255 if build[name].md.dtype == DType.u8 else 128)
-            + MAX_ZERO_POINT * (name in build.spec.zero_points)
+            + (MAX_ZERO_POINT if name in build.spec.zero_points else 0)
             for name in ("src", "weights")
         )
 
     def check_zero_points(self) -> None:
+        """Adds launches that refuse a call whose zero points are past `MAX_ZERO_POINT`."""
         build = self._build
         for field in (f"zero_points.{name}" for name in ("src", "weights")):
             md = build.problem.inputs.get(field)
@@ -78,7 +79,10 @@ class Factors:
                 )
 
     def finish(self, of_src: Transform, of_weights: Transform, of_bias: Transform) -> Expr:
-        """From the sum to dst. Each transform puts an argument's dims where dst has them."""
+        """The expression from a sum to dst: the scales, the bias, and then the post-ops.
+
+        Each transform lines up that argument's scales, or the bias, with the dims of dst.
+        """
         chain, result = self._build.chain, INTEGER_RESULT if self.is_integer else RESULT
         for name, transform in (("src", of_src), ("weights", of_weights)):
             if self.is_integer and (scale := chain.parameter("scales", name)):
@@ -87,7 +91,7 @@ class Factors:
             result += chain.source("bias").map_tensors(self._build.unblocked).map_tensors(of_bias)
         return chain.finish(result).map_tensors(self._build.unblocked)
 
-    def panels(self, arrange: Transform, n_axis: int) -> tuple[Tensor, int]:
+    def pack_weights(self, arrange: Transform, n_axis: int) -> tuple[Tensor, int]:
         """The packed weights, and the steps in a panel.
 
         `arrange` gives them the dims [batches..., N, taps..., K]. The result has just the batches
@@ -102,6 +106,6 @@ class Factors:
         padded = (*dims[:n_axis], packed.md.padded[n_axis])
         return packed.restrided(padded, (*batch_strides, steps * k_per_step)), steps
 
-    def _centered(self, name: str) -> Expr:
+    def _minus_zero_point(self, name: str) -> Expr:
         x, zero_point = load(self._build[name]), self._build.chain.parameter("zero_points", name)
         return x - zero_point if zero_point else x

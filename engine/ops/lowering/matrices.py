@@ -20,7 +20,7 @@ _FEW_ROWS = 3  # above this, packing the weights pays for itself within the call
 
 
 class Matrices:
-    """A subclass says how its arguments read as matrices of dst's rank."""
+    """The `as_` methods view an argument as matrices of dst's rank. A matmul's already are."""
 
     def __init__(self, build: Builder[Any], factors: Factors) -> None:
         self.build, self.factors = build, factors
@@ -34,7 +34,7 @@ class Matrices:
     def as_bias(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def multiply_in_place(self, batches: int, depth: int) -> None:
+    def multiply_unpacked(self, batches: int, depth: int) -> None:
         """For a few rows, or one column: a reduction that reads the weights where they lie."""
         build, dims = self.build, self.build["dst"].md.dims
         rows = math.prod(dims[:-1]) // batches
@@ -51,21 +51,12 @@ class Matrices:
             lambda t: self.as_src(build.unblocked(t)).expanded(rank - 1)
         )
         b = self.factors.weights.map_tensors(
-            lambda t: self._by_column(build.unblocked(t)).expanded(rank - 2)
+            lambda t: self._as_n_by_k(build.unblocked(t)).expanded(rank - 2)
         )
         finish = self._finish().map_tensors(lambda t: t.expanded(rank))
         with build.unblocked_output() as dst:
-            build.add(
-                *reduce(
-                    build.machine,
-                    b * a,
-                    (*dims, depth),
-                    [rank],
-                    Fold.sum,
-                    dst.expanded(rank),
-                    finish,
-                )
-            )
+            mnk, sums = (*dims, depth), dst.expanded(rank)
+            build.add(*reduce(build.machine, b * a, mnk, [rank], Fold.sum, sums, finish))
 
     def multiply_packed(self, depth: int) -> None:
         build, factors, rank = self.build, self.factors, self.build["dst"].md.rank
@@ -73,8 +64,8 @@ class Matrices:
             build.stream(build["dst"], self._finish().with_result(integer(0)))
             return
         factors.check_zero_points()
-        a = self._rows(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
-        b, steps = factors.panels(self._by_column, rank - 2)
+        a = self._rows_of_a(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
+        b, steps = factors.pack_weights(self._as_n_by_k, n_axis=rank - 2)
         finish = self._finish()
         with build.unblocked_output() as dst:
             tensors = {"a": a.slice(rank - 1, 0, 1), "b": b.expanded(rank - 2), "dst": dst}
@@ -85,17 +76,17 @@ class Matrices:
     def _finish(self) -> Expr:
         return self.factors.finish(self.as_src, self.as_weights, self.as_bias)
 
-    def _by_column(self, tensor: Tensor) -> Tensor:
+    def _as_n_by_k(self, tensor: Tensor) -> Tensor:
         matrix = self.as_weights(tensor)
         rank = matrix.md.rank
         return matrix.permuted(*range(rank - 2), rank - 1, rank - 2)
 
-    def _rows(self, src: Expr) -> Tensor:
+    def _rows_of_a(self, src: Expr) -> Tensor:
         """src as the microkernel reads it: padded to full steps, and contiguous along K."""
         product, md = self.factors.product, src.tensors[0].md
         padded = round_up(md.dims[-1], product.k_per_step)
-        as_it_lies = src.is_load and md.dtype == product.a and padded == md.dims[-1]
-        if as_it_lies and (padded == 1 or md.strides[-1] == 1):
+        needs_no_conversion = src.is_load and md.dtype == product.a and padded == md.dims[-1]
+        if needs_no_conversion and (padded == 1 or md.strides[-1] == 1):
             return src.tensors[0]
         rows = Memory.dense((*md.dims[:-1], padded), product.a).slice(md.rank - 1, 0, md.dims[-1])
         return self.build.packed(src, rows)

@@ -20,19 +20,17 @@ def over_windows(
     weights: Expr | None,
     finish: Expr,
 ) -> None:
-    """`weights` are [1, C, kernel...]. Other layouts than channels-last pass through that one."""
+    """`weights` are [1, C, kernel...]. A src that is not channels-last is copied to that."""
     source, dst = src.tensors[0], build["dst"]
-    last = Tag.channels_last(dst.md.rank)
+    channels_last = Tag.channels_last(dst.md.rank)
     if not src.is_load:
-        source = build.packed(src, Memory.dense(source.md.dims, tag=last))
+        source = build.packed(src, Memory.dense(source.md.dims, tag=channels_last))
     elif not lies_along(source.md, 1):
-        build.notes.append(f"src is reordered to {last} first")
-        source = build.temporary(Memory.dense(source.md.dims, source.md.dtype, last))
+        build.notes.append(f"src is reordered to {channels_last} first")
+        source = build.temporary(Memory.dense(source.md.dims, source.md.dtype, channels_last))
         build.reorder(src.tensors[0], source)
-    taps = (
-        build.packed(weights, Memory.dense(weights.tensors[0].md.dims, tag=last))
-        if weights
-        else None
-    )
+    taps = None
+    if weights:
+        taps = build.packed(weights, Memory.dense(weights.tensors[0].md.dims, tag=channels_last))
     with written_along(build, 1, finish) as (result, applied):
         build.add(window_launch(build.machine, alg, windows, source, taps, result, applied))

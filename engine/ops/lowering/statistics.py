@@ -15,11 +15,11 @@ from primd.engine.ops.builder import Builder
 from primd.schemas.errors import Unsupported
 
 
-def kept(dims: Dims, axes: Collection[int]) -> Dims:
+def _reduced_dims(dims: Dims, axes: Collection[int]) -> Dims:
     return tuple(1 if axis in axes else n for axis, n in enumerate(dims))
 
 
-def folded(
+def fold_into_scratch(
     build: Builder[Any],
     x: Expr,
     dims: Dims,
@@ -27,7 +27,8 @@ def folded(
     fold: Fold,
     finish: Expr = RESULT,
 ) -> Tensor:
-    total = build.temporary(Memory.dense(kept(dims, axes)))
+    """`finish` of the fold of `x` over `axes`, in an f32 tensor that has size 1 on those."""
+    total = build.temporary(Memory.dense(_reduced_dims(dims, axes)))
     build.add(*reduce(build.machine, x, dims, axes, fold, total, finish))
     return total
 
@@ -52,23 +53,24 @@ def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> Non
 
 
 def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
-    sample, spare = list(dims), PIVOT_SAMPLE
+    """The mean of the first 1 / `PIVOT_SAMPLE` of the elements, or 0 if that is not finite."""
+    sample, shrink_by = list(dims), PIVOT_SAMPLE
     for axis in sorted(axes, key=lambda a: -x.tensors[0].md.strides[a]):
-        sample[axis] = ceil_div(dims[axis], spare)
-        spare = max(spare * sample[axis] // dims[axis], 1)
+        sample[axis] = ceil_div(dims[axis], shrink_by)
+        shrink_by = max(shrink_by * sample[axis] // dims[axis], 1)
 
     def part(tensor: Tensor) -> Tensor:
         return tensor.restrided(tuple(map(min, tensor.md.dims, sample)), tensor.md.strides)
 
     mean = RESULT / math.prod(sample[axis] for axis in axes)
-    return folded(
+    return fold_into_scratch(
         build, x.map_tensors(part), tuple(sample), axes, Fold.sum, apply("finite_or_zero", mean)
     )
 
 
 def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
     """The means of `x` and of its square, along a new first axis."""
-    both = build.temporary(Memory.dense((2, *kept(dims, axes))))
+    both = build.temporary(Memory.dense((2, *_reduced_dims(dims, axes))))
     mean = RESULT / math.prod(dims[axis] for axis in axes)
     stacked = x.map_tensors(lambda tensor: tensor.expanded(0))
     build.add(
@@ -77,7 +79,8 @@ def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> 
     return both
 
 
-def separated(both: Tensor) -> tuple[Expr, Expr]:
+def first_and_second(both: Tensor) -> tuple[Expr, Expr]:
+    """Takes apart what `moments` returns."""
     first, second = (
         both.restrided(both.md.dims[1:], both.md.strides[1:], i * both.md.strides[0])
         for i in (0, 1)

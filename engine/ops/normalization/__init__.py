@@ -33,8 +33,8 @@ def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> di
         variance = average((src - mean) ** 2)
     deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
     y = (src - mean) / deviation
-    blur = src_error + src_error.max(grouping.axes, keepdims=True, initial=0)  # of dequantizing
-    error = (1 + np.abs(y)) * (TOLERANCE + 2 * blur / deviation)
+    input_error = src_error + src_error.max(grouping.axes, keepdims=True, initial=0)
+    error = (1 + np.abs(y)) * (TOLERANCE + 2 * input_error / deviation)
     scale, shift = (
         x.get(name, np.array(default)) for name, default in (("scale", 1.0), ("shift", 0.0))
     )
@@ -44,7 +44,7 @@ def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> di
     if "mean" in problem.outputs:
         results["mean"] = of_sum(average(src), average(np.abs(src)))
     if "variance" in problem.outputs:
-        slack = average(blur * (2 * np.abs(src - mean) + blur))
+        slack = average(input_error * (2 * np.abs(src - mean) + input_error))
         results["variance"] = Estimate(np.asarray(variance), TOLERANCE * variance + slack + TINY)
     return {n: Estimate(*(part.reshape(problem[n].dims) for part in r)) for n, r in results.items()}
 
@@ -61,10 +61,11 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
     if spec.scale_shift_dtype != "f32":
         labels += [name for name in ("scale", "shift") if name in problem.inputs]
     shape = format_dims(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
+    if isinstance(spec, GroupNormalizationSpec):
+        separator = "_" if len(dims) > 5 else ""  # the shape then starts with a digit
+        shape = f"g{spec.groups}{separator}{shape}"
     return Summary(
-        f"g{spec.groups}{'_' * (len(dims) > 5)}{shape}"
-        if isinstance(spec, GroupNormalizationSpec)
-        else shape,
+        shape,
         {name: name for name in labels},
         auxiliary=f"flags:{''.join(filter(flags.get, flags))} eps:{format_number(spec.epsilon)}",
         propagation="forward_inference" if spec.use_global_stats else "forward_training",

@@ -1,3 +1,5 @@
+"""The shape rules of normalizations, and the axes that each takes its statistics over."""
+
 from typing import NamedTuple
 
 from primd.engine.ir.signature import Signature
@@ -17,9 +19,9 @@ def is_rms(spec: NormalizationSpec) -> bool:
 class Grouping(NamedTuple):
     """Which elements of src are normalized together."""
 
-    dims: Dims  # src's, with the channels divided if there are groups
+    dims: Dims  # of src, with C as [G, C/G] if there are groups
     axes: Dims  # of those, the ones that statistics are taken over
-    channels: Dims  # scale's and shift's, aligned with src's own dims
+    channels: Dims  # the dims of scale and shift, as they broadcast to src: [1, C, 1, 1]
 
     @staticmethod
     def of(spec: NormalizationSpec, dims: Dims) -> "Grouping":

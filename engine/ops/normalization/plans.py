@@ -1,4 +1,8 @@
-"""Statistics about a rough mean, the pivot, and then one stream that carries the post-ops."""
+"""The implementations of batch, layer and group normalization.
+
+The variance is E[d**2] - E[d]**2, with d = src - pivot. The pivot is the mean of a small sample, so
+one pass over src gives both moments, and a large mean cancels no digits.
+"""
 
 import math
 from functools import partial
@@ -19,6 +23,7 @@ Build = Builder[NormalizationSpec]
 
 
 def in_cache(build: Build) -> None:
+    """Layer normalization in one kernel, which finishes each row while it is in the cache."""
     md = build["src"].md
     axis = md.rank - 1
     if build.spec.use_global_stats:
@@ -35,27 +40,28 @@ def in_cache(build: Build) -> None:
 
 
 def by_row(build: Build) -> None:
+    """Layer normalization of any layout: reductions for the statistics, and then a map."""
     grouping = Grouping.of(build.spec, build["src"].md.dims)
-    if _is_empty(build):
+    if _finished_as_empty(build):
         return
-    src, named = (
+    src, stats = (
         build.chain.source("src").map_tensors(build.unblocked),
         _statistics(build, grouping),
     )
     if build.spec.use_global_stats:
-        centered = src if is_rms(build.spec) else src - load(named["mean"])
+        centered = src if is_rms(build.spec) else src - load(stats["mean"])
     elif is_rms(build.spec):
         squares = apply("square", src)
-        mean = statistics.folded(
+        mean = statistics.fold_into_scratch(
             build, squares, grouping.dims, grouping.axes, Fold.sum, RESULT / grouping.dims[-1]
         )
-        build.stream(named["variance"], load(mean))
+        build.stream(stats["variance"], load(mean))
         centered = src
     else:
         pivot = load(statistics.rough_mean(build, src, grouping.dims, grouping.axes))
-        both = statistics.moments(build, src - pivot, grouping.dims, grouping.axes)
-        centered = src - pivot - _publish(build, named, pivot, both)
-    factor = build.packed(_inverse_deviation(build, named), Memory.dense(grouping.statistics))
+        moments = statistics.moments(build, src - pivot, grouping.dims, grouping.axes)
+        centered = src - pivot - _write_statistics(build, stats, pivot, moments)
+    factor = build.packed(_inverse_deviation(build, stats), Memory.dense(grouping.statistics))
     build.write(_affine(build, grouping, centered * load(factor)))
 
 
@@ -63,52 +69,53 @@ def by_channel(build: Build) -> None:
     """Batch and group normalization: dst = (src - pivot) * factor + offset, each by channel."""
     spec, dims = build.spec, build["src"].md.dims
     grouping = Grouping.of(spec, dims)
-    if _is_empty(build):
+    if _finished_as_empty(build):
         return
-    named, src = _statistics(build, grouping), build.chain.source("src")
+    stats, src = _statistics(build, grouping), build.chain.source("src")
     groups = spec.groups if isinstance(spec, GroupNormalizationSpec) else None
-    each = (dims[0] if groups else 1, *grouping.channels[1:])
+    per_channel_dims = (dims[0] if groups else 1, *grouping.channels[1:])
 
     def by_group(tensor: Tensor) -> Tensor:
         return tensor.split_axis(1, groups) if groups else tensor
 
-    def by_channel(expr: Expr) -> Expr:
-        """Spread over the channels of each group, so that src's rows need not be cut there."""
-        shape = (each[0], groups, dims[1] // groups, *each[2:]) if groups else each
-        return load(build.packed(expr, Memory.dense(shape)).reshaped(each))
+    def per_channel(expr: Expr) -> Expr:
+        """Repeats a group's value for each of its channels, so src needs no axis for groups."""
+        batch, _, *ones = per_channel_dims
+        shape = (batch, groups, dims[1] // groups, *ones) if groups else per_channel_dims
+        return load(build.packed(expr, Memory.dense(shape)).reshaped(per_channel_dims))
 
-    correction: Expr | None = None
+    correction: Expr | None = None  # mean - pivot
     if spec.use_global_stats:
-        pivot = by_channel(load(named["mean"]))
+        pivot = per_channel(load(stats["mean"]))
     else:
         plain = src.map_tensors(build.unblocked)
         rough = load(
             statistics.rough_mean(build, plain.map_tensors(by_group), grouping.dims, grouping.axes)
         )
-        pivot = by_channel(rough) if groups else rough
-        both = statistics.moments(
+        pivot = per_channel(rough) if groups else rough
+        moments = statistics.moments(
             build, plain - pivot, dims, range(2, len(dims)) if groups else grouping.axes
         )
         if groups:
-            both = both.split_axis(2, groups)
-            both = statistics.folded(
-                build, load(both), both.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
+            moments = moments.split_axis(2, groups)
+            moments = statistics.fold_into_scratch(
+                build, load(moments), moments.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
             )
-        correction = _publish(build, named, rough, both)
-    factor = _inverse_deviation(build, named)
+        correction = _write_statistics(build, stats, rough, moments)
+    factor = _inverse_deviation(build, stats)
     if spec.use_scale:
         factor *= load(by_group(build["scale"].reshaped(grouping.channels)))
-    factor = by_channel(factor)
+    factor = per_channel(factor)
     offset = load(build["shift"].reshaped(grouping.channels)) if spec.use_shift else scalar(0)
     if correction:
-        offset = by_channel(
+        offset = per_channel(
             offset.map_tensors(by_group) - correction * factor.map_tensors(by_group)
         )
     build.write(apply("linear", src - pivot, factor, offset))
 
 
-def _is_empty(build: Build) -> bool:
-    """If so, the statistics of nothing are NaN, as in NumPy."""
+def _finished_as_empty(build: Build) -> bool:
+    """Whether src is empty. If so, this fills the statistics with NaN, as NumPy would."""
     if build["src"].md.count:
         return False
     for name in build.problem.outputs:
@@ -121,16 +128,16 @@ def _statistics(build: Build, grouping: Grouping) -> dict[str, Tensor]:
     return {name: build[name].reshaped(grouping.statistics) for name in names}
 
 
-def _publish(build: Build, named: dict[str, Tensor], pivot: Expr, both: Tensor) -> Expr:
+def _write_statistics(build: Build, stats: dict[str, Tensor], pivot: Expr, moments: Tensor) -> Expr:
     """Writes the statistics from moments about `pivot`. Returns the mean's distance from it."""
-    first, second = statistics.separated(both)
-    build.stream(named["mean"], pivot + first)
-    build.stream(named["variance"], apply("relu", second - first * first))
+    first, second = statistics.first_and_second(moments)
+    build.stream(stats["mean"], pivot + first)
+    build.stream(stats["variance"], apply("relu", second - first * first))
     return first
 
 
-def _inverse_deviation(build: Build, named: dict[str, Tensor]) -> Expr:
-    return scalar(1) / apply("sqrt", load(named["variance"]) + build.spec.epsilon)
+def _inverse_deviation(build: Build, stats: dict[str, Tensor]) -> Expr:
+    return scalar(1) / apply("sqrt", load(stats["variance"]) + build.spec.epsilon)
 
 
 def _affine(build: Build, grouping: Grouping, y: Expr) -> Expr:
@@ -140,4 +147,6 @@ def _affine(build: Build, grouping: Grouping, y: Expr) -> Expr:
     )
     if scale and shift:
         return apply("linear", y, scale, shift)
-    return y * scale if scale else y + shift if shift else y
+    if scale:
+        return y * scale
+    return y + shift if shift else y
