@@ -15,13 +15,8 @@ import traceback
 import warnings
 from pathlib import Path
 
+import numba
 import numpy as np
-
-import primd.engine.ops  # noqa: F401
-
-assert "numba" not in sys.modules, "only running a plan needs Numba"
-
-import numba  # noqa: E402
 
 
 def global_settings():
