@@ -87,21 +87,21 @@ class _Unloader:
 
     def __init__(self) -> None:
         self._retired: deque[Any] = deque()
-        self._is_due = self._is_closed = False
+        self._is_scheduled = self._is_closed = False
 
     def retire(self, tracker: Any) -> None:
         self._retired.append(tracker)
-        if self._is_due or self._is_closed:
+        if self._is_scheduled or self._is_closed:
             return
-        self._is_due = True
+        self._is_scheduled = True
         try:
             # The garbage collector may call this anywhere, and `threading` takes locks.
             _thread.start_new_thread(self._unload, ())
-        except RuntimeError:  # no thread is to be had, so the code stays until the next try
-            self._is_due = False
+        except RuntimeError:  # no thread can be started, so the code stays until the next try
+            self._is_scheduled = False
 
     def forget_thread(self) -> None:
-        self._is_due = False
+        self._is_scheduled = False
 
     def close(self) -> None:
         """No thread may be inside LLVM when the process destroys LLVM's globals."""
@@ -110,7 +110,7 @@ class _Unloader:
 
     def _unload(self) -> None:
         with _lock:
-            self._is_due = False
+            self._is_scheduled = False
             while self._retired and not self._is_closed:
                 self._retired.popleft().close()
 

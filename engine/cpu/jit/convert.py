@@ -31,13 +31,20 @@ STORAGE: dict[DType, Type] = {
     DType.s64: I64,
     DType.f64: F64,
 }
-_LAST_BELOW_2_31 = 2.0**31 - 128
+_LAST_BELOW_2_31 = 2.0**31 - 128  # of the values that f32 has
+
+# The fields of the float formats. A bf16 is the upper half of an f32.
+_F32_EXPONENT, _F32_QUIET_NAN_BIT, _F32_BITS_OF_HALF = 0x7F800000, 0x400000, 0x3F000000
+_F16_SIGN, _F16_EXPONENT, _F16_MANTISSA, _F16_NAN = 0x8000, 0x7C00, 0x3FF, 0x7E00
+_F16_LEAST_NORMAL = 0x400
+_BF16_DROPPED, _F16_DROPPED = 16, 13  # the bits of an f32's mantissa that each has no room for
+_F16_REBIAS = (127 - 15) << 23  # the difference of the exponents' biases, in an f32's bits
 
 
 def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
     """To `element`, without passing through f32 where that would round."""
     if dtype == DType.bf16:
-        stored = (stored.to(I32, signed=False) << 16).bits(F32)
+        stored = (stored.to(I32, signed=False) << _BF16_DROPPED).bits(F32)
     elif dtype == DType.f16:
         stored = stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
     elif dtype.size < 4:
@@ -53,15 +60,20 @@ def narrow(x: Vec, dtype: DType) -> Value:
         return clamp(x.apply("roundeven"), -(2**31), 2**31 - 1).to(I32)
     if dtype == DType.bf16:
         bits = x.bits(I32)
-        rounded = bits + (((bits >> 16) & 1) + 0x7FFF)
-        return (where(x.is_nan(), bits | 0x400000, rounded) >> 16).to(I16)
+        rounded = _rounded_to_even(bits, _BF16_DROPPED)
+        return (where(x.is_nan(), bits | _F32_QUIET_NAN_BIT, rounded) >> _BF16_DROPPED).to(I16)
     if dtype == DType.f16:
         return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
     if dtype == DType.s16:  # these are always integers, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
+    return _to_integer(x, dtype)
+
+
+def _to_integer(x: Vec, dtype: DType) -> Value:
     limits = np.iinfo(dtype.numpy)
     low = where(x > 0, x, 0.0) if dtype == DType.u8 else where(x.is_nan(), 0.0, x)
-    if dtype != DType.u8 and x.code.isa.arch != "x86_64":  # there, too low converts to the lowest
+    # x86 itself converts a float that is too low to the lowest s32.
+    if dtype != DType.u8 and x.code.isa.arch != "x86_64":
         low = at_least(low, limits.min)
     bounded, result = at_most(low, min(limits.max, _LAST_BELOW_2_31)), I32.times(x.lanes)
     integer = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
@@ -70,19 +82,29 @@ def narrow(x: Vec, dtype: DType) -> Value:
     return clamp(integer, limits.min, limits.max).to(I8)  # the clamp selects saturating packs
 
 
+def _rounded_to_even(bits: Value, dropped: int, plus: int = 0) -> Value:
+    """`bits + plus`, raised so that shifting out its `dropped` low bits rounds half to even."""
+    last_kept_bit, just_under_half = (bits >> dropped) & 1, (1 << (dropped - 1)) - 1
+    return bits + (last_kept_bit + (just_under_half + plus))
+
+
 def _from_f16(stored: Value) -> Vec:
+    """For a CPU that has no instruction for it, as is `_to_f16`."""
     bits = stored.to(I32, signed=False)
-    magnitude = (bits & 0x7FFF) << 13
-    subnormal = ((bits & 0x3FF).to(F32) * 2.0**-24).bits(I32)
-    finite = where(magnitude < 0x400 << 13, subnormal, magnitude + (112 << 23))  # f32's bias
-    value = where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
-    return (value | ((bits & 0x8000) << 16)).bits(F32)
+    magnitude = (bits & (_F16_EXPONENT | _F16_MANTISSA)) << _F16_DROPPED
+    subnormal = ((bits & _F16_MANTISSA).to(F32) * 2.0**-24).bits(I32)
+    is_subnormal = magnitude < _F16_LEAST_NORMAL << _F16_DROPPED
+    finite = where(is_subnormal, subnormal, magnitude + _F16_REBIAS)
+    is_inf_or_nan = magnitude >= _F16_EXPONENT << _F16_DROPPED
+    value = where(is_inf_or_nan, magnitude | _F32_EXPONENT, finite)
+    sign = (bits & _F16_SIGN) << 16
+    return (value | sign).bits(F32)
 
 
 def _to_f16(x: Vec) -> Value:
-    a = at_most(abs(x), 65536.0)
-    bits = a.bits(I32)
-    normal = (bits + (((bits >> 13) & 1) + (0xFFF - (112 << 23)))) >> 13
-    subnormal = (a + 0.5).bits(I32) - 0x3F000000  # 0.5's last place is f16's smallest step
-    magnitude = where(x.is_nan(), 0x7E00, where(a < 2.0**-14, subnormal, normal))
-    return (magnitude | ((x.bits(I32) >> 16) & 0x8000)).to(I16)
+    a = at_most(abs(x), 65536.0)  # which becomes an infinity
+    normal = _rounded_to_even(a.bits(I32), _F16_DROPPED, plus=-_F16_REBIAS) >> _F16_DROPPED
+    subnormal = (a + 0.5).bits(I32) - _F32_BITS_OF_HALF  # 0.5's last place is f16's smallest step
+    magnitude = where(x.is_nan(), _F16_NAN, where(a < 2.0**-14, subnormal, normal))
+    sign = (x.bits(I32) >> 16) & _F16_SIGN
+    return (magnitude | sign).to(I16)

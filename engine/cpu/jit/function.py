@@ -66,7 +66,7 @@ class Function:
 
     @contextmanager
     def hoisted(self) -> Iterator[None]:
-        """Emits at the function's entry, so that the values made serve everywhere."""
+        """Emits at the function's entry, so that any later block can use the values."""
         body, self._body = self._body, self._entry
         try:
             yield

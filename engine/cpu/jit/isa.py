@@ -21,7 +21,7 @@ class Isa:
     lanes: int  # of f32 in a register
     converts_f16: bool = True
     optional: tuple[str, ...] = ()  # features that are used where the host has them
-    extras: tuple[str, ...] = ()  # those of them that this record may use
+    extras: tuple[str, ...] = ()  # those of `optional` that code for this record may use
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2", "lzcnt", "movbe")

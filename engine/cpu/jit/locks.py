@@ -3,8 +3,8 @@
 A child has only the thread that forked, so a lock that another thread held would stay held, over
 work that is half done. A fork therefore waits for these locks, and both processes then let go.
 
-It takes the lock that was registered last first. Register a lock as its module is imported, and
-that is also the order in which they nest.
+A fork takes them in the reverse of the order in which they were registered. Register each as its
+module is imported: a module's lock is then taken before the locks of the modules that it calls.
 """
 
 import os
@@ -21,7 +21,7 @@ def hold_across_forks(lock: Any) -> None:
 
 
 def fork_safe_lock() -> threading.Lock:
-    """For a module's own lock: it is never freed."""
+    """Only for a module-level lock, since the fork handlers keep it for ever."""
     lock = threading.Lock()
     hold_across_forks(lock)
     return lock

@@ -23,7 +23,8 @@ from primd.engine.cpu.jit.values import (
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
-_SIGN = 1 << 31
+_SIGN, _MANTISSA_BITS, _EXPONENT_BIAS = 1 << 31, 23, 127  # of an f32
+_BITS_OF_ONE, _BITS_OF_ROOT_HALF = 0x3F800000, 0x3F3504F3
 
 _EXP = (0.499992314, 0.166671146, 0.0418901648, 0.00831253135)  # (e**r - 1 - r) / r**2
 _EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387)  # |r| <= 1/2
@@ -58,14 +59,20 @@ def expm1(x: Vec) -> Vec:
 def _reduce_by_ln2(x: Vec) -> tuple[Vec, Vec]:
     """(r, 2**n / 2) with x = n ln 2 + r. Halving keeps n = 128 finite, and makes n = -126 zero."""
     x = clamp(x, -87.5, 89.0)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + 126)
-    n = shifted - (_ROUNDER + 126)
-    return fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), (shifted.bits(I32) << 23).bits(F32)
+    rounder = _ROUNDER + _EXPONENT_BIAS - 1
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    return fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _power_of_two(shifted)
+
+
+def _power_of_two(shifted: Vec) -> Vec:
+    """2**n, from _ROUNDER + _EXPONENT_BIAS + n: its low bits move into the exponent's field."""
+    return (shifted.bits(I32) << _MANTISSA_BITS).bits(F32)
 
 
 def log(x: Vec) -> Vec:
     """Relative error under 3e-7, subnormal arguments included."""
-    mantissa, exponent = _split(x)
+    mantissa, exponent = _mantissa_and_exponent(x)
     return _log_at_edges(x, fma(exponent, math.log(2), _log1p(mantissa - 1, terms=5)))
 
 
@@ -79,13 +86,16 @@ def _log1p(x: Vec, terms: int) -> Vec:
     return s * polynomial(s * s, [2 / (2 * i + 1) for i in range(terms)])
 
 
-def _split(x: Vec) -> tuple[Vec, Vec]:
+def _mantissa_and_exponent(x: Vec) -> tuple[Vec, Vec]:
     """(m, e) with x = m * 2**e, and m between the square roots of 1/2 and 2."""
     subnormal = x < 2.0**-126
-    root_half = 0x3F3504F3
-    bits = where(subnormal, x * 2.0**23, x).bits(I32) + (0x3F800000 - root_half)
-    exponent = (bits >> 23).to(F32) - where(subnormal, 150.0, 127.0)
-    return ((bits & 0x7FFFFF) + root_half).bits(F32), exponent
+    normal = where(subnormal, x * 2.0**_MANTISSA_BITS, x)
+    # With this added, the exponent's field steps up at the square root of 2, and not at 2.
+    bits = normal.bits(I32) + (_BITS_OF_ONE - _BITS_OF_ROOT_HALF)
+    biased = (bits >> _MANTISSA_BITS).to(F32)
+    exponent = biased - where(subnormal, _EXPONENT_BIAS + _MANTISSA_BITS, _EXPONENT_BIAS)
+    mantissa = (bits & (2**_MANTISSA_BITS - 1)) + _BITS_OF_ROOT_HALF
+    return mantissa.bits(F32), exponent
 
 
 def _log_at_edges(x: Vec, logarithm: Vec) -> Vec:
@@ -98,11 +108,11 @@ def power(x: Vec, exponent: Vec, factor: Vec) -> Vec:
 
     The logarithm is taken in f64, because its absolute error becomes the result's relative one.
     """
-    mantissa, binade = _split(x)
+    mantissa, binade = _mantissa_and_exponent(x)
     log2 = fma(_log1p(mantissa.to(F64) - 1, terms=6), 1 / math.log(2), binade.to(F64))
     log2 = _log_at_edges(x.to(F64), log2)
     t = clamp(log2 * exponent.to(F64), -400, 400)  # past the range of f32, whatever the factor
-    rounder = 1.5 * 2**52 + 1023
+    rounder = 1.5 * 2**52 + 1023  # as for `_power_of_two`, with f64's mantissa and bias
     shifted = t + rounder
     fraction = polynomial((t - (shifted - rounder)).to(F32), _EXP2)
     return (fraction.to(F64) * (shifted.bits(I64) << 52).bits(F64) * factor.to(F64)).to(F32)
@@ -120,9 +130,10 @@ def erf(x: Vec) -> Vec:
     """Absolute error under 5e-7; exactly +-1 beyond 4.2."""
     a = at_most(abs(x), 4.2)
     slope = polynomial(a, _LOG2_ERFC)
-    shifted = fma(a, slope, _ROUNDER + 127)
-    fraction = polynomial(fma(a, slope, (_ROUNDER + 127) - shifted), _EXP2)
-    return _with_sign_of(x, fma(-fraction, (shifted.bits(I32) << 23).bits(F32), 1))
+    rounder = _ROUNDER + _EXPONENT_BIAS
+    shifted = fma(a, slope, rounder)  # erfc(a) is 2**(a * slope)
+    fraction = polynomial(fma(a, slope, rounder - shifted), _EXP2)
+    return _with_sign_of(x, fma(-fraction, _power_of_two(shifted), 1))
 
 
 def _with_sign_of(x: Vec, magnitude: Vec) -> Vec:

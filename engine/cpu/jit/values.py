@@ -23,6 +23,7 @@ class Type(NamedTuple):
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 
     def times(self, lanes: int) -> "Type":
+        """A vector of this element type: `F32.times(8)` is <8 x float>."""
         return Type(self.element, lanes)
 
     @property
@@ -111,7 +112,7 @@ class Value:
         return self.like(other) / self
 
     def __floordiv__(self, other: "Number") -> "Value":
-        """For integers that are not negative, as is `%`."""
+        """This and `%` are for integers that are not negative."""
         return self._binary("", "udiv", other)
 
     def __mod__(self, other: "Number") -> "Value":
@@ -166,6 +167,7 @@ class Value:
         return self.code.intrinsic(f"llvm.vector.reduce.or.{self.type.suffix}", I1, self)
 
     def apply(self, intrinsic: str, *others: "Number") -> "Value":
+        """An LLVM intrinsic whose arguments and result have one type, as in `x.apply("sqrt")`."""
         arguments = (self, *map(self.like, others))
         return self.code.intrinsic(f"llvm.{intrinsic}.{self.type.suffix}", self.type, *arguments)
 
@@ -241,7 +243,7 @@ def pack(scalars: Sequence[Value]) -> Value:
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
-    """For a power of two of equal vectors."""
+    """Joins vectors of one type. Their number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     low, high = concatenate(vectors[: len(vectors) // 2]), concatenate(vectors[len(vectors) // 2 :])
