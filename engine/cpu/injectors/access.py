@@ -30,13 +30,18 @@ from primd.engine.layout.space import Operand
 
 
 class Pattern(StrEnum):
+    """An operand's stride along the vector: 1, 0, or any other."""
+
     unit = "unit"
     broadcast = "broadcast"
     strided = "strided"
 
 
 class Span(NamedTuple):
-    """`lanes` elements from `start`. Those before `fresh` were in the previous span too."""
+    """`lanes` elements from `start`. Those before `fresh` were in the previous span too.
+
+    A row of 10 in vectors of 4 ends with the span that has a start of 6 and a fresh of 8.
+    """
 
     start: Value
     lanes: int
@@ -52,13 +57,18 @@ class Span(NamedTuple):
 
 
 def lanes_for(extent: int, isa: Isa) -> int:
+    """The widest vector that a row of `extent` elements fills."""
     return next(lanes for lanes in (isa.lanes, 8, 4, 1) if lanes <= min(max(extent, 1), isa.lanes))
 
 
 def spans(
     f: Function, count: Value, lanes: int, unroll: int = 1, first: Number = 0
 ) -> Iterator[Span]:
-    """Emits loops from `first` up to `count`, which is at least `lanes`; yields inside each."""
+    """Emits the loops that cover `first` up to `count`, and yields a span inside each of them.
+
+    The first loop takes `unroll` vectors at a time, and the second takes one. `count` is at least
+    `lanes`.
+    """
     done = first
     if unroll > 1 and lanes > 1:
         wide = lanes * unroll
@@ -96,13 +106,13 @@ class Row:
         self._type = STORAGE[access.dtype]
         self._pointer = pointer
         self._stride = stride if self._pattern == Pattern.strided else self.dtype.size
-        if self._pattern == Pattern.broadcast:  # once a row; dropped if nothing reads it
+        if self._pattern == Pattern.broadcast:  # loaded once for the row; LLVM drops it if unused
             self._stored = pack([pointer.load(self._type)])
-            self._real = widen(self._stored, self.dtype)
+            self._as_f32 = widen(self._stored, self.dtype)
 
     def load(self, span: Span, element: Type = F32) -> Vec:
         if self._pattern == Pattern.broadcast and element == F32:
-            return self._real.shuffle([0] * span.lanes)
+            return self._as_f32.shuffle([0] * span.lanes)
         return widen(self.load_stored(span), self.dtype, element)
 
     def load_stored(self, span: Span) -> Value:
@@ -110,7 +120,7 @@ class Row:
             return self._stored.shuffle([0] * span.lanes)
         if self._pattern == Pattern.unit:
             return self._first(span).load(self._type.times(span.lanes))
-        return pack([place.load(self._type) for place in self.places(span)])
+        return pack([address.load(self._type) for address in self.addresses(span)])
 
     def store(self, span: Span, value: Vec) -> None:
         self.store_stored(span, narrow(value, self.dtype))
@@ -119,14 +129,14 @@ class Row:
         if self._pattern == Pattern.unit:
             self._first(span).store(stored)
         else:
-            for lane, place in enumerate(self.places(span)):
-                place.store(stored[lane])
+            for lane, address in enumerate(self.addresses(span)):
+                address.store(stored[lane])
 
     def _first(self, span: Span) -> Value:
         return self._pointer + span.start * self._stride
 
-    def places(self, span: Span) -> list[Value]:
-        places = [self._first(span)]
+    def addresses(self, span: Span) -> list[Value]:
+        addresses = [self._first(span)]
         for _ in range(span.lanes - 1):
-            places.append(places[-1] + self._stride)
-        return places
+            addresses.append(addresses[-1] + self._stride)
+        return addresses

@@ -8,7 +8,7 @@ from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp, fma, wher
 
 
 def gated(x: Vec, gate: Vec) -> Vec:
-    """x * gate, where a closed gate beats an infinite x."""
+    """x * gate, but 0 where the gate is 0, even if x is infinite."""
     return where(gate.equals(0), 0.0, x * gate)
 
 

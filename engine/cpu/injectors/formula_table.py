@@ -12,7 +12,7 @@ FORMULAS = eltwise.FORMULAS | binary.FORMULAS
 
 
 def cost(terms: tuple[Term, ...]) -> int:
-    """About how many instructions one vector takes."""
+    """About how many instructions it takes to compute one vector of an expression."""
     return sum([_cost(term.operation, len(term.arguments)) for term in terms])
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
 from primd.engine.cpu.injectors.formula_table import FORMULAS, cost
-from primd.engine.cpu.injectors.precision import Node, typed
+from primd.engine.cpu.injectors.precision import TypedTerm, typed
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.kernel import KernelCode
@@ -15,14 +15,16 @@ from primd.engine.ir.expression import INTEGER, LOAD, SCALAR, Expr, Term
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Space
 
+_STRIDED_COST = 24  # instructions to move a vector one lane at a time
+
 
 @dataclass(frozen=True)
 class Injector:
-    """An expression's structure. Its operands are named `prefix` and a number."""
+    """What code depends on in an expression. Its operands are named "x0", "x1" and so on."""
 
     terms: tuple[Term, ...]
     accesses: tuple[Access, ...]
-    prefix: str = "x"
+    prefix: str = "x"  # of those names; a kernel with two expressions needs a second
 
     @staticmethod
     def of(expr: Expr, space: Space, axis: int, prefix: str = "x") -> "Injector":
@@ -32,7 +34,7 @@ class Injector:
     @property
     def cost(self) -> int:
         strided = sum(access.pattern == Pattern.strided for access in self.accesses)
-        return cost(self.terms) + 24 * strided
+        return cost(self.terms) + _STRIDED_COST * strided
 
     @property
     def is_load(self) -> bool:
@@ -41,23 +43,26 @@ class Injector:
     def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
         return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
 
-    def root(self, given: Value | None = None) -> Node:
+    def root(self, result: Value | None = None) -> TypedTerm:
         dtypes = [access.dtype for access in self.accesses]
-        return typed(self.terms, dtypes, given is not None and given.type.element == F32.element)
+        return typed(self.terms, dtypes, result is not None and result.type.element == F32.element)
 
     def evaluate(
         self,
         k: KernelCode,
         rows: list[Row],
         span: Span,
-        given: Value | None = None,
+        result: Value | None = None,
         element: Type = F32,
         exact: bool = False,
     ) -> Vec:
-        """The value as `element`. If `exact`, an integer is rounded to that once, at the end."""
+        """The expression's value as `element`. `result` is the kernel's own, such as a sum.
+
+        If `exact`, integer arithmetic is not rounded on the way, but only at the end.
+        """
 
         @cache  # a node that is used twice is emitted once
-        def emit(node: Node, element: Type, exact: bool) -> Vec:
+        def emit(node: TypedTerm, element: Type, exact: bool) -> Vec:
             if node.operation == LOAD:
                 return rows[node.index].load(span, element)
             if node.operation in (SCALAR, INTEGER):
@@ -66,13 +71,13 @@ class Injector:
                     word = k.param(name, I64 if node.operation == INTEGER else F32)
                     return word.to(element).splat(span.lanes)
             if not node.arguments:
-                assert given is not None
-                return given.to(element)
+                assert result is not None
+                return result.to(element)
             needs_f64 = node.needs_f64(exact)
             arguments = [emit(x, F64 if needs_f64 else F32, needs_f64) for x in node.arguments]
             return (node.in_f64 if needs_f64 else FORMULAS[node.operation])(*arguments).to(element)
 
-        return emit(self.root(given), element, exact or element != F32)
+        return emit(self.root(result), element, exact or element != F32)
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Epilogue:
 
     @property
     def cost(self) -> int:
-        return self.injector.cost + (24 if self.dst.pattern == Pattern.strided else 1)
+        return self.injector.cost + (_STRIDED_COST if self.dst.pattern == Pattern.strided else 1)
 
     @property
     def is_copy(self) -> bool:
@@ -102,31 +107,33 @@ class Epilogue:
     @property
     def unroll(self) -> int:
         """Independent vectors hide latency, but each is compiled, so long chains take fewer."""
-        return 1 if self.lanes == 1 or self.cost > 100 else 2 if self.cost > 12 else 4
+        if self.lanes == 1 or self.cost > 100:
+            return 1
+        return 2 if self.cost > 12 else 4
 
     def writer(
         self, k: KernelCode, along: str, at: dict[str, Value], rows: list[Row] | None = None
     ) -> Callable[[Span, Vec | None], None]:
-        """Finishes and stores one span of a row. `rows` may stand in for the operands' own."""
+        """A function that finishes and stores a span of one row. `rows` replaces the operands."""
         operands = self.injector.rows(k, along, at) if rows is None else rows
         dst = self.dst.row(k, "dst", along, at)
         if self.is_copy:
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
 
-        def write(span: Span, given: Value | None) -> None:
+        def write(span: Span, result: Value | None) -> None:
             dtype = self.dst.dtype
             saturates_early = dtype.is_integer and dtype.size < 4  # long before f32 would round
             element = STORAGE[dtype] if dtype.size == 8 else F32
-            if dtype == DType.s32 and self.injector.root(given).needs_f64(exact=True):
+            if dtype == DType.s32 and self.injector.root(result).needs_f64(exact=True):
                 element = F64
-            value = self.injector.evaluate(k, operands, span, given, element, not saturates_early)
+            value = self.injector.evaluate(k, operands, span, result, element, not saturates_early)
             dst.store(span, value)
 
         return write
 
     def write_row(
-        self, k: KernelCode, along: str, at: dict[str, Value], given: Callable[[Span], Vec]
+        self, k: KernelCode, along: str, at: dict[str, Value], result: Callable[[Span], Vec]
     ) -> None:
         write = self.writer(k, along, at)
         for span in spans(k, k.count(along), self.lanes, self.unroll):
-            write(span, given(span))
+            write(span, result(span))

@@ -24,7 +24,7 @@ from primd.engine.layout.dtypes import DType
 
 F32_EXACT = 2**24  # f32 holds every integer up to here
 _BYTE_BOUND = 255
-# For each formula of integers that gives one, the largest result from its arguments' largest.
+# The formulas that take integers to integers: a bound on the result, from bounds on the arguments.
 _BOUNDS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("add", "sub"), lambda a, b: a + b),
     **dict.fromkeys(("min", "max"), max),
@@ -35,22 +35,27 @@ _BOUNDS: dict[str, Callable[..., float]] = {
     "select": max,
     "clip": lambda x: math.inf,  # its limits are known only at run time
 }
-_DECIDING_ARGUMENTS = {"select": 2, "clip": 1}  # a condition or a limit may be a float
-# There is no NaN to carry, and f32's own min and max do that by its bits.
+# Only so many leading arguments need be integers: a condition or a limit may be a float.
+_VALUE_ARGUMENTS = {"select": 2, "clip": 1}
+# The usual min and max pass NaN on by a trick on f32's bits. Integers have no NaN to pass on.
 _F64_FORMULAS: dict[str, Callable[..., Vec]] = FORMULAS | {"min": at_most, "max": at_least}
 _HUGE = 2.0**500  # past every dtype, yet its square is finite, so that 0 times it is 0
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class TypedTerm:
     operation: str
     index: int = 0  # among the operands, or among the scalars
-    arguments: tuple["Node", ...] = ()
+    arguments: tuple["TypedTerm", ...] = ()
     bound: float | None = None  # on the magnitude of an integer; None for a float
-    fits_f32: bool = True  # the node, and all below it
+    fits_f32: bool = True  # whether f32 holds this term exactly, and all that it is made of
 
     def needs_f64(self, exact: bool) -> bool:
-        """A byte less a zero point does only if it must be `exact`: f32 rounds it well."""
+        """Whether this is integer arithmetic that f32 could round.
+
+        A byte plus or minus an s32, such as a zero point, is off by only a rounding in f32. So that
+        needs f64 only if the result must be `exact`.
+        """
         if self.bound is None or self.fits_f32:
             return False
         is_offset = (
@@ -61,14 +66,16 @@ class Node:
         return exact or not is_offset
 
     def in_f64(self, *arguments: Vec) -> Vec:
-        """The node's formula, of f64 arguments."""
+        """The term's formula, of f64 arguments."""
         value = _F64_FORMULAS[self.operation](*arguments)
         return clamp(value, -_HUGE, _HUGE) if (self.bound or 0) > _HUGE else value
 
 
-def typed(terms: Sequence[Term], dtypes: Sequence[DType], result_fits_f32: bool = False) -> Node:
-    """The root of the expression. `dtypes` are its tensors'."""
-    nodes: list[Node] = []
+def typed(
+    terms: Sequence[Term], dtypes: Sequence[DType], result_fits_f32: bool = False
+) -> TypedTerm:
+    """Bounds every term, and returns the last. `dtypes` are those of the tensors it loads."""
+    nodes: list[TypedTerm] = []
     operands, scalars = itertools.count(), itertools.count()
     for operation, arguments in terms:
         if operation == LOAD:
@@ -77,7 +84,7 @@ def typed(terms: Sequence[Term], dtypes: Sequence[DType], result_fits_f32: bool 
         elif operation in (SCALAR, INTEGER):
             nodes.append(_leaf(operation, next(scalars), 2**31 if operation == INTEGER else None))
         elif operation == KERNEL_RESULT:
-            nodes.append(Node(operation))
+            nodes.append(TypedTerm(operation))
         elif operation == KERNEL_INTEGER:
             nodes.append(_leaf(operation, 0, F32_EXACT if result_fits_f32 else 2**63))
         else:
@@ -96,14 +103,16 @@ def _bound_of(dtype: DType) -> float | None:
     return _BYTE_BOUND if dtype.size == 1 else 2.0 ** (8 * dtype.size - 1)
 
 
-def _leaf(operation: str, index: int, bound: float | None) -> Node:
-    return Node(operation, index, (), bound, bound is None or bound <= F32_EXACT)
+def _leaf(operation: str, index: int, bound: float | None) -> TypedTerm:
+    return TypedTerm(operation, index, (), bound, bound is None or bound <= F32_EXACT)
 
 
-def _applied(operation: str, arguments: tuple[Node, ...]) -> Node:
-    deciding = arguments[: _DECIDING_ARGUMENTS.get(operation)]
-    if operation not in _BOUNDS or any(x.bound is None for x in deciding):
-        return Node(operation, 0, arguments)
-    bound = float(_BOUNDS[operation](*(x.bound for x in deciding)))  # an int would grow without end
+def _applied(operation: str, arguments: tuple[TypedTerm, ...]) -> TypedTerm:
+    values = arguments[: _VALUE_ARGUMENTS.get(operation)]
+    if operation not in _BOUNDS or any(x.bound is None for x in values):
+        return TypedTerm(operation, 0, arguments)
+    bound = float(_BOUNDS[operation](*(x.bound for x in values)))  # an int would grow without end
     can_round = operation in ("add", "sub", "mul", "square") and bound > F32_EXACT
-    return Node(operation, 0, arguments, bound, not can_round and all(x.fits_f32 for x in deciding))
+    return TypedTerm(
+        operation, 0, arguments, bound, not can_round and all(x.fits_f32 for x in values)
+    )

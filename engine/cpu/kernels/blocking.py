@@ -22,6 +22,7 @@ from primd.engine.layout.dtypes import CACHE_LINE, DType, ceil_div, round_up
 from primd.engine.layout.space import Operand, Space
 
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 256, 512
+_CALL_CYCLES, _BLOCK_CYCLES = 60, 300  # the overheads of a microkernel's call, and of a block
 
 
 class _Shape(NamedTuple):
@@ -43,8 +44,8 @@ class _ScratchLayout(NamedTuple):
     """A thread's scratch, in bytes. It starts with the address of each of the block's rows of A."""
 
     block_at: int  # the accumulators
-    c_pitch: int  # from one row of them to the next
-    strip_pitch: int  # the same, or 0 if each strip takes the place of the one before
+    c_pitch: int  # from one row of accumulators to the next
+    strip_pitch: int  # c_pitch, or 0 if each strip takes the place of the one before
     columns_at: int  # four columns of the block, transposed into rows
     column_pitch: int
     f64_sums_at: int
@@ -88,7 +89,7 @@ def multiply(
 
 
 def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
-    """Merges the longest run of axes that share B into "m", next to last.
+    """Merges the longest group of axes that share B into the axis "m", next to last.
 
     A need not have one stride along it, so this also returns A's (extent, stride in bytes) for
     each level of "m", innermost first.
@@ -98,13 +99,13 @@ def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
     def extent(axes: list[int]) -> int:
         return math.prod(space.extents[axis] for axis in axes)
 
-    runs = space.mergeable_axes(space.in_memory_order("dst", range(n)), ignoring="a")
-    sharing_b = [run[-ROW_LEVELS:] for run in runs if space.stride("b", run[-1]) == 0]
+    groups = space.mergeable_axes(space.in_memory_order("dst", range(n)), ignoring="a")
+    sharing_b = [axes[-ROW_LEVELS:] for axes in groups if space.stride("b", axes[-1]) == 0]
     m = max(reversed(sharing_b), key=extent, default=[])
     a = space.operands["a"]
     levels = [
-        (extent(run), a.strides[run[-1]] * a.dtype.size)
-        for run in reversed(space.mergeable_axes(m))
+        (extent(axes), a.strides[axes[-1]] * a.dtype.size)
+        for axes in reversed(space.mergeable_axes(m))
     ]
     batches = space.mergeable_axes(axis for axis in range(n) if axis not in m)
     space = space.merged([*batches, m, [n]])
@@ -114,7 +115,7 @@ def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
 
 
 def _with_tables(space: Space, **tables: Constant) -> Space:
-    """As operands that every tile sees from their start."""
+    """Adds operands with no strides, so that every tile gets the start of each table."""
     strides = (0,) * len(space.extents)
     operands = {name: Operand(table, DType.u8, 0, strides) for name, table in tables.items()}
     return replace(space, operands=space.operands | operands)
@@ -146,6 +147,7 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
     fitting = level2_bytes() // 3 // panel_bytes_each_pass
     most_panels = max(1, min(fitting, _MAX_BLOCK_COLUMNS // nr, ceil_div(shape.columns, nr)))
     most_rows = _MAX_BLOCK_ROWS // 2 if gemm.transposed else _MAX_BLOCK_ROWS
+    # Rows are cut evenly, into the fewest blocks or a few more, so that threads can share them.
     multiple = math.lcm(mr, lanes) if gemm.transposed and shape.rows > most_rows else 1
     fewest_cuts = ceil_div(shape.rows, most_rows)
     heights = {
@@ -159,13 +161,13 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
 
 
 def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _Block) -> float:
-    """Until all threads have finished. It serves only to compare blocks."""
+    """An estimate of the cycles until the last thread ends. It serves only to compare blocks."""
     rows, panels = min(block.rows, shape.rows), block.columns // microkernel.nr
     count = shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, block.columns)
     products = rows * (block.columns // machine.isa.lanes) / 2  # two FMA units
     fetches = panels * microkernel.b_step_bytes / 32 + rows / 8  # a line's first use misses L2
     microkernel_calls = shape.passes * ceil_div(rows, microkernel.mr)
-    each = shape.steps * (products + fetches) + 60 * microkernel_calls + 300
+    each = shape.steps * (products + fetches) + _CALL_CYCLES * microkernel_calls + _BLOCK_CYCLES
     # Threads never run quite in step, and then a part of one block is waited for.
     return each * (ceil_div(count, machine.threads) + 0.2 * (machine.threads > 1))
 
@@ -201,15 +203,15 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
 
 
 def _panels_to_next_block(gemm: Gemm, shape: _Shape, block: _Block) -> int:
-    """How far on in B the last pass prefetches. Where blocks lie below, they use this B again."""
+    """How far on in B the last pass prefetches: 0 if blocks below use these panels again."""
     return block.columns // gemm.microkernel.nr if shape.rows <= block.rows else 0
 
 
 def _loops(space: Space, gemm: Gemm, shape: _Shape, block: _Block) -> list[Loop]:
     m, n, lanes = len(space.extents) - 2, len(space.extents) - 1, gemm.epilogue.lanes
-    down = Loop(m, block.rows, "m", least=lanes if gemm.transposed else 1)
-    across = Loop(n, block.columns, "n", least=1 if gemm.transposed else lanes)
+    down = Loop(m, block.rows, "m", min_tile=lanes if gemm.transposed else 1)
+    across = Loop(n, block.columns, "n", min_tile=1 if gemm.transposed else lanes)
     panels = ceil_div(shape.columns, gemm.microkernel.nr)
     b_fits_l2 = panels * gemm.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
-    # If it does not, finish with each part of B before the next.
+    # If B does not fit, all the rows use one part of it before the next part is loaded.
     return [down, across] if b_fits_l2 else [across, down]

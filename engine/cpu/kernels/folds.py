@@ -13,7 +13,7 @@ from primd.engine.cpu.jit.values import F32, Type, Value, Vec, at_least, at_most
 # moments about it lose at most 4 bits to cancellation, however large the mean is.
 PIVOT_SAMPLE = 16
 _UNROLL = 4
-_RUN = 256  # terms that one lane sums in a row; rounding grows with this
+_TERMS_PER_LANE = 256  # that are added one after another; rounding grows with this
 
 
 class Fold(StrEnum):
@@ -21,7 +21,7 @@ class Fold(StrEnum):
     mul = "mul"
     max = "max"
     min = "min"
-    peak = "peak"  # a max that may lose a NaN, for callers that will meet it again
+    peak = "peak"  # a faster max that may drop a NaN, for callers that read the values again
     moments = "moments"  # two sums: of the values, and of their squares
 
     @property
@@ -37,7 +37,7 @@ class Fold(StrEnum):
     def accumulators(self) -> int:
         return 2 if self == Fold.moments else 1
 
-    def take(self, x: Vec, totals: list[Variable]) -> None:
+    def accumulate(self, x: Vec, totals: list[Variable]) -> None:
         totals[0].value = self.combine(totals[0].value, x)
         if self == Fold.moments:
             totals[1].value = fma(x, x, totals[1].value)
@@ -64,24 +64,24 @@ def fold_row(
     load: Callable[[Span], Vec],
     element: Type = F32,
 ) -> list[Value]:
-    """A scalar for each accumulator. The order of operations depends on `count` alone."""
+    """Folds a row into a scalar for each accumulator, in an order that only `count` decides."""
     unroll = _UNROLL if lanes > 1 else 1
-    chunk = _RUN * lanes * unroll
+    chunk = _TERMS_PER_LANE * lanes * unroll
 
     def start(width: int) -> list[Variable]:
         return [f.variable(fold.start(f, element.times(width))) for _ in range(fold.accumulators)]
 
     totals = start(lanes)
     with f.loop(count, step=chunk) as first:
-        runs = {width: start(width) for width in (lanes * unroll, lanes)}
+        by_width = {width: start(width) for width in (lanes * unroll, lanes)}
         for span in spans(f, at_most(first + chunk, count), lanes, unroll, first):
             x = load(span)
             if span.may_overlap and fold not in (Fold.max, Fold.min, Fold.peak):
                 x = where(span.fresh_lanes(), x, fold.identity)
-            fold.take(x, runs[span.lanes])
-        for some in runs.values():
-            for total, run in zip(totals, some, strict=True):
-                total.value = fold.combine(total.value, _halved(fold, run.value, lanes))
+            fold.accumulate(x, by_width[span.lanes])
+        for subtotals in by_width.values():
+            for total, subtotal in zip(totals, subtotals, strict=True):
+                total.value = fold.combine(total.value, _halved(fold, subtotal.value, lanes))
     return [_halved(fold, total.value, 1)[0] for total in totals]
 
 

@@ -24,9 +24,10 @@ class _IndexedRow(Row):
         super().__init__(Access(access.dtype, Pattern.strided), start, k.stride(name, "cols"))
         self._indices, self._pitch = indices, k.stride(name, "table")
 
-    def places(self, span: Span) -> list[Value]:
+    def addresses(self, span: Span) -> list[Value]:
         at = self._indices.load(span)
-        return [place + at[lane] * self._pitch for lane, place in enumerate(super().places(span))]
+        starts = super().addresses(span)
+        return [start + at[lane] * self._pitch for lane, start in enumerate(starts)]
 
 
 class _Indices:

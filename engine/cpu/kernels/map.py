@@ -42,8 +42,8 @@ class Map:
                 rows[operand] = self._staged(k, position, i)
             write = self.epilogue.writer(k, "cols", {"rows": i}, rows)
             lanes, zero = self.epilogue.lanes, k.integer(0)
-            cover = spans(k, k.count("cols"), lanes, self.epilogue.unroll)
-            for span in [Span(zero, lanes, zero)] if self.one_span else cover:
+            all_spans = spans(k, k.count("cols"), lanes, self.epilogue.unroll)
+            for span in [Span(zero, lanes, zero)] if self.one_span else all_spans:
                 write(span, None)
 
     def _transpose(self, k: KernelCode, operand: int, row_at: Callable[[Value], Row]) -> None:
@@ -64,7 +64,7 @@ class Map:
                             row.store(span, widen(word.to(stored), dtype))
 
     def _staged(self, k: KernelCode, position: int, row: Value) -> Row:
-        """A transposed operand's row, which waits in scratch as f32, unless that would round it."""
+        """A row of a transposed operand in scratch. It is f32, unless that would round an s32."""
         dtype = self.epilogue.injector.accesses[self.transposed[position]].dtype
         start = k.scratch + k.param("staged_bytes") * position
         access = Access(dtype if dtype == DType.s32 else DType.f32)
@@ -78,7 +78,7 @@ def stream(machine: Machine, dst: Tensor, expr: Expr) -> list[Launch]:
 
 
 class _Axes(NamedTuple):
-    """Of a space: the two that a tile spans, and the one that the next tile moves along, if any."""
+    """The two axes that a tile spans, and the one that the next tile moves along, if any."""
 
     rows: int
     cols: int
@@ -101,14 +101,14 @@ def _launch(machine: Machine, space: Space, expr: Expr) -> Launch:
     nanoseconds = space.count * (traffic / 40 + cost / (8 * lanes) + 2 / width)
     one_span = not transposed and width in (lanes, 2 * lanes) and lanes > 1 and cost < 100
     recipe = Map(replace(epilogue, lanes=width) if one_span else epilogue, transposed, one_span)
-    pitch = round_up(4 * (min(col_step, width) + lanes), CACHE_LINE)
+    pitch = round_up(DType.f32.size * (min(col_step, width) + lanes), CACHE_LINE)
     staged = pitch * (min(row_step, height) + QUAD)
     params = {**expr.named_scalars(), "staged_pitch": pitch, "staged_bytes": staged}
     return machine.launch(recipe, space, loops, params, nanoseconds, staged * len(transposed))
 
 
 def _tile_axes(space: Space, epilogue: Epilogue, cols: int) -> tuple[_Axes, tuple[int, ...]]:
-    """Also returns the operands to transpose."""
+    """The axes of a tile whose vectors run along `cols`, and the operands to transpose."""
     others = [axis for axis in range(len(space.extents)) if axis != cols]
     rows, transposed = _rows_axis(space, epilogue, others)
     following = _next_axis(space, [axis for axis in others if axis != rows], rows)
@@ -124,7 +124,7 @@ def _tile_size(machine: Machine, space: Space, axes: _Axes, transposes: bool) ->
     height, width = space.extents[axes.rows], space.extents[axes.cols]
     quarter_share = space.count // (4 * machine.threads)
     elements = _TILE if transposes else max(min(4 * _TILE, quarter_share), 1024)
-    if transposes or axes.cols != len(space.extents) - 1:  # it must hold full cache lines both ways
+    if transposes or axes.cols != len(space.extents) - 1:  # a tile needs full cache lines both ways
         rows = even_step(height, max(_TRANSPOSED_ROWS, elements // width), 16)
         return rows, even_step(width, elements // min(rows, height), 16)
     # The next tile reads the rest of this one's cache lines, so those must stay in L1.

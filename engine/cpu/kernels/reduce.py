@@ -24,7 +24,7 @@ from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
 
 _TILE = 1 << 15  # elements
-_STREAMS = 8  # rows that a vertical fold reads side by side
+_ROWS_AT_ONCE = 8  # that a fold down columns reads side by side
 _MAX_KEPT, _MAX_ROWS = 1024, 2048
 _TOTALS_LENGTH = _MAX_KEPT + 64  # in scratch, for each of the fold's accumulators
 
@@ -48,13 +48,14 @@ class Reduce:
 
             def total(span: Span, moment: int = moment) -> Value:
                 at = span.start if self.folded_lanes else span.fresh
-                return self._place(k, moment, at).load(STORAGE[self.total].times(span.lanes))
+                vector = STORAGE[self.total].times(span.lanes)
+                return self._total_address(k, moment, at).load(vector)
 
             self.epilogue.write_row(
                 k, "kept", {"moment": k.integer(moment)} if moment else {}, total
             )
 
-    def _place(self, k: KernelCode, moment: int, index: Value) -> Value:
+    def _total_address(self, k: KernelCode, moment: int, index: Value) -> Value:
         return k.scratch + self.total.size * (moment * _TOTALS_LENGTH + index)
 
     def _fold_rows(self, k: KernelCode, lanes: int) -> None:
@@ -70,23 +71,23 @@ class Reduce:
                 element,
             )
             for moment, total in enumerate(totals):
-                self._place(k, moment, i).store(total)
+                self._total_address(k, moment, i).store(total)
 
     def _fold_columns(self, k: KernelCode) -> None:
         fold, depth, element = self.fold, k.count("folded"), STORAGE[self.total]
-        with k.loop(depth, step=_STREAMS) as first:
-            for span in spans(
-                k, k.count("kept"), self.epilogue.lanes, 4 if self.source.cost < 12 else 2
-            ):
+        unroll = 4 if self.source.cost < 12 else 2
+        with k.loop(depth, step=_ROWS_AT_ONCE) as first:
+            for span in spans(k, k.count("kept"), self.epilogue.lanes, unroll):
                 identity = fold.start(k, element.times(span.lanes))
-                runs = [k.variable(identity) for _ in range(fold.accumulators)]
-                with k.loop(at_most(first + _STREAMS, depth), start=first) as p:
+                subtotals = [k.variable(identity) for _ in range(fold.accumulators)]
+                with k.loop(at_most(first + _ROWS_AT_ONCE, depth), start=first) as p:
                     rows = self.source.rows(k, "kept", {"folded": p})
-                    fold.take(self.source.evaluate(k, rows, span, element=element), runs)
-                for moment, run in enumerate(runs):
-                    place = self._place(k, moment, span.fresh)  # overlaps stay apart
+                    fold.accumulate(self.source.evaluate(k, rows, span, element=element), subtotals)
+                for moment, subtotal in enumerate(subtotals):
+                    # At `fresh`, or a span that overlaps the one before would add to its totals.
+                    place = self._total_address(k, moment, span.fresh)
                     earlier = where(first.equals(0), identity, place.load(identity.type))
-                    place.store(fold.combine(earlier, run.value))
+                    place.store(fold.combine(earlier, subtotal.value))
 
 
 def reduce(
@@ -99,36 +100,43 @@ def reduce(
     finish: Expr = RESULT,
     total: DType = DType.f32,
 ) -> list[Launch]:
-    """`source` broadcasts to `dims`, none of which is 0; `dst` and `finish` have 1 on `axes`.
+    """dst = finish(the fold of `source` over `axes`), with accumulators of the dtype `total`.
 
+    `source` broadcasts to `dims`, none of which is 0; `dst` and `finish` have size 1 on `axes`.
     For moments, axis 0 has size 1 in `dims`, and size 2 in `dst`.
     """
+
+    def extent(some_axes: list[int]) -> int:
+        return math.prod(dims[axis] for axis in some_axes)
+
     sources = source.named_tensors("s")
     leader = max(sources, key=lambda name: sources[name].md.count)
     space = Space.of(dims, sources)
     order = space.in_memory_order(leader)
-    runs = space.mergeable_axes(axis for axis in order if axis in axes)
-    run = max(reversed(runs), key=lambda r: math.prod(dims[axis] for axis in r), default=[])
-    kept = [axis for axis in order if axis not in run and dims[axis] > 1]
-    depth, others = math.prod(dims[axis] for axis in run), math.prod(dims[axis] for axis in kept)
+    # One launch folds the longest group of axes that can be walked as one.
+    groups = space.mergeable_axes(axis for axis in order if axis in axes)
+    folded_axes = max(reversed(groups), key=extent, default=[])
+    kept = [axis for axis in order if axis not in folded_axes and dims[axis] > 1]
+    depth, width = extent(folded_axes), extent(kept)
     kept_strides = [space.stride(leader, axis) for axis in kept if space.stride(leader, axis)]
-    is_innermost = depth >= 8 and space.stride(leader, run[-1]) < min(
-        kept_strides, default=math.inf
-    )
-    along_rows = depth > 1 and (others < 4 or is_innermost)
-    step = even_step(depth, _TILE, 64) if along_rows else _rows_in_a_part(depth, others)
+    least_kept_stride = min(kept_strides, default=math.inf)
+    is_innermost = depth >= 8 and space.stride(leader, folded_axes[-1]) < least_kept_stride
+    along_rows = depth > 1 and (width < 4 or is_innermost)
+    step = even_step(depth, _TILE, 64) if along_rows else _rows_in_a_part(depth, width)
     folded_lanes = lanes_for(depth, machine.isa) if along_rows else None
     parts = tile_count(depth, step, folded_lanes or 1)
-    stage = _Stage(source, dims, leader, run, kept, fold, step, folded_lanes, total)
-    if parts == 1 and len(runs) <= 1:
+    stage = _Stage(source, dims, leader, folded_axes, kept, fold, step, folded_lanes, total)
+    if parts == 1 and len(groups) <= 1:
         return [stage.launch(machine, dst, finish)]
 
     # Each part's totals go to scratch, in the leader's order, for another reduction to finish.
-    left = [parts if axis == run[-1] else 1 if axis in run else n for axis, n in enumerate(dims)]
-    left[0] *= fold.accumulators
-    in_order = [*kept, *run] if along_rows else kept
+    partial_dims = [1 if axis in folded_axes else n for axis, n in enumerate(dims)]
+    partial_dims[folded_axes[-1]] = parts
+    partial_dims[0] *= fold.accumulators
+    in_order = [*kept, *folded_axes] if along_rows else kept
     outer = [axis for axis in range(len(dims)) if axis not in in_order]
-    md = Memory.dense(tuple(left), total, Tag((*outer, *(a for a in order if a in in_order))))
+    inner = [axis for axis in order if axis in in_order]
+    md = Memory.dense(tuple(partial_dims), total, Tag((*outer, *inner)))
     partial = Tensor(Scratch(md.nbytes), md)
     later = Fold.sum if fold == Fold.moments else fold
     return [
@@ -151,7 +159,7 @@ class _Stage:
     source: Expr
     dims: Dims
     leader: str  # the largest operand, whose order in memory the loops follow
-    run: list[int]  # the axes that are folded, as one
+    folded_axes: list[int]  # walked as one
     kept: list[int]
     fold: Fold
     step: int  # the length of each part of the folded axis
@@ -165,7 +173,7 @@ class _Stage:
         # Axes that the largest operand does not move along reuse its tile from the cache.
         reusing = [g for g in groups if g and not space.stride(self.leader, g[-1])]
         moving = [g for g in groups if g not in reusing] or [reusing.pop()]
-        space = space.merged([*moving[:-1], *reusing, [0], moving[-1], self.run])
+        space = space.merged([*moving[:-1], *reusing, [0], moving[-1], self.folded_axes])
         moment, kept, folded = range(len(space.extents) - 3, len(space.extents))
         space = replace(space, extents=(*space.extents[:moment], 1, *space.extents[kept:]))
         epilogue = Epilogue.of(finish, space, kept, machine.isa)

@@ -17,13 +17,14 @@ from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import CACHE_LINE, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
 from primd.engine.layout.space import Space
 
 MAX_ROW = 1 << 16
 _TILE, _MAX_ROWS = 4096, 64
 # Scratch starts with a few f32 statistics for each row, which one phase leaves for the next.
-_STATISTICS_BYTES = 16
+_F32_BYTES = DType.f32.size
+_STATISTICS_BYTES = 4 * _F32_BYTES
 _PEAK = _NORM = 0  # softmax's; the second takes the place of the first
 _PIVOT, _FACTOR, _OFFSET = range(3)  # normalization's
 
@@ -42,8 +43,8 @@ class _Rows:
 
 
 def _statistic(k: KernelCode, i: Value, index: int) -> Value:
-    """The address of one of row `i`'s."""
-    return k.scratch + _STATISTICS_BYTES * i + 4 * index
+    """The address of a statistic of row `i`."""
+    return k.scratch + _STATISTICS_BYTES * i + _F32_BYTES * index
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class Softmax(_Rows):
 
     def emit(self, k: KernelCode) -> None:
         def saved(i: Value, span: Span) -> Value:
-            return k.scratch + _STATISTICS_BYTES * _MAX_ROWS + i * k.param("pitch") + 4 * span.start
+            """Where the second phase leaves its results for the third, past the statistics."""
+            row = k.scratch + _STATISTICS_BYTES * _MAX_ROWS + i * k.param("pitch")
+            return row + _F32_BYTES * span.start
 
         with k.loop(k.count("rows")) as i:
             (peak,) = self._fold(k, Fold.peak, self._reader(k, i))
@@ -91,9 +94,9 @@ class Normalize(_Rows):
     rms: bool
 
     def emit(self, k: KernelCode) -> None:
-        share = 1 / k.count("cols").to(F32)
+        reciprocal_count = 1 / k.count("cols").to(F32)
 
-        def publish(name: str, i: Value, value: Value) -> None:
+        def write_output(name: str, i: Value, value: Value) -> None:
             (k.pointer(name) + i * k.stride(name, "rows")).store(value)
 
         if not self.rms:
@@ -103,14 +106,16 @@ class Normalize(_Rows):
                 (total,) = fold_row(k, Fold.sum, sample, self.epilogue.lanes, self._reader(k, i))
                 _statistic(k, i, _PIVOT).store(maths.finite_or_zero(total / sample.to(F32)))
         with k.loop(k.count("rows")) as i:
-            # Moments about a rough mean; the first then corrects it, below f32's last place.
-            first, second = (m * share for m in self._fold(k, Fold.moments, self._centered(k, i)))
+            # Moments of x - pivot. The mean is pivot + first, which one f32 would round.
+            first, second = (
+                m * reciprocal_count for m in self._fold(k, Fold.moments, self._centered(k, i))
+            )
             variance = second if self.rms else at_least(fma(-first, first, second), 0)
             factor = 1 / (variance + k.scalar("epsilon")).apply("sqrt")
-            publish("variance", i, variance)
+            write_output("variance", i, variance)
             _statistic(k, i, _FACTOR).store(factor)
             if not self.rms:
-                publish("mean", i, _statistic(k, i, _PIVOT).load(F32) + first)
+                write_output("mean", i, _statistic(k, i, _PIVOT).load(F32) + first)
                 _statistic(k, i, _OFFSET).store(-first * factor)
         with k.loop(k.count("rows")) as i:
             centered = self._centered(k, i)
@@ -138,6 +143,7 @@ def over_rows(
     outputs: Mapping[str, Tensor],
     epsilon: float = 0.0,
 ) -> Launch:
+    """Runs `Softmax` or `Normalize` on the rows of `source` that lie along `axis`."""
     tensors = {**outputs, **finish.named_tensors(), **source.named_tensors("s")}
     space = Space.of(outputs["dst"].md.dims, tensors)
     others = space.mergeable_axes(a for a in space.in_memory_order("s0") if a != axis)
@@ -145,7 +151,8 @@ def over_rows(
     rows, cols = len(space.extents) - 2, len(space.extents) - 1
     width = space.extents[cols]
     height = even_step(space.extents[rows], min(_TILE // width, _MAX_ROWS))
-    epilogue, pitch = Epilogue.of(finish, space, cols, machine.isa), round_up(4 * width, CACHE_LINE)
+    epilogue = Epilogue.of(finish, space, cols, machine.isa)
+    pitch = round_up(_F32_BYTES * width, CACHE_LINE)
     params = {
         **source.named_scalars("s"),
         **finish.named_scalars(),

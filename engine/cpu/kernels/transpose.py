@@ -10,12 +10,13 @@ QUAD = 4
 def transpose(quads: Sequence[Value]) -> list[Value]:
     """Four vectors, where lane j of vector i is lane i of `quads[j]`.
 
-    Loading each quad straight into its 128-bit part leaves only shuffles that stay within one.
+    Loading each quad straight into its 128-bit part means that no shuffle crosses parts.
     """
     lanes = len(quads)
     a, b, c, d = (concatenate(quads[i::QUAD]) for i in range(QUAD))
 
     def interleave(x: Value, y: Value, *picks: int) -> Value:
+        """The same shuffle in each 128-bit part. Picks 0 to 3 are lanes of x, and 4 to 7 of y."""
         within = [pick % QUAD + lanes * (pick // QUAD) for pick in picks]
         return x.shuffle([part + pick for part in range(0, lanes, QUAD) for pick in within], y)
 

@@ -26,8 +26,10 @@ from primd.engine.layout.space import Space
 
 _PIXELS_AT_ONCE = 3  # they share each load of the weights
 _MAX_CHANNELS = 512
-_PITCH = 4 * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
+_RESULT_BYTES = 4  # f32 or s32
+_PITCH = _RESULT_BYTES * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
 _MAX_F32_TAPS = 512
+_TILE_TAPS = 16384  # about how many elements a tile reads
 _UNROLLED = ((2, 2), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))  # (kernel, stride) along w
 
 
@@ -46,7 +48,7 @@ class _Taps(NamedTuple):
     first: Value  # those from `first` up to `stop` land on src, and not in padding
     stop: Value
     origin: Value  # the index in src of tap 0
-    counted: Value  # by an average, in its divisor
+    counted: Value  # the taps that an average divides by
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Window:
         return _Taps(first.value, stop.value, origin, counted.value)
 
     def _fold_taps(self, k: KernelCode, taps: Sequence[_Taps], span: Span, pixels: int) -> None:
+        """Folds the windows of `pixels` neighbors along "w" into scratch, for some channels."""
         element = F64 if self.many_taps and self.alg != WindowAlg.max else STORAGE[self.result]
         fold = Fold.max if self.alg == WindowAlg.max else Fold.sum
         start = fold.start(k, element.times(span.lanes))
@@ -107,7 +110,7 @@ class Window:
         def read(src: Value) -> Value:
             return Row(self.src, src, k.stride("src", "c")).load(span, element)
 
-        def take(total: Variable, x: Value, weights: Value) -> None:
+        def accumulate(total: Variable, x: Value, weights: Value) -> None:
             if self.alg == WindowAlg.weighted:
                 weight = Row(Access(DType.f32), weights).load(span).to(element)
                 total.value = fma(x, weight, total.value)
@@ -115,16 +118,17 @@ class Window:
                 total.value = fold.combine(total.value, x)
 
         def visit(dim: int, src: Value, weights: Value) -> None:
+            """Emits the loops over the taps of `dim`, and of the dims after it."""
             if dim == len(taps):
                 for i, total in enumerate(totals):
-                    take(total, read(src + i * k.param("src_pixel")), weights)
+                    accumulate(total, read(src + i * k.param("src_pixel")), weights)
             elif dim == len(taps) - 1 and self.unrolled and pixels > 1:
                 size, stride = self.unrolled
                 for column in range(size + stride * (pixels - 1)):  # each is loaded once
                     x = read(src + (taps[dim].origin + column) * k.param("src_w"))
                     for i, total in enumerate(totals):
-                        if 0 <= (which := column - stride * i) < size:
-                            take(total, x, weights + which * k.param("weights_w"))
+                        if 0 <= (tap_index := column - stride * i) < size:
+                            accumulate(total, x, weights + tap_index * k.param("weights_w"))
             else:
                 axis, along = "dhw"[dim], taps[dim]
                 with k.loop(along.stop, start=along.first) as tap:
@@ -134,16 +138,15 @@ class Window:
                     step = tap * k.param(f"weights_{axis}")
                     visit(dim + 1, src + index * k.param(f"src_{axis}"), weights + step)
 
-        visit(
-            0, k.pointer("src"), k.pointer("weights" if self.alg == WindowAlg.weighted else "src")
-        )
+        has_weights = self.alg == WindowAlg.weighted
+        visit(0, k.pointer("src"), k.pointer("weights" if has_weights else "src"))
         for i, total in enumerate(totals):
             result = total.value.to(STORAGE[self.result])
             if self.alg in (WindowAlg.avg_include_padding, WindowAlg.avg_exclude_padding):
                 result /= math.prod(
                     (along.counted.to(F32) for along in taps[1:]), start=taps[0].counted.to(F32)
                 )
-            (k.scratch + _PITCH * i + 4 * span.start).store(result)
+            (k.scratch + _PITCH * i + _RESULT_BYTES * span.start).store(result)
 
 
 def window_launch(
@@ -167,34 +170,51 @@ def window_launch(
         name: t.restrided((*t.md.dims[:2], 1, 1, 1), strides[name]) for name, t in inputs.items()
     }
     space = Space.of(tensors["dst"].md.dims, tensors)
-    params: dict[str, int | float] = {**finish.named_scalars()}
-    for dim, (axis, along) in enumerate(zip("dhw", windows, strict=True), 2):
-        params |= {f"{name}_{axis}": value for name, value in along._asdict().items()}
-        params |= {
-            f"{name}_{axis}": strides[name][dim] * t.md.dtype.size for name, t in inputs.items()
-        }
+    tap_strides = {
+        name: [stride * t.md.dtype.size for stride in strides[name][2:]]
+        for name, t in inputs.items()
+    }
+    params = {**finish.named_scalars(), **_geometry_params(windows, tap_strides)}
+    epilogue = Epilogue.of(finish, space, 1, machine.isa)
+    taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
     last = windows[-1]
-    params["src_pixel"] = last.stride * params["src_w"]
+    is_usual = last.dilation == 1 and (last.kernel, last.stride) in _UNROLLED
+    recipe = Window(
+        epilogue,
+        Access.of(space.operands["src"], 1),
+        alg,
+        many_taps=taps > _MAX_F32_TAPS,
+        unrolled=(last.kernel, last.stride) if is_usual else None,
+    )
+    loops = _loops(space, taps, epilogue.lanes)
+    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
+    return machine.launch(recipe, space, loops, params, nanoseconds, _PIXELS_AT_ONCE * _PITCH)
+
+
+def _geometry_params(windows: Sequence[Window1d], strides: dict[str, list[int]]) -> dict[str, int]:
+    """Each field of a window along each axis, as "kernel_h", and strides in bytes, as "src_h"."""
+    params: dict[str, int] = {}
+    for dim, (axis, window) in enumerate(zip("dhw", windows, strict=True)):
+        params |= {f"{field}_{axis}": value for field, value in window._asdict().items()}
+        params |= {f"{operand}_{axis}": along[dim] for operand, along in strides.items()}
+    last = windows[-1]
+    params["src_pixel"] = last.stride * params["src_w"]  # from one output's window to the next
     # The outputs along w whose windows touch no padding.
     params["inside_start"] = ceil_div(last.before, last.stride)
     params["inside_stop"] = (last.extent + last.before - last.reach) // last.stride + 1
-    epilogue = Epilogue.of(finish, space, 1, machine.isa)
+    return params
+
+
+def _loops(space: Space, taps: int, lanes: int) -> list[Loop]:
     _, channels, _, height, width = space.extents
-    taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
-    most = _MAX_CHANNELS if space.count // channels >= 8 else 128
-    c_step, w_step = even_step(channels, most, 32), even_step(width, 256)
-    h_step = even_step(height, 16384 // (min(c_step, channels) * w_step * max(taps, 1)))
-    loops = [
+    pixels = space.count // channels
+    most_channels = _MAX_CHANNELS if pixels >= 8 else 128  # or there would be few tiles to share
+    c_step, w_step = even_step(channels, most_channels, 32), even_step(width, 256)
+    h_step = even_step(height, _TILE_TAPS // (min(c_step, channels) * w_step * max(taps, 1)))
+    return [
         Loop(0),
-        Loop(1, c_step, "c", epilogue.lanes),
+        Loop(1, c_step, "c", lanes),
         Loop(2, 1, "d"),
         Loop(3, h_step, "h"),
         Loop(4, w_step, "w"),
     ]
-    usual = last.dilation == 1 and (last.kernel, last.stride) in _UNROLLED
-    access = Access.of(space.operands["src"], 1)
-    recipe = Window(
-        epilogue, access, alg, taps > _MAX_F32_TAPS, (last.kernel, last.stride) if usual else None
-    )
-    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
-    return machine.launch(recipe, space, loops, params, nanoseconds, _PIXELS_AT_ONCE * _PITCH)

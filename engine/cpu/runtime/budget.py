@@ -13,7 +13,7 @@ class PlanBudget:
         self.spent = 0
 
     def check_room(self, nbytes: int, what: str) -> None:
-        """Refuses now what spending would refuse later."""
+        """Refuses if `nbytes` more would pass the budget, but does not count them."""
         self._limits.check("max_plan_bytes", self.spent + nbytes, f"bytes to plan {what}")
 
     def spend(self, nbytes: int, what: str) -> None:

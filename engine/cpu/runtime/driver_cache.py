@@ -51,7 +51,7 @@ def _compile() -> None:
 
 def _compile_through(folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock"), timeout=60):  # two writers would cross files
+    with FileLock(folder.with_suffix(".lock"), timeout=60):  # two writers would mix their files
         recorded = folder / _CHECKSUM
         if not recorded.is_file() or recorded.read_bytes() != _checksum(folder):
             shutil.rmtree(folder, ignore_errors=True)
@@ -63,7 +63,7 @@ def _compile_through(folder: Path) -> None:
 
 
 def _cache_in(folder: Path, function: Any) -> Any:
-    """Numba's own way to choose the folder is a setting of the whole process, which is not ours."""
+    """Numba's own way to choose the folder is a process-wide setting, which the host owns."""
 
     class Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
         filename_base = function.__name__
@@ -90,7 +90,7 @@ def _checksum(folder: Path) -> bytes:
 
 
 def _fingerprint() -> str:
-    """Of all that the compiled driver depends on."""
+    """A hash of all that the compiled driver depends on."""
     digest = hashlib.sha256(f"{sys.version}{numba.__version__}{host_isas()[0]}".encode())
     for path in _sources(driver):
         digest.update(path.read_bytes())

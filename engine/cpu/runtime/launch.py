@@ -20,21 +20,21 @@ from primd.engine.layout.space import Space
 
 _WORTH_SHARING_NS = 5_000
 _FOREVER_NS = 1e18
-_CLAIM_NS = 1_500  # work taken at once, so that taking it is a small part
+_CLAIM_NS = 1_500  # of work that a thread takes at once, so that the atomic add costs little
 _F32, _F32_BITS = struct.Struct("<f"), struct.Struct("<I")
 
 
 class Loop(NamedTuple):
-    """Walks `axis` in tiles of `step`. A last tile shorter than `least` joins the one before.
+    """Walks `axis` in tiles of `step`. A last tile shorter than `min_tile` joins the one before.
 
-    For example, 130 elements with a step of 64 and a least of 16 are tiles of 64 and 66.
+    For example, 130 elements with a step of 64 and a min_tile of 16 are tiles of 64 and 66.
     """
 
     axis: int
     step: int = 1
     name: str = ""  # by which the kernel asks for the tile's start and count
-    least: int = 1
-    by_tile: str = ""  # an operand whose stride counts tiles, not elements
+    min_tile: int = 1
+    by_tile: str = ""  # an operand that has one element for each tile, such as partial sums
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,22 @@ class Machine:
         nanoseconds: float,
         scratch: int = 0,
     ) -> Launch:
-        """`loops` go outermost first; axes that they leave out are walked around them."""
+        """Compiles `recipe` if need be, and lays its launch out as `abi.LaunchHeader` says.
+
+        `loops` go outermost first. An axis that they leave out gets an outer loop with a step of 1.
+        `nanoseconds` estimates the work on one core, and `scratch` is the bytes for each thread.
+        """
         self.budget.spend(LAUNCH_BYTES, "its launches")
         nanoseconds = min(nanoseconds, _FOREVER_NS)
         kernel = kernel_for(recipe, self.isa)
         operands = [space.operands[name] for name in kernel.operands]
         listed = {loop.axis for loop in loops}
-        around = [Loop(a) for a, n in enumerate(space.extents) if a not in listed and n != 1]
+        outer = [Loop(a) for a, n in enumerate(space.extents) if a not in listed and n != 1]
         words = [op.offset * op.dtype.size for op in operands]
         tiles = 1
-        for axis, step, name, least, by_tile in reversed([*around, *loops]):
+        for axis, step, name, min_tile, by_tile in reversed([*outer, *loops]):
             extent = space.extents[axis]
-            count = tile_count(extent, step, least)
+            count = tile_count(extent, step, min_tile)
             tiles *= count
             range_at = kernel.ranges.get(name, Frame.unnamed_range)
             words += LoopHeader.of(extent=extent, step=step, tiles=count, range_at=range_at)
@@ -83,7 +87,7 @@ class Machine:
             tiles_per_claim=self._tiles_per_claim(tiles, nanoseconds),
             nanoseconds=int(nanoseconds),
             operand_count=len(operands),
-            loop_count=len(around) + len(loops),
+            loop_count=len(outer) + len(loops),
             frame_bytes=kernel.frame_bytes,
             bindings_at=LaunchHeader.nbytes + WORD * len(words),
         )
@@ -105,24 +109,24 @@ def even_step(extent: int, most: int, multiple: int = 1) -> int:
     return round_up(ceil_div(extent, tiles), multiple)
 
 
-def tile_count(extent: int, step: int, least: int = 1) -> int:
-    """A last tile shorter than `least` joins the one before."""
+def tile_count(extent: int, step: int, min_tile: int = 1) -> int:
+    """A last tile shorter than `min_tile` joins the one before."""
     full, rest = divmod(extent, step)
-    return full + 1 if rest and (rest >= least or not full) else full
+    return full + 1 if rest and (rest >= min_tile or not full) else full
 
 
 def encoded(words: Sequence[int]) -> bytes:
     try:
         return array("q", words).tobytes()
     except OverflowError:
-        # A stride that is never taken may pass 64 bits. Addresses wrap, so wrapping is exact.
+        # A stride that no loop steps by may pass 64 bits. Addresses wrap, so wrapping is exact.
         return array("Q", [operator.index(word) % 2**64 for word in words]).tobytes()
 
 
 def _param_words(
     kernel: Kernel, space: Space, axes: dict[str, int], params: Mapping[str, Any]
 ) -> list[int]:
-    """Each param as the type that the kernel reads it as, whatever Python's type is."""
+    """Encodes each param as the type that the kernel reads, whatever Python's type is."""
     words = []
     for param, type_ in kernel.params.items():
         if isinstance(param, tuple):

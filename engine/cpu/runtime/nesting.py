@@ -12,8 +12,8 @@ Blame = Callable[[Refusal], Refusal]  # says where in the parent a child's refus
 
 
 def include(plan: Plan, child: Plan, arguments: Mapping[str, Buffer], blame: Blame) -> None:
-    """Appends `child`, which stays as it is: equal steps include the same one."""
-    own = _Instance(arguments)
+    """Appends a copy of `child`'s launches, so that equal steps can share one `child`."""
+    own = _BufferMap(arguments)
     start = len(plan.launches)
     plan.launches += child.launches_on(own.__getitem__)
     for check in child.checks:
@@ -25,8 +25,8 @@ def include(plan: Plan, child: Plan, arguments: Mapping[str, Buffer], blame: Bla
             plan.sections.append(Section(line, start + first, start + stop))
 
 
-class _Instance(dict[Buffer, Buffer]):
-    """What each of the child's buffers is, this time that it is included."""
+class _BufferMap(dict[Buffer, Buffer]):
+    """From the child's buffers to the parent's. Each inclusion gets scratch of its own."""
 
     def __init__(self, arguments: Mapping[str, Buffer]) -> None:
         self._arguments = arguments

@@ -28,7 +28,7 @@ class Workers:
         _all_workers.add(self)
 
     def reset(self) -> None:
-        """To the state before any thread started. Programs hold the address, so that stays."""
+        """Returns to the state before any thread started. The address stays: programs hold it."""
         self._threads: list[threading.Thread] = []
         self._process, self.started = os.getpid(), self.stopped
         ctypes.memset(self._memory, 0, len(self._memory))
