@@ -16,7 +16,7 @@ class Chain:
         self._problem, self._tensors = problem, tensors
 
     def source(self, name: str) -> Expr:
-        """The real values of an input: scale * (x - zero_point)."""
+        """An input, dequantized: scale * (x - zero_point)."""
         x = load(self._tensors[name])
         if zero_point := self.parameter("zero_points", name):
             x -= zero_point

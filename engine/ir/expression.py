@@ -48,6 +48,7 @@ class Expr:
         return apply("div", self, other)
 
     def add_scaled(self, factor: float, term: "Expr") -> "Expr":
+        """self + factor * term."""
         return self + term if factor == 1 else apply("add_scaled", self, term, factor)
 
     @property
@@ -86,11 +87,11 @@ class Expr:
         return {f"{prefix}.scalar{i}": value for i, value in enumerate(self.scalars)}
 
     def map_tensors(self, transform: Callable[[Tensor], Tensor]) -> "Expr":
-        """The same formula, of `transform` of each tensor."""
+        """The same formula, with each tensor replaced by `transform(tensor)`."""
         return self._with_leaves(lambda x: x if x._tensor is None else load(transform(x._tensor)))
 
     def with_result(self, result: "Expr") -> "Expr":
-        """With `result` in the place of the kernel's."""
+        """The same formula, with `RESULT` replaced by `result`."""
         return self._with_leaves(lambda x: result if x in (RESULT, INTEGER_RESULT) else x)
 
     def _with_leaves(self, replacement: Callable[["Expr"], "Expr"]) -> "Expr":
@@ -115,7 +116,7 @@ class Expr:
 
 # The value that the hosting kernel computes, such as a matmul's accumulator.
 RESULT = Expr(KERNEL_RESULT)
-INTEGER_RESULT = Expr(KERNEL_INTEGER)  # one that is exact, and that the chain must keep so
+INTEGER_RESULT = Expr(KERNEL_INTEGER)  # the same, if it is an integer that must stay exact
 
 
 def load(tensor: Tensor) -> Expr:

@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Spec)
 
 
 class Signature:
-    """`known` holds the tensors at hand, by argument; they fill in what a spec leaves out."""
+    """`known` describes the tensors that were sent or bound. They fill in what a spec omits."""
 
     def __init__(self, known: Mapping[str, Memory], limits: Limits) -> None:
         self.known, self.limits = known, limits
@@ -45,7 +45,7 @@ class Signature:
         return self.operand(name, md, field)
 
     def sources(self, mds: Sequence[Descriptor]) -> list[Memory]:
-        """`srcs`, or else the tensors at hand that are named src.0, src.1 and so on."""
+        """`srcs`, or else the known tensors that are named src.0, src.1 and so on."""
         count = len(mds) or max(sum(name.startswith("src.") for name in self.known), 1)
         return [self.source(f"src.{i}", mds[i] if mds else None, f"srcs.{i}") for i in range(count)]
 
@@ -69,6 +69,7 @@ class Signature:
         (self.outputs if output else self.inputs)[name] = Memory.dense(dims, dtype)
 
     def operand(self, name: str, md: Descriptor | None, field: str | None = None) -> Memory:
+        """Any input with a descriptor. `field` is where the spec has that, if not at `name`."""
         field = self._fields[name] = field or name
         known = self.known.get(name)
         if md is not None and md.dims is not None:
@@ -92,6 +93,7 @@ class Signature:
         return memory
 
     def align(self, name: str, rank: int) -> Memory:
+        """Gives an input leading dims of size 1, up to `rank`."""
         self._ranks.setdefault(name, self.inputs[name].rank)
         self.inputs[name] = self.inputs[name].with_rank(rank)
         return self.inputs[name]
@@ -220,7 +222,7 @@ class Signature:
                 )
             memory = self.outputs.get(name) or self.inputs[name]
             argument = f"{field}.{name}"
-            dims = self._masked(name, memory, entry.mask, argument)
+            dims = self._parameter_dims(name, memory, entry.mask, argument)
             dtype = self._parameter_dtype(argument, entry, usual)
             self.fixed(argument, (math.prod(dims),), dtype)
             named = None if dtype == usual else str(dtype)
@@ -240,8 +242,8 @@ class Signature:
             raise InvalidArgument(message, field=f"{argument}.dtype")
         return DType(entry.dtype)
 
-    def _masked(self, name: str, memory: Memory, mask: int, field: str) -> Dims:
-        """A mask counts the dims that the spec gave, before any were added to align them."""
+    def _parameter_dims(self, name: str, memory: Memory, mask: int, field: str) -> Dims:
+        """The dims of scales or zero points. A mask counts the spec's dims, before `align`."""
         given = memory.dims[-self._ranks.get(name, memory.rank) :]
         return (1,) * (memory.rank - len(given)) + broadcast.dims_of_mask(mask, given, field)
 

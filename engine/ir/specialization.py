@@ -6,7 +6,7 @@ def specialize(alg: str, alpha: float, beta: float) -> tuple[str, tuple[float, .
 
     An alpha of 0 takes its own formula, because 0 * inf would lose the limit.
     """
-    gate = min(max(beta, 0.0), 1.0)
+    gate = min(max(beta, 0.0), 1.0)  # what hardsigmoid gives if alpha is 0
     match alg:
         case "relu":
             return ("leaky_relu", (alpha,)) if alpha else ("relu", ())
@@ -32,4 +32,6 @@ def _specialize_pow(alpha: float, beta: float) -> tuple[str, tuple[float, ...]]:
         return "constant", (alpha,)
     if beta in (1, 2, 3):
         return ("scaled", "scaled_square", "scaled_cube")[int(beta) - 1], (alpha,)
-    return {0.0: "pow_even", 1.0: "pow_odd"}.get(beta % 2, "pow_fractional"), (alpha, beta)
+    if beta % 1:
+        return "pow_fractional", (alpha, beta)
+    return ("pow_odd" if beta % 2 else "pow_even"), (alpha, beta)

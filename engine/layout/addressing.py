@@ -1,4 +1,6 @@
-"""Finds the elements that a descriptor reads, after they have been given another place."""
+"""Keeps a view on the same elements when a pass changes the layout of its buffer."""
+
+from dataclasses import dataclass
 
 from primd.engine.layout.memory import Memory
 
@@ -21,9 +23,19 @@ def is_dense(md: Memory) -> bool:
     return True
 
 
-def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
-    """`read` sees a buffer laid out as `declared`, whose elements really lie as in `actual`.
+@dataclass
+class _Axis:
+    """Dims of a dense buffer that are adjacent in both layouts, merged into one."""
 
+    declared_stride: int
+    extent: int
+    actual_stride: int
+
+
+def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
+    """Restates `read`, a view of a buffer laid out as `declared`, for the layout `actual`.
+
+    A row of a 2 x 3 matrix has the stride 1. If the matrix is really column-major, the row has 2.
     None if strides cannot say where, as when a reshape merges dims that are no longer adjacent.
     """
     if _runs_backwards(read) or _runs_backwards(actual):  # which only a copy can read
@@ -34,28 +46,33 @@ def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
         return None
     if not is_dense(declared):
         return None
-    runs: list[list[int]] = []  # [declared stride, extent, actual stride], innermost first
-    for unit, extent, stride in sorted(
-        zip(declared.strides, declared.dims, actual.strides, strict=True)
-    ):
-        if runs and runs[-1][1] * runs[-1][2] == stride:
-            runs[-1][1] *= extent
-        elif extent > 1:
-            runs.append([unit, extent, stride])
-    last = [read.start // unit % extent for unit, extent, _ in runs]  # each run's highest index
-    start = actual.start + sum(index * run[2] for index, run in zip(last, runs, strict=True))
-    strides = []
-    for extent, step in zip(read.dims, read.strides, strict=True):
-        if step == 0:
+    axes = _merged_axes(declared, actual)
+    first = [read.start // axis.declared_stride % axis.extent for axis in axes]
+    start = actual.start + sum(i * axis.actual_stride for i, axis in zip(first, axes, strict=True))
+    highest, strides = first.copy(), []  # the highest index that `read` reaches along each axis
+    for extent, stride in zip(read.dims, read.strides, strict=True):
+        if stride == 0:
             strides.append(0)
             continue
-        at = max(i for i, run in enumerate(runs) if run[0] <= step)
-        unit, room, stride = runs[at]
-        last[at] += (extent - 1) * (step // unit)
-        if step % unit or last[at] >= room:
+        at = max(i for i, axis in enumerate(axes) if axis.declared_stride <= stride)
+        step, remainder = stride // axes[at].declared_stride, stride % axes[at].declared_stride
+        highest[at] += (extent - 1) * step
+        if remainder or highest[at] >= axes[at].extent:
             return None
-        strides.append(step // unit * stride)
+        strides.append(step * axes[at].actual_stride)
     return Memory.strided(read.dims, read.dtype, tuple(strides), start)
+
+
+def _merged_axes(declared: Memory, actual: Memory) -> list[_Axis]:
+    """Innermost first."""
+    axes: list[_Axis] = []
+    dims = sorted(zip(declared.strides, declared.dims, actual.strides, strict=True))
+    for declared_stride, extent, actual_stride in dims:
+        if axes and axes[-1].extent * axes[-1].actual_stride == actual_stride:
+            axes[-1].extent *= extent
+        elif extent > 1:
+            axes.append(_Axis(declared_stride, extent, actual_stride))
+    return axes
 
 
 def _runs_backwards(md: Memory) -> bool:

@@ -54,7 +54,7 @@ class Tensor:
     md: Memory
 
     def restrided(self, dims: Dims, strides: Dims, shift: int = 0) -> "Tensor":
-        """Another walk over the same buffer, from `shift` elements past this one's start."""
+        """As NumPy's `as_strided`, starting `shift` elements past this tensor's start."""
         md = Memory.strided(dims, self.md.dtype, strides, self.md.start + shift)
         return Tensor(self.buffer, md)
 
@@ -82,7 +82,7 @@ class Tensor:
         return Tensor(self.buffer, Memory.dense(dims, self.md.dtype))
 
     def split_axis(self, axis: int, parts: int) -> "Tensor":
-        """`axis` as two: `parts`, and the rest. If it broadcasts, both do."""
+        """With 2 parts, an axis of 6 becomes [2, 3]. One that broadcasts becomes [1, 1]."""
         dims, strides = self.md.dims, self.md.strides
         two = (1, 1) if dims[axis] == 1 else (parts, dims[axis] // parts)
         steps = (strides[axis] * two[1], strides[axis])

@@ -14,7 +14,7 @@ _ADDRESSABLE = 2**56
 
 def resolve(md: Descriptor, dims: Dims, dtype: DType) -> Memory:
     """`md` as a `Memory`, with `dims` and `dtype` for those that it leaves out."""
-    memory = _whole(md, md.dims or dims, DType(md.dtype or dtype))
+    memory = _parent(md, md.dims or dims, DType(md.dtype or dtype))
     for extents in (memory.parent, memory.shape):
         if math.prod(max(n, 1) for n in extents) > _ADDRESSABLE:
             message = f"dims {list(memory.parent)} span over 2**56 elements; use a smaller tensor"
@@ -33,7 +33,7 @@ def dims_of_payload(md: Descriptor, shape: Dims) -> Dims:
     return tuple(shape[tag.order.index(d)] for d in range(len(shape))) if tag else shape
 
 
-def _whole(md: Descriptor, dims: Dims, dtype: DType) -> Memory:
+def _parent(md: Descriptor, dims: Dims, dtype: DType) -> Memory:
     if md.strides is not None:
         _require_rank("strides", md.strides, dims)
         return Memory.strided(dims, dtype, md.strides, md.offset)

@@ -25,7 +25,7 @@ class DType(StrEnum):
     s8 = "s8"
     u8 = "u8"
     # Never in a spec:
-    s16 = "s16"  # 8-bit values, less their zero points
+    s16 = "s16"  # 8-bit values minus their zero points
     s64 = "s64"  # partial sums of integers
     f64 = "f64"  # partial products, and sums of many passes
 

@@ -19,8 +19,8 @@ class Window1d(NamedTuple):
     kernel: int
     stride: int = 1
     dilation: int = 1
-    before: int = 0  # padding, as is `after`
-    after: int = 0
+    before: int = 0  # padding at the start
+    after: int = 0  # padding at the end
 
     @property
     def reach(self) -> int:
@@ -98,6 +98,7 @@ def canonical_options(windows: Sequence[Window1d]) -> dict[str, Any]:
 
 
 def benchdnn_window(windows: Sequence[Window1d], outputs: Dims) -> str:
+    """As in iw7ow7kw3sw1dw0pw1."""
     return "_".join(
         f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
         for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)

@@ -16,7 +16,10 @@ _ENUMERABLE = 1 << 22  # elements whose offsets may be listed to look for an ove
 
 
 class Level(NamedTuple):
-    """One digit of an index along a dim: it counts `unit` elements, `stride` apart."""
+    """One digit of an index along a dim. Adding `unit` to the index adds `stride` to the offset.
+
+    In nChw8c, C has two: Level(8, H * W * 8) for the block, and Level(1, 1) within it.
+    """
 
     unit: int
     stride: int
@@ -35,7 +38,8 @@ class Memory:
     parent: Dims
     origin: Dims
     offset: int = 0
-    alternative_shape: Dims | None = field(default=None, compare=False, repr=False)  # on the wire
+    # A second shape in which a call may send the tensor.
+    alternative_shape: Dims | None = field(default=None, compare=False, repr=False)
 
     @staticmethod
     def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":
@@ -43,7 +47,7 @@ class Memory:
 
     @staticmethod
     def strided(dims: Dims, dtype: DType, strides: Dims, offset: int = 0) -> "Memory":
-        # Nothing ever steps along a dim of size 1, so its stride must not tell two apart.
+        # Nothing ever steps along a dim of size 1, so its stride is made canonical.
         strides = tuple(1 if n == 1 else s for n, s in zip(dims, strides, strict=True))
         return Memory(dims, dtype, strides, dims, (0,) * len(dims), offset)
 
@@ -146,6 +150,7 @@ class Memory:
 
     @cached_property
     def start(self) -> int:
+        """The offset of the first element."""
         return self.offset + sum(self.offset_along(dim, 0) for dim in range(self.rank))
 
     @cached_property

@@ -45,7 +45,7 @@ class Space:
         return self.operands[name].strides[axis]
 
     def merged(self, groups: Sequence[Sequence[int]]) -> "Space":
-        """Merges each group of axes, as `runs` gives them, into one. An empty one has size 1."""
+        """Merges each group of axes, from `mergeable_axes`, into one. An empty one has size 1."""
         extents = tuple(math.prod(self.extents[a] for a in group) for group in groups)
         operands = {
             name: replace(op, strides=tuple(op.strides[g[-1]] if g else 0 for g in groups))
@@ -95,22 +95,22 @@ def boxes(dims: Dims, tensors: dict[str, Tensor]) -> Iterator[Space]:
     if not any(md.is_blocked for md in mds):
         yield Space.of(dims, tensors)
         return
-    for choice in itertools.product(*_cuts(dims, mds)):
+    for choice in itertools.product(*_pieces_by_dim(dims, mds)):
         yield _box(choice, tensors)
 
 
 def count_boxes(dims: Dims, mds: list[Memory]) -> int:
-    return math.prod(map(len, _cuts(dims, mds)))
+    return math.prod(map(len, _pieces_by_dim(dims, mds)))
 
 
-def _cuts(dims: Dims, mds: list[Memory]) -> list[list[_Piece]]:
+def _pieces_by_dim(dims: Dims, mds: list[Memory]) -> list[list[_Piece]]:
     checkpoint()
-    pieces = [_pieces(0, n, _edges(mds, dim)) for dim, n in enumerate(dims)]
+    pieces = [_pieces(0, n, _block_ends(mds, dim)) for dim, n in enumerate(dims)]
     _require_few(math.prod(map(len, pieces)))
     return pieces
 
 
-def _edges(mds: list[Memory], dim: int) -> set[tuple[int, int]]:
+def _block_ends(mds: list[Memory], dim: int) -> set[tuple[int, int]]:
     """(unit, phase): some block ends wherever index + phase is a multiple of unit."""
     return {
         (unit, md.origin[dim] % unit)
@@ -120,8 +120,8 @@ def _edges(mds: list[Memory], dim: int) -> set[tuple[int, int]]:
     }
 
 
-def _pieces(start: int, stop: int, edges: set[tuple[int, int]]) -> list[_Piece]:
-    inside = {(u, p) for u, p in edges if (start + p) // u != (stop - 1 + p) // u}
+def _pieces(start: int, stop: int, block_ends: set[tuple[int, int]]) -> list[_Piece]:
+    inside = {(u, p) for u, p in block_ends if (start + p) // u != (stop - 1 + p) // u}
     if not inside:
         return [_Piece(start, ((stop - start, 1),))] if stop > start else []
     unit, phase = max(inside)

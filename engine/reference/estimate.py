@@ -17,6 +17,8 @@ _F32_OVERFLOW = 2.0**128 * (1 - 2.0**-25)
 
 
 class Estimate(NamedTuple):
+    """An element is right if it is within `error` of `value`."""
+
     value: Array
     error: Array
 
@@ -26,7 +28,7 @@ class Estimate(NamedTuple):
 
     @staticmethod
     def of_input(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
-        """An input as f32 arithmetic meets it, which may round a dequantized value or an s32."""
+        """An input to f32 arithmetic. Dequantizing it, or converting an s32, may round."""
         value = x[name]
         if problem.is_quantized(name):
             return Estimate(value, 4 * ULP * np.abs(value))
@@ -34,7 +36,7 @@ class Estimate(NamedTuple):
 
     @staticmethod
     def of_operand(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
-        """An input as it is moved, compared or added, which keeps an integer exact."""
+        """An input that is only moved, compared or added, so that an integer stays exact."""
         if is_integer(problem, name):
             return Integers.exact(x[name])
         return Estimate.of_input(problem, name, x)
@@ -48,7 +50,7 @@ class Estimate(NamedTuple):
 
 
 class Integers(Estimate):
-    """Integers that the contract keeps exact, until f32 arithmetic meets them."""
+    """Integers that the contract keeps exact, until they go into f32 arithmetic."""
 
     def in_f32(self) -> Estimate:
         size = np.abs(self.value)
@@ -62,7 +64,11 @@ def is_integer(problem: Problem[Any], name: str) -> bool:
 def propagate(
     function: Callable[..., Array], allowed: Callable[[Array], Array], *inputs: Estimate
 ) -> Estimate:
-    """`function` of the inputs: how far their errors can move it, plus what it is `allowed`."""
+    """`function` of the inputs, with a bound on its error.
+
+    The bound is how far the inputs' errors can move the value, plus `allowed(|value|)` for the
+    function's own rounding.
+    """
     checkpoint()
     inputs = tuple(x.in_f32() for x in inputs)
     value = overflowed(function(*(x.value for x in inputs)))
@@ -92,7 +98,7 @@ def _nan_to_inf(x: Array) -> Array:
 
 
 def overflowed(x: Array) -> Array:
-    """f32 has no room for what float64 can still hold."""
+    """With an infinity wherever f32 would overflow."""
     return np.where(np.abs(x) >= _F32_OVERFLOW, np.copysign(np.inf, x), x)
 
 

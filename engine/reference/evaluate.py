@@ -1,4 +1,4 @@
-"""A whole problem by the reference: quantization and post-ops around a kind's own formula."""
+"""A problem by the reference: quantization and post-ops around a kind's own formula."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -89,7 +89,7 @@ def rounded(values: Array, dtype: DType) -> Array:
 
 def unjudged(expected: Estimate, dtype: DType) -> Array:
     """Where the allowed error admits every value of `dtype`, so that nothing could be wrong."""
-    low, high = _allowed(expected, dtype)
+    low, high = _allowed_range(expected, dtype)
     least, most = rounded(np.array([-np.inf, np.inf]), dtype).astype(np.float64)
     is_unbounded = np.isinf(expected.error) | (np.isnan(low) & ~np.isnan(expected.value))
     return np.asarray(is_unbounded | ((low <= least) & (most <= high)))
@@ -97,14 +97,14 @@ def unjudged(expected: Estimate, dtype: DType) -> Array:
 
 def mismatches(expected: Estimate, actual: Array, dtype: DType) -> Array:
     """Where `actual` is no rounding of a value within the allowed error."""
-    low, high = _allowed(expected, dtype)
+    low, high = _allowed_range(expected, dtype)
     with np.errstate(all="ignore"):
         found = actual.astype(np.float64)
         agrees = ((low <= found) & (found <= high)) | (np.isnan(low) & np.isnan(found))
         return np.asarray(~(agrees | unjudged(expected, dtype)))
 
 
-def _allowed(expected: Estimate, dtype: DType) -> tuple[Array, Array]:
+def _allowed_range(expected: Estimate, dtype: DType) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         error = np.where(np.isfinite(expected.value), expected.error, 0)
         low, high = (rounded(expected.value + e, dtype).astype(np.float64) for e in (-error, error))

@@ -23,7 +23,7 @@ def _erfc(x: Array) -> Array:
 
 
 def _times(x: Array, factor: Array | float) -> Array:
-    """A product in which a factor of 0 wins over an infinite x: that is the limit."""
+    """x * factor, but 0 * inf is 0, which is the limit of the functions that use this."""
     return np.where((factor == 0) & np.isinf(x), 0.0, x * factor)
 
 
@@ -84,11 +84,11 @@ _BINARY: dict[str, Callable[..., Array]] = {
 }
 
 
-def _nothing(y: Array) -> Array:
+def _no_error(y: Array) -> Array:
     return np.zeros_like(y)
 
 
-def _rounding(y: Array) -> Array:
+def _rounding_error(y: Array) -> Array:
     return 4 * ULP * y + np.where(y > 0, 2.0**-149, 0)
 
 
@@ -99,15 +99,15 @@ def _integers(values: Array) -> Estimate:
 
 def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Estimate:
     alpha, beta = float(np.float32(alpha)), float(np.float32(beta))
-    stays_whole = not alpha if alg == "relu" else alpha.is_integer() and beta.is_integer()
-    if isinstance(x, Integers) and alg in _INTEGER_ELTWISE and stays_whole:
+    keeps_integers = not alpha if alg == "relu" else alpha.is_integer() and beta.is_integer()
+    if isinstance(x, Integers) and alg in _INTEGER_ELTWISE and keeps_integers:
         return _integers(_ELTWISE[alg](x.value, alpha, beta))
 
     def allowed(y: Array) -> Array:
         if alg in ("abs", "clip", "clip_v2", "round") or (alg == "relu" and not alpha):
-            return _nothing(y)
+            return _no_error(y)
         if alg in ("relu", "sqrt", "square"):
-            return _rounding(y)
+            return _rounding_error(y)
         if alg in ("exp", "pow"):
             return TOLERANCE * y + TINY
         return np.asarray(TOLERANCE * (1 + y) + (ULP * abs(beta) if alg == "linear" else 0))
@@ -119,7 +119,7 @@ def binary(alg: str, *operands: Estimate) -> Estimate:
     if alg not in ("div", "prelu") and all(isinstance(x, Integers) for x in operands):
         return _integers(_BINARY[alg](*(x.value for x in operands)))
     operands = tuple(x.in_f32() for x in operands)
-    allowed = _rounding if alg in ("add", "sub", "mul", "div", "prelu") else _nothing
+    allowed = _rounding_error if alg in ("add", "sub", "mul", "div", "prelu") else _no_error
     result = propagate(lambda *x: _BINARY[alg](*x).astype(np.float64), allowed, *operands)
     if alg in ("eq", "ne"):  # these can flip strictly between the ends of an error
         a, b = operands

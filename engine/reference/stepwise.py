@@ -21,7 +21,11 @@ _LAST_PLACE = {DType.bf16: 2.0**-7, DType.f16: 2.0**-10}
 def expected(
     problem: Problem[GraphSpec], payloads: Mapping[str, Array], of_step: Formula
 ) -> dict[str, Estimate]:
-    """The tolerance is sampled: further runs push every step's result to an end of its own."""
+    """The outputs, with a tolerance that is found by sampling.
+
+    Five more runs push each step's result to an end of its allowed error: all up, all down, and at
+    random. The tolerance grows with how far the outputs then move.
+    """
     random = np.random.default_rng(0)
     results = _run(problem, payloads, of_step, lambda _: 0)
     pushes = [lambda _: 1, lambda _: -1, *itertools.repeat(lambda s: random.choice([-1, 1], s), 3)]

@@ -16,7 +16,7 @@ Index = tuple[slice, ...]
 
 
 def taps(windows: Sequence[Window1d], outputs: Dims) -> Iterator[tuple[Dims, Index, Index]]:
-    """Each tap, the outputs for which it lands inside the input, and where it lands for them."""
+    """Yields each tap, the outputs for which it is not in padding, and the inputs it reads."""
     along = []
     spans = (
         min(w.kernel, (w.extent + n * w.stride) // w.dilation + 2)

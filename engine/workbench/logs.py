@@ -4,7 +4,7 @@ import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from primd.engine.catalog import describe
 from primd.schemas.errors import Refusal
@@ -28,11 +28,19 @@ class _Tally:
     total_ms: float = 0.0
 
 
+class _CutLine(NamedTuple):
+    """A line that was cut short. A terminal may have wrapped the rest onto the next lines."""
+
+    number: int
+    text: str
+    wraps: int  # the lines that have been joined to it
+
+
 class LogAnalysis:
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._start, self._partial, self._number = b"", "", 0
-        self._open: tuple[int, str, int] | None = None  # a line cut short: its number, text, wraps
+        self._cut: _CutLine | None = None
         self._problems: dict[Entry, _Tally] = {}
         # The tally and depth of a line seen before, so that it is not parsed again.
         self._by_text: dict[str, tuple[_Tally, int]] = {}
@@ -52,14 +60,14 @@ class LogAnalysis:
             self._decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
         text = self._partial + self._decoder.decode(chunk, final) + "\n" * final
         held = "\r" * text.endswith("\r")  # its \n may be in the next chunk
-        *whole, partial = _LINE_END.split(text.rstrip("\r")) if "\r" in text else text.split("\n")
+        *ended, partial = _LINE_END.split(text.rstrip("\r")) if "\r" in text else text.split("\n")
         if len(partial) > _MAX_LINE:  # no line ends here, but markers may still divide it
             cut = max((m.start() for m in lines.MARKER.finditer(partial)), default=0)
             cut = cut if len(partial) - cut <= _MAX_LINE else len(partial) - 32
             unended, partial = partial[:cut], partial[cut:]
         else:
             unended = ""
-        for line in whole:
+        for line in ended:
             self._number += 1
             self._read(line, self._number)
         if unended:
@@ -68,7 +76,7 @@ class LogAnalysis:
 
     def report(self) -> dict[str, Any]:
         self._feed(b"", final=True)
-        self._give_up()
+        self._skip_cut_line()
         problems = sorted(
             (_problem(*item) for item in self._problems.items()), key=lambda p: -p["total_ms"]
         )
@@ -94,13 +102,13 @@ class LogAnalysis:
 
     def _read(self, line: str, number: int) -> None:
         before, *records = lines.MARKER.split(lines.cleaned(line))
-        if self._open and not records and self._open[2] < _MAX_WRAPS:
-            first, text, wraps = self._open
-            self._open = None
+        if self._cut and not records and self._cut.wraps < _MAX_WRAPS:
+            first, text, wraps = self._cut
+            self._cut = None
             self._record(first, (text.rstrip() + before.strip())[: 2 * _MAX_LINE], wraps + 1)
             return
         for record in records:
-            self._give_up()
+            self._skip_cut_line()
             self._record(number, record[:_MAX_LINE], 0)
 
     def _record(self, number: int, text: str, wraps: int) -> None:
@@ -109,7 +117,7 @@ class LogAnalysis:
             if not rest.strip() and (
                 "exec".startswith(operation) or "primitive".startswith(operation)
             ):
-                self._open = (number, text, wraps)  # cut before it said what it was
+                self._cut = _CutLine(number, text, wraps)  # cut before it said what it was
             return
         head, _, time = rest.rpartition(",")
         is_plain = _PLAIN_TIME.fullmatch(time)
@@ -117,7 +125,7 @@ class LogAnalysis:
             self._count(*known, float(time))
             return
         if (found := lines.split(api, rest)) is None:
-            self._open = (number, text, wraps)
+            self._cut = _CutLine(number, text, wraps)
             return
         entry, milliseconds, depth = found
         tally = self._problems.get(entry)
@@ -140,13 +148,13 @@ class LogAnalysis:
         tally.count += 1
         tally.total_ms += max(milliseconds - included, 0.0)
 
-    def _give_up(self) -> None:
-        if self._open:
+    def _skip_cut_line(self) -> None:
+        if self._cut:
             self._skipped_count += 1
             if len(self._skipped) < _MAX_SKIPPED:
                 why = "the line is cut short, or has no readable time"
-                self._skipped.append({"line": self._open[0], "why": why})
-            self._open = None
+                self._skipped.append({"line": self._cut.number, "why": why})
+            self._cut = None
 
 
 def _encoding(start: bytes) -> str:

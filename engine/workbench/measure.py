@@ -108,7 +108,7 @@ class Trial:
 def _timed(
     primitives: Sequence[Primitive], arguments: Sequence[list[Array]], max_ms: float
 ) -> list[Timing]:
-    """Takes turns, so that noise falls on all alike. A first run is dropped if there are more."""
+    """The primitives take turns, to meet the same noise. Each one's cold first run is dropped."""
     times: list[list[float]] = [[] for _ in primitives]
     deadline = time.perf_counter() + max_ms / 1e3
     turn = min(_TURN_SECONDS, max_ms / 1e4)
@@ -139,14 +139,14 @@ def _plan_chain(build: Builder[Any]) -> None:
     between = Memory.dense(
         dst.md.dims, DType.f32, dst.md.layout if isinstance(dst.md.layout, Tag) else None
     )
-    late = ("scales.dst", "zero_points.dst")
+    dst_quantization = ("scales.dst", "zero_points.dst")
     step = {**problem.document, "post_ops": []}
     for field in ("scales", "zero_points"):
         step[field] = {name: mask for name, mask in step.get(field, {}).items() if name != "dst"}
     buffers = {
         name: tensor.buffer
         for name, tensor in build.tensors.items()
-        if not name.startswith("post_op.") and name not in (ADDEND, *late)
+        if not name.startswith("post_op.") and name not in (ADDEND, *dst_quantization)
     }
     for index, op in enumerate(problem.document["post_ops"]):
         value = build.temporary(between)
@@ -160,7 +160,7 @@ def _plan_chain(build: Builder[Any]) -> None:
         step = _as_binary(build, op, buffers) if op["kind"] == "sum" else dict(op)
         source = "src0" if step["kind"] == "binary" else "src"
         step[source], buffers[source] = between.to_json(), value.buffer
-    for name in filter(build.tensors.__contains__, late):
+    for name in filter(build.tensors.__contains__, dst_quantization):
         field = name.removesuffix(".dst")
         step[field] = {**step.get(field, {}), "dst": problem.document[field]["dst"]}
         buffers[name] = build[name].buffer

@@ -28,7 +28,10 @@ def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
 
 
 def roles_of(problem: Problem[Any]) -> dict[str, str]:
-    """For each value of a graph, the argument that it first is. A view passes its own on."""
+    """The argument, such as "weights", that each value of a graph is first used as.
+
+    A value that goes into a view takes the role of the view's result.
+    """
     roles: dict[str, str] = {}
     for step, names in reversed(problem.steps):
         if isinstance(step.spec, ViewSpec):

@@ -108,13 +108,17 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         for at in (np.unravel_index(flat, md.dims) for flat in worst)
     ]
     # With the same elements and gaps, only the padding can differ, and ours is zero.
-    padding = (
+    differing_bytes = (
         laid_out(md, found, payload).ravel().view(np.uint8) != payload.ravel().view(np.uint8)
         if md.is_blocked
         else []
     )
-    stray = np.reshape(padding, (-1, md.dtype.size)).any(1).sum()
+    nonzero_padding = np.reshape(differing_bytes, (-1, md.dtype.size)).any(1).sum()
     undecided = int(unjudged(estimate, md.dtype).sum())
     return Verdict(
-        int(wrong.sum() + stray), undecided, md.count, float(errors.max(initial=0)), elements
+        int(wrong.sum() + nonzero_padding),
+        undecided,
+        md.count,
+        float(errors.max(initial=0)),
+        elements,
     )
