@@ -18,7 +18,7 @@ from primd._calls import (
     Transport,
     Upload,
 )
-from primd._constants import with_literals, with_uploads
+from primd._constants import batches, with_literals, with_uploads
 from primd._http import AsyncHTTPTransport, HTTPTransport
 from primd._results import Result, StoredTensor
 from primd.schemas.wire import Json
@@ -161,7 +161,9 @@ class Client(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        return with_uploads(spec, self.upload(large)) if large else spec
+        for batch in batches(large):
+            spec = with_uploads(spec, self.upload(batch))
+        return spec
 
     def _send(self, call: Call) -> Json:
         return self._transport.handle(call)[0]
@@ -236,7 +238,9 @@ class AsyncClient(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        return with_uploads(spec, await self.upload(large)) if large else spec
+        for batch in batches(large):
+            spec = with_uploads(spec, await self.upload(batch))
+        return spec
 
     async def _send(self, call: Call) -> Json:
         return (await self._transport.handle(call))[0]

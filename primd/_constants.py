@@ -1,6 +1,6 @@
 """The arrays among a spec's constants. Small ones go in the spec, and the rest are uploaded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import MAX_SPEC_BYTES, Array, Json, literal
 
 _MAX_ELEMENTS, _MAX_TOTAL_BYTES = 1024, 1 << 20
+_BATCH_TENSORS, _BATCH_BYTES = 512, 256 << 20
 _ANY_ID = "0" * 32
 
 
@@ -40,6 +41,20 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
             entries[name] = entry
             del arrays[name]
     return spec, arrays
+
+
+def batches(arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """Uploads that each fit a server's usual limits on one message, whatever the model's size."""
+    batch: dict[str, Array] = {}
+    size = 0
+    for name, array in arrays.items():
+        if batch and (len(batch) == _BATCH_TENSORS or size + array.nbytes > _BATCH_BYTES):
+            yield batch
+            batch, size = {}, 0
+        batch[name] = array
+        size += array.nbytes
+    if batch:
+        yield batch
 
 
 def with_uploads(spec: Spec, stored: Mapping[str, StoredTensor]) -> Spec:

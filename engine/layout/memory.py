@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,11 +42,14 @@ class Memory:
     # A second shape in which a call may send the tensor.
     alternative_shape: Dims | None = field(default=None, compare=False, repr=False)
 
+    # A plan meets the same few layouts at every step, so they share their cached properties.
     @staticmethod
+    @lru_cache(1024)
     def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":
         return Memory(dims, dtype, tag or Tag.row_major(len(dims)), dims, (0,) * len(dims))
 
     @staticmethod
+    @lru_cache(1024)
     def strided(dims: Dims, dtype: DType, strides: Dims, offset: int = 0) -> "Memory":
         # Nothing ever steps along a dim of size 1, so its stride is made canonical.
         strides = tuple(1 if n == 1 else s for n, s in zip(dims, strides, strict=True))

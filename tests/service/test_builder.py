@@ -97,3 +97,11 @@ def test_named_dims_on_every_route(client, http):
         with pytest.raises(primd.Error, match=r'as in "dims": \{"rows": 1'):
             measure(spec)
     assert client.benchmark({**spec, "dims": {"rows": 8}}, max_ms=1)["runs"]
+
+
+def test_a_graph_may_have_more_arrays_than_one_message_holds(client):
+    g, ones = primd.Graph(), np.ones(1025, "f4")
+    x = g.input("x", [1])
+    for _ in range(1100):
+        x = x + ones
+    assert (client.execute(g.spec(y=x), x=[1.0])["y"] == 1101).all()
