@@ -1,6 +1,6 @@
 """One feed-forward block of all-MiniLM-L6-v2, on its real weights.
 
-python examples/feed_forward.py [URL]      # without a URL, on an embedded server
+python examples/feed_forward.py [URL]      # without a URL, in this process
 """
 
 import math
@@ -12,47 +12,36 @@ from safetensors.numpy import load_file
 
 import primd
 
-TOKENS, WIDTH, HIDDEN = 128, 384, 1536
+TOKENS, WIDTH = 128, 384
 UP, DOWN = "encoder.layer.0.intermediate.dense", "encoder.layer.0.output.dense"
 
 
-def dense(layer, stored, k, n, post_op):
-    return {
-        "kind": "matmul",
-        "src": [TOKENS, k],
-        "weights": {"dims": [k, n], "tag": "ba"},  # PyTorch stores them as [n, k]
-        "post_ops": [post_op],
-        "constants": {"weights": stored[f"{layer}.weight"].id, "bias": stored[f"{layer}.bias"].id},
-    }
-
-
-def with_numpy(path, x):
-    w = load_file(path)
-    h = x.astype(np.float64) @ w[f"{UP}.weight"].T + w[f"{UP}.bias"]
-    h *= (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2
+def block(x, w, gelu):
+    """The same lines serve NumPy's arrays and a graph's values."""
+    h = gelu(x @ w[f"{UP}.weight"].T + w[f"{UP}.bias"])
     return h @ w[f"{DOWN}.weight"].T + w[f"{DOWN}.bias"] + x
 
 
+def exact_gelu(h):
+    return h * (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2
+
+
 def main(url=None):
-    path = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    w = load_file(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
     x = np.random.default_rng(0).standard_normal((TOKENS, WIDTH), np.float32)
-    with primd.Client(url) as client:
-        stored = client.upload(path)
-        up = dense(UP, stored, WIDTH, HIDDEN, {"kind": "eltwise", "alg": "gelu_erf"})
-        down = dense(DOWN, stored, HIDDEN, WIDTH, {"kind": "binary", "alg": "add", "mask": 3})
+    g = primd.Graph()
+    spec = g.spec(y=block(g.input("x", x.shape), w, lambda h: h.apply("gelu_erf")))
+    with primd.Client(url, in_process=url is None) as client:
+        result = client.create(spec)(x=x)
+        print(*result.verbose, sep="\n")  # two matmuls, with the rest as their post-ops
 
-        hidden = client.create(up)(src=x)
-        y = client.create(down)({"post_op.0.src1": x}, src=hidden["dst"])
-        print(*hidden.verbose, *y.verbose, sep="\n")
+        expected = block(x.astype(np.float64), w, exact_gelu)
+        np.testing.assert_allclose(result["y"], expected, rtol=1e-5, atol=1e-4)
+        print(f"agrees with NumPy in float64 to {np.abs(result['y'] - expected).max():.1e}")
 
-        expected = with_numpy(path, x)
-        np.testing.assert_allclose(y["dst"], expected, rtol=1e-5, atol=1e-4)
-        print(f"agrees with NumPy in float64 to {np.abs(y['dst'] - expected).max():.1e}")
-
-        for name, spec in (("matmul + bias + gelu", up), ("matmul + bias + residual", down)):
-            report = client.compare(spec)
-            fused, chained = (report[form]["median_ms"] for form in ("fused", "chained"))
-            print(f"{name}: fused {fused:.3f} ms, chained {chained:.3f} ms")
+        report = client.compare(spec)
+        fused, chained = (report[form]["median_ms"] for form in ("fused", "chained"))
+        print(f"fused {fused:.3f} ms, step by step {chained:.3f} ms")
 
 
 if __name__ == "__main__":

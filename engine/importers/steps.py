@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from primd.engine.ir.dims import is_named
 from primd.engine.ir.problem import ADDEND, Problem, Step
 from primd.engine.ir.signature import Signature
+from primd.engine.layout.cached import cached_property
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits

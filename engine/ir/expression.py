@@ -4,11 +4,11 @@ An expression is a DAG: in `h * apply("logistic", h)`, a kernel computes `h` onc
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 from primd.engine.ir.specialization import specialize
 from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.cached import cached_property
 
 # The leaves. Any other operation is the name of a formula.
 LOAD, SCALAR, INTEGER = "load", "scalar", "integer"

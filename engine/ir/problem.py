@@ -4,11 +4,11 @@ import hashlib
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from primd.engine.ir.dims import Dim, is_named
 from primd.engine.layout.broadcast import axes_of_mask
+from primd.engine.layout.cached import cached_property
 from primd.engine.layout.memory import Memory
 from primd.schemas.dims import spelled
 from primd.schemas.ops.base import Spec

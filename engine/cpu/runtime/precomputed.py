@@ -7,10 +7,10 @@ checked, so one plan can serve every layer of a shape whatever its weights.
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.layout.buffers import Buffer, Scratch
+from primd.engine.layout.cached import cached_property
 from primd.engine.layout.memory import Memory
 
 
