@@ -5,13 +5,14 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from pydantic import ValidationError
 
+from primd._call_thread import CallThread
 from primd._calls import Call, Options, Reply
 from primd._errors import Error, closed, from_refusal
 from primd._operations import Operations, Work
@@ -22,9 +23,8 @@ from primd.schemas.errors import Refusal, out_of_memory, timed_out
 from primd.service.settings import Settings, first_error
 
 T = TypeVar("T")
-_THREADS = 32  # enough that short calls seldom queue behind long ones
+_ASYNC_THREADS = 32  # enough that short calls seldom queue behind long ones
 _LONG_NS = 50_000_000  # Ctrl-C can wait for shorter work, which a change of thread would slow
-_SIGNAL_POLL_SECONDS = 0.1  # a signal that another thread receives does not wake this one
 
 
 class _BaseTransport:
@@ -46,7 +46,6 @@ class _BaseTransport:
 
     def after_fork(self) -> None:
         self._opening = threading.Lock()
-        self._threads = ThreadPoolExecutor(_THREADS, "primd-call")
 
     def _open(self) -> Operations:
         with self._opening:
@@ -75,11 +74,11 @@ class _BaseTransport:
             return Error(message, code="unreachable")
         return from_refusal(timed_out(self._settings.max_call_seconds))
 
-    def close(self) -> None:
+    def _close(self, end_threads: Callable[[], None]) -> None:
         """Calls that are still running stop at their next checkpoint."""
         self._closed = True
         self._deadlines.close()
-        self._threads.shutdown()
+        end_threads()
         with self._opening:
             operations, self._operations = self._operations, None
         if operations:
@@ -90,6 +89,8 @@ class InProcessTransport(_BaseTransport):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._open()
+        self._call_thread = CallThread()
+        weakref.finalize(self, self._call_thread.stop).atexit = False
 
     def handle(self, call: Call) -> Reply:
         try:
@@ -99,30 +100,22 @@ class InProcessTransport(_BaseTransport):
         if not isinstance(outcome, Work):
             return outcome
         is_long = outcome.nanoseconds > _LONG_NS and call.operation != "analyze_log"  # no kernel
-        if is_long and threading.current_thread() is threading.main_thread():
-            return self._finish_interruptibly(outcome)
-        return self._finish(outcome, Cancellation())
-
-    def _finish_interruptibly(self, work: Work) -> Reply:
-        """On another thread, since the main one handles no signal while it is inside a kernel."""
         cancellation = Cancellation()
-        try:
-            try:
-                future = self._threads.submit(self._finish, work, cancellation)
-            except RuntimeError:  # the client is closed, or the interpreter is exiting
-                return self._finish(work, cancellation)
-            while not wait([future], _SIGNAL_POLL_SECONDS).done:
-                pass
-            try:
-                return future.result()
-            finally:
-                del future  # or a cycle through an error's traceback would hold the inputs
-        finally:
-            cancellation.cancel()  # which stops the work after a KeyboardInterrupt
+        if is_long and threading.current_thread() is threading.main_thread():  # for Ctrl-C
+            finish = partial(self._finish, outcome, cancellation)
+            return self._call_thread.run(finish, cancellation.cancel)
+        return self._finish(outcome, cancellation)
+
+    def close(self) -> None:
+        self._close(self._call_thread.close)
 
 
 class AsyncInProcessTransport(_BaseTransport):
     """All but the quickest work runs on its own threads. So does starting the engine."""
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._threads = ThreadPoolExecutor(_ASYNC_THREADS, "primd-call")
 
     async def handle(self, call: Call) -> Reply:
         if (operations := self._operations) is None:
@@ -149,7 +142,7 @@ class AsyncInProcessTransport(_BaseTransport):
     async def aclose(self) -> None:
         # Not on the loop's own executor, whose thread would stay behind.
         with ThreadPoolExecutor(1, "primd-close") as thread:
-            await asyncio.wrap_future(thread.submit(self.close))
+            await asyncio.wrap_future(thread.submit(self._close, self._threads.shutdown))
 
     def _submit(self, function: Callable[[], T]) -> Future[T]:
         if self._closed:

@@ -154,7 +154,7 @@ def test_the_async_client_frees_its_loop_and_stops_cancelled_work():
 
 
 HOST = f"""
-import atexit, os, signal, sys, threading, time
+import atexit, gc, os, signal, sys, threading, time
 import primd
 assert not {{"numba", "llvmlite", "torch", "pydantic", "fastapi"}} & set(sys.modules)
 import numba
@@ -181,6 +181,16 @@ try:
     endless(src=[1.5])
 except KeyboardInterrupt:
     relu(1)
+gc.disable()  # Python would report an interrupt inside a finalizer, and not raise it
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for microseconds in range(10, 1000, 3):  # wherever an interrupt falls, no lock stays held
+    try:
+        signal.setitimer(signal.ITIMER_REAL, microseconds / 1e6)
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            client.info()
+        time.sleep(0.01)
+    except KeyboardInterrupt:
+        client.info()
 assert settings() == before and not {{"torch", "fastapi", "uvicorn"}} & set(sys.modules)
 threading.Thread(target=lambda: (threading.main_thread().join(), relu(2))).start()
 """
