@@ -26,6 +26,15 @@ ARRAYS = {
     "list": [1.5, 2],
     "large": np.arange(1025, dtype="f4"),
 }
+RELEASED_IDS = {  # from version 0.1.0, whose client uploaded every constant
+    "f32": "000ed0789bda034798c22af47aa3d417",
+    "a NaN that JSON lacks": "58f92b3ad0ed257af456f0aef335fbcc",
+    "bf16": "8a89fa1c2bddd07a211c297baead6b27",
+    "f64": "ecd840ea08c9afc2ef09d244bc42c276",
+    "s64": "21c652f2b303b668e665e81a70a0b492",
+    "bool": "9e18eeab14704f64474c64764d909998",
+    "rank 0": "76604eb6ed21ee2965636c57f42fcc96",
+}
 
 
 def scaled(factor):
@@ -45,6 +54,7 @@ def test_an_array_gives_the_id_of_its_upload(request, fixture, name):
     client, spec = request.getfixturevalue(fixture), {"kind": "reorder"}
     id = client.create(spec, {"src": ARRAYS[name]}).id
     assert client.create(spec, client.upload({"src": ARRAYS[name]})).id == id
+    assert id == RELEASED_IDS.get(name, id)
 
 
 def test_only_creating_stores_a_scalar(each_client):

@@ -64,6 +64,12 @@ def test_wherever_an_array_goes(each_client, torch):
     assert each_client.verify(RELU, {"src": x}, actual={"dst": x.relu()})["ok"]
 
 
+def test_in_a_graph(each_client, torch):
+    g, x, w = primd.Graph(), torch.tensor(X), torch.nn.Parameter(torch.ones(3, 2))
+    spec = g.spec(y=g.input("x", x.shape) @ w * torch.tensor(2.0))
+    assert each_client.execute(spec, x=x)["y"].tolist() == (x @ w * 2).tolist()
+
+
 def test_in_process_the_kernel_reads_the_tensors_own_memory(in_process, torch, monkeypatch):
     def run(program, arrays, times):
         addresses.append(arrays[0].ctypes.data)

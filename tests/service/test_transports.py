@@ -17,6 +17,12 @@ from tests.service.wire import RELU, X, npy
 
 SIZED = {**RELU, "src": [2, 3]}
 GATHER = {"kind": "gather"}
+ANY_ROWS = {
+    "kind": "graph",
+    "inputs": {"x": ["rows", 3]},
+    "steps": [{**RELU, "args": {"src": "x", "dst": "y"}}],
+    "outputs": ["y"],
+}
 ABSENT = primd.StoredTensor("0" * 32, "FP32", (2, 3))
 FILES = {
     "x.npy": npy(X),
@@ -47,6 +53,8 @@ RESULTS = {
     "unaligned": lambda c, _: c.execute(RELU, src=np.frombuffer(bytes(range(129)), "f4", -1, 1)),
     "outputs": lambda c, _: c.execute({"kind": "split", "axis": 1, "sections": 3}, src=X),
     "problem": lambda c, _: c.execute({"problem": "--eltwise --alg=relu 2x3"}, src=X),
+    "named dims": lambda c, _: [c.create(ANY_ROWS)(x=x)["y"] for x in (X, X[:1], X)],
+    "named dims by spec": lambda c, _: [c.execute(ANY_ROWS, x=x)["y"] for x in (X, X[:1], X)],
     "stored input": lambda c, _: c.execute(RELU, c.upload({"src": X})),
     "upload": lambda c, _: c.upload({"a": X, "wide": np.arange(3), "scalar": 1.5}),
     "npy": lambda c, folder: c.upload(folder / "x.npy"),
@@ -76,6 +84,8 @@ REFUSALS = {
     "name by id": lambda c, _: c.create(SIZED)({None: X}),
     "name of an upload": lambda c, _: c.upload({0: X}),
     "shape": lambda c, _: c.create(SIZED)(src=X.T),
+    "shape with named dims": lambda c, _: c.create(ANY_ROWS)(x=X.T),
+    "no input with named dims": lambda c, _: c.create(ANY_ROWS)(),
     "dtype": lambda c, _: c.create(SIZED)(src=X.astype("i1")),
     "complex": lambda c, _: c.execute(RELU, src=X * 1j),
     "ragged": lambda c, _: c.execute(RELU, src=[[1], [2, 3]]),
