@@ -66,6 +66,10 @@ class Graph:
         """For `Client.create` and the others, with the outputs under the names given here."""
         copies, names = [], {}
         for name, value in {**outputs, **more}.items():
+            if not isinstance(value, Value):
+                found = type(value).__name__
+                raise TypeError(f"output {name!r} is of type {found}; give a value of this graph")
+            self._check_is_own(value)
             if value._md is None and value._name.startswith("%s") and value._name not in names:
                 names[value._name] = name
             else:  # an output needs a buffer of its own
@@ -154,6 +158,12 @@ class Graph:
         return [Value(self, name) for name in results.values()]
 
     def _value(self, tensor: Any) -> Value:
-        if isinstance(tensor, Value) and tensor._graph is not self:
+        if not isinstance(tensor, Value):
+            return self.constant(tensor)
+        self._check_is_own(tensor)
+        return tensor
+
+    def _check_is_own(self, value: Value) -> None:
+        """Every graph numbers its values alike, so another's would name the wrong one here."""
+        if value._graph is not self:
             raise ValueError("this value belongs to another graph; make it with this one")
-        return tensor if isinstance(tensor, Value) else self.constant(tensor)

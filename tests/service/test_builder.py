@@ -38,6 +38,8 @@ def test_shapes_are_known_while_building():
         (lambda x: bool(x > 0), TypeError, "until the graph runs"),
         (lambda x: np.asarray(x), TypeError, "has no data"),
         (lambda x: x + primd.Graph().input("x", [1]), ValueError, "another graph"),
+        (lambda x: primd.Graph().spec(y=x), ValueError, "another graph"),
+        (lambda x: primd.Graph().spec(y=[x]), TypeError, "output 'y' is of type list"),
     ],
 )
 def test_a_mistake_raises_at_its_line_and_leaves_the_graph_sound(client, mistake, error, words):
