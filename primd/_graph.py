@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primd._arrays import is_tensor
 from primd._dims import Dim
 from primd._errors import Error
 from primd._results import StoredTensor
-from primd._value import Operand, Value, is_argument, is_number
+from primd._value import Operand, Value, check_operand, is_argument, is_number
+from primd.schemas.wire import Array
 
 if TYPE_CHECKING:
     from primd._shapes import Shapes
@@ -33,6 +35,8 @@ class Graph:
 
     def input(self, name: str, dims: Sequence[Dim] | None = None, **md: Any) -> Value:
         """A dim may be a name. Without `dims`, `Client.execute` takes them from the array."""
+        if isinstance(dims, str | int):  # a string would give a dim for each letter
+            raise TypeError(f"dims must be a list, as in g.input({name!r}, [{dims!r}])")
         if name in self._inputs:
             vars(self).pop("_shapes", None)  # they may follow from its earlier dims
         self._inputs[name] = md if dims is None else {"dims": list(dims), **md}
@@ -57,7 +61,8 @@ class Graph:
 
     def where(self, condition: Operand, x: Operand, y: Operand) -> Value:
         """`x` where `condition` is not 0, and else `y`."""
-        if is_number(x) and not is_number(y):  # so that the tensor gives the result's dtype
+        check_operand(condition)
+        if is_argument(y) and not is_argument(x):  # so that the tensor gives the result's dtype
             return self.where(self._value(condition) == 0, y, x)
         src0, src1, src2 = self._operands(x, y, condition, integers_stay=True)
         return self._checked_step("binary", alg="select", src0=src0, src1=src1, src2=src2)
@@ -108,6 +113,10 @@ class Graph:
 
     def _matmul(self, a: Operand, b: Operand) -> Value:
         """As in NumPy, a vector is a row on the left and a column on the right."""
+        for x in (a, b):
+            check_operand(x)
+            if _is_scalar(x):
+                raise TypeError("`@` takes no single number; use `*`")
         src, weights = self._value(a), self._value(b)
         is_row, is_column = (x._known is not None and x.ndim == 1 for x in (src, weights))
         result = self._checked_step(
@@ -121,22 +130,21 @@ class Graph:
 
     def _operands(self, *given: Operand, integers_stay: bool) -> list[Any]:
         """Numbers become constants: s32 after an s32 value, to keep it exact, and else f32."""
-        if not any(map(is_number, given)):
+        for x in given:
+            check_operand(x)
+        if all(is_argument(x) and not _is_scalar(x) for x in given):
             return list(given)
         mds = [x._known if isinstance(x, Value) else None for x in given]
         is_s32 = integers_stay and mds[0] is not None and mds[0].dtype.numpy == np.int32
         is_rank_0 = all(
-            is_number(x) or (md and md.rank == 0) for x, md in zip(given, mds, strict=True)
+            _is_scalar(x) or (md and md.rank == 0) for x, md in zip(given, mds, strict=True)
         )
 
-        def constant(number: Any) -> Any:
-            is_exact = (
-                is_s32 and isinstance(number, int | np.integer) and _S32.min <= number <= _S32.max
-            )
-            array = np.array([number], np.int32 if is_exact else np.float32)
-            return self.constant(array).reshape(()) if is_rank_0 else array
+        def operand(x: Any) -> Any:
+            tensor = x if is_argument(x) else _from_numbers(x, is_s32)
+            return self.constant(tensor).reshape(()) if is_rank_0 and _is_scalar(x) else tensor
 
-        return [constant(x) if is_number(x) else x for x in given]
+        return [operand(x) for x in given]
 
     def _add(self, kind: str, fields: Mapping[str, Any], outputs: list[str]) -> list[Value]:
         step: dict[str, Any] = {"kind": kind, "args": {}}
@@ -167,3 +175,16 @@ class Graph:
         """Every graph numbers its values alike, so another's would name the wrong one here."""
         if value._graph is not self:
             raise ValueError("this value belongs to another graph; make it with this one")
+
+
+def _is_scalar(x: Any) -> bool:
+    return is_number(x) or (is_tensor(x) and x.ndim == 0)
+
+
+def _from_numbers(numbers: Any, may_be_s32: bool) -> Array:
+    """From a number, or from nested lists of them."""
+    is_exact = may_be_s32 and all(
+        isinstance(n, int | np.integer) and _S32.min <= n <= _S32.max
+        for n in np.array(numbers, object).flat
+    )
+    return np.array(numbers, np.int32 if is_exact else np.float32, ndmin=1)

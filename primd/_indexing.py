@@ -84,4 +84,6 @@ def _indices(given: Any) -> Any:
         given = as_array("an index", given if np.size(given) else np.zeros(np.shape(given), int))
         if given.dtype.kind not in "iu":
             raise IndexError(f"indices must be integers, and these are {given.dtype}")
+    elif (md := getattr(given, "_known", None)) and not md.dtype.is_integer:
+        raise IndexError(f"indices must be s32, and these are {md.dtype}; to mask, use Graph.where")
     return given

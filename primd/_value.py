@@ -182,7 +182,7 @@ class Value:
         return result if keepdims else result.reshape(kept)
 
 
-Operand = Value | StoredTensor | np.ndarray | float
+Operand = Value | StoredTensor | np.ndarray | float | list[Any] | tuple[Any, ...]
 
 
 def is_argument(x: object) -> bool:
@@ -194,8 +194,17 @@ def is_number(x: object) -> bool:
     return isinstance(x, int | float | np.generic)
 
 
+def check_operand(x: object) -> None:
+    if isinstance(x, NamedDim):
+        raise TypeError(f"the named dim {x} is no tensor; send its size as an input of the graph")
+    if not _is_operand(x):
+        found = type(x).__name__
+        raise TypeError(f"an operand is of type {found}; give a value, an array or a number")
+
+
 def _is_operand(x: object) -> bool:
-    return is_argument(x) or is_number(x)
+    """A named dim counts, so that comparing with one is refused, and is not just false."""
+    return is_argument(x) or is_number(x) or isinstance(x, list | tuple | NamedDim)
 
 
 class _Comparison(Value):

@@ -33,7 +33,11 @@ def test_shapes_are_known_while_building():
         (lambda x: x[[0], [1]], IndexError, "two steps"),
         (lambda x: x[np.array([True, False])], IndexError, "must be integers"),
         (lambda x: x[0.5], IndexError, "must be integers"),
-        (lambda x: x[x > 0], primd.Error, "s32"),
+        (lambda x: x[x > 0], IndexError, "must be s32.*Graph.where"),
+        (lambda x: x + None, TypeError, "of type NoneType"),
+        (lambda x: x @ 2, TypeError, "no single number"),
+        (lambda x: x / primd.Graph().input("z", ["n"]).shape[0], TypeError, "named dim n"),
+        (lambda x: primd.Graph().input("z", "batch"), TypeError, "must be a list"),
         (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2"),
         (lambda x: bool(x > 0), TypeError, "until the graph runs"),
         (lambda x: np.asarray(x), TypeError, "has no data"),
@@ -49,6 +53,24 @@ def test_a_mistake_raises_at_its_line_and_leaves_the_graph_sound(client, mistake
         mistake(x)
     assert (x @ W).shape == (2, 4)
     assert client.execute(g.spec(y=-x.T), x=W[:2, :3])["y"].tolist() == (-W[:2, :3].T).tolist()
+
+
+def test_lists_and_arrays_of_rank_0_are_operands_as_in_numpy(client):
+    def program(x, ids, where):
+        return {
+            "sum": x / 8 + [1, 2, 3, 4],
+            "reflected": (1, 2, 3, 4) - x / 8,
+            "equal": x == [0, 5, 2, 0],
+            "chosen": where(x > 4, [[1], [2], [3]], x / 8),
+            "exact": ids - [2**25, 2**30],
+            "scalar": x.sum() * np.array(0.5),
+        }
+
+    g, ids = primd.Graph(), np.int32([1, 3])
+    outputs = program(g.input("x", W.shape), g.input("ids", [2], dtype="s32"), g.where)
+    found = client.execute(g.spec(outputs), x=W, ids=ids)
+    for name, expected in program(W, ids, np.where).items():
+        assert found[name].tolist() == expected.tolist(), name
 
 
 def test_an_input_without_dims_takes_what_needs_no_shape(client):
