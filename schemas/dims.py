@@ -34,9 +34,9 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
 
     def value(node: ast.expr) -> int:
         match node:
-            case ast.Name(id=name) if name in sizes:
-                return sizes[name]
-            case ast.Name(id=name):
+            case ast.Name(id=marked):
+                if (name := marked.removeprefix("_")) in sizes:
+                    return sizes[name]
                 hint = suggestion(name, sizes) if sizes else "name one in the graph's inputs"
                 raise ValueError(f"no input has a dim named {brief(name)}; {hint}")
             case ast.Constant(value=int(number)) if not isinstance(number, bool):
@@ -46,7 +46,7 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 result: int = _OPERATORS[type(op)](value(left), value(right))
                 return result
-            case ast.Call(func=ast.Name(id="min"), args=[left, right], keywords=[]):
+            case ast.Call(func=ast.Name(id="_min"), args=[left, right], keywords=[]):
                 return _smaller(value(left), value(right))
         raise unreadable
 
@@ -54,8 +54,9 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
         return sizes[text]
     if len(text) > _MAX_TEXT or not re.search("[A-Za-z_]", text):
         raise unreadable
+    source = re.sub(r"\b(?=[A-Za-z_])", "_", text.strip())  # so that `in` is no keyword
     try:
-        return value(ast.parse(text.strip(), mode="eval").body)
+        return value(ast.parse(source, mode="eval").body)
     except SyntaxError:
         raise unreadable from None
     except ZeroDivisionError:
@@ -80,9 +81,10 @@ def _evaluated(found: Any, validate: ValidatorFunctionWrapHandler, info: Validat
 
 
 def _declared(found: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    if not isinstance(found, str):
+    is_free = found in (None, -1)  # as other libraries spell a dim that each call decides
+    if not (is_free or isinstance(found, str)):
         return validate(found)
-    if not _NAME.fullmatch(found):
+    if is_free or not _NAME.fullmatch(found):
         raise ValueError(f'{brief(found)} is not a dim; give a number, or a name such as "batch"')
     return found
 

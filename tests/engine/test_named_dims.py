@@ -90,6 +90,20 @@ def test_a_slice_of_a_named_dim_never_claims_a_number_that_may_be_wrong(start, s
         assert count == (size_of(claimed, {"n": size}) if isinstance(claimed, str) else claimed)
 
 
+@pytest.mark.parametrize("name", ["in", "None", "min", "_n"])
+def test_any_name_takes_arithmetic(name):
+    g = primd.Graph()
+    x = g.input("x", [name, 2])[:3]
+    found = run(Engine(), g.spec(y=x.reshape(2 * x.shape[0])), x=np.ones((5, 2), "f4"))
+    assert found["y"].shape == (6,)
+
+
+@pytest.mark.parametrize("free", [None, -1])
+def test_a_free_dim_without_a_name_is_told_to_take_one(free):
+    with pytest.raises(primd.Error, match='a name such as "batch"'):
+        primd.Graph().input("x", [free, 2])[0]
+
+
 def test_a_model_is_one_entry_whose_plans_share_their_weights():
     engine = Engine()
     model = creation(engine, dense()).created
