@@ -30,9 +30,11 @@ def _infer_reshape(spec: ReshapeSpec, args: Signature) -> ReshapeSpec:
         )
     differs = known < src.count or known > src.count  # named dims may be neither
     if src.count % known if -1 in dims else differs:
+        # The builder's `x[5]` is a slice and a reshape, and a named dim may turn out too short.
+        hint = "make the products equal" if src.count != 0 else "is an index outside its axis?"
         raise InvalidArgument(
             f"src {list(src.dims)} has {src.count} elements, which dims {list(dims)} cannot hold; "
-            "make the products equal",
+            f"{hint}",
             field="dims",
         )
     args.dense_result(tuple(src.count // known if n == -1 else n for n in dims), src.dtype)
@@ -70,10 +72,13 @@ def selected(spec: SliceSpec, extent: int) -> tuple[int, int]:
     start, stop = (low, high) if spec.step > 0 else (high, low)
     start, stop = bound(spec.start, start), bound(spec.stop, stop)
     span = stop - start if spec.step > 0 else start - stop
+    first, end = (start, stop) if spec.step > 0 else (stop + 1, start + 1)
     if is_named([extent]) and not is_named([span]) and span > 1:  # `x[:8]` may have fewer than 8
-        first, end = (start, stop) if spec.step > 0 else (stop + 1, start + 1)
         room: Any = end if is_named([end]) else extent - first
         span = room.at_most(span)
+    elif is_named([first]) and not is_named([extent - first, end]):  # `x[-8:4]` may pass both ends
+        size: Any = extent
+        span = size.at_most(end) + size.at_most(extent - first) - size
     return start, max(ceil_div(span, abs(spec.step)), 0)
 
 

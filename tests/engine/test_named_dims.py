@@ -85,9 +85,16 @@ _BOUNDS = st.none() | st.integers(-6, 6)
 def test_a_slice_of_a_named_dim_never_claims_a_number_that_may_be_wrong(start, stop, step, size):
     (claimed,) = primd.Graph().input("x", ["n"])[start:stop:step].shape
     count = len(range(size)[start:stop:step])
-    is_from_one_end = (start is None or stop is None) or (start < 0) == (stop < 0)
-    if is_from_one_end and count:
+    if count:
         assert count == (size_of(claimed, {"n": size}) if isinstance(claimed, str) else claimed)
+
+
+def test_indexing_a_named_dim_that_turns_out_short():
+    g, engine, x = primd.Graph(), Engine(), np.float32([[1, 2], [3, 4]])
+    value = g.input("x", ["n", 2])
+    assert run(engine, g.spec(y=value[-8:4, 0]), x=x)["y"].tolist() == [1, 3]
+    with pytest.raises(InvalidArgument, match=r"with n = 2.*index outside its axis"):
+        run(engine, g.spec(y=value[5]), x=x)
 
 
 @pytest.mark.parametrize("name", ["in", "None", "min", "_n"])
