@@ -19,9 +19,13 @@ from primd._calls import (
     Upload,
 )
 from primd._constants import batches, with_literals, with_uploads
+from primd._graph import Graph
 from primd._http import AsyncHTTPTransport, HTTPTransport
 from primd._results import Result, StoredTensor
+from primd._value import Value
 from primd.schemas.wire import Json
+
+_BUILDERS = (Graph, Value)
 
 
 class _Handle:
@@ -41,7 +45,7 @@ class Primitive(_Handle):
         self._transport = transport
 
     def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, {**inputs, **more} if inputs else more)
+        call = _calls.execute_stored(self.id, _by_name(inputs, more))
         return _result(self._transport.handle(call))
 
     def delete(self) -> None:
@@ -56,7 +60,7 @@ class AsyncPrimitive(_Handle):
         self._transport = transport
 
     async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, {**inputs, **more} if inputs else more)
+        call = _calls.execute_stored(self.id, _by_name(inputs, more))
         return _result(await self._transport.handle(call))
 
     async def delete(self) -> None:
@@ -115,7 +119,7 @@ class Client(_BaseClient):
 
     def execute(self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         """Creates and runs at once. Descriptors that `spec` leaves out are the tensors' own."""
-        call = _calls.execute(self._with_constants(spec), {**inputs, **more} if inputs else more)
+        call = _calls.execute(self._with_constants(spec), _by_name(inputs, more))
         return _result(self._transport.handle(call))
 
     def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
@@ -158,6 +162,8 @@ class Client(_BaseClient):
         self.close()
 
     def _with_constants(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+        if isinstance(spec, _BUILDERS):
+            raise _not_a_spec()
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
@@ -192,9 +198,7 @@ class AsyncClient(_BaseClient):
     async def execute(
         self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike
     ) -> Result:
-        call = _calls.execute(
-            await self._with_constants(spec), {**inputs, **more} if inputs else more
-        )
+        call = _calls.execute(await self._with_constants(spec), _by_name(inputs, more))
         return _result(await self._transport.handle(call))
 
     async def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
@@ -235,6 +239,8 @@ class AsyncClient(_BaseClient):
         await self.aclose()
 
     async def _with_constants(self, spec: Spec, constants: Tensors = NO_TENSORS) -> Spec:
+        if isinstance(spec, _BUILDERS):
+            raise _not_a_spec()
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
@@ -244,6 +250,19 @@ class AsyncClient(_BaseClient):
 
     async def _send(self, call: Call) -> Json:
         return (await self._transport.handle(call))[0]
+
+
+def _by_name(inputs: Tensors, more: Tensors) -> Tensors:
+    if inputs is NO_TENSORS or inputs is None:
+        return more
+    if not hasattr(inputs, "keys"):  # which is all that `**` asks
+        found = type(inputs).__name__
+        raise TypeError(f"an input of type {found} has no name; pass it as in `src=x`")
+    return {**inputs, **more}
+
+
+def _not_a_spec() -> TypeError:
+    return TypeError("a graph needs its outputs named; pass `graph.spec(y=value)`")
 
 
 def _result(reply: Reply) -> Result:

@@ -42,6 +42,17 @@ def test_a_refusal_is_an_error(each_client):
     )
 
 
+def test_an_unnamed_input_or_an_unfinished_graph_is_told_what_to_pass(each_client):
+    with pytest.raises(TypeError, match="src=x"):
+        each_client.execute(RELU, X)
+    with pytest.raises(TypeError, match="src=x"):
+        each_client.create({**RELU, "src": X.shape})(X)
+    g = primd.Graph()
+    for unfinished in (g, -g.input("x", [2])):
+        with pytest.raises(TypeError, match=r"graph\.spec"):
+            each_client.create(unfinished)
+
+
 def test_inputs_are_never_written_nor_returned(each_client):
     spec = {"kind": "reorder", "post_ops": [{"kind": "sum"}]}
     x, addend = X.copy(), np.ones_like(X)
