@@ -51,6 +51,9 @@ def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
     elif _squeezed(shape) not in map(
         _squeezed, (md.shape, (needed,), md.alternative_shape or md.shape)
     ):
+        if md.rank == 0:  # which has no tag to speak of
+            message = f"{name} has shape {list(shape)} but its dims are []; send one number"
+            raise InvalidArgument(message, field=name)
         raise InvalidArgument(
             f"{name} has shape {list(shape)} but dims {list(md.parent)} with tag {md.layout} need "
             f"{list(md.shape)}; send it in memory order, or flat",

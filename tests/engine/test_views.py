@@ -134,6 +134,8 @@ def test_rank_0_goes_in_and_comes_out(engine):
         "dot": 14,
     }
     checked(engine, spec)
+    with pytest.raises(InvalidArgument, match="send one number"):
+        run(engine, spec, s=x, x=x)
 
 
 def test_integers_stay_exact(engine):
