@@ -15,8 +15,9 @@ import numpy as np
 
 from benchmarks import chart, onednn
 from benchmarks.ceilings import fma_loop, plain_copy
-from benchmarks.problems import GROUPS, Case
+from benchmarks.problems import GROUPS, MORE_GROUPS, Case
 from benchmarks.random_problems import random_groups
+from benchmarks.shape_files import sampled_layers
 from benchmarks.timing import geomean, heading, interleaved, row
 from primd.engine.catalog import describe, expected, operations
 from primd.engine.engine import Engine
@@ -104,24 +105,41 @@ def measure(engine: Engine, group: str, case: Case, rounds: int) -> float:
     return ratio
 
 
-def main() -> None:
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    named, more = ", ".join(GROUPS), ", ".join(MORE_GROUPS)
+    parser.add_argument("groups", nargs="*", help=f"any of {named} (the default), or {more}")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", help="run just the problems whose name has this")
     parser.add_argument("--seed", type=int, help="run random shapes instead of the named ones")
+    parser.add_argument(
+        "--shapes", type=Path, help="sample real layers from this tests/benchdnn/inputs folder"
+    )
+    parser.add_argument("--count", type=int, default=100, help="of those layers")
     parser.add_argument("--chart", type=Path, help="also draw the ratios, into this SVG file")
-    options = parser.parse_args()
-    groups = GROUPS if options.seed is None else random_groups(options.seed)
+    return parser.parse_args()
+
+
+def _chosen_groups(options: argparse.Namespace) -> dict[str, list[Case]]:
+    if options.shapes:
+        return {"layers": sampled_layers(options.shapes, options.count, options.seed or 0)}
+    groups = GROUPS | MORE_GROUPS if options.seed is None else random_groups(options.seed)
+    return {name: groups[name] for name in options.groups or GROUPS}
+
+
+def main() -> None:
+    options = _options()
     if not onednn.LIBRARY.exists():
         sys.exit(onednn.ABSENT)
     engine = Settings().engine()
-    threads = engine.machine.threads
+    threads, isa = engine.machine.threads, engine.machine.isa
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    print(f"{engine.machine.isa.name}, {threads} threads, oneDNN {onednn.library().version}")
+    if isa.name == "avx2":  # so that PRIMD_MAX_ISA caps both sides
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2_VNNI" if isa.extras else "AVX2"
+    print(f"{isa.name}, {threads} threads, oneDNN {onednn.library().version}")
     every = {}
-    for group in options.groups or GROUPS:
-        cases = [case for case in groups[group] if options.only in case.name]
+    for group, listed in _chosen_groups(options).items():
+        cases = [case for case in listed if options.only in case.name]
         if not cases:
             continue
         ceiling = "of a copy" if group in _MEMORY_BOUND else "of f32 peak"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from primd.engine.catalog import describe
 from primd.engine.ir.verbose import format_dims
 
 Json = dict[str, Any]
@@ -168,6 +169,60 @@ INT8 = [
 ]
 
 
+def asymmetric(case: Case, dtype: str, **zero_points: int) -> Case:
+    spec = {**case.spec, "src": {**case.spec["src"], "dtype": dtype}, "zero_points": zero_points}
+    label = " ".join([dtype, *(f"{name}-zp" for name in zero_points if name != "dst")])
+    return replace(case, name=label + case.name.removeprefix("u8"), spec=spec)
+
+
+ASYMMETRIC_INT8 = [
+    *(asymmetric(case, "u8", src=0, dst=0) for case in INT8),
+    *(asymmetric(case, "s8") for case in INT8),
+    *(asymmetric(case, "s8", src=0, weights=0) for case in INT8[:3]),
+]
+
+
+def layer(name: str, text: str) -> Case:
+    """A channels-last convolution or a deconvolution, from benchdnn's arguments."""
+    driver, rest = text.split(maxsplit=1)
+    spec = describe({"problem": f"{driver} --stag=axb --dtag=axb {rest}"}).document
+    return Case(f"{name} `{text}`", dict(spec), ("weights",), ("src", "dst"))
+
+
+_U8_TO_U8, _ZERO_POINT = "--dt=u8:s8:u8", "--attr-zero-points=src:common:3"
+THIN = [
+    layer("depthwise", "--conv --dt=u8:s8:s32 g144mb1ic144oc144ih56kh3ph1"),
+    layer("depthwise", f"--conv {_U8_TO_U8} g192mb4ic192oc192ih28kh3ph1"),
+    layer("depthwise", f"--conv {_U8_TO_U8} {_ZERO_POINT} g384mb4ic384oc384ih14kh3ph1"),
+    layer("depthwise", f"--conv {_U8_TO_U8} {_ZERO_POINT} g64mb1ic64oc64ih56kh11ph5"),
+    layer("depthwise", "--conv --dt=s8:s8:s8 g240mb1ic240oc240ih28kh5ph2"),
+    layer("ConvNeXt", "--conv g192mb1ic192oc192ih28kh7ph3"),
+    layer("Conformer", "--conv g256mb4ic256oc256iw200kw31pw15"),
+    layer("multiplier", "--conv g32mb1ic32oc64ih112kh3ph1"),
+    layer("multiplier", "--conv g48mb2ic48oc144ih56kh3ph1"),
+    layer("depthwise", "--deconv g64mb1ic64oc64ih56oh112kh4sh2ph1"),
+    layer("groups of 2", "--conv g64mb1ic128oc128ih56kh3ph1"),
+    layer("ResNeXt", "--conv g32mb1ic128oc128ih56kh3ph1"),
+    layer("ResNeXt", "--conv g32mb2ic256oc256ih56oh28kh3sh2ph1"),
+    layer("ResNeXt", "--conv g32mb4ic512oc512ih14kh3ph1"),
+    layer("ResNeXt", f"--conv {_U8_TO_U8} g32mb1ic128oc128ih56kh3ph1"),
+    layer("RegNet", "--conv g19mb4ic152oc152ih14kh3ph1"),
+    layer("groups of 12", "--conv g8mb2ic96oc96ih28kh3ph1"),
+    layer("one map", "--conv mb1ic64oc1ih128kh3ph1"),
+    layer("optical flow", "--conv mb1ic256oc2ih48kh3ph1"),
+    layer("to RGB", "--conv mb1ic64oc3ih192kh3ph1"),
+    layer("boxes", "--conv mb2ic256oc4ih40kh1ph0"),
+    layer("to RGB", "--deconv mb4ic64oc3ih32oh64kh4sh2ph1"),
+    layer("inverse STFT", "--deconv mb1ic1026oc1iw224kw1024sw256"),
+]
+
+RESNET_3X3 = [
+    convolution("ResNet", "nhwc", batch, channels, size, channels, 3)
+    for batch in (1, 8)
+    for channels, size in ((64, 56), (128, 28), (256, 14), (512, 7))
+]
+
+
 def unary(name: str, kind: str, dims: list[int], tag: str = "abx", **options: Any) -> Case:
     spec = {"kind": kind, "src": laid_out(dims, tag), "dst": {"tag": tag}, **options}
     return Case(f"{name} {'' if tag == 'abx' else tag + ' '}{format_dims(dims)}", spec)
@@ -213,3 +268,5 @@ GROUPS = {
     "normalization": NORMALIZATION,
     "int8": INT8,
 }
+# Reported beside the named suite above, and not in its mean.
+MORE_GROUPS = {"asymmetric": ASYMMETRIC_INT8, "thin": THIN}
