@@ -12,7 +12,7 @@ from typing import Any
 from primd.engine.cache import Cache
 from primd.engine.catalog import describe, operations
 from primd.engine.cpu.jit.isa import Isa, best_isa
-from primd.engine.cpu.microkernels.registry import entry_points, microkernel_for
+from primd.engine.cpu.microkernels.registry import entry_point, microkernel_for
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.cpus import usable_cpus
 from primd.engine.cpu.runtime.driver_cache import load_driver
@@ -68,7 +68,6 @@ class Engine:
         load_driver(cache_dir)
         self.pool = pool_of(self.machine.threads, flush_subnormals)
         self._precomputer = Precomputer(self.pool, limits)
-        entry_points(microkernel_for(self.machine.isa), self.machine.isa)
 
     def close(self) -> None:
         """Frees what is cached, and stops the workers unless another engine shares them.
@@ -80,11 +79,15 @@ class Engine:
         self.pool.release()
 
     def warm(self) -> None:
-        """Compiles the kernels that pack f32 weights of any width, so no new shape waits."""
-        panel = microkernel_for(self.machine.isa).nr
-        for tag, columns in itertools.product(("ab", "ba"), range(panel, 2 * panel)):
-            weights = {"dims": [panel, columns], "tag": tag}
-            problem = describe({"kind": "matmul", "src": [panel, panel], "weights": weights})
+        """Compiles what packs and multiplies f32 weights of any width, so that no shape waits."""
+        isa = self.machine.isa
+        microkernel = microkernel_for(isa)
+        widths = range(microkernel.nr, 2 * microkernel.nr, isa.lanes)
+        for columns, height in itertools.product(widths, range(microkernel.mr)):
+            entry_point(microkernel.for_last_panel(columns, isa), isa, height + 1)
+        for tag, columns in itertools.product(("ab", "ba"), range(widths.start, widths.stop)):
+            weights = {"dims": [microkernel.nr, columns], "tag": tag}
+            problem = describe({"kind": "matmul", "src": [8, microkernel.nr], "weights": weights})
             self._warm.append(self.build(problem, {}))
 
     def find(

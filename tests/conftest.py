@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import benchmarks  # noqa: F401  (before NumPy, so that oneDNN can be loaded later)
 import primd
-from primd.engine.cpu.jit.isa import host_isas
+from primd.engine.cpu.jit.isa import emulated, host_isas
 from primd.engine.engine import Engine
 from tests.servers import CACHE_DIR, Server, local_client
 
@@ -21,6 +21,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("primd")
+# Every run tests the logic of 16 lanes, whether or not this CPU has them.
+ISAS = [*host_isas(), *[emulated("avx512")] * (host_isas()[0].lanes < 16)]
 
 
 @pytest.fixture(scope="session")
@@ -31,10 +33,10 @@ def engine():
 @pytest.fixture(scope="session")
 def every_isa():
     """For a test whose examples cost more to draw than to run."""
-    return [Engine(isa, threads=2, cache_dir=CACHE_DIR) for isa in host_isas()]
+    return [Engine(isa, threads=2, cache_dir=CACHE_DIR) for isa in ISAS]
 
 
-@pytest.fixture(scope="session", params=host_isas(), ids=lambda isa: isa.name)
+@pytest.fixture(scope="session", params=ISAS, ids=lambda isa: isa.name)
 def each_isa(request):
     return Engine(request.param, threads=2, cache_dir=CACHE_DIR)
 

@@ -143,6 +143,8 @@ def convolution(draw, kind):
     groups, ic, oc = draw(
         st.tuples(st.sampled_from([1, 1, 2]), small, small)
         | st.tuples(small, st.just(1), st.just(1))
+        | st.tuples(small, *[st.integers(1, 8)] * 2)
+        | st.tuples(st.just(1), st.sampled_from([16, 67]), st.integers(1, 4))
     )
     weights = [groups, oc, ic, *kernel] if draw(st.booleans()) else [groups * oc, ic, *kernel]
     arguments = draw(

@@ -188,6 +188,7 @@ class MicrokernelArguments(Record):
     """For C = A @ B or C += A @ B, on a strip of C that is at most MR rows high."""
 
     a_rows: Address  # of a table with the address of each row of A
+    a_panel_bytes: int  # from one panel's channels of A to the next's, if panels hold groups
     segments: Address  # of the first `Segment` to sum over
     segments_end: Address
     b: Address  # of the first panel

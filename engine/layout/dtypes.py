@@ -90,5 +90,10 @@ def ceil_div(count: int, step: int) -> int:
     return -(-count // step)
 
 
+def power_of_two_from(n: int) -> int:
+    """The least that is `n` or more."""
+    return 1 << (n - 1).bit_length()
+
+
 def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step

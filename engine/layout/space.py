@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -53,9 +53,11 @@ class Space:
         }
         return Space(extents, operands)
 
-    def mergeable_axes(self, axes: Iterable[int], ignoring: str = "") -> list[list[int]]:
+    def mergeable_axes(
+        self, axes: Iterable[int], ignoring: Collection[str] = ()
+    ) -> list[list[int]]:
         """`axes`, outermost first, in groups that every operand crosses with a single stride."""
-        operands = [op for name, op in self.operands.items() if name != ignoring]
+        operands = [op for name, op in self.operands.items() if name not in ignoring]
         groups: list[list[int]] = []
         for axis in (a for a in axes if self.extents[a] != 1):
             extent = self.extents[axis]

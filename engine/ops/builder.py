@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from primd.engine.cpu.abi import WORD
 from primd.engine.cpu.kernels.map import stream
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
@@ -17,7 +19,7 @@ from primd.engine.ir.chain import Chain
 from primd.engine.ir.expression import Expr, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch, Tensor
-from primd.engine.layout.dtypes import Dims, DType
+from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import count_boxes
 from primd.engine.layout.tags import Tag
@@ -105,16 +107,26 @@ class Builder(Generic[S]):
         If `expr` reads only constants, as when weights are packed, this is done once and not in
         each call, and every plan that asks for the same shares the result.
         """
-        sources = [tensor.buffer for tensor in expr.tensors]
-        is_constant = all(source.is_constant for source in sources)
-        dst = Tensor(Scratch(md.nbytes), md) if is_constant else self.temporary(md)
-        launches = _border_launches(self.machine, dst, md.dims, md.origin)
-        launches += stream(self.machine, dst, expr)
-        if not is_constant:
-            self.add(*launches)
+
+        def launches(dst: Tensor) -> list[Launch]:
+            border = _border_launches(self.machine, dst, md.dims, md.origin)
+            return border + stream(self.machine, dst, expr)
+
+        return self.derived((expr.terms, expr.scalars), expr.tensors, md, launches)
+
+    def derived(
+        self,
+        recipe: object,
+        sources: Sequence[Tensor],
+        md: Memory,
+        launches: Callable[[Tensor], list[Launch]],
+    ) -> Tensor:
+        """A new tensor that `launches` write from `sources`; only once, if those are constant."""
+        if not all(source.buffer.is_constant for source in sources):
+            self.add(*launches(dst := self.temporary(md)))
             return dst
-        recipe = (expr.terms, expr.scalars, [tensor.md for tensor in expr.tensors], md)
-        return precomputed(recipe, sources, launches, dst)
+        dst, recipe = Tensor(Scratch(md.nbytes), md), (recipe, [x.md for x in sources], md)
+        return precomputed(recipe, [x.buffer for x in sources], launches(dst), dst)
 
     def nest(
         self,
@@ -195,6 +207,13 @@ class Builder(Generic[S]):
         self.notes.append(f"dst is reordered to {output.md.layout} afterwards")
         yield (copy := self.temporary(_without_blocks(output.md, None)))
         self.reorder(copy, output)
+
+
+def table(values: Array) -> Tensor:
+    """A small constant of the plan's own."""
+    values = np.ascontiguousarray(values)
+    md = Memory.dense(values.shape, next(x for x in DType if x.numpy == values.dtype))
+    return Tensor(Constant(values, hashlib.sha256(values.data).hexdigest()), md)
 
 
 def precomputed(

@@ -1,20 +1,20 @@
 """8-bit products are exact, to the last bit of an s32, on every path."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from primd.engine.catalog import describe, expected
-from primd.engine.cpu.jit.values import I32
-from primd.engine.cpu.microkernels import products
+from primd.engine.cpu.jit.isa import best_isa, emulated
+from primd.engine.cpu.kernels.gemm import Gemm
 from primd.engine.engine import Engine
 from primd.engine.reference.evaluate import rounded
 from primd.engine.reference.layouts import logical
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import Unsupported
 from tests.harness import check, create
+from tests.servers import CACHE_DIR
 
 SHAPES = {
     "matmul": {"src": [7, 2501], "weights": [2501, 19], "bias": [19]},
@@ -75,24 +75,57 @@ def test_a_zero_point_that_could_not_be_exact_is_refused(engine):
         create(engine, spec).execute(inputs)
 
 
-@pytest.mark.parametrize("kind", SHAPES)
-@pytest.mark.parametrize("src", ["u8", "s8"])
-def test_the_byte_layout_of_vnni_and_neon(engine, monkeypatch, kind, src):
-    """With the instruction spelled out, so that its packing is tested on a CPU without it."""
+@pytest.fixture(scope="module", params=[("avx512", "avx512vnni"), ("neon", "dotprod")], ids=str)
+def with_byte_dot(request):
+    """This CPU if it has that instruction, and otherwise an emulation, so every run tests both."""
+    name, extra = request.param
+    native = best_isa()
+    return Engine(native if extra in native.extras else emulated(name, extra), cache_dir=CACHE_DIR)
 
-    def dot_bytes(total, a, b):
-        for first in range(4):
-            every_fourth = range(first, 4 * total.lanes, 4)
-            total += a.shuffle(every_fourth).to(I32, signed=src == "s8") * b.shuffle(
-                every_fourth
-            ).to(I32)
-        return total
 
-    monkeypatch.setattr(products, "dot_bytes", dot_bytes)
-    monkeypatch.setattr("primd.engine.ops.lowering.factors.byte_dot_dtype", lambda _: src)
-    # Another record of the same ISA, so that no code that was compiled for the real one is used.
-    emulated = replace(engine.machine.isa, optional=("emulated",))
-    assert_exact(Engine(emulated), typed(kind, src, "s8"))
+def factor_sizes(engine, spec):
+    recipes = (launch.kernel.recipe for launch in create(engine, spec).plan.launches)
+    return {x.microkernel.product.a.size for x in recipes if isinstance(x, Gemm)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "src", "weights", "zero_points", "more"),
+    [
+        ("matmul", "u8", "s8", {}, {}),
+        ("matmul", "s8", "u8", {}, {"dst": {"dtype": "s32", "tag": "ba"}}),
+        ("matmul", "s8", "s8", {"src": 1, "weights": 2}, {}),
+        ("matmul", "u8", "u8", {"src": 2}, {}),
+        ("inner_product", "s8", "s8", {"src": 2, "weights": 1}, {}),
+        ("convolution", "u8", "s8", {"src": 0}, {"strides": 2, "dilations": 2, "padding_l": 3}),
+        ("convolution", "s8", "u8", {"src": 2, "weights": 1}, {"padding_l": 9}),
+        ("deconvolution", "s8", "u8", {"src": 2, "weights": 1}, {}),
+    ],
+)
+def test_offsets_stay_on_the_byte_dot_product(with_byte_dot, kind, src, weights, zero_points, more):
+    spec = typed(kind, src, weights, zero_points=zero_points, **more)
+    assert factor_sizes(with_byte_dot, spec) == {1}
+    assert_exact(with_byte_dot, spec)
+    problem, generator = describe(spec), np.random.default_rng(0)
+    extremes = {
+        name: generator.choice(np.int32([-1024, -33, 0, 255, 1024]), md.shape)
+        for name, md in problem.inputs.items()
+        if name.startswith("zero_points")
+    }
+    check(with_byte_dot, spec, extremes, bound=["weights", *extremes])
+
+
+def test_compensation_past_s32_is_exact(with_byte_dot):
+    spec = typed("convolution", "s8", "u8", zero_points={"src": 0, "weights": 0})
+    spec["src"]["dims"], spec["weights"]["dims"] = [1, 5000, 3, 3], [19, 5000, 3, 3]
+    zero_points = {"zero_points.src": np.int32([1024]), "zero_points.weights": np.int32([1])}
+    weights = np.zeros((19, 5000, 3, 3), "u1")  # the largest in size, once they are s8
+    check(with_byte_dot, spec, {"weights": weights, **zero_points})
+
+
+def test_zero_points_that_do_not_factor_out_are_subtracted_first(with_byte_dot):
+    spec = typed("matmul", "u8", "s8", zero_points={"src": 3, "weights": 1})
+    assert factor_sizes(with_byte_dot, spec) == {2}
+    assert_exact(with_byte_dot, spec)
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])

@@ -88,4 +88,6 @@ FORMULAS: dict[str, Callable[..., Vec]] = {
     "square": lambda x: x * x,
     "swish": lambda x, alpha: gated(x, logistic(alpha * x)),
     "tanh": maths.tanh,
+    "to_s8": lambda x: x - 128,
+    "to_u8": lambda x: x + 128,
 }

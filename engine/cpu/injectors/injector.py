@@ -16,6 +16,7 @@ from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Space
 
 _STRIDED_COST = 24  # instructions to move a vector one lane at a time
+_SIGN_FLIPS = [(Term(LOAD), Term(formula, (0,))) for formula in ("to_s8", "to_u8")]
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,11 @@ class Epilogue:
         dst = self.dst.row(k, "dst", along, at)
         if self.is_copy:
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
+        if (
+            self.injector.terms in _SIGN_FLIPS
+            and operands[0].dtype.size == self.dst.dtype.size == 1
+        ):
+            return lambda span, _: dst.store_stored(span, operands[0].load_stored(span) ^ 0x80)
 
         def write(span: Span, result: Value | None) -> None:
             dtype = self.dst.dtype

@@ -66,7 +66,7 @@ def _machine(isa: Isa) -> Any:
     triple = llvm.get_process_triple() if native else f"{isa.arch}-unknown-linux-gnu"
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=isa.cpu,
-        features=",".join(f"+{name}" for name in isa.extras),
+        features=",".join(f"+{name}" for name in isa.extras if not isa.is_emulated),
         opt=2,
         reloc="pic",
         codemodel="small",

@@ -19,20 +19,22 @@ class Isa:
     cpu: str  # LLVM's name for the least CPU that has this ISA
     needs: tuple[str, ...]  # LLVM's names for the features that the host must report
     lanes: int  # of f32 in a register
+    registers: int  # for vectors
     converts_f16: bool = True
     optional: tuple[str, ...] = ()  # features that are used where the host has them
     extras: tuple[str, ...] = ()  # those of `optional` that code for this record may use
+    is_emulated: bool = False
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # Best first. NumPy itself needs x86-64-v2, so nothing older can get this far.
 ISAS = (
-    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, optional=("avx512vnni",)),
-    Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, optional=("avxvnni",)),
-    Isa("baseline", "x86_64", "x86-64-v2", (), 4, converts_f16=False),
-    Isa("neon", "aarch64", "generic", (), 4, optional=("dotprod",)),
-    Isa("baseline", "aarch64", "generic", (), 4),
+    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, optional=("avx512vnni",)),
+    Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, optional=("avxvnni",)),
+    Isa("baseline", "x86_64", "x86-64-v2", (), 4, 16, converts_f16=False),
+    Isa("neon", "aarch64", "generic", (), 4, 32, optional=("dotprod",)),
+    Isa("baseline", "aarch64", "generic", (), 4, 32),
 )
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
 _AT_HWCAP = 16  # linux/auxvec.h
@@ -48,6 +50,14 @@ def host_isas() -> tuple[Isa, ...]:
         for isa in ISAS
         if isa.arch == HOST_ARCH and present.issuperset(isa.needs)
     )
+
+
+def emulated(name: str, *extras: str) -> Isa:
+    """For tests: the lanes, tiles and dot products of an ISA, in this CPU's own instructions."""
+    isa = next(isa for isa in ISAS if isa.name == name)
+    host = host_isas()[0]
+    native = replace(isa, arch=host.arch, cpu=host.cpu, converts_f16=host.converts_f16)
+    return replace(native, extras=extras, is_emulated=True)
 
 
 def _host_features() -> set[str]:

@@ -4,17 +4,19 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from primd.engine.cpu.abi import WORD, Segment
 from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
-from primd.engine.cpu.kernels.gemm import F64_GROWTH, ROW_LEVELS, Gemm
+from primd.engine.cpu.kernels.gemm import F64_GROWTH, ROW_LEVELS, SCATTERED, Gemm
 from primd.engine.cpu.kernels.summation import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
-from primd.engine.cpu.microkernels.registry import entry_points
-from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
+from primd.engine.cpu.microkernels.registry import entry_point
+from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import RESULT, Expr
 from primd.engine.layout.buffers import Constant
@@ -43,6 +45,7 @@ class _Block(NamedTuple):
 class _ScratchLayout(NamedTuple):
     """A thread's scratch, in bytes. It starts with the address of each of the block's rows of A."""
 
+    row_classes_at: int  # the address of each row's class
     block_at: int  # the accumulators
     c_pitch: int  # from one row of accumulators to the next
     strip_pitch: int  # c_pitch, or 0 if each strip takes the place of the one before
@@ -71,47 +74,71 @@ def multiply(
     params: dict[str, int | float] = {
         **expr.named_scalars(),
         **scratch._asdict(),
-        **{f"a_extent{i}": extent for i, (extent, _) in enumerate(row_levels)},
-        **{f"a_stride{i}": stride for i, (_, stride) in enumerate(row_levels)},
+        **row_levels,
+        "a_panel_bytes": summation.a_panel_bytes,
         "segments_bytes": passes.segments.nbytes,
         "pass_bytes": Segment.nbytes * passes.segments_each,
         "panel_bytes": panel_bytes,
         "next_block_bytes": _panels_to_next_block(gemm, shape, block) * panel_bytes,
     }
+    loops = _loops(space, gemm, shape, block)
     space = _with_tables(
         space,
         segments=Constant(passes.segments),
-        entry_points=entry_points(microkernel, machine.isa),
+        entry_points=_entry_points(machine, gemm, shape, block),
     )
-    loops = _loops(space, gemm, shape, block)
     nanoseconds = _nanoseconds(machine, gemm, shape)
     return machine.launch(gemm, space, loops, params, nanoseconds, scratch.nbytes)
 
 
-def _with_row_axis(space: Space) -> tuple[Space, list[tuple[int, int]]]:
+def _with_row_axis(space: Space) -> tuple[Space, dict[str, int]]:
     """Merges the longest group of axes that share B into the axis "m", next to last.
 
-    A need not have one stride along it, so this also returns A's (extent, stride in bytes) for
-    each level of "m", innermost first.
+    Scattered operands need not have one stride along it, so this also returns params: the extent
+    of each level of "m", innermost first, and their strides in bytes.
     """
     n = len(space.extents) - 1
 
     def extent(axes: list[int]) -> int:
         return math.prod(space.extents[axis] for axis in axes)
 
-    groups = space.mergeable_axes(space.in_memory_order("dst", range(n)), ignoring="a")
-    sharing_b = [axes[-ROW_LEVELS:] for axes in groups if space.stride("b", axes[-1]) == 0]
+    def shares_b(axis: int) -> bool:
+        by_column = (name for name in ("b", "compensation") if name in space.operands)
+        return not any(space.stride(name, axis) for name in by_column)
+
+    groups = space.mergeable_axes(space.in_memory_order("dst", range(n)), ignoring=SCATTERED)
+    sharing_b = [axes[-ROW_LEVELS:] for axes in groups if shares_b(axes[-1])]
     m = max(reversed(sharing_b), key=extent, default=[])
-    a = space.operands["a"]
-    levels = [
-        (extent(axes), a.strides[axes[-1]] * a.dtype.size)
-        for axes in reversed(space.mergeable_axes(m))
-    ]
+    levels = space.mergeable_axes(m)[::-1]
+    levels += [[]] * (ROW_LEVELS - len(levels))
+    params = {f"row_extent{i}": extent(axes) for i, axes in enumerate(levels)}
     batches = space.mergeable_axes(axis for axis in range(n) if axis not in m)
-    space = space.merged([*batches, m, [n]])
-    a = space.operands["a"]
-    operands = space.operands | {"a": replace(a, strides=(*a.strides[:-2], 0, 0))}
-    return replace(space, operands=operands), levels + [(1, 0)] * (ROW_LEVELS - len(levels))
+    by_level, space = space.merged(levels), space.merged([*batches, m, [n]])
+    for name in space.operands.keys() & SCATTERED:
+        operand = space.operands[name]
+        for i, stride in enumerate(by_level.operands[name].strides):
+            params[f"{name}_stride{i}"] = stride * operand.dtype.size
+        space.operands[name] = replace(operand, strides=(*operand.strides[:-2], 0, 0))
+    return space, params
+
+
+def _entry_points(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) -> Constant:
+    """The table that the gemm kernel reads. Only the code that its blocks call is compiled."""
+    microkernel, isa = gemm.microkernel, machine.isa
+    blocks = tile_count(shape.rows, block.rows, gemm.epilogue.lanes if gemm.transposed else 1)
+    heights = set()
+    for rows in (min(block.rows, shape.rows), shape.rows - (blocks - 1) * block.rows)[
+        blocks == 1 :
+    ]:
+        strips = ceil_div(rows, microkernel.mr)
+        heights |= {rows // strips, ceil_div(rows, strips)}
+    table = np.zeros((2, microkernel.mr), np.int64)
+    for height in heights:
+        if microkernel.groups or shape.columns >= microkernel.nr:
+            table[0, height - 1] = entry_point(microkernel, isa, height)
+        last = microkernel.for_last_panel(shape.columns, isa)
+        table[1, height - 1] = entry_point(last, isa, height)
+    return Constant(table)
 
 
 def _with_tables(space: Space, **tables: Constant) -> Space:
@@ -136,8 +163,22 @@ def _recipe(
         and not microkernel.product.a.is_integer
         and not transposed
     )
-    in_place = sums_are_dst and passes.total == 1 and columns % microkernel.nr == 0
-    return Gemm(epilogue, microkernel, transposed, passes.sums_in_f64, in_place)
+    last = microkernel.for_last_panel(columns, machine.isa)
+    writes_no_padding = (columns + last.skipped_columns) % microkernel.nr == 0
+    in_place = sums_are_dst and passes.total == 1 and writes_no_padding
+    compensation = (
+        space.operands["compensation"].dtype if "compensation" in space.operands else None
+    )
+    has_row_classes = "row_classes" in space.operands
+    return Gemm(
+        epilogue,
+        microkernel,
+        transposed,
+        passes.sums_in_f64,
+        in_place,
+        compensation,
+        has_row_classes,
+    )
 
 
 def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
@@ -145,7 +186,10 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
     panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * gemm.microkernel.b_step_bytes
     # A third of L2, which also holds the B that is being fetched, and the block itself.
     fitting = level2_bytes() // 3 // panel_bytes_each_pass
-    most_panels = max(1, min(fitting, _MAX_BLOCK_COLUMNS // nr, ceil_div(shape.columns, nr)))
+    least_panels = ceil_div(min(lanes, shape.columns), nr)  # the epilogue takes whole vectors
+    most_panels = max(
+        least_panels, min(fitting, _MAX_BLOCK_COLUMNS // nr, ceil_div(shape.columns, nr))
+    )
     most_rows = _MAX_BLOCK_ROWS // 2 if gemm.transposed else _MAX_BLOCK_ROWS
     # Rows are cut evenly, into the fewest blocks or a few more, so that threads can share them.
     multiple = math.lcm(mr, lanes) if gemm.transposed and shape.rows > most_rows else 1
@@ -155,7 +199,9 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
         for cuts in range(fewest_cuts, fewest_cuts + 2 * machine.threads)
     }
     blocks = (
-        _Block(h, panels * nr) for h in sorted(heights) for panels in range(most_panels, 0, -1)
+        _Block(h, panels * nr)
+        for h in sorted(heights)
+        for panels in range(most_panels, least_panels - 1, -1)
     )
     return min(blocks, key=lambda block: _cycles(machine, gemm.microkernel, shape, block))
 
@@ -164,7 +210,7 @@ def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _B
     """An estimate of the cycles until the last thread ends. It serves only to compare blocks."""
     rows, panels = min(block.rows, shape.rows), block.columns // microkernel.nr
     count = shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, block.columns)
-    products = rows * (block.columns // machine.isa.lanes) / 2  # two FMA units
+    products = rows * block.columns / machine.isa.lanes / 2  # two FMA units
     fetches = panels * microkernel.b_step_bytes / 32 + rows / 8  # a line's first use misses L2
     microkernel_calls = shape.passes * ceil_div(rows, microkernel.mr)
     each = shape.steps * (products + fetches) + _CALL_CYCLES * microkernel_calls + _BLOCK_CYCLES
@@ -174,7 +220,7 @@ def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _B
 
 def _nanoseconds(machine: Machine, gemm: Gemm, shape: _Shape) -> float:
     """On one core. With under three rows, the time goes to reading B."""
-    padded_columns = round_up(shape.columns, gemm.microkernel.nr)
+    padded_columns = round_up(shape.columns, min(gemm.microkernel.nr, machine.isa.lanes))
     vectors = shape.batches * shape.rows * padded_columns / machine.isa.lanes
     return vectors * (shape.steps / min(shape.rows, 3) / 2 + gemm.epilogue.cost / 8)
 
@@ -183,15 +229,20 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
     # The last block also takes what is left over, if that is less than a vector.
     rows = block.rows + (gemm.epilogue.lanes if gemm.transposed else 0)
     takes_last_columns = 0 < shape.columns % block.columns < machine.isa.lanes
-    # For a transpose, the spare panel keeps the rows of a column out of each other's cache sets.
-    spare_columns = gemm.microkernel.nr if takes_last_columns or gemm.transposed else 0
-    c_pitch = ACCUMULATOR_BYTES * (block.columns + spare_columns)
+    lanes, nr = machine.isa.lanes, gemm.microkernel.nr
+    # For a transpose, spare columns keep the rows of a column out of each other's cache sets.
+    spare_columns = lanes if takes_last_columns or gemm.transposed else 0
+    if gemm.microkernel.groups:  # which writes all of its last panel
+        spare_columns = round_up(spare_columns, nr)
+    c_pitch = ACCUMULATOR_BYTES * round_up(block.columns + spare_columns, lanes)
     keeps_every_strip = gemm.transposed or shape.passes > 1
-    block_at = round_up(WORD * rows, CACHE_LINE)
+    table_bytes = round_up(WORD * rows, CACHE_LINE)
+    block_at = table_bytes * (1 + gemm.has_row_classes)
     block_bytes = c_pitch * (rows if keeps_every_strip else gemm.microkernel.mr)
     column_pitch = round_up(ACCUMULATOR_BYTES * rows, CACHE_LINE)
     f64_sums_at = block_at + block_bytes + QUAD * column_pitch
     return _ScratchLayout(
+        row_classes_at=table_bytes,
         block_at=block_at,
         c_pitch=c_pitch,
         strip_pitch=c_pitch if keeps_every_strip else 0,

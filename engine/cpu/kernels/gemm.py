@@ -10,10 +10,12 @@ K is cut into passes of at most KC steps, so that a pass's part of B stays in L2
 `blocking` chooses the sizes, and says what each param means.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from primd.engine.cpu.abi import WORD, MicrokernelArguments, Segment
-from primd.engine.cpu.injectors.access import Access, Row, spans
+from primd.engine.cpu.injectors.access import Access, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
@@ -24,18 +26,25 @@ from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
 
 ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
+SCATTERED = ("a", "row_classes")  # the operands that may have a stride for each of those dims
 F64_GROWTH = DType.f64.size // ACCUMULATOR_BYTES  # how much larger sums are in f64
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """Over the axes "m" and "n", with the operands "a", "b", "segments" and "entry_points"."""
+    """Over the axes "m" and "n", with the operands "a", "b", "segments" and "entry_points".
+
+    The operand "compensation", if there is one, has integers to add to the sums. If it has several
+    rows, the operand "row_classes" gives each row of C the offset of its own, in bytes.
+    """
 
     epilogue: Epilogue
     microkernel: Microkernel
     transposed: bool  # dst is contiguous along "m", so the block is transposed on its way out
     sums_in_f64: bool  # the passes are added up in f64, since f32 would round or s32 overflow
-    in_place: bool  # the sums are the result and fill every panel, so they go straight to dst
+    in_place: bool  # the sums are the result and fill every vector, so they go straight to dst
+    compensation: DType | None = None
+    has_row_classes: bool = False
 
     @property
     def accumulator(self) -> DType:
@@ -44,49 +53,68 @@ class Gemm:
     def emit(self, k: KernelCode) -> None:
         mr, nr = self.microkernel.mr, self.microkernel.nr
         rows, c_pitch = k.count("m"), k.param("c_pitch")
-        a_rows, block = k.scratch, k.scratch + k.param("block_at")
-        strip_pitch = k.param("strip_pitch")
+        block, strip_pitch = k.scratch + k.param("block_at"), k.param("strip_pitch")
         if self.in_place:
             block, c_pitch = k.pointer("dst"), k.stride("dst", "m")
             strip_pitch = c_pitch
-        _locate_rows(k, a_rows)
-        panels = (k.count("n") + (nr - 1)) // nr
+        own_channels = k.start("n") // nr * k.param("a_panel_bytes")
+        _locate_rows(k, "a", k.pointer("a") + own_channels, k.scratch)
+        if self.has_row_classes:
+            _locate_rows(k, "row_classes", k.pointer("row_classes"), _class_addresses(k))
         strips = (rows + (mr - 1)) // mr
         # Heights differ by at most one, so that no strip is left with very few rows.
         least_height, taller_strips = rows // strips, rows % strips
-        segments, end = k.pointer("segments"), k.param("segments_bytes")
-        pass_bytes = k.param("pass_bytes")
+        end, pass_bytes = k.param("segments_bytes"), k.param("pass_bytes")
         with k.loop(end, step=pass_bytes) as start:
             k.leave_if_cancelled()
             stop = at_most(start + pass_bytes, end)
             is_last_pass = stop.equals(end)
             to_next_pass = _bytes_to_next_pass(k, start, stop, is_last_pass)
             with k.loop(strips) as strip:
-                prefetch_distance = self._prefetch_distance(to_next_pass, strips - 1 - strip)
                 top = strip * least_height + at_most(strip, taller_strips)
                 height = where(strip < taller_strips, least_height + 1, least_height)
                 c = block + top * strip_pitch
-                entry_point = (k.pointer("entry_points") + WORD * (height - 1)).load(I64)
                 arguments = MicrokernelArguments.of(
-                    a_rows=a_rows + WORD * top,
-                    segments=segments + start,
-                    segments_end=segments + stop,
+                    a_rows=k.scratch + WORD * top,
+                    a_panel_bytes=k.param("a_panel_bytes"),
+                    segments=k.pointer("segments") + start,
+                    segments_end=k.pointer("segments") + stop,
                     b=k.pointer("b"),
                     panel_bytes=k.param("panel_bytes"),
-                    panels=panels,
+                    panels=(k.count("n") + (nr - 1)) // nr,
                     c=c,
                     c_pitch=c_pitch,
                     accumulate=k.integer(0) if self.sums_in_f64 else start,
-                    prefetch_distance=prefetch_distance,
+                    prefetch_distance=self._prefetch_distance(to_next_pass, strips - 1 - strip),
                 )
-                k.call(entry_point, *arguments)
+                self._multiply_strip(k, height, arguments)
                 if self.sums_in_f64:
                     self._add_to_f64(k, c, top * c_pitch, height * c_pitch, start.equals(0))
                 if not self.transposed and not self.in_place:
-                    with k.when(is_last_pass):
-                        self._write_rows(k, c, c_pitch, top, height)
+                    with k.when(is_last_pass), k.loop(height) as i:
+                        sums = self._sums(k, c + i * c_pitch, top + i)
+                        self.epilogue.write_row(k, "n", {"m": top + i}, sums)
         if self.transposed:
             self._write_columns(k, block, c_pitch)
+
+    def _multiply_strip(self, k: KernelCode, height: Value, arguments: Any) -> None:
+        """The entry points are those of each height, and then those for a last, partial panel."""
+        mr, nr = self.microkernel.mr, self.microkernel.nr
+        entry = k.pointer("entry_points") + WORD * (height - 1)
+        if self.microkernel.groups:
+            k.call(entry.load(I64), *arguments)
+            return
+        full = k.count("n") // nr
+        with k.when(full > 0):
+            k.call(entry.load(I64), *arguments._replace(panels=full))
+        with k.when(full < arguments.panels):
+            b, c = (
+                arguments.b + full * arguments.panel_bytes,
+                arguments.c + full * (ACCUMULATOR_BYTES * nr),
+            )
+            k.call(
+                (entry + WORD * mr).load(I64), *arguments._replace(b=b, c=c, panels=k.integer(1))
+            )
 
     def _prefetch_distance(self, to_next_pass: Value, strips_left: Value) -> Value:
         """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
@@ -96,17 +124,34 @@ class Gemm:
         own_rows = to_next_pass + strips_left * self.microkernel.b_step_bytes
         return where(strips_left < self.microkernel.unroll, own_rows, 0)
 
-    def _write_rows(self, k: KernelCode, c: Value, pitch: Value, top: Value, height: Value) -> None:
-        with k.loop(height) as i:
-            sums = Row(Access(self.accumulator), c + i * pitch)
-            if self.sums_in_f64 and self.accumulator.is_integer:  # which s32 may not hold
-                sums = Row(Access(DType.f64), _f64_sums(k, (top + i) * pitch))
-            self.epilogue.write_row(k, "n", {"m": top + i}, sums.load_stored)
+    def _sums(self, k: KernelCode, accumulators: Value, row: Value) -> Callable[[Span], Value]:
+        """A function that reads the finished sums of one row of the block."""
+        sums = Row(Access(self.accumulator), accumulators)
+        if self.sums_in_f64 and self.accumulator.is_integer:  # which s32 may not hold
+            sums = Row(Access(DType.f64), _f64_sums(k, row * k.param("c_pitch")))
+        if self.compensation is None:
+            return sums.load_stored
+        start = k.pointer("compensation")
+        if self.has_row_classes:
+            start += (_class_addresses(k) + WORD * row).load(PTR).load(I64)
+        compensation = Row(Access(self.compensation), start)
+        return lambda span: sums.load_stored(span) + compensation.load(span, STORAGE[sums.dtype])
+
+    def _compensate(self, k: KernelCode, block: Value, pitch: Value) -> None:
+        columns, lanes = k.count("n"), k.isa.lanes
+        in_vectors = columns - columns % lanes
+        with k.loop(k.count("m")) as i:
+            sums = self._sums(k, block + i * pitch, i)
+            for start, stop, step in ((k.integer(0), in_vectors, lanes), (in_vectors, columns, 1)):
+                with k.loop(stop, start=start, step=step) as j:
+                    (block + i * pitch + ACCUMULATOR_BYTES * j).store(sums(Span(j, step, j)))
 
     def _write_columns(self, k: KernelCode, block: Value, pitch: Value) -> None:
         """Four at a time, each transposed into a row of scratch."""
         lanes = self.epilogue.lanes
         columns, column_pitch = k.scratch + k.param("columns_at"), k.param("column_pitch")
+        if self.compensation:
+            self._compensate(k, block, pitch)
         with k.loop(k.count("n"), step=QUAD) as left:
             for span in spans(k, k.count("m"), lanes):
                 corner = block + span.start * pitch + ACCUMULATOR_BYTES * left
@@ -146,19 +191,23 @@ def _bytes_to_next_pass(k: KernelCode, start: Value, stop: Value, is_last_pass: 
     return next_pass - this_pass + where(is_last_pass, k.param("next_block_bytes"), 0)
 
 
-def _locate_rows(k: KernelCode, table: Value) -> None:
-    """Writes the address in A of each row of the block.
+def _class_addresses(k: KernelCode) -> Value:
+    return k.scratch + k.param("row_classes_at")
 
-    A row's index along "m" has a digit for each of `ROW_LEVELS` dims of A, innermost first.
+
+def _locate_rows(k: KernelCode, operand: str, origin: Value, table: Value) -> None:
+    """Writes the address of each of the block's rows in an operand that has no stride along "m".
+
+    A row's index along "m" has a digit for each of `ROW_LEVELS` dims, innermost first.
     """
-    inner_extent, inner_stride = k.param("a_extent0"), k.param("a_stride0")
+    inner_extent, inner_stride = k.param("row_extent0"), k.param(f"{operand}_stride0")
     first = k.start("m")
     stop = first + k.count("m")
     with k.loop(stop, start=first - first % inner_extent, step=inner_extent) as begin:
-        base, rest = k.pointer("a"), begin // inner_extent
+        base, rest = origin, begin // inner_extent
         for level in range(1, ROW_LEVELS):
-            extent = k.param(f"a_extent{level}")
-            base, rest = base + rest % extent * k.param(f"a_stride{level}"), rest // extent
+            extent, stride = k.param(f"row_extent{level}"), k.param(f"{operand}_stride{level}")
+            base, rest = base + rest % extent * stride, rest // extent
         with k.loop(
             at_most(begin + inner_extent, stop), start=where(begin < first, first, begin)
         ) as row:

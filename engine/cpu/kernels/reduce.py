@@ -117,11 +117,11 @@ def reduce(
     groups = space.mergeable_axes(axis for axis in order if axis in axes)
     folded_axes = max(reversed(groups), key=extent, default=[])
     kept = [axis for axis in order if axis not in folded_axes and dims[axis] > 1]
-    depth, width = extent(folded_axes), extent(kept)
-    kept_strides = [space.stride(leader, axis) for axis in kept if space.stride(leader, axis)]
-    least_kept_stride = min(kept_strides, default=math.inf)
-    is_innermost = depth >= 8 and space.stride(leader, folded_axes[-1]) < least_kept_stride
-    along_rows = depth > 1 and (width < 4 or is_innermost)
+    # Outer axes, such as a batch, have no say in the order of the fold, and so none in its bits.
+    folded_stride = space.stride(leader, folded_axes[-1]) if folded_axes else math.inf
+    inside = [axis for axis in kept if 0 < space.stride(leader, axis) < folded_stride]
+    depth, width = extent(folded_axes), extent(inside)
+    along_rows = depth >= 8 and width < 4
     step = even_step(depth, _TILE, 64) if along_rows else _rows_in_a_part(depth, width)
     folded_lanes = lanes_for(depth, machine.isa) if along_rows else None
     parts = tile_count(depth, step, folded_lanes or 1)

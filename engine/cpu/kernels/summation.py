@@ -12,7 +12,7 @@ from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.launch import even_step
 from primd.engine.layout.dtypes import Array, ceil_div
 
-_MAX_F32_PASSES = 128  # adding more than these in f32 would round past the numeric contract
+MAX_F32_PASSES = 128  # adding more than these in f32 would round past the numeric contract
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,7 @@ class Summation:
     run_steps: int
     panel_steps: int  # in a panel of B, which may also hold taps that this sum leaves out
     largest_product: int  # if the factors are integers
-
-    @staticmethod
-    def contiguous(steps: int, largest_product: int) -> "Summation":
-        start = np.zeros(1, np.int64)
-        return Summation(start, start, steps, steps, largest_product)
+    a_panel_bytes: int = 0  # as in `abi.MicrokernelArguments`
 
     @property
     def steps(self) -> int:
@@ -46,16 +42,20 @@ class Passes(NamedTuple):
     sums_in_f64: bool
 
 
+def segment_depth(run_steps: int, microkernel: Microkernel) -> int:
+    return even_step(run_steps, microkernel.kc, KC_MULTIPLE)
+
+
 def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudget) -> Passes:
     """The cuts follow from the shape alone, so the bits of a sum do not depend on the threads."""
     kc, product = microkernel.kc, microkernel.product
-    depth = even_step(summation.run_steps, kc, KC_MULTIPLE)
+    depth = segment_depth(summation.run_steps, microkernel)
     count = len(summation.a_starts) * ceil_div(summation.run_steps, depth)
     budget.spend(count * Segment.nbytes, "the segments of its sums")
     segments_each = even_step(count, kc // min(depth, summation.run_steps))
     total = ceil_div(count, segments_each)
 
-    overflows_s32, sums_in_f64 = False, total > _MAX_F32_PASSES
+    overflows_s32, sums_in_f64 = False, total > MAX_F32_PASSES
     if product.a.is_integer:
         largest_step = product.k_per_step * summation.largest_product
         assert kc * largest_step < 2**31, "KC is so deep that the s32 sums of a pass could wrap"

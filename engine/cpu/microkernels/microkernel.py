@@ -1,12 +1,15 @@
 """What the rest of a matrix product knows of its inner loop. The names are those of BLIS."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
+from primd.engine.cpu.abi import WORD, Address, MicrokernelArguments, Segment
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.values import I64, PTR, Number, Value
 from primd.engine.cpu.microkernels.products import Product
-from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.dtypes import Dims, round_up
 from primd.engine.layout.memory import Memory
 
 KC_MULTIPLE = 16  # K is cut at multiples of this many steps, a cache line of A
@@ -24,8 +27,9 @@ class Microkernel:
     Packed weights are shared by this layout, so two ways to pack must not have equal layouts.
     """
 
+    family: str
     mr: int
-    nr: int  # a multiple of the ISA's lanes
+    nr: int
     # The most steps that are summed in a register, a multiple of KC_MULTIPLE. It keeps a strip of A
     # in L1, and rounding within the numeric contract.
     kc: int
@@ -33,6 +37,10 @@ class Microkernel:
     emit: Callable[["Microkernel", Isa, int], Function] = field(repr=False)
     pack: Callable[["Microkernel", Dims, int], Memory] = field(repr=False)
     product: Product = field(default_factory=Product)
+    # Of a grouped convolution, in a panel. Unless it is 0, the last batch dim of B is the groups,
+    # and each panel reads its own channels of A.
+    groups: int = 0
+    skipped_columns: int = 0  # at the right of a panel, which hold only padding
 
     def __post_init__(self) -> None:
         if self.kc % KC_MULTIPLE:
@@ -40,12 +48,19 @@ class Microkernel:
 
     @property
     def name(self) -> str:
-        return f"tile_{self.mr}x{self.nr}_{self.product.a}_{self.product.b}"
+        columns = self.nr - self.skipped_columns
+        return f"{self.family}_{self.mr}x{columns}_{self.product.a}_{self.product.b}"
 
     @property
     def b_step_bytes(self) -> int:
         """From one step's row of a panel to the next."""
         return self.nr * self.product.b_step_bytes
+
+    def for_last_panel(self, columns: int, isa: Isa) -> "Microkernel":
+        """Leaves out the vectors of the last panel that a product of `columns` does not reach."""
+        if self.groups or not columns % self.nr:
+            return self
+        return replace(self, skipped_columns=self.nr - round_up(columns % self.nr, isa.lanes))
 
     def source(self, isa: Isa, height: int | None = None) -> Function:
         """For strips of `height` rows, or else of MR."""
@@ -53,3 +68,41 @@ class Microkernel:
 
     def packed_layout(self, dims: Dims, n_axis: int) -> Memory:
         return self.pack(self, dims, n_axis)
+
+
+class Strip(Function):
+    """What the functions of all microkernels have in common.
+
+    A is not packed. Each of its rows has an address, and K is a list of segments, so a convolution
+    reads its taps where they lie. This is what oneDNN and libxsmm call a batch-reduce gemm.
+    """
+
+    def __init__(self, microkernel: Microkernel, isa: Isa, height: int) -> None:
+        annotations = MicrokernelArguments.fields.values()
+        super().__init__(isa, [PTR if x == Address else I64 for x in annotations])
+        self.given = MicrokernelArguments.of(*self.arguments)
+        self.microkernel, self.product, self.height = microkernel, microkernel.product, height
+        self.zero = self.constant(0, self.product.accumulator.times(isa.lanes))
+
+    def a_rows(self, offset: Number = 0) -> list[Value]:
+        return [(self.given.a_rows + WORD * i).load(PTR) + offset for i in range(self.height)]
+
+    @contextmanager
+    def segments(self) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop that yields the fields of each `Segment`."""
+        first, end = self.given.segments.to(I64), self.given.segments_end.to(I64)
+        with self.loop(end, start=first, step=Segment.nbytes) as address:
+            a_offset, b_offset, depth = (
+                (address.to(PTR) + at).load(I64)
+                for at in (Segment.a_offset, Segment.b_offset, Segment.depth)
+            )
+            yield a_offset, b_offset, depth
+
+    def store(self, cells: Sequence[tuple[Value, Value]]) -> None:
+        """Writes each (sums, address) to C, or adds it if the caller asks for that."""
+        totals = [self.variable(sums) for sums, _ in cells]
+        with self.when(self.given.accumulate.differs(0)):
+            for total, (sums, address) in zip(totals, cells, strict=True):
+                total.value = sums + address.load(sums.type)
+        for total, (_, address) in zip(totals, cells, strict=True):
+            address.store(total.value)

@@ -34,9 +34,6 @@ class Product:
         """Of one column."""
         return self.k_per_step * self.b.size
 
-    def load_a(self, pointer: Value, lanes: int) -> Value:
-        return pointer.load(self.accumulator).splat(lanes)
-
     def load_b(self, pointer: Value, lanes: int) -> Value:
         stored = pointer.load(STORAGE[self.b].times(lanes * self.k_per_step))
         return stored.to(STORAGE[self.a]) if self.a.is_integer else widen(stored, self.b)
@@ -63,6 +60,8 @@ def _has_vnni(isa: Isa) -> bool:
 
 def dot_bytes(total: Value, a: Value, b: Value) -> Value:
     code = total.code
+    if code.isa.is_emulated:
+        return _spelled_out(total, a, b, a_is_signed=byte_dot_dtype(code.isa) == DType.s8)
     name = (
         f"x86.avx512.vpdpbusd.{32 * total.lanes}"
         if _has_vnni(code.isa)
@@ -73,15 +72,24 @@ def dot_bytes(total: Value, a: Value, b: Value) -> Value:
 
 def dot_pairs(total: Value, a: Value, b: Value) -> Value:
     code, lanes = total.code, total.lanes
+    if code.isa.is_emulated:
+        return _spelled_out(total, a, b)
     if _has_vnni(code.isa):
         return code.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", total.type, total, a, b)
     if code.isa.arch == "x86_64":
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
         total += code.intrinsic(f"llvm.x86.{name}", total.type, a, b)
     else:
-        for first in (0, 1):
-            half = range(first, 2 * lanes, 2)
-            total += a.shuffle(half).to(I32) * b.shuffle(half).to(I32)
+        total = _spelled_out(total, a, b)
     # Empty assembly, or LLVM regroups the sums of unrolled steps and runs out of registers.
     barrier = '"", "=v,0"' if code.isa.arch == "x86_64" else 'sideeffect "", "=w,0"'
     return code.emit(total.type, f"call {total.type} asm {barrier}({total})")
+
+
+def _spelled_out(total: Value, a: Value, b: Value, a_is_signed: bool = True) -> Value:
+    """Adds to each lane of `total` the products of the elements that lie in that lane."""
+    each = a.lanes // total.lanes
+    for first in range(each):
+        picks = range(first, a.lanes, each)
+        total += a.shuffle(picks).to(I32, signed=a_is_signed) * b.shuffle(picks).to(I32)
+    return total

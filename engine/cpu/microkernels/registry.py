@@ -1,51 +1,71 @@
-"""Which microkernel serves each ISA and pair of dtypes, and its compiled code."""
+"""Which microkernel serves each ISA, pair of dtypes and width, and its compiled code."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from primd.engine.cpu.jit.compiler import Code
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.locks import fork_safe_lock
+from primd.engine.cpu.microkernels.inner_products import few_columns, small_groups
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import F32_PRODUCT, Product
-from primd.engine.layout.buffers import Constant
 
+FEW_COLUMNS = 4
 _lock = fork_safe_lock()  # or two threads would each compile the code, and one's be unloaded
 
 
 class Entry(NamedTuple):
     isa: str
     microkernel: Microkernel
+    most_columns: float = math.inf
     accepts: Callable[[Product], bool] = lambda _: True
 
 
 # The first entry that fits is taken, so one for particular dtypes goes above its ISA's others.
 MICROKERNELS = [
-    Entry("avx512", outer_product(mr=8, nr=32)),
+    Entry("avx512", outer_product(mr=10, nr=16), most_columns=16),
+    Entry("avx512", outer_product(mr=8, nr=32), most_columns=32),
+    Entry("avx512", outer_product(mr=8, nr=48), most_columns=48),
+    Entry("avx512", outer_product(mr=6, nr=64)),
+    Entry("avx2", outer_product(mr=10, nr=8), most_columns=8),
     Entry("avx2", outer_product(mr=6, nr=16)),
+    Entry("neon", outer_product(mr=8, nr=8), most_columns=8),
     Entry("neon", outer_product(mr=4, nr=16)),
     Entry("baseline", outer_product(mr=4, nr=8)),
 ]
 
 
-def microkernel_for(isa: Isa, product: Product = F32_PRODUCT) -> Microkernel:
+def microkernel_for(
+    isa: Isa, product: Product = F32_PRODUCT, columns: float = math.inf, steps: int = 0
+) -> Microkernel:
+    """For a B of so many `columns`, whose K comes in runs of at least `steps`."""
+    if columns <= min(FEW_COLUMNS, isa.lanes // 2) and steps >= isa.lanes:
+        return few_columns(isa, product, int(columns))
     for entry in MICROKERNELS:
-        if entry.isa == isa.name and entry.accepts(product):
+        if entry.isa == isa.name and columns <= entry.most_columns and entry.accepts(product):
             return replace(entry.microkernel, product=product)
     raise LookupError(f"no microkernel multiplies {product.a} by {product.b} on {isa.name}")
 
 
-def entry_points(microkernel: Microkernel, isa: Isa) -> Constant:
-    """The address of the code for each height of strip, from 1 to MR. It is never unloaded."""
+def microkernel_for_groups(isa: Isa, product: Product, columns: int, steps: int) -> Microkernel:
+    """For groups of so many `columns` and `steps`. It takes several groups in a call if it can."""
+    if max(columns, steps) <= isa.lanes // 2:
+        return small_groups(isa, product, columns, steps)
+    microkernel = microkernel_for(isa, product, columns, steps)
+    fills_a_panel = columns == microkernel.nr and columns % isa.lanes == 0
+    return replace(microkernel, groups=1) if fills_a_panel else microkernel
+
+
+def entry_point(microkernel: Microkernel, isa: Isa, height: int) -> int:
+    """The address of the code for strips of this height. It is never unloaded."""
     with _lock:
-        return Constant(np.array([code.address for code in _compiled(microkernel, isa)], np.int64))
+        return _compiled(microkernel, isa, height).address
 
 
 @cache
-def _compiled(microkernel: Microkernel, isa: Isa) -> list[Code]:
-    return [Code(microkernel.source(isa, height)) for height in range(1, microkernel.mr + 1)]
+def _compiled(microkernel: Microkernel, isa: Isa, height: int) -> Code:
+    return Code(microkernel.source(isa, height))

@@ -4,12 +4,17 @@ import itertools
 import math
 from typing import NamedTuple
 
-from primd.engine.layout.dtypes import ceil_div
+import numpy as np
+
+from primd.engine.layout.dtypes import Array, ceil_div
 from primd.engine.layout.geometry import Window1d
 
 
 class Band(NamedTuple):
-    """Output `first + i * step` reads `origin + i * stride + t * spacing` for the t-th tap."""
+    """Output `first + i * step` reads `origin + i * stride + t * spacing` for the t-th tap.
+
+    A band of several `phases` stands for as many neighbors, each an output and a tap further on.
+    """
 
     first: int
     step: int
@@ -18,6 +23,7 @@ class Band(NamedTuple):
     stride: int
     taps: range
     spacing: int
+    phases: int = 1
 
     @property
     def span(self) -> tuple[int, int]:
@@ -25,6 +31,17 @@ class Band(NamedTuple):
         reach = (len(self.taps) - 1) * self.spacing
         last_origin = self.origin + (self.outputs - 1) * self.stride
         return self.origin + min(reach, 0), last_origin + max(reach, 0)
+
+    def taps_inside(self, extent: int) -> tuple[Array, Array]:
+        """For each output, its first tap that is not in the padding, and the one after its last."""
+        origins = self.origin + self.stride * np.arange(self.outputs)
+        if self.spacing < 0:
+            origins = extent - 1 - origins
+        first, stop = (
+            np.clip(-((origins - edge) // abs(self.spacing)), 0, len(self.taps))
+            for edge in (0, extent)
+        )
+        return first, stop
 
 
 def reached(bands: list[Band], extent: int) -> range:
@@ -61,6 +78,17 @@ def transposed(window: Window1d, outputs: int) -> list[Band]:
             spacing=-period * window.dilation // window.stride,
         )
     return [band for band in bands.values() if band.outputs > 0]
+
+
+def side_by_side(bands: list[Band]) -> list[Band]:
+    """Joins the bands that read the same inputs, and whose outputs and taps are neighbors."""
+    joined: dict[Band, Band] = {}  # by the band that would come next
+    for band in bands:
+        earlier = joined.pop(band, None)
+        taps = range(band.taps.start + 1, band.taps[-1] + 2, band.taps.step)
+        following = band._replace(first=band.first + 1, taps=taps)
+        joined[following] = earlier._replace(phases=earlier.phases + 1) if earlier else band
+    return list(joined.values())
 
 
 def within(band: Band, extent: int) -> list[Band]:

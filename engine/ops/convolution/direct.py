@@ -8,32 +8,33 @@ would be large, the output is cut into bands that never reach it instead.
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
-import numpy as np
-
-from primd.engine.cpu.kernels.blocking import multiply
-from primd.engine.cpu.kernels.summation import Summation
-from primd.engine.cpu.microkernels.products import A_STEP_BYTES
+from primd.engine.cpu.microkernels.registry import (
+    FEW_COLUMNS,
+    microkernel_for,
+    microkernel_for_groups,
+)
 from primd.engine.ir.expression import integer
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, ceil_div
-from primd.engine.layout.space import Space
+from primd.engine.layout.dtypes import ceil_div
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution import bands
 from primd.engine.ops.convolution.bands import Band, reached
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
-from primd.engine.ops.convolution.pixels import by_pixel, source_pixels, strided_slice
+from primd.engine.ops.convolution.pixels import Pixels, by_pixel, strided_slice
 from primd.engine.ops.convolution.shape_rules import by_group, windows
-from primd.engine.ops.lowering.factors import Factors
+from primd.engine.ops.lowering.compensation import Multiplier
+from primd.engine.ops.lowering.factors import Factors, Offset, Transform
+from primd.engine.ops.lowering.operands import Panels
 from primd.schemas.errors import Unsupported
 from primd.schemas.ops.convolution import ConvolutionSpec
 
 _FEW_LAUNCHES, _MAX_LAUNCHES = 128, 4096
-_PLANNING_BYTES_PER_TAP = 96  # a segment, and the arrays that it is made from
+Build = Builder[ConvolutionSpec]
 
 
-def plan(build: Builder[ConvolutionSpec]) -> None:
+def plan(build: Build) -> None:
     factors, src, groups = factors_of(build), build["src"].md, build.spec.groups
     finish, outputs = finish_of(build, factors), build["dst"].md.dims[2:]
     bands_by_dim = _bands_by_dim(build) if src.count else [[]]
@@ -44,30 +45,77 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
         if not all(bands_by_dim):
             return
         factors.check_zero_points()
-        pixels, bands_by_dim = source_pixels(build, factors, bands_by_dim)
-        rank = len(outputs)
-        channels_last = (0, 1, *range(3, 3 + rank), 2)  # [G, OC/G, taps..., IC/G]
-        b, panel_steps = factors.pack_weights(
-            lambda weights: by_group(build.problem, weights).permuted(*channels_last), n_axis=1
-        )
+        if _has_more_phases_than_channels(build):
+            build.notes.append("the columns of each product are phases of the stride")
+            bands_by_dim[-1] = bands.side_by_side(bands_by_dim[-1])
+        packed = _packed_weights(build, factors, bands_by_dim[-1])
+        pixels = Pixels(build, factors, bands_by_dim, packed[bands_by_dim[-1][0]][0])
+        offset = factors.a_offset.map_tensors(lambda tensor: by_pixel(tensor, groups))
         for box in itertools.product(*bands_by_dim):
             in_box = partial(_outputs_in, box, groups)
-            expr = finish.map_tensors(in_box)
-            a = strided_slice(pixels, [(band.origin, band.stride, band.outputs) for band in box])
-            first_channel = a.slice(rank + 2, 0, 1)
-            tensors = {"a": first_channel, "b": b.expanded(1, rank + 1), "dst": in_box(dst)}
-            space = Space.of(tensors["dst"].md.dims, tensors | expr.named_tensors())
-            summation = _summation(build, factors, pixels, box, panel_steps)
-            build.add(multiply(build.machine, space, expr, factors.microkernel, summation))
+            multiplier = Multiplier(build, pixels.rows(box), offset, factors.largest_gemm_term)
+            multiplier.multiply(*packed[box[-1]], in_box(dst), finish.map_tensors(in_box))
+
+
+def _packed_weights(
+    build: Build, factors: Factors, last_bands: list[Band]
+) -> dict[Band, tuple[Panels, Offset]]:
+    """For each band of the last spatial dim. Those of one phase share theirs."""
+
+    def pack(arrange: Transform) -> tuple[Panels, Offset]:
+        b, n_axis = factors.b.map_tensors(arrange), build["src"].md.rank
+        dims = b.tensors[0].md.dims
+        steps = ceil_div(dims[-1], factors.product.k_per_step)
+        choose = microkernel_for_groups if build.spec.groups > 1 else microkernel_for
+        microkernel = choose(build.isa, factors.product, dims[n_axis], steps)
+        return Panels.of(build, b, dims, n_axis, microkernel), factors.b_offset.map_tensors(arrange)
+
+    shared = cache(lambda: pack(partial(_by_column, build)))
+    return {
+        band: shared() if band.phases == 1 else pack(partial(_by_phase, build, band))
+        for band in last_bands
+    }
+
+
+def _has_more_phases_than_channels(build: Build) -> bool:
+    """Whether the phases of the last spatial dim would fill vectors that the channels do not."""
+    last, channels = windows(build.problem)[-1], build["dst"].md.dims[1]
+    is_plain = build.spec.kind == "deconvolution" and build.spec.groups == 1 == last.dilation
+    return is_plain and channels <= FEW_COLUMNS and min(last.stride, last.kernel) >= 8
+
+
+def _by_column(build: Build, weights: Tensor) -> Tensor:
+    """As [1 for the batch and each spatial dim..., G, OC/G, taps..., IC/G]."""
+    weights = by_group(build.problem, build.unblocked(weights))
+    rank = weights.md.rank
+    return weights.permuted(0, 1, *range(3, rank), 2).expanded(0, rank - 2)
+
+
+def _by_phase(build: Build, band: Band, weights: Tensor) -> Tensor:
+    """As `_by_column`, with [OC, phases] for [G, OC/G], and only the taps of each phase."""
+    weights = _by_column(build, weights)
+    dims, strides = list(weights.md.dims), list(weights.md.strides)
+    n_axis, has_taps, tap_stride = len(dims) // 2, dims[-2] > 1, strides[-2]
+    dims[n_axis - 1 : n_axis + 1] = dims[n_axis], band.phases if has_taps else 1
+    strides[n_axis - 1 : n_axis + 1] = strides[n_axis], tap_stride
+    dims[-2], strides[-2] = len(band.taps) if has_taps else 1, tap_stride * band.taps.step
+    return weights.restrided(tuple(dims), tuple(strides), band.taps.start * tap_stride)
 
 
 def _outputs_in(box: Sequence[Band], groups: int, tensor: Tensor) -> Tensor:
     """The part of dst, or of a post-op's operand, that one launch covers."""
     ranges = [(band.first, band.step, band.outputs) for band in box]
-    return strided_slice(by_pixel(tensor, groups), ranges)
+    part = by_pixel(strided_slice(tensor, ranges), groups)
+    if box[-1].phases == 1:
+        return part
+    dims, strides = part.md.dims, part.md.strides
+    phases = box[-1].phases if tensor.md.dims[-1] > 1 else 1
+    return part.restrided(
+        (*dims[:-2], dims[-1], phases), (*strides[:-2], strides[-1], tensor.md.strides[-1])
+    )
 
 
-def _bands_by_dim(build: Builder[ConvolutionSpec]) -> list[list[Band]]:
+def _bands_by_dim(build: Build) -> list[list[Band]]:
     """One band from each spatial dim is a box of outputs, and each box is a launch."""
     src, dst = build["src"].md, build["dst"].md
     geometry, extents = windows(build.problem), src.dims[2:]
@@ -90,37 +138,3 @@ def _bands_by_dim(build: Builder[ConvolutionSpec]) -> list[list[Band]]:
         return with_padding
     build.notes.append("the padding is wide, so taps that fall in it are skipped")
     return without_padding
-
-
-def _summation(
-    build: Builder[ConvolutionSpec],
-    factors: Factors,
-    pixels: Tensor,
-    box: Sequence[Band],
-    panel_steps: int,
-) -> Summation:
-    """K for one launch: a run of channels for each tap of its bands."""
-    md = pixels.md
-    run_steps = ceil_div(md.dims[-1], factors.product.k_per_step)
-    kernel = [window.kernel for window in windows(build.problem)]
-    a_starts: Array = np.zeros(1, np.int64)
-    b_starts: Array = np.zeros(1, np.int64)
-    merging = True
-    for dim, band in reversed(list(enumerate(box))):
-        b_steps_per_index = panel_steps // math.prod(kernel[: dim + 1])
-        b_starts += band.taps.start * b_steps_per_index
-        # From one of the band's taps to the next.
-        a_bytes = band.spacing * md.strides[2 + dim] * md.dtype.size
-        b_steps = band.taps.step * b_steps_per_index
-        # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
-        are_adjacent = a_bytes == A_STEP_BYTES * run_steps and b_steps == run_steps
-        merging &= len(band.taps) == 1 or are_adjacent
-        if merging:
-            run_steps *= len(band.taps)
-        else:
-            count = len(a_starts) * len(band.taps)
-            build.machine.budget.check_room(count * _PLANNING_BYTES_PER_TAP, "its taps")
-            taps = np.arange(len(band.taps))
-            a_starts = np.add.outer(taps * a_bytes, a_starts).ravel()
-            b_starts = np.add.outer(taps * b_steps, b_starts).ravel()
-    return Summation(a_starts, b_starts, run_steps, panel_steps, factors.largest_product)

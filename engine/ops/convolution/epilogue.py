@@ -11,7 +11,8 @@ from primd.schemas.ops.convolution import ConvolutionSpec
 
 def factors_of(build: Builder[ConvolutionSpec]) -> Factors:
     rank, weights_rank = build["src"].md.rank, build["weights"].md.rank
-    return Factors(build, range(1, rank), range(weights_rank - rank + 1, weights_rank))
+    weights_axes = range(weights_rank - rank + 1, weights_rank)
+    return Factors(build, range(1, rank), weights_axes, has_taps=True)
 
 
 def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:

@@ -3,18 +3,19 @@
 import math
 from typing import Any
 
-from primd.engine.cpu.kernels.blocking import multiply
-from primd.engine.cpu.kernels.folds import Fold
-from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.cpu.kernels.summation import Summation
+from primd.engine.cpu.kernels.gemv import gemv_launch
+from primd.engine.cpu.kernels.summation import MAX_F32_PASSES, segment_depth
+from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import round_up
+from primd.engine.layout.dtypes import ceil_div, round_up
 from primd.engine.layout.memory import Memory
-from primd.engine.layout.space import Space
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
+from primd.engine.ops.lowering.compensation import Multiplier
 from primd.engine.ops.lowering.factors import Factors
+from primd.engine.ops.lowering.operands import Panels, Rows
 
 _FEW_ROWS = 3  # above this, packing the weights pays for itself within the call
 
@@ -35,28 +36,29 @@ class Matrices:
         return tensor
 
     def multiply_unpacked(self, batches: int, depth: int) -> None:
-        """For a few rows, or one column: a reduction that reads the weights where they lie."""
-        build, dims = self.build, self.build["dst"].md.dims
-        rows = math.prod(dims[:-1]) // batches
+        """For a few rows: reads the weights where they lie."""
+        build, factors, dims = self.build, self.factors, self.build["dst"].md.dims
+        rows, rank = math.prod(dims[:-1]) // batches, len(dims)
         if depth == 0:
             raise Declined("there is nothing to multiply")
-        if self.factors.is_integer:
+        if factors.is_integer:
             raise Declined("8-bit products are exact only on packed weights")
-        if build["weights"].buffer.is_constant and dims[-1] > 1:
+        if build["weights"].buffer.is_constant:
             raise Declined("bound weights are packed once")
-        if rows > _FEW_ROWS and dims[-1] > 1:
+        if rows > _FEW_ROWS:
             raise Declined(f"{rows} rows share the weights; more than {_FEW_ROWS} repay packing")
-        rank = len(dims)
-        a = self.factors.src.map_tensors(
-            lambda t: self.as_src(build.unblocked(t)).expanded(rank - 1)
+        microkernel = self._microkernel(depth)
+        pass_depth = segment_depth(depth, microkernel)
+        if microkernel.nr % build.isa.lanes or ceil_div(depth, pass_depth) > MAX_F32_PASSES:
+            raise Declined("more rows would be summed in another order, and so get other bits")
+        a = self._rows_of_a(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
+        b = factors.weights.map_tensors(
+            lambda t: self.as_weights(build.unblocked(t)).expanded(rank - 2)
         )
-        b = self.factors.weights.map_tensors(
-            lambda t: self._as_n_by_k(build.unblocked(t)).expanded(rank - 2)
-        )
-        finish = self._finish().map_tensors(lambda t: t.expanded(rank))
+        finish = self._finish().map_tensors(lambda t: t.expanded(rank - 1))
         with build.unblocked_output() as dst:
-            mnk, sums = (*dims, depth), dst.expanded(rank)
-            build.add(*reduce(build.machine, b * a, mnk, [rank], Fold.sum, sums, finish))
+            a, dst = a.expanded(rank), dst.expanded(rank - 1)
+            build.add(gemv_launch(build.machine, a, b, dst, finish, pass_depth))
 
     def multiply_packed(self, depth: int) -> None:
         build, factors, rank = self.build, self.factors, self.build["dst"].md.rank
@@ -64,14 +66,27 @@ class Matrices:
             build.stream(build["dst"], self._finish().with_result(integer(0)))
             return
         factors.check_zero_points()
-        a = self._rows_of_a(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
-        b, steps = factors.pack_weights(self._as_n_by_k, n_axis=rank - 2)
+
+        def as_a(tensor: Tensor) -> Tensor:
+            return self.as_src(build.unblocked(tensor))
+
+        def as_b(tensor: Tensor) -> Tensor:
+            return self._as_n_by_k(build.unblocked(tensor)).expanded(rank - 2)
+
+        a, b = Rows(self._rows_of_a(factors.a.map_tensors(as_a))), factors.b.map_tensors(as_b)
+        panels = Panels.of(build, b, b.tensors[0].md.dims, rank - 1, self._microkernel(depth))
+        multiplier = Multiplier(
+            build, a, factors.a_offset.map_tensors(as_a), factors.largest_gemm_term
+        )
         finish = self._finish()
         with build.unblocked_output() as dst:
-            tensors = {"a": a.slice(rank - 1, 0, 1), "b": b.expanded(rank - 2), "dst": dst}
-            space = Space.of(dst.md.dims, tensors | finish.named_tensors())
-            summation = Summation.contiguous(steps, factors.largest_product)
-            build.add(multiply(build.machine, space, finish, factors.microkernel, summation))
+            multiplier.multiply(panels, factors.b_offset.map_tensors(as_b), dst, finish)
+
+    def _microkernel(self, depth: int) -> Microkernel:
+        product, columns = self.factors.product, self.build["dst"].md.dims[-1]
+        return microkernel_for(
+            self.build.isa, product, columns, ceil_div(depth, product.k_per_step)
+        )
 
     def _finish(self) -> Expr:
         return self.factors.finish(self.as_src, self.as_weights, self.as_bias)

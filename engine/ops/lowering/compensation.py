@@ -1,0 +1,198 @@
+"""Keeps 8-bit factors on the byte dot product, whatever their signs and zero points.
+
+    sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * sum(a - za)
+
+The sums leave out the taps that are in the padding. So each output belongs to a class, by the taps
+that it has, and each class has its own sum(b). The gemm kernel itself makes all the sums, as
+products with ones.
+"""
+
+import math
+from functools import partial
+from functools import reduce as reduce_with
+from typing import Any
+
+import numpy as np
+
+from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.reduce import reduce
+from primd.engine.cpu.microkernels.registry import microkernel_for
+from primd.engine.ir.expression import INTEGER_RESULT, Expr, apply, integer, load
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import Array, Dims, DType, round_up
+from primd.engine.layout.memory import Memory
+from primd.engine.ops.builder import Builder, table
+from primd.engine.ops.lowering.factors import MAX_ZERO_POINT, Offset
+from primd.engine.ops.lowering.operands import Panels, Rows, gemm_launch
+
+_DIGIT = 64  # zero points that vary along K go through the dot product as two digits of this base
+
+
+class Multiplier:
+    """Multiplies one A by any B. Each offset is lined up as its factor is."""
+
+    def __init__(self, build: Builder[Any], a: Rows, offset: Offset, largest_term: int) -> None:
+        self._build, self._a, self._offset, self._largest_term = build, a, offset, largest_term
+        depth = a.tensor.md.dims[-1] * math.prod(len(taps.indices) for taps in a.taps)
+        self._sum_dtype = DType.s32 if depth * largest_term < 2**31 else DType.s64
+
+    def multiply(self, b: Panels, b_offset: Offset, dst: Tensor, finish: Expr) -> None:
+        """dst = finish((A - its offset) @ (B - its offset))."""
+        result = INTEGER_RESULT
+        if offset := b_offset.total:
+            by_column = offset.map_tensors(partial(_leading, b.n_axis + 1))
+            result -= self._on_every_column(b, by_column) * load(self._row_sums(b))
+        self._multiply(b, dst, finish, result)
+
+    def _multiply(self, b: Panels, dst: Tensor, finish: Expr, result: Expr) -> None:
+        offset, extra = self._offset.total, {}
+        if offset and self._varies_by_row():
+            result -= offset * load(self._column_sums(b, integer(1)))
+        elif offset:
+            extra = self._compensation(b, offset)
+        if result is not INTEGER_RESULT:
+            finish = finish.with_result(result)
+        self._build.add(
+            gemm_launch(self._build, self._a, b, dst, finish, self._largest_term, extra)
+        )
+
+    def _zero_point_dims(self) -> Dims:
+        zero_point = self._offset.zero_point
+        return zero_point.tensors[0].md.dims if zero_point else (1,) * self._a.tensor.md.rank
+
+    def _varies_by_row(self) -> bool:
+        return not self._a.taps and max(self._zero_point_dims()[:-1]) > 1
+
+    def _on_every_column(self, b: Panels, x: Expr) -> Expr:
+        """Groups that share a panel share an axis too, so no operand may broadcast along one."""
+        if not (b.microkernel.groups and x.tensors):
+            return x
+        return load(self._build.packed(x, Memory.dense(b.dims, DType.s32)))
+
+    def _row_sums(self, b: Panels) -> Tensor:
+        """sum(a - za), as a product with ones."""
+        build, rank, microkernel = self._build, b.n_axis + 1, b.microkernel
+        dims = b.dims
+        if not microkernel.groups:
+            dims, microkernel = (
+                (1,) * rank,
+                microkernel_for(build.isa, microkernel.product, 1, b.tap_steps),
+            )
+        ones = Panels.of(
+            build, integer(1), (*dims, *b.packed.md.dims[rank:]), b.n_axis, microkernel
+        )
+        sums = build.temporary(
+            Memory.dense((*self._a.tensor.md.dims[:-1], dims[-1]), self._sum_dtype)
+        )
+        self._multiply(ones, sums, INTEGER_RESULT, INTEGER_RESULT)
+        return sums
+
+    def _compensation(self, b: Panels, offset: Expr) -> dict[str, Tensor]:
+        """The gemm kernel's operands for -za * sum(b)."""
+
+        def column_sums(row: Expr) -> Expr:
+            return load(self._column_sums(b, row))
+
+        of_ones = column_sums(integer(1))
+        if self._offset.zero_point and max(self._zero_point_dims()) > 1:
+            positive = self._offset.zero_point + integer(MAX_ZERO_POINT)
+            high = apply("round", (positive - (_DIGIT - 1) / 2) / _DIGIT)
+            total = column_sums(high) * integer(_DIGIT) + column_sums(positive - high * _DIGIT)
+            total += of_ones * integer(self._offset.shift - MAX_ZERO_POINT)
+        else:
+            total = of_ones * offset
+        dims = np.broadcast_shapes(*(tensor.md.dims for tensor in total.tensors))
+        compensation = self._build.packed(integer(0) - total, Memory.dense(dims, self._sum_dtype))
+        md, offsets = compensation.md, []
+        for dim, taps in enumerate(self._a.taps, 1):
+            if md.dims[dim] > 1:
+                classes = _classes(*taps.inside())[1]
+                offsets.append(_along(dim, md.rank, classes * md.strides[dim] * md.dtype.size))
+                compensation = compensation.slice(dim, 0, 1)
+        if not offsets:
+            return {"compensation": compensation}
+        offset = reduce_with(Expr.__add__, offsets)
+        dims = np.broadcast_shapes(*(tensor.md.dims for tensor in offset.tensors))
+        row_classes = self._build.packed(offset, Memory.dense(dims, DType.s64))
+        return {"compensation": compensation, "row_classes": row_classes}
+
+    def _column_sums(self, b: Panels, row: Expr) -> Tensor:
+        """`row` @ B, with a class of outputs at each index of the spatial dims."""
+        sums = self._sums_by_tap(b, row)
+        spatial, dims, strides = len(b.kernel), sums.md.dims, sums.md.strides
+        if spatial:  # each dim of taps takes the place of its spatial dim
+            taps = [along.indices for along in self._a.taps]
+            sums = sums.restrided(
+                (1, *map(len, taps), *dims[-2:]),
+                (
+                    0,
+                    *(x.step * stride for x, stride in zip(taps, strides, strict=False)),
+                    *strides[-2:],
+                ),
+                sum(x.start * stride for x, stride in zip(taps, strides, strict=False)),
+            )
+        for dim, along in enumerate(self._a.taps, 1):
+            sums = self._sums_by_class(sums, dim, _classes(*along.inside())[0])
+        return sums
+
+    def _sums_by_tap(self, b: Panels, row: Expr) -> Tensor:
+        """`row` @ B, as [taps..., batches..., N]."""
+        build, md = self._build, b.packed.md
+        groups = b.dims[-2] if b.microkernel.groups else 1
+        groups = max([groups, *(tensor.md.dims[-2] for tensor in row.tensors)])
+        ones = (1,) * (len(b.kernel) + b.n_axis - 1)
+        padded = (*ones, round_up(groups, b.microkernel.groups or 1), md.padded[-1])
+        view = Memory.dense(padded, b.microkernel.product.a).view(
+            (*ones, groups, md.dims[-1]), (0,) * len(padded)
+        )
+        a = build.packed(row.map_tensors(lambda x: x.expanded(0, len(b.kernel))), view)
+        return build.derived(
+            ("sums by tap", b.microkernel),
+            [a, b.packed],
+            Memory.dense((*b.kernel, *b.dims), self._sum_dtype),
+            lambda dst: [gemm_launch(build, Rows(a), b, dst, INTEGER_RESULT, 128 * 128)],
+        )
+
+    def _sums_by_class(self, sums: Tensor, dim: int, bounds: Array) -> Tensor:
+        """Along `dim`, the sum from each (first, stop) of `bounds`."""
+        build, dims, rank = self._build, sums.md.dims, sums.md.rank + 1
+        if dims[dim] == 1 and bounds.tolist() == [[0, 1]]:
+            return sums
+        tap, (first, stop) = (
+            _along(dim + 1, rank, np.arange(dims[dim])),
+            (_along(dim, rank, x) for x in bounds.T),
+        )
+        terms = load(sums.expanded(dim)) * apply("ge", tap, first) * apply("lt", tap, stop)
+        by_class = (*dims[:dim], len(bounds), *dims[dim + 1 :])
+        both = (*by_class[: dim + 1], *dims[dim:])
+        return build.derived(
+            "sums by class",
+            terms.tensors,
+            Memory.dense(by_class, self._sum_dtype),
+            lambda dst: reduce(
+                build.machine,
+                terms,
+                both,
+                [dim + 1],
+                Fold.sum,
+                dst.expanded(dim + 1),
+                INTEGER_RESULT,
+                self._sum_dtype,
+            ),
+        )
+
+
+def _classes(first: Array, stop: Array) -> tuple[Array, Array]:
+    """The distinct (first, stop), and each output's index among those. Equal ones are neighbors."""
+    starts_a_class = np.r_[True, (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])]
+    return np.stack([first[starts_a_class], stop[starts_a_class]], 1), starts_a_class.cumsum() - 1
+
+
+def _along(dim: int, rank: int, values: Array) -> Expr:
+    return load(
+        table(values.astype(np.int64).reshape([-1 if d == dim else 1 for d in range(rank)]))
+    )
+
+
+def _leading(count: int, tensor: Tensor) -> Tensor:
+    return tensor.restrided(tensor.md.dims[:count], tensor.md.strides[:count])

@@ -1,0 +1,143 @@
+"""A and B as the gemm kernel reads them, and the launch that multiplies them.
+
+Both are lined up with the dims of dst, [batches and rows..., N]. In a convolution, the last of the
+batches is the groups.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primd.engine.cpu.kernels.blocking import multiply
+from primd.engine.cpu.kernels.summation import Summation
+from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES
+from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import Expr
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import Array, Dims
+from primd.engine.layout.space import Space
+from primd.engine.ops.builder import Builder
+
+_PLANNING_BYTES_PER_TAP = 96  # a segment, and the arrays that it is made from
+
+
+class Taps(NamedTuple):
+    """Those that a launch sums over, along one spatial dim."""
+
+    indices: range  # in B
+    a_bytes: int  # from one to the next
+    # For each output, the first of them that is not in the padding, and the one after the last.
+    inside: Callable[[], tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A, as [batches and rows..., K]. K is contiguous, and zeros pad it as they do in B."""
+
+    tensor: Tensor
+    taps: Sequence[Taps] = ()  # along dims 1, 2 and so on
+
+
+@dataclass(frozen=True)
+class Panels:
+    """B, packed for a microkernel from [batches and rows..., N, taps..., K]."""
+
+    packed: Tensor
+    n_axis: int
+    microkernel: Microkernel
+
+    @staticmethod
+    def of(
+        build: Builder[Any], b: Expr, dims: Dims, n_axis: int, microkernel: Microkernel
+    ) -> "Panels":
+        return Panels(build.packed(b, microkernel.packed_layout(dims, n_axis)), n_axis, microkernel)
+
+    @property
+    def dims(self) -> Dims:
+        return self.packed.md.dims[: self.n_axis + 1]
+
+    @property
+    def kernel(self) -> Dims:
+        return self.packed.md.dims[self.n_axis + 1 : -1]
+
+    @property
+    def tap_steps(self) -> int:
+        return self.packed.md.padded[-1] // self.microkernel.product.k_per_step
+
+    def columns(self, by_tap: bool = False) -> Tensor:
+        """The gemm kernel's "b". With `by_tap`, the taps come first as batches."""
+        md, n_axis = self.packed.md, self.n_axis
+        column = math.prod(self.kernel) * md.padded[-1]
+        strides = [*(md.offset_along(dim, 1) for dim in range(n_axis)), column]
+        if self.microkernel.groups:
+            strides[-2] = column * self.dims[-1]
+        if not by_tap:
+            return self.packed.restrided(self.dims, tuple(strides))
+        taps = [md.offset_along(dim, 1) for dim in range(n_axis + 1, md.rank - 1)]
+        return self.packed.restrided((*self.kernel, *self.dims), (*taps, *strides))
+
+
+def gemm_launch(
+    build: Builder[Any],
+    a: Rows,
+    b: Panels,
+    dst: Tensor,
+    finish: Expr,
+    largest_product: int,
+    extra: Mapping[str, Tensor] = {},
+) -> Launch:
+    """dst = finish(A @ B). If A has no taps and B has, each of B's gives a batch of dst."""
+    rank, microkernel = dst.md.rank, b.microkernel
+    tensors = {
+        "a": a.tensor.slice(rank - 1, 0, 1),
+        "b": b.columns(by_tap=not a.taps),
+        "dst": dst,
+        **finish.named_tensors(),
+        **extra,
+    }
+    a_panel_bytes = 0
+    if microkernel.groups:
+        a_panel_bytes = microkernel.groups * b.tap_steps * A_STEP_BYTES
+        tensors["a"] = tensors["a"].slice(rank - 2, 0, 1)
+        tensors = {name: _groups_as_columns(tensor) for name, tensor in tensors.items()}
+    summation = _summation(build, a, b, largest_product, a_panel_bytes)
+    space = Space.of(tensors["dst"].md.dims, tensors)
+    return multiply(build.machine, space, finish, microkernel, summation)
+
+
+def _groups_as_columns(tensor: Tensor) -> Tensor:
+    """[..., G, OC/G] as [..., OC]."""
+    *dims, groups, columns = tensor.md.dims
+    *strides, group_stride, column_stride = tensor.md.strides
+    assert groups == 1 or columns == 1 or group_stride == columns * column_stride
+    return tensor.restrided((*dims, groups * columns), (*strides, column_stride or group_stride))
+
+
+def _summation(
+    build: Builder[Any], a: Rows, b: Panels, largest_product: int, a_panel_bytes: int
+) -> Summation:
+    """K for one launch: a run of channels for each tap."""
+    run_steps, panel_steps = b.tap_steps, math.prod(b.kernel) * b.tap_steps
+    a_starts: Array = np.zeros(1, np.int64)
+    b_starts: Array = np.zeros(1, np.int64)
+    merging = not b.microkernel.groups
+    for dim, taps in reversed(list(enumerate(a.taps))):
+        b_steps_per_index = panel_steps // math.prod(b.kernel[: dim + 1])
+        b_starts += taps.indices.start * b_steps_per_index
+        b_steps = taps.indices.step * b_steps_per_index
+        # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
+        are_adjacent = taps.a_bytes == A_STEP_BYTES * run_steps and b_steps == run_steps
+        merging &= len(taps.indices) == 1 or are_adjacent
+        if merging:
+            run_steps *= len(taps.indices)
+        else:
+            count = len(a_starts) * len(taps.indices)
+            build.machine.budget.check_room(count * _PLANNING_BYTES_PER_TAP, "its taps")
+            positions = np.arange(len(taps.indices))
+            a_starts = np.add.outer(positions * taps.a_bytes, a_starts).ravel()
+            b_starts = np.add.outer(positions * b_steps, b_starts).ravel()
+    return Summation(a_starts, b_starts, run_steps, panel_steps, largest_product, a_panel_bytes)
