@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from primd.engine.cpu.abi import WORD, Segment
 from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
-from primd.engine.cpu.kernels.gemm import F64_GROWTH, ROW_LEVELS, SCATTERED, Gemm
+from primd.engine.cpu.kernels.gemm import F64_GROWTH, Gemm
+from primd.engine.cpu.kernels.row_tables import MAX_ROWS, ROW_LEVELS, SCATTERED
 from primd.engine.cpu.kernels.summation import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
 from primd.engine.cpu.microkernels.microkernel import Microkernel
@@ -43,10 +43,8 @@ class _Block(NamedTuple):
 
 
 class _ScratchLayout(NamedTuple):
-    """A thread's scratch, in bytes. It starts with the address of each of the block's rows of A."""
+    """A thread's scratch, in bytes. It starts with the block's accumulators."""
 
-    row_classes_at: int  # the address of each row's class
-    block_at: int  # the accumulators
     c_pitch: int  # from one row of accumulators to the next
     strip_pitch: int  # c_pitch, or 0 if each strip takes the place of the one before
     columns_at: int  # four columns of the block, transposed into rows
@@ -56,7 +54,12 @@ class _ScratchLayout(NamedTuple):
 
 
 def multiply(
-    machine: Machine, space: Space, expr: Expr, microkernel: Microkernel, summation: Summation
+    machine: Machine,
+    space: Space,
+    expr: Expr,
+    microkernel: Microkernel,
+    summation: Summation,
+    compensation_pitch: int,
 ) -> Launch:
     """dst = expr(A @ B). The last axis of `space` is n; rows and batches are found in the rest.
 
@@ -67,7 +70,7 @@ def multiply(
     passes = passes_over(summation, microkernel, machine.budget)
     *batches, rows, columns = space.extents
     shape = _Shape(math.prod(batches), rows, columns, summation.steps, passes.total)
-    gemm = _recipe(machine, space, expr, microkernel, passes)
+    gemm = _recipe(machine, space, expr, microkernel, passes, len(summation.firsts) > 1)
     block = _best_block(machine, gemm, shape)
     scratch = _scratch_layout(machine, gemm, shape, block)
     panel_bytes = microkernel.b_step_bytes * summation.panel_steps
@@ -76,8 +79,9 @@ def multiply(
         **scratch._asdict(),
         **row_levels,
         "a_panel_bytes": summation.a_panel_bytes,
-        "segments_bytes": passes.segments.nbytes,
-        "pass_bytes": Segment.nbytes * passes.segments_each,
+        "passes": passes.total,
+        "classes": len(summation.firsts),
+        "compensation_pitch": compensation_pitch,
         "panel_bytes": panel_bytes,
         "next_block_bytes": _panels_to_next_block(gemm, shape, block) * panel_bytes,
     }
@@ -85,6 +89,8 @@ def multiply(
     space = _with_tables(
         space,
         segments=Constant(passes.segments),
+        segment_starts=Constant(passes.segment_starts),
+        to_next_pass=Constant(passes.to_next_pass),
         entry_points=_entry_points(machine, gemm, shape, block),
     )
     nanoseconds = _nanoseconds(machine, gemm, shape)
@@ -126,10 +132,10 @@ def _entry_points(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) ->
     """The table that the gemm kernel reads. Only the code that its blocks call is compiled."""
     microkernel, isa = gemm.microkernel, machine.isa
     blocks = tile_count(shape.rows, block.rows, gemm.epilogue.lanes if gemm.transposed else 1)
-    heights = set()
-    for rows in (min(block.rows, shape.rows), shape.rows - (blocks - 1) * block.rows)[
-        blocks == 1 :
-    ]:
+    last_rows = shape.rows - (blocks - 1) * block.rows
+    heights = set(range(1, microkernel.mr + 1) if gemm.skips_taps else ())
+    for rows in {last_rows, block.rows if blocks > 1 else last_rows}:
+        assert rows <= MAX_ROWS
         strips = ceil_div(rows, microkernel.mr)
         heights |= {rows // strips, ceil_div(rows, strips)}
     table = np.zeros((2, microkernel.mr), np.int64)
@@ -149,7 +155,12 @@ def _with_tables(space: Space, **tables: Constant) -> Space:
 
 
 def _recipe(
-    machine: Machine, space: Space, expr: Expr, microkernel: Microkernel, passes: Passes
+    machine: Machine,
+    space: Space,
+    expr: Expr,
+    microkernel: Microkernel,
+    passes: Passes,
+    skips_taps: bool,
 ) -> Gemm:
     m, n = len(space.extents) - 2, len(space.extents) - 1
     rows, columns = space.extents[m:]
@@ -165,7 +176,7 @@ def _recipe(
     )
     last = microkernel.for_last_panel(columns, machine.isa)
     writes_no_padding = (columns + last.skipped_columns) % microkernel.nr == 0
-    in_place = sums_are_dst and passes.total == 1 and writes_no_padding
+    in_place = sums_are_dst and passes.total == 1 and writes_no_padding and not skips_taps
     compensation = (
         space.operands["compensation"].dtype if "compensation" in space.operands else None
     )
@@ -178,6 +189,7 @@ def _recipe(
         in_place,
         compensation,
         has_row_classes,
+        skips_taps,
     )
 
 
@@ -236,17 +248,13 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
         spare_columns = round_up(spare_columns, nr)
     c_pitch = ACCUMULATOR_BYTES * round_up(block.columns + spare_columns, lanes)
     keeps_every_strip = gemm.transposed or shape.passes > 1
-    table_bytes = round_up(WORD * rows, CACHE_LINE)
-    block_at = table_bytes * (1 + gemm.has_row_classes)
     block_bytes = c_pitch * (rows if keeps_every_strip else gemm.microkernel.mr)
     column_pitch = round_up(ACCUMULATOR_BYTES * rows, CACHE_LINE)
-    f64_sums_at = block_at + block_bytes + QUAD * column_pitch
+    f64_sums_at = block_bytes + QUAD * column_pitch
     return _ScratchLayout(
-        row_classes_at=table_bytes,
-        block_at=block_at,
         c_pitch=c_pitch,
         strip_pitch=c_pitch if keeps_every_strip else 0,
-        columns_at=block_at + block_bytes,
+        columns_at=block_bytes,
         column_pitch=column_pitch,
         f64_sums_at=f64_sums_at,
         nbytes=f64_sums_at + (F64_GROWTH * block_bytes if gemm.sums_in_f64 else 0),

@@ -14,28 +14,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from primd.engine.cpu.abi import WORD, MicrokernelArguments, Segment
+from primd.engine.cpu.abi import WORD, MicrokernelArguments
 from primd.engine.cpu.injectors.access import Access, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
+from primd.engine.cpu.jit.values import F32, F64, I64, Value, at_most, where
+from primd.engine.cpu.kernels.row_tables import RowTables
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
 
-ROW_LEVELS = 4  # dims of A that the axis "m" may run over: a convolution's N, D, H and W
-SCATTERED = ("a", "row_classes")  # the operands that may have a stride for each of those dims
 F64_GROWTH = DType.f64.size // ACCUMULATOR_BYTES  # how much larger sums are in f64
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """Over the axes "m" and "n", with the operands "a", "b", "segments" and "entry_points".
+    """Over the axes "m" and "n", with the operands "a", "b", "entry_points" and those of `Passes`.
 
-    The operand "compensation", if there is one, has integers to add to the sums. If it has several
-    rows, the operand "row_classes" gives each row of C the offset of its own, in bytes.
+    The operand "compensation" has integers to add to the sums: a row of them for each class of
+    rows. The operand "row_classes" has each row's class.
     """
 
     epilogue: Epilogue
@@ -43,8 +42,9 @@ class Gemm:
     transposed: bool  # dst is contiguous along "m", so the block is transposed on its way out
     sums_in_f64: bool  # the passes are added up in f64, since f32 would round or s32 overflow
     in_place: bool  # the sums are the result and fill every vector, so they go straight to dst
-    compensation: DType | None = None
-    has_row_classes: bool = False
+    compensation: DType | None
+    has_row_classes: bool
+    skips_taps: bool  # each class has its own segments
 
     @property
     def accumulator(self) -> DType:
@@ -52,50 +52,52 @@ class Gemm:
 
     def emit(self, k: KernelCode) -> None:
         mr, nr = self.microkernel.mr, self.microkernel.nr
-        rows, c_pitch = k.count("m"), k.param("c_pitch")
-        block, strip_pitch = k.scratch + k.param("block_at"), k.param("strip_pitch")
+        block, c_pitch, strip_pitch = k.scratch, k.param("c_pitch"), k.param("strip_pitch")
         if self.in_place:
             block, c_pitch = k.pointer("dst"), k.stride("dst", "m")
             strip_pitch = c_pitch
-        own_channels = k.start("n") // nr * k.param("a_panel_bytes")
-        _locate_rows(k, "a", k.pointer("a") + own_channels, k.scratch)
-        if self.has_row_classes:
-            _locate_rows(k, "row_classes", k.pointer("row_classes"), _class_addresses(k))
-        strips = (rows + (mr - 1)) // mr
-        # Heights differ by at most one, so that no strip is left with very few rows.
-        least_height, taller_strips = rows // strips, rows % strips
-        end, pass_bytes = k.param("segments_bytes"), k.param("pass_bytes")
-        with k.loop(end, step=pass_bytes) as start:
+        a = k.pointer("a") + k.start("n") // nr * k.param("a_panel_bytes")
+        rows = RowTables(k, a, self.has_row_classes, self.skips_taps)
+        with k.loop(k.param("passes")) as this_pass, rows.each_class() as (row_class, first, count):
             k.leave_if_cancelled()
-            stop = at_most(start + pass_bytes, end)
-            is_last_pass = stop.equals(end)
-            to_next_pass = _bytes_to_next_pass(k, start, stop, is_last_pass)
+            is_last_pass = (this_pass + 1).equals(k.param("passes"))
+            to_next_pass = (k.pointer("to_next_pass") + WORD * this_pass).load(I64)
+            to_next_pass += where(is_last_pass, k.param("next_block_bytes"), 0)
+            starts = k.pointer("segment_starts") + WORD * (
+                this_pass * k.param("classes") + row_class
+            )
+            segments, segments_end = (
+                k.pointer("segments") + (starts + i).load(I64) for i in (0, WORD)
+            )
+            strips = (count + (mr - 1)) // mr
+            # Heights differ by at most one, so that no strip is left with very few rows.
+            least_height, taller_strips = count // strips, count % strips
             with k.loop(strips) as strip:
-                top = strip * least_height + at_most(strip, taller_strips)
+                top = first + strip * least_height + at_most(strip, taller_strips)
                 height = where(strip < taller_strips, least_height + 1, least_height)
                 c = block + top * strip_pitch
                 arguments = MicrokernelArguments.of(
-                    a_rows=k.scratch + WORD * top,
+                    a_rows=rows.a_rows(top),
                     a_panel_bytes=k.param("a_panel_bytes"),
-                    segments=k.pointer("segments") + start,
-                    segments_end=k.pointer("segments") + stop,
+                    segments=segments,
+                    segments_end=segments_end,
                     b=k.pointer("b"),
                     panel_bytes=k.param("panel_bytes"),
                     panels=(k.count("n") + (nr - 1)) // nr,
                     c=c,
                     c_pitch=c_pitch,
-                    accumulate=k.integer(0) if self.sums_in_f64 else start,
+                    accumulate=k.integer(0) if self.sums_in_f64 else this_pass,
                     prefetch_distance=self._prefetch_distance(to_next_pass, strips - 1 - strip),
                 )
                 self._multiply_strip(k, height, arguments)
                 if self.sums_in_f64:
-                    self._add_to_f64(k, c, top * c_pitch, height * c_pitch, start.equals(0))
+                    self._add_to_f64(k, c, top * c_pitch, height * c_pitch, this_pass.equals(0))
                 if not self.transposed and not self.in_place:
                     with k.when(is_last_pass), k.loop(height) as i:
-                        sums = self._sums(k, c + i * c_pitch, top + i)
-                        self.epilogue.write_row(k, "n", {"m": top + i}, sums)
+                        sums = self._sums(k, rows, top + i, c + i * c_pitch)
+                        self.epilogue.write_row(k, "n", {"m": rows.index(top + i)}, sums)
         if self.transposed:
-            self._write_columns(k, block, c_pitch)
+            self._write_columns(k, rows)
 
     def _multiply_strip(self, k: KernelCode, height: Value, arguments: Any) -> None:
         """The entry points are those of each height, and then those for a last, partial panel."""
@@ -108,13 +110,10 @@ class Gemm:
         with k.when(full > 0):
             k.call(entry.load(I64), *arguments._replace(panels=full))
         with k.when(full < arguments.panels):
-            b, c = (
-                arguments.b + full * arguments.panel_bytes,
-                arguments.c + full * (ACCUMULATOR_BYTES * nr),
-            )
-            k.call(
-                (entry + WORD * mr).load(I64), *arguments._replace(b=b, c=c, panels=k.integer(1))
-            )
+            b = arguments.b + full * arguments.panel_bytes
+            c = arguments.c + full * (ACCUMULATOR_BYTES * nr)
+            last = arguments._replace(b=b, c=c, panels=k.integer(1))
+            k.call((entry + WORD * mr).load(I64), *last)
 
     def _prefetch_distance(self, to_next_pass: Value, strips_left: Value) -> Value:
         """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
@@ -124,38 +123,42 @@ class Gemm:
         own_rows = to_next_pass + strips_left * self.microkernel.b_step_bytes
         return where(strips_left < self.microkernel.unroll, own_rows, 0)
 
-    def _sums(self, k: KernelCode, accumulators: Value, row: Value) -> Callable[[Span], Value]:
+    def _sums(
+        self, k: KernelCode, rows: RowTables, position: Value, accumulators: Value
+    ) -> Callable[[Span], Value]:
         """A function that reads the finished sums of one row of the block."""
         sums = Row(Access(self.accumulator), accumulators)
         if self.sums_in_f64 and self.accumulator.is_integer:  # which s32 may not hold
-            sums = Row(Access(DType.f64), _f64_sums(k, row * k.param("c_pitch")))
+            sums = Row(Access(DType.f64), _f64_sums(k, position * k.param("c_pitch")))
         if self.compensation is None:
             return sums.load_stored
         start = k.pointer("compensation")
         if self.has_row_classes:
-            start += (_class_addresses(k) + WORD * row).load(PTR).load(I64)
+            start += rows.class_at(position) * k.param("compensation_pitch")
         compensation = Row(Access(self.compensation), start)
         return lambda span: sums.load_stored(span) + compensation.load(span, STORAGE[sums.dtype])
 
-    def _compensate(self, k: KernelCode, block: Value, pitch: Value) -> None:
+    def _compensate(self, k: KernelCode, rows: RowTables) -> None:
         columns, lanes = k.count("n"), k.isa.lanes
         in_vectors = columns - columns % lanes
-        with k.loop(k.count("m")) as i:
-            sums = self._sums(k, block + i * pitch, i)
+        with k.loop(k.count("m")) as position:
+            row = k.scratch + position * k.param("c_pitch")
+            sums = self._sums(k, rows, position, row)
             for start, stop, step in ((k.integer(0), in_vectors, lanes), (in_vectors, columns, 1)):
                 with k.loop(stop, start=start, step=step) as j:
-                    (block + i * pitch + ACCUMULATOR_BYTES * j).store(sums(Span(j, step, j)))
+                    (row + ACCUMULATOR_BYTES * j).store(sums(Span(j, step, j)))
 
-    def _write_columns(self, k: KernelCode, block: Value, pitch: Value) -> None:
+    def _write_columns(self, k: KernelCode, rows: RowTables) -> None:
         """Four at a time, each transposed into a row of scratch."""
-        lanes = self.epilogue.lanes
+        lanes, pitch = self.epilogue.lanes, k.param("c_pitch")
         columns, column_pitch = k.scratch + k.param("columns_at"), k.param("column_pitch")
         if self.compensation:
-            self._compensate(k, block, pitch)
+            self._compensate(k, rows)
         with k.loop(k.count("n"), step=QUAD) as left:
+            top = k.scratch + ACCUMULATOR_BYTES * left
             for span in spans(k, k.count("m"), lanes):
-                corner = block + span.start * pitch + ACCUMULATOR_BYTES * left
-                quads = [(corner + pitch * i).load(F32.times(QUAD)) for i in range(lanes)]
+                positions = (rows.position(span.start + i) for i in range(lanes))
+                quads = [(top + pitch * position).load(F32.times(QUAD)) for position in positions]
                 for index, column in enumerate(transpose(quads)):
                     (columns + column_pitch * index + ACCUMULATOR_BYTES * span.start).store(column)
             with k.loop(at_most(k.count("n") - left, QUAD)) as j:
@@ -179,36 +182,3 @@ class Gemm:
 def _f64_sums(k: KernelCode, offset: Value) -> Value:
     """For the accumulators that are `offset` bytes into the block."""
     return k.scratch + k.param("f64_sums_at") + F64_GROWTH * offset
-
-
-def _bytes_to_next_pass(k: KernelCode, start: Value, stop: Value, is_last_pass: Value) -> Value:
-    """From this pass's part of B to the next pass's, which may be in the next block."""
-
-    def b_offset(segment: Value) -> Value:
-        return (k.pointer("segments") + segment + Segment.b_offset).load(I64)
-
-    this_pass, next_pass = b_offset(start), b_offset(where(is_last_pass, 0, stop))
-    return next_pass - this_pass + where(is_last_pass, k.param("next_block_bytes"), 0)
-
-
-def _class_addresses(k: KernelCode) -> Value:
-    return k.scratch + k.param("row_classes_at")
-
-
-def _locate_rows(k: KernelCode, operand: str, origin: Value, table: Value) -> None:
-    """Writes the address of each of the block's rows in an operand that has no stride along "m".
-
-    A row's index along "m" has a digit for each of `ROW_LEVELS` dims, innermost first.
-    """
-    inner_extent, inner_stride = k.param("row_extent0"), k.param(f"{operand}_stride0")
-    first = k.start("m")
-    stop = first + k.count("m")
-    with k.loop(stop, start=first - first % inner_extent, step=inner_extent) as begin:
-        base, rest = origin, begin // inner_extent
-        for level in range(1, ROW_LEVELS):
-            extent, stride = k.param(f"row_extent{level}"), k.param(f"{operand}_stride{level}")
-            base, rest = base + rest % extent * stride, rest // extent
-        with k.loop(
-            at_most(begin + inner_extent, stop), start=where(begin < first, first, begin)
-        ) as row:
-            (table + WORD * (row - first)).store((base + (row - begin) * inner_stride).to(PTR))

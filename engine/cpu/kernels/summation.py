@@ -27,7 +27,10 @@ class Summation:
     run_steps: int
     panel_steps: int  # in a panel of B, which may also hold taps that this sum leaves out
     largest_product: int  # if the factors are integers
-    a_panel_bytes: int = 0  # as in `abi.MicrokernelArguments`
+    a_panel_bytes: int  # as in `abi.MicrokernelArguments`
+    # [classes of rows, runs]: the first step that such a row has, and the one after its last.
+    firsts: Array
+    stops: Array
 
     @property
     def steps(self) -> int:
@@ -35,8 +38,9 @@ class Summation:
 
 
 class Passes(NamedTuple):
-    segments: Array  # one `abi.Segment` a row
-    segments_each: int  # in a pass
+    segments: Array  # one `abi.Segment` a row, by pass and then by class
+    segment_starts: Array  # of each pass and class, and then the end; in bytes
+    to_next_pass: Array  # bytes in B from each pass to the next, and from the last to the first
     total: int  # the number of passes
     overflows_s32: bool
     sums_in_f64: bool
@@ -51,7 +55,7 @@ def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudg
     kc, product = microkernel.kc, microkernel.product
     depth = segment_depth(summation.run_steps, microkernel)
     count = len(summation.a_starts) * ceil_div(summation.run_steps, depth)
-    budget.spend(count * Segment.nbytes, "the segments of its sums")
+    budget.spend(len(summation.firsts) * count * Segment.nbytes, "the segments of its sums")
     segments_each = even_step(count, kc // min(depth, summation.run_steps))
     total = ceil_div(count, segments_each)
 
@@ -60,19 +64,28 @@ def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudg
         largest_step = product.k_per_step * summation.largest_product
         assert kc * largest_step < 2**31, "KC is so deep that the s32 sums of a pass could wrap"
         overflows_s32 = sums_in_f64 = summation.steps * largest_step >= 2**31
-    segments = _segments(summation, microkernel, depth)
-    return Passes(segments, segments_each, total, overflows_s32, sums_in_f64)
+    tables = _tables(summation, microkernel, depth, segments_each)
+    return Passes(*tables, total, overflows_s32, sums_in_f64)
 
 
-def _segments(summation: Summation, microkernel: Microkernel, depth: int) -> Array:
-    """Cuts each run every `depth` steps."""
+def _tables(
+    summation: Summation, microkernel: Microkernel, depth: int, segments_each: int
+) -> tuple[Array, Array, Array]:
+    """Cuts each run every `depth` steps, and keeps of each piece what each class of rows has."""
     cuts = np.arange(0, summation.run_steps, depth)
-    fields = Segment.of(  # each broadcasts to [runs, cuts]
-        a_offset=summation.a_starts[:, None] + A_STEP_BYTES * cuts,
-        b_offset=(summation.b_starts[:, None] + cuts) * microkernel.b_step_bytes,
-        depth=np.minimum(depth, summation.run_steps - cuts),
+    # These have the dims [classes, runs, cuts].
+    firsts = np.maximum(summation.firsts[..., None], cuts)
+    depths = np.minimum(summation.stops[..., None], cuts + depth) - firsts
+    kept = depths > 0
+    row_class, run, cut = kept.nonzero()
+    fields = Segment.of(
+        a_offset=summation.a_starts[run] + A_STEP_BYTES * firsts[kept],
+        b_offset=(summation.b_starts[run] + firsts[kept]) * microkernel.b_step_bytes,
+        depth=depths[kept],
     )
-    segments = np.empty((len(summation.a_starts), len(cuts), len(fields)), np.int64)
-    for index, field in enumerate(fields):
-        segments[..., index] = field
-    return segments.reshape(-1, len(fields))
+    pass_offsets = np.add.outer(summation.b_starts, cuts).ravel()[::segments_each]
+    to_next_pass = np.diff(pass_offsets, append=pass_offsets[0]) * microkernel.b_step_bytes
+    lists = (run * len(cuts) + cut) // segments_each * len(firsts) + row_class
+    order = lists.argsort(kind="stable")
+    starts = lists[order].searchsorted(np.arange(len(pass_offsets) * len(firsts) + 1))
+    return np.stack(fields, axis=1)[order], starts * Segment.nbytes, to_next_pass

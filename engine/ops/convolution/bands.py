@@ -1,13 +1,13 @@
 """Along one spatial dim, the bands: evenly spaced outputs that all use the same taps."""
 
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from primd.engine.layout.dtypes import Array, ceil_div
+from primd.engine.layout.dtypes import ceil_div
 from primd.engine.layout.geometry import Window1d
+from primd.engine.ops.lowering.operands import Classes
 
 
 class Band(NamedTuple):
@@ -32,16 +32,21 @@ class Band(NamedTuple):
         last_origin = self.origin + (self.outputs - 1) * self.stride
         return self.origin + min(reach, 0), last_origin + max(reach, 0)
 
-    def taps_inside(self, extent: int) -> tuple[Array, Array]:
-        """For each output, its first tap that is not in the padding, and the one after its last."""
-        origins = self.origin + self.stride * np.arange(self.outputs)
+    def classes(self, extent: int) -> Classes:
+        """Cuts the outputs wherever a tap enters or leaves the input."""
+        count, (lowest, highest) = len(self.taps), self.span
+        if lowest >= 0 and highest < extent:
+            return Classes(*np.array([[0], [count], [self.outputs]]))
+        offsets = self.origin + self.spacing * np.arange(count)
+        edges = -((offsets - np.array([[0], [extent]])) // self.stride)
+        cuts = np.unique(np.append(edges.clip(0, self.outputs), (0, self.outputs)))
+        origins = self.origin + self.stride * cuts[:-1]
         if self.spacing < 0:
             origins = extent - 1 - origins
         first, stop = (
-            np.clip(-((origins - edge) // abs(self.spacing)), 0, len(self.taps))
-            for edge in (0, extent)
+            np.clip(-((origins - edge) // abs(self.spacing)), 0, count) for edge in (0, extent)
         )
-        return first, stop
+        return Classes(first, stop, np.diff(cuts))
 
 
 def reached(bands: list[Band], extent: int) -> range:
@@ -89,20 +94,3 @@ def side_by_side(bands: list[Band]) -> list[Band]:
         following = band._replace(first=band.first + 1, taps=taps)
         joined[following] = earlier._replace(phases=earlier.phases + 1) if earlier else band
     return list(joined.values())
-
-
-def within(band: Band, extent: int) -> list[Band]:
-    """`band`, cut wherever a tap enters or leaves the input, without the taps that are outside."""
-    offsets = [band.origin + t * band.spacing for t in range(len(band.taps))]
-    edges = {ceil_div(edge - offset, band.stride) for offset in offsets for edge in (0, extent)}
-    cuts = sorted({0, band.outputs} | {edge for edge in edges if 0 < edge < band.outputs})
-    pieces = []
-    for start, stop in itertools.pairwise(cuts):
-        moved = start * band.stride
-        if inside := [t for t, offset in enumerate(offsets) if 0 <= offset + moved < extent]:
-            first, taps = band.first + start * band.step, band.taps[inside[0] : inside[-1] + 1]
-            origin = offsets[inside[0]] + moved
-            pieces.append(
-                band._replace(first=first, outputs=stop - start, origin=origin, taps=taps)
-            )
-    return pieces

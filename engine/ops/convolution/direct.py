@@ -1,8 +1,7 @@
 """Direct convolution on the gemm kernel: a row of A is a pixel, and each tap is a segment.
 
-There is no im2col buffer. Channels-last src without padding is read in place, which covers 1x1
-kernels. Anything else is copied once into that layout, inside a border of zeros; where the border
-would be large, the output is cut into bands that never reach it instead.
+There is no im2col buffer. Channels-last src is read in place, and any other is copied once into
+that layout.
 """
 
 import itertools
@@ -20,7 +19,7 @@ from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import ceil_div
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution import bands
-from primd.engine.ops.convolution.bands import Band, reached
+from primd.engine.ops.convolution.bands import Band
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
 from primd.engine.ops.convolution.pixels import Pixels, by_pixel, strided_slice
 from primd.engine.ops.convolution.shape_rules import by_group, windows
@@ -30,7 +29,7 @@ from primd.engine.ops.lowering.operands import Panels
 from primd.schemas.errors import Unsupported
 from primd.schemas.ops.convolution import ConvolutionSpec
 
-_FEW_LAUNCHES, _MAX_LAUNCHES = 128, 4096
+_MAX_LAUNCHES = 4096
 Build = Builder[ConvolutionSpec]
 
 
@@ -117,24 +116,10 @@ def _outputs_in(box: Sequence[Band], groups: int, tensor: Tensor) -> Tensor:
 
 def _bands_by_dim(build: Build) -> list[list[Band]]:
     """One band from each spatial dim is a box of outputs, and each box is a launch."""
-    src, dst = build["src"].md, build["dst"].md
-    geometry, extents = windows(build.problem), src.dims[2:]
+    geometry, outputs = windows(build.problem), build["dst"].md.dims[2:]
     is_transposed = build.spec.kind == "deconvolution"
     if is_transposed and math.prod(min(w.kernel, w.stride) for w in geometry) > _MAX_LAUNCHES:
         message = f"kernel and strides give over {_MAX_LAUNCHES} phases; use smaller strides"
         raise Unsupported(message, field="strides")
     bands_of = bands.transposed if is_transposed else bands.forward
-    with_padding = [bands_of(window, n) for window, n in zip(geometry, dst.dims[2:], strict=True)]
-    if not all(with_padding) or max(window.kernel for window in geometry) > _FEW_LAUNCHES:
-        return with_padding
-    padded_extents = map(len, map(reached, with_padding, extents))
-    if math.prod((*src.dims[:2], *padded_extents)) <= src.count + dst.count:
-        return with_padding
-    without_padding = [
-        [piece for band in along for piece in bands.within(band, extent)]
-        for along, extent in zip(with_padding, extents, strict=True)
-    ]
-    if math.prod(map(len, without_padding)) > _FEW_LAUNCHES:
-        return with_padding
-    build.notes.append("the padding is wide, so taps that fall in it are skipped")
-    return without_padding
+    return list(map(bands_of, geometry, outputs))

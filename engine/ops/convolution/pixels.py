@@ -1,8 +1,12 @@
 """A convolution's src as the rows of A: one row a pixel, with its channels side by side."""
 
+import math
 from collections.abc import Sequence
-from functools import partial
+from functools import reduce
 
+import numpy as np
+
+from primd.engine.cpu.kernels.row_tables import MAX_SORTED_CLASSES
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, round_up
@@ -14,18 +18,19 @@ from primd.engine.ops.lowering.factors import Factors
 from primd.engine.ops.lowering.operands import Panels, Rows, Taps
 from primd.schemas.ops.convolution import ConvolutionSpec
 
+_LEAST_ROWS = 2.5  # a strip of fewer takes as long as this many would, to read B
+_MAX_SKIPPING_TERMS = 1 << 22  # over all the classes, each of which has its own list of segments
+
 
 def by_pixel(tensor: Tensor, groups: int) -> Tensor:
     """[N, C, spatial...] as [N, spatial..., G, C/G]."""
     return tensor.split_axis(1, groups).permuted(0, *range(3, tensor.md.rank + 1), 1, 2)
 
 
-def strided_slice(
-    tensor: Tensor, ranges: Sequence[tuple[int, int, int]], first_dim: int = 2
-) -> Tensor:
+def strided_slice(tensor: Tensor, ranges: Sequence[tuple[int, int, int]]) -> Tensor:
     """Takes (first, step, count) along each spatial dim, unless the tensor broadcasts there."""
     dims, strides, shift = list(tensor.md.dims), list(tensor.md.strides), 0
-    for dim, (first, step, count) in enumerate(ranges, first_dim):
+    for dim, (first, step, count) in enumerate(ranges, 2):
         if dims[dim] != 1:
             shift += first * strides[dim]
             dims[dim], strides[dim] = count, strides[dim] * step
@@ -49,11 +54,15 @@ class Pixels:
         self._padded = (round_up(groups, b.microkernel.groups or 1), b.packed.md.padded[-1])
         self._indices = list(map(reached, bands_by_dim, md.dims[2:]))  # of src, that it holds
         is_unpadded = tuple(map(len, self._indices)) == md.dims[2:]
+        self._skips_taps = not is_unpadded and self._is_worth_skipping(bands_by_dim)
+        if self._skips_taps:
+            build.notes.append("taps that fall in the padding are skipped")
+            self._indices = list(map(range, md.dims[2:]))
         is_1x1 = is_unpadded and all(len(x) == len(x[0].taps) == 1 for x in bands_by_dim)
         is_as_stored = src.is_load and md.dtype == self._dtype and self._padded == self._channels
         lone_channel = self._channels[1] == 1 and not b.microkernel.groups
         is_channels_last = not md.is_blocked and (lone_channel or md.strides[1] == 1)
-        if is_unpadded and is_as_stored and is_channels_last:
+        if (is_unpadded or self._skips_taps) and is_as_stored and is_channels_last:
             build.notes.append("1x1: src is read in place" if is_1x1 else "src is read in place")
             self._tensor = by_pixel(build["src"], groups)
             return
@@ -66,15 +75,38 @@ class Pixels:
 
     def rows(self, box: Sequence[Band]) -> Rows:
         md, extents = self._tensor.md, self._build["src"].md.dims[2:]
-        ranges, taps = [], []
-        for dim, (band, held, extent) in enumerate(
-            zip(box, self._indices, extents, strict=True), 1
-        ):
-            ranges.append((held.index(band.origin), band.stride // held.step, band.outputs))
+        dims, strides, shift, taps = list(md.dims), list(md.strides), 0, []
+        for dim, (band, held) in enumerate(zip(box, self._indices, strict=True), 1):
+            shift += (band.origin - held.start) // held.step * md.strides[dim]
+            dims[dim], strides[dim] = band.outputs, band.stride // held.step * md.strides[dim]
             indices = band.taps if band.phases == 1 else range(len(band.taps))
             a_bytes = band.spacing * md.strides[dim] * md.dtype.size
-            taps.append(Taps(indices, a_bytes, partial(band.taps_inside, extent)))
-        return Rows(strided_slice(self._tensor, ranges, first_dim=1), taps)
+            taps.append(Taps(indices, a_bytes, band.classes(extents[dim - 1])))
+        first = self._tensor.restrided(tuple(dims), tuple(strides), shift)
+        return Rows(first, taps, is_padded=not self._skips_taps)
+
+    def _is_worth_skipping(self, bands_by_dim: list[list[Band]]) -> bool:
+        """Whether to skip the taps in the padding, or else to copy src inside a border of zeros.
+
+        It is judged on one image, since the order of a sum must not depend on the batch.
+        """
+        src, dst = self._build["src"].md, self._build["dst"].md
+        classes = [
+            [band.classes(extent) for band in along]
+            for along, extent in zip(bands_by_dim, src.dims[2:], strict=True)
+        ]
+        count = math.prod(max(len(x.outputs) for x in along) for along in classes)
+        if count > MAX_SORTED_CLASSES:
+            return False
+        if math.prod((*src.dims[:2], *map(len, self._indices))) > src.count + dst.count:
+            return True
+        firsts = [along[0] for along in classes]  # the other phases are much the same
+        rows = reduce(np.multiply.outer, [x.outputs.astype(float) for x in firsts])
+        taps = reduce(np.multiply.outer, [(x.stops - x.firsts).astype(float) for x in firsts])
+        all_taps = math.prod(len(along[0].taps) for along in bands_by_dim)
+        if count * all_taps * self._channels[1] > _MAX_SKIPPING_TERMS:
+            return False
+        return bool((np.maximum(rows, _LEAST_ROWS) * taps).sum() <= 1.02 * rows.sum() * all_taps)
 
     def _padded_copy(self, src: Expr) -> Tensor:
         """Indices outside src hold zeros."""
@@ -98,4 +130,8 @@ class Pixels:
             return Tensor(inner.buffer, copy)
         view = padded.view((batch, *extents, *self._channels), (0, *offsets, 0, 0))
         pixels = src.map_tensors(lambda x: by_pixel(build.unblocked(x), groups))
+        if self._channels[1] == 1 and self._padded[1] * dtype.size == DType.s32.size > dtype.size:
+            # As s32, a lone channel moves in whole vectors. Its upper bits meet zeros in B.
+            words = Memory.dense((*padded.dims[:-1], 1), DType.s32)
+            view = words.view(view.dims, view.origin)
         return Tensor(build.packed(pixels, view).buffer, copy)

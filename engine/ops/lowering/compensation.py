@@ -9,7 +9,6 @@ products with ones.
 
 import math
 from functools import partial
-from functools import reduce as reduce_with
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,11 @@ from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import INTEGER_RESULT, Expr, apply, integer, load
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, Dims, DType, round_up
+from primd.engine.layout.dtypes import Dims, DType, round_up
 from primd.engine.layout.memory import Memory
-from primd.engine.ops.builder import Builder, table
+from primd.engine.ops.builder import Builder
 from primd.engine.ops.lowering.factors import MAX_ZERO_POINT, Offset
-from primd.engine.ops.lowering.operands import Panels, Rows, gemm_launch
+from primd.engine.ops.lowering.operands import Classes, Panels, Rows, along, gemm_launch
 
 _DIGIT = 64  # zero points that vary along K go through the dot product as two digits of this base
 
@@ -45,15 +44,15 @@ class Multiplier:
         self._multiply(b, dst, finish, result)
 
     def _multiply(self, b: Panels, dst: Tensor, finish: Expr, result: Expr) -> None:
-        offset, extra = self._offset.total, {}
+        offset, compensation = self._offset.total, None
         if offset and self._varies_by_row():
             result -= offset * load(self._column_sums(b, integer(1)))
         elif offset:
-            extra = self._compensation(b, offset)
+            compensation = self._compensation(b, offset)
         if result is not INTEGER_RESULT:
             finish = finish.with_result(result)
         self._build.add(
-            gemm_launch(self._build, self._a, b, dst, finish, self._largest_term, extra)
+            gemm_launch(self._build, self._a, b, dst, finish, self._largest_term, compensation)
         )
 
     def _zero_point_dims(self) -> Dims:
@@ -87,8 +86,8 @@ class Multiplier:
         self._multiply(ones, sums, INTEGER_RESULT, INTEGER_RESULT)
         return sums
 
-    def _compensation(self, b: Panels, offset: Expr) -> dict[str, Tensor]:
-        """The gemm kernel's operands for -za * sum(b)."""
+    def _compensation(self, b: Panels, offset: Expr) -> Tensor:
+        """-za * sum(b), for each class."""
 
         def column_sums(row: Expr) -> Expr:
             return load(self._column_sums(b, row))
@@ -102,37 +101,20 @@ class Multiplier:
         else:
             total = of_ones * offset
         dims = np.broadcast_shapes(*(tensor.md.dims for tensor in total.tensors))
-        compensation = self._build.packed(integer(0) - total, Memory.dense(dims, self._sum_dtype))
-        md, offsets = compensation.md, []
-        for dim, taps in enumerate(self._a.taps, 1):
-            if md.dims[dim] > 1:
-                classes = _classes(*taps.inside())[1]
-                offsets.append(_along(dim, md.rank, classes * md.strides[dim] * md.dtype.size))
-                compensation = compensation.slice(dim, 0, 1)
-        if not offsets:
-            return {"compensation": compensation}
-        offset = reduce_with(Expr.__add__, offsets)
-        dims = np.broadcast_shapes(*(tensor.md.dims for tensor in offset.tensors))
-        row_classes = self._build.packed(offset, Memory.dense(dims, DType.s64))
-        return {"compensation": compensation, "row_classes": row_classes}
+        return self._build.packed(integer(0) - total, Memory.dense(dims, self._sum_dtype))
 
     def _column_sums(self, b: Panels, row: Expr) -> Tensor:
         """`row` @ B, with a class of outputs at each index of the spatial dims."""
-        sums = self._sums_by_tap(b, row)
-        spatial, dims, strides = len(b.kernel), sums.md.dims, sums.md.strides
-        if spatial:  # each dim of taps takes the place of its spatial dim
-            taps = [along.indices for along in self._a.taps]
+        sums, taps = self._sums_by_tap(b, row), [x.indices for x in self._a.taps]
+        if taps:  # each dim of them takes the place of its spatial dim
+            dims, strides = sums.md.dims, sums.md.strides
+            steps = [x.step * strides[dim] for dim, x in enumerate(taps)]
+            shift = sum(x.start * strides[dim] for dim, x in enumerate(taps))
             sums = sums.restrided(
-                (1, *map(len, taps), *dims[-2:]),
-                (
-                    0,
-                    *(x.step * stride for x, stride in zip(taps, strides, strict=False)),
-                    *strides[-2:],
-                ),
-                sum(x.start * stride for x, stride in zip(taps, strides, strict=False)),
+                (1, *map(len, taps), *dims[-2:]), (0, *steps, *strides[-2:]), shift
             )
-        for dim, along in enumerate(self._a.taps, 1):
-            sums = self._sums_by_class(sums, dim, _classes(*along.inside())[0])
+        for dim, x in enumerate(self._a.taps, 1):
+            sums = self._sums_by_class(sums, dim, x.classes)
         return sums
 
     def _sums_by_tap(self, b: Panels, row: Expr) -> Tensor:
@@ -153,17 +135,15 @@ class Multiplier:
             lambda dst: [gemm_launch(build, Rows(a), b, dst, INTEGER_RESULT, 128 * 128)],
         )
 
-    def _sums_by_class(self, sums: Tensor, dim: int, bounds: Array) -> Tensor:
-        """Along `dim`, the sum from each (first, stop) of `bounds`."""
+    def _sums_by_class(self, sums: Tensor, dim: int, classes: Classes) -> Tensor:
+        """Along `dim`, the sum of each class's taps."""
         build, dims, rank = self._build, sums.md.dims, sums.md.rank + 1
-        if dims[dim] == 1 and bounds.tolist() == [[0, 1]]:
+        if dims[dim] == 1 and (classes.stops - classes.firsts).tolist() == [1]:
             return sums
-        tap, (first, stop) = (
-            _along(dim + 1, rank, np.arange(dims[dim])),
-            (_along(dim, rank, x) for x in bounds.T),
-        )
+        tap = along(dim + 1, rank, np.arange(dims[dim]))
+        first, stop = along(dim, rank, classes.firsts), along(dim, rank, classes.stops)
         terms = load(sums.expanded(dim)) * apply("ge", tap, first) * apply("lt", tap, stop)
-        by_class = (*dims[:dim], len(bounds), *dims[dim + 1 :])
+        by_class = (*dims[:dim], len(classes.outputs), *dims[dim + 1 :])
         both = (*by_class[: dim + 1], *dims[dim:])
         return build.derived(
             "sums by class",
@@ -180,18 +160,6 @@ class Multiplier:
                 self._sum_dtype,
             ),
         )
-
-
-def _classes(first: Array, stop: Array) -> tuple[Array, Array]:
-    """The distinct (first, stop), and each output's index among those. Equal ones are neighbors."""
-    starts_a_class = np.r_[True, (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])]
-    return np.stack([first[starts_a_class], stop[starts_a_class]], 1), starts_a_class.cumsum() - 1
-
-
-def _along(dim: int, rank: int, values: Array) -> Expr:
-    return load(
-        table(values.astype(np.int64).reshape([-1 if d == dim else 1 for d in range(rank)]))
-    )
 
 
 def _leading(count: int, tensor: Tensor) -> Tensor:

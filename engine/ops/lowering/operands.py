@@ -5,7 +5,7 @@ batches is the groups.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,13 +16,22 @@ from primd.engine.cpu.kernels.summation import Summation
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.ir.expression import Expr
+from primd.engine.ir.expression import Expr, integer, load
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, Dims
+from primd.engine.layout.dtypes import Array, Dims, DType
+from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
-from primd.engine.ops.builder import Builder
+from primd.engine.ops.builder import Builder, table
 
 _PLANNING_BYTES_PER_TAP = 96  # a segment, and the arrays that it is made from
+
+
+class Classes(NamedTuple):
+    """Along one spatial dim, the runs of outputs that have the same taps outside the padding."""
+
+    firsts: Array  # of those taps
+    stops: Array
+    outputs: Array  # in each run
 
 
 class Taps(NamedTuple):
@@ -30,8 +39,7 @@ class Taps(NamedTuple):
 
     indices: range  # in B
     a_bytes: int  # from one to the next
-    # For each output, the first of them that is not in the padding, and the one after the last.
-    inside: Callable[[], tuple[Array, Array]]
+    classes: Classes
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Rows:
 
     tensor: Tensor
     taps: Sequence[Taps] = ()  # along dims 1, 2 and so on
+    is_padded: bool = True  # with zeros; otherwise the taps in the padding must not be read
 
 
 @dataclass(frozen=True)
@@ -88,17 +97,27 @@ def gemm_launch(
     dst: Tensor,
     finish: Expr,
     largest_product: int,
-    extra: Mapping[str, Tensor] = {},
+    compensation: Tensor | None = None,
 ) -> Launch:
-    """dst = finish(A @ B). If A has no taps and B has, each of B's gives a batch of dst."""
+    """dst = finish(A @ B). If A has no taps and B has, each of B's gives a batch of dst.
+
+    `compensation` is added to the sums. Along each spatial dim, it has an index for each class.
+    """
     rank, microkernel = dst.md.rank, b.microkernel
     tensors = {
         "a": a.tensor.slice(rank - 1, 0, 1),
         "b": b.columns(by_tap=not a.taps),
         "dst": dst,
         **finish.named_tensors(),
-        **extra,
     }
+    compensation_pitch = 0
+    if compensation:
+        for dim in range(1, len(a.taps) + 1):
+            compensation = compensation.slice(dim, 0, 1)
+        tensors["compensation"] = compensation
+        compensation_pitch = compensation.md.count * compensation.md.dtype.size
+    if (compensation or not a.is_padded) and any(len(x.classes.outputs) > 1 for x in a.taps):
+        tensors["row_classes"] = _row_classes(build, a)
     a_panel_bytes = 0
     if microkernel.groups:
         a_panel_bytes = microkernel.groups * b.tap_steps * A_STEP_BYTES
@@ -106,7 +125,24 @@ def gemm_launch(
         tensors = {name: _groups_as_columns(tensor) for name, tensor in tensors.items()}
     summation = _summation(build, a, b, largest_product, a_panel_bytes)
     space = Space.of(tensors["dst"].md.dims, tensors)
-    return multiply(build.machine, space, finish, microkernel, summation)
+    return multiply(build.machine, space, finish, microkernel, summation, compensation_pitch)
+
+
+def along(dim: int, rank: int, values: Array) -> Expr:
+    """A table of integers that varies along just this dim."""
+    shape = [-1 if d == dim else 1 for d in range(rank)]
+    return load(table(values.astype(np.int32).reshape(shape)))
+
+
+def _row_classes(build: Builder[Any], a: Rows) -> Tensor:
+    """Of one image, numbered with the last dim's class as the lowest digit."""
+    number, rank = integer(0), a.tensor.md.rank
+    dims = [1] * rank
+    for dim, taps in enumerate(a.taps, 1):
+        if (count := len(taps.classes.outputs)) > 1:
+            digits = np.arange(count, dtype=np.int32).repeat(taps.classes.outputs)
+            number, dims[dim] = number * integer(count) + along(dim, rank, digits), len(digits)
+    return build.packed(number, Memory.dense(tuple(dims), DType.s32))
 
 
 def _groups_as_columns(tensor: Tensor) -> Tensor:
@@ -124,20 +160,28 @@ def _summation(
     run_steps, panel_steps = b.tap_steps, math.prod(b.kernel) * b.tap_steps
     a_starts: Array = np.zeros(1, np.int64)
     b_starts: Array = np.zeros(1, np.int64)
-    merging = not b.microkernel.groups
+    firsts, stops = np.zeros((1, 1), np.int64), np.full((1, 1), run_steps)
+    # Vectors that run along K step back at the end of a segment, so it may not be trimmed.
+    merging, trims = not b.microkernel.groups, b.microkernel.nr % build.isa.lanes == 0
     for dim, taps in reversed(list(enumerate(a.taps))):
-        b_steps_per_index = panel_steps // math.prod(b.kernel[: dim + 1])
+        count, b_steps_per_index = len(taps.indices), panel_steps // math.prod(b.kernel[: dim + 1])
         b_starts += taps.indices.start * b_steps_per_index
         b_steps = taps.indices.step * b_steps_per_index
+        first, stop = np.array([[0], [count]]) if a.is_padded else taps.classes[:2]
+        skips = bool((stop - first < count).any())
         # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
         are_adjacent = taps.a_bytes == A_STEP_BYTES * run_steps and b_steps == run_steps
-        merging &= len(taps.indices) == 1 or are_adjacent
-        if merging:
-            run_steps *= len(taps.indices)
-        else:
-            count = len(a_starts) * len(taps.indices)
-            build.machine.budget.check_room(count * _PLANNING_BYTES_PER_TAP, "its taps")
-            positions = np.arange(len(taps.indices))
-            a_starts = np.add.outer(positions * taps.a_bytes, a_starts).ravel()
-            b_starts = np.add.outer(positions * b_steps, b_starts).ravel()
-    return Summation(a_starts, b_starts, run_steps, panel_steps, largest_product, a_panel_bytes)
+        if merging and (count == 1 or are_adjacent) and (trims or not skips):
+            firsts, stops = first[:, None] * run_steps, stop[:, None] * run_steps
+            run_steps, merging = run_steps * count, not skips and len(first) == 1
+            continue
+        merging, shape = False, (len(first) * len(firsts), count * len(a_starts))
+        build.machine.budget.check_room(math.prod(shape) * _PLANNING_BYTES_PER_TAP, "its taps")
+        positions = np.arange(count)
+        a_starts = np.add.outer(positions * taps.a_bytes, a_starts).ravel()
+        b_starts = np.add.outer(positions * b_steps, b_starts).ravel()
+        is_inside = (first[:, None] <= positions) & (positions < stop[:, None])
+        firsts, stops = np.kron(is_inside, firsts), np.kron(is_inside, stops)
+    return Summation(
+        a_starts, b_starts, run_steps, panel_steps, largest_product, a_panel_bytes, firsts, stops
+    )
