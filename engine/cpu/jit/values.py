@@ -160,6 +160,10 @@ class Value:
     def differs(self, other: "Number") -> "Value":
         return self._compare("une", "ne", other)
 
+    def is_below_unsigned(self, limit: "Number") -> "Value":
+        """0 <= self < limit, in one comparison."""
+        return self._compare("", "ult", limit)
+
     def is_nan(self) -> "Value":
         return self._compare("uno", "", self)
 

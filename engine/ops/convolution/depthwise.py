@@ -5,7 +5,6 @@ import math
 from primd.engine.cpu.injectors.precision import F32_EXACT
 from primd.engine.cpu.kernels.window import WindowAlg
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of
 from primd.engine.ops.convolution.shape_rules import by_group, windows
@@ -22,7 +21,7 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
     if groups == 1 or not groups == build["src"].md.dims[1] == build["dst"].md.dims[1]:
         raise Declined("it is not one group for each channel")
     largest_sum = math.prod(kernel) * factors.largest_product
-    if factors.is_integer and (largest_sum > F32_EXACT or build["dst"].md.dtype == DType.s32):
+    if factors.is_integer and largest_sum > F32_EXACT:
         raise Declined("f32 would not hold these 8-bit sums exactly")
     factors.check_zero_points()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from primd.engine.cpu.kernels.window import WindowAlg, window_launch
 from primd.engine.ir.expression import Expr
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -23,7 +24,8 @@ def over_windows(
     """`weights` are [1, C, kernel...]. A src that is not channels-last is copied to that."""
     source, dst = src.tensors[0], build["dst"]
     channels_last = Tag.channels_last(dst.md.rank)
-    if not src.is_load:
+    zero_point = _zero_point_by_channel(src) if alg == WindowAlg.weighted else None
+    if not (src.is_load or zero_point):
         source = build.packed(src, Memory.dense(source.md.dims, tag=channels_last))
     elif not lies_along(source.md, 1):
         build.notes.append(f"src is reordered to {channels_last} first")
@@ -33,4 +35,15 @@ def over_windows(
     if weights:
         taps = build.packed(weights, Memory.dense(weights.tensors[0].md.dims, tag=channels_last))
     with written_along(build, 1, finish) as (result, applied):
-        build.add(window_launch(build.machine, alg, windows, source, taps, result, applied))
+        build.add(
+            window_launch(build.machine, alg, windows, source, zero_point, taps, result, applied)
+        )
+
+
+def _zero_point_by_channel(src: Expr) -> Tensor | None:
+    """If `src` is just bytes minus one. The kernel can subtract that as it reads."""
+    if src.operation != "sub" or not all(x.is_load for x in src.arguments):
+        return None
+    values, zero_point = src.tensors
+    is_by_channel = zero_point.md.count == zero_point.md.dims[1]
+    return zero_point if values.md.dtype.size == 1 and is_by_channel else None
