@@ -25,7 +25,6 @@ from primd.engine.layout.dtypes import DType
 from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.space import Space
 
-_PIXELS_AT_ONCE = 7  # they share each load of the weights. Most networks' widths are multiples.
 _MAX_CHANNELS = 512
 _RESULT_BYTES = 4  # f32 or s32
 _PITCH = _RESULT_BYTES * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
@@ -75,18 +74,12 @@ class Window:
 
     def emit(self, k: KernelCode) -> None:
         is_inlined = self.epilogue.cost <= _MAX_INLINED_COST and not self.alg.is_average
-        weights = self.unrolled[0] if self.unrolled and self.alg == WindowAlg.weighted else 1
-        vectors = max(
-            min(k.isa.registers // (self.pixels + weights + 2), 4 if self.pixels == 1 else 2), 1
-        )
         depth = window_taps(k, self.alg, "d", k.start("d"))
         with k.loop(k.count("h")) as y:
             height = window_taps(k, self.alg, "h", k.start("h") + y)
             with k.loop(k.count("w"), step=self.pixels) as x:
                 at, room = k.start("w") + x, k.count("w") - x
-                for span in spans(
-                    k, k.count("c"), self.epilogue.lanes, 1 << (vectors.bit_length() - 1)
-                ):
+                for span in spans(k, k.count("c"), self.epilogue.lanes, self._vectors(k)):
                     for i, result in enumerate(self._fold_taps(k, (depth, height), at, span)):
                         if is_inlined:
                             with k.when(room > i):
@@ -96,6 +89,11 @@ class Window:
                 if not is_inlined:
                     with k.loop(at_most(room, self.pixels)) as pixel:
                         self._finish_pixel(k, (depth, height), {"h": y, "w": x + pixel}, pixel)
+
+    def _vectors(self, k: KernelCode) -> int:
+        """Of channels at once. Each needs a register for each pixel, and for a row of weights."""
+        weights = self.unrolled[0] if self.unrolled and self.alg == WindowAlg.weighted else 1
+        return next((n for n in (4, 2) if n * (self.pixels + weights + 1) <= k.isa.registers), 1)
 
     def _finish_pixel(
         self, k: KernelCode, outer: Sequence[Taps], at: dict[str, Value], i: Value
@@ -225,8 +223,7 @@ def window_launch(
     taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
     last, width = windows[-1], space.extents[-1]
     many_taps = taps > _MAX_F32_TAPS
-    # Pixels go together only if that leaves few of them, and few of their taps, with nothing to do.
-    pixels = 1 if many_taps or width < 3 or last.kernel > 2 * last.extent else _PIXELS_AT_ONCE
+    pixels = 1 if many_taps else _pixels_at_once(last, width)
     is_small = last.stride <= min(last.kernel, 4) and last.kernel <= _MAX_UNROLLED
     recipe = Window(
         epilogue,
@@ -237,7 +234,7 @@ def window_launch(
         pixels,
         (last.kernel, last.stride) if pixels > 1 and last.dilation == 1 and is_small else None,
     )
-    loops = _loops(space, taps, epilogue.lanes)
+    loops = _loops(space, taps, epilogue.lanes, pixels)
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
     return machine.launch(recipe, space, loops, params, nanoseconds, pixels * _PITCH)
 
@@ -251,11 +248,19 @@ def geometry_params(windows: Sequence[Window1d], strides: dict[str, list[int]]) 
     return params
 
 
-def _loops(space: Space, taps: int, lanes: int) -> list[Loop]:
+def _pixels_at_once(window: Window1d, width: int) -> int:
+    """More of them share each load, and fewer read memory more nearly in order."""
+    if width == 1 or window.kernel > 2 * window.extent:
+        return 1
+    windows_per_column = window.kernel / window.stride
+    return 2 if windows_per_column < 2 else 4 if windows_per_column < 4 else 7
+
+
+def _loops(space: Space, taps: int, lanes: int, pixels_at_once: int) -> list[Loop]:
     _, channels, _, height, width = space.extents
     pixels = space.count // channels
     most_channels = _MAX_CHANNELS if pixels >= 8 else 128  # or there would be few tiles to share
-    c_step, w_step = even_step(channels, most_channels, 32), even_step(width, 256, _PIXELS_AT_ONCE)
+    c_step, w_step = even_step(channels, most_channels, 32), even_step(width, 256, pixels_at_once)
     h_step = even_step(height, _TILE_TAPS // (min(c_step, channels) * w_step * max(taps, 1)))
     return [
         Loop(0),
