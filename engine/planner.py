@@ -37,7 +37,8 @@ class Planner:
         build = Builder(self, problem, constants)
         for name in problem.outputs:
             build.zero_padding(build[name])
-        plan, declined = build.plan, {}
+        plan = build.plan
+        declined: dict[str, str] = {}
         for name, implementation in (implementations or kind.implementations).items():
             plan.impl = f"{name}:{self.machine.isa.name}"
             try:
@@ -45,7 +46,7 @@ class Planner:
                     implementation(build)
                 break
             except Declined as reason:
-                declined[plan.impl] = str(reason)
+                declined |= {plan.impl: str(reason)} if reason.args else {}
         else:
             reasons = "; ".join(f"{impl}: {reason}" for impl, reason in declined.items())
             raise Unsupported(f"no implementation takes this problem ({reasons})")

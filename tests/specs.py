@@ -139,6 +139,9 @@ def convolution(draw, kind):
         ]
         extents = extents if len(extents) < 3 else [min(n, 2) for n in extents]
         options |= {"padding_l": 0, "padding_r": 0} if len(extents) == 3 else {}
+    elif len(extents) == 2 and draw(st.booleans()):
+        kernel, extents = [3, 3], [n + 5 for n in extents]
+        options |= {"alg": "winograd", "strides": 1, "dilations": 1}
     small = st.sampled_from([1, 2, 3, 8, 17])
     groups, ic, oc = draw(
         st.tuples(st.sampled_from([1, 1, 2]), small, small)

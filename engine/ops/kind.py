@@ -17,7 +17,10 @@ S = TypeVar("S", bound=Spec)
 
 
 class Declined(Exception):
-    """Raised by an implementation, before it plans anything, with why it does not apply."""
+    """Raised by an implementation, before it plans anything, with why it does not apply.
+
+    One that the spec did not ask for gives no reason, and gets no `dispatch` line.
+    """
 
 
 @dataclass(frozen=True)

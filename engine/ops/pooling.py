@@ -5,14 +5,15 @@ from functools import reduce as reduce_with
 import numpy as np
 
 from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.planes import MAX_LINE, MAX_STRIDE, line_length, planes_launch
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.cpu.kernels.window import WindowAlg
-from primd.engine.ir.expression import INTEGER_RESULT, RESULT
+from primd.engine.cpu.kernels.window import MAX_F32_TAPS, WindowAlg
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
 from primd.engine.layout import geometry
-from primd.engine.layout.dtypes import Array, ceil_div
+from primd.engine.layout.dtypes import Array, DType, ceil_div
 from primd.engine.layout.geometry import Window1d
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
@@ -100,10 +101,27 @@ def _is_max_of_integers(problem: Problem[PoolingSpec]) -> bool:
     return is_plain and problem.spec.alg == "max"
 
 
+def _finish(build: Builder[PoolingSpec]) -> Expr:
+    return build.chain.finish(INTEGER_RESULT if _is_max_of_integers(build.problem) else RESULT)
+
+
+def plan_planes(build: Builder[PoolingSpec]) -> None:
+    src, dst = build["src"], build["dst"]
+    windows, width = _windows(build.spec, src.md.dims[2:]), dst.md.dims[-1]
+    if any(x.md.is_blocked or x.md.strides[-1] != 1 for x in (src, dst)) or width < 8:
+        raise Declined("rows are not contiguous runs of 8 or more")
+    if build.problem.is_quantized("src") or src.md.dtype == DType.s32:
+        raise Declined("src is s32, or is quantized")
+    is_long = windows[-1].stride > MAX_STRIDE or line_length(windows[-1], width) > MAX_LINE
+    if is_long or math.prod(window.kernel for window in windows) > MAX_F32_TAPS:
+        raise Declined("the rows, the stride or the kernel are too long")
+    finish = _finish(build).map_tensors(build.unblocked)
+    build.add(planes_launch(build.machine, WindowAlg(build.spec.alg), windows, src, dst, finish))
+
+
 def plan(build: Builder[PoolingSpec]) -> None:
-    windows, chain = _windows(build.spec, build["src"].md.dims[2:]), build.chain
-    finish = chain.finish(INTEGER_RESULT if _is_max_of_integers(build.problem) else RESULT)
-    over_windows(build, WindowAlg(build.spec.alg), windows, chain.source("src"), None, finish)
+    windows, src = _windows(build.spec, build["src"].md.dims[2:]), build.chain.source("src")
+    over_windows(build, WindowAlg(build.spec.alg), windows, src, None, _finish(build))
 
 
 def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -146,7 +164,7 @@ def summarize(problem: Problem[PoolingSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_global": plan_global, "jit": plan},
+    {"jit_global": plan_global, "jit_planes": plan_planes, "jit": plan},
     reference,
     summarize,
     lambda problem: math.prod(map(min, problem.spec.kernel, problem["src"].dims[2:])),

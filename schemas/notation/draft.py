@@ -65,7 +65,7 @@ class Draft:
             if method not in ("direct", "auto", "wino", "winograd"):
                 raise InvalidArgument(f"there is no alg {brief(name)}; use DIRECT, AUTO or WINO")
             if method != "direct":
-                self.assumed.append(f"the algorithm is direct, in the place of {method}")
+                self.options["alg"] = "auto" if method == "auto" else "winograd"
         elif self.kind == "softmax":
             self.options["alg"] = alg.removesuffix("_inf_as_zero")
             self.options["inf_as_zero"] = alg.endswith("_inf_as_zero")

@@ -12,3 +12,4 @@ class ConvolutionSpec(WindowSpec):
     weights: Md | None = None
     bias: Md | None = None
     groups: Positive = 1
+    alg: Literal["direct", "winograd", "auto"] = "direct"

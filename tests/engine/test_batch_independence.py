@@ -39,6 +39,7 @@ SPECS = {
     "inner_product": [{"src": x, "weights": [19, 67, 3, 3]} for x in images(67, 3, 3)],
     "convolution": [
         *(conv(x, [21, 70, 3, 3], **GELU) for x in images(70, 5, 6)),
+        *(conv(last(70, n, n), [21, 70, 3, 3], alg="winograd") for n in (5, 13)),
         conv(last(40, 3, 3), [3, 40, 3, 3]),
         conv(last(24, 5, 5), [24, 4, 3, 3], groups=6),
         conv(last(24, 5, 9), [24, 1, 3, 3], groups=24),

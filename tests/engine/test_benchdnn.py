@@ -133,7 +133,6 @@ def test_an_argument(text, name, dims, dtype):
         ("--lnorm --stat_tag=ba 2x3x4", "mean and variance"),
         ("--sum --ddt=s8 3", "--dtag"),
         (CONV, "the driver is --conv"),
-        (f"--conv --alg=WINO {CONV}", "wino"),
         (f"--conv --cfg=f32_full {CONV}", "'full'"),
         (f"--conv --bia-dt=bf16 {CONV}", "FWD_B"),
         (f"--conv {CONV}sh2sw1", "'sw1' has no effect"),

@@ -65,7 +65,7 @@ def test_weights_are_packed_again_for_another_shape(engine, monkeypatch):
 def test_a_kc_that_could_overflow_s32_is_caught(engine, monkeypatch):
     register(monkeypatch, engine.machine.isa, 1, 1, kc=1024)
     factors = {name: {"dims": [23, 23], "dtype": "u8"} for name in ("src", "weights")}
-    spec = {"kind": "matmul", **factors, "zero_points": {"src": 0, "weights": 0}}
+    spec = {"kind": "matmul", **factors, "zero_points": {"src": 3, "weights": 3}}
     with pytest.raises(AssertionError, match="KC"):
         create(engine, spec)
 

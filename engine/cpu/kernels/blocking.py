@@ -33,6 +33,7 @@ class _Shape(NamedTuple):
     columns: int
     steps: int  # along K
     passes: int
+    inner_batches: list[int]  # the axes of batches that lie within a row of dst, as groups do
 
 
 class _Block(NamedTuple):
@@ -69,7 +70,9 @@ def multiply(
     space, row_levels = _with_row_axis(space)
     passes = passes_over(summation, microkernel, machine.budget)
     *batches, rows, columns = space.extents
-    shape = _Shape(math.prod(batches), rows, columns, summation.steps, passes.total)
+    row_stride = space.stride("dst", len(batches))
+    inner = [axis for axis in range(len(batches)) if space.stride("dst", axis) < row_stride]
+    shape = _Shape(math.prod(batches), rows, columns, summation.steps, passes.total, inner)
     gemm = _recipe(machine, space, expr, microkernel, passes, len(summation.firsts) > 1)
     block = _best_block(machine, gemm, shape)
     scratch = _scratch_layout(machine, gemm, shape, block)
@@ -206,9 +209,11 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
     # Rows are cut evenly, into the fewest blocks or a few more, so that threads can share them.
     multiple = math.lcm(mr, lanes) if gemm.transposed and shape.rows > most_rows else 1
     fewest_cuts = ceil_div(shape.rows, most_rows)
+    all_cuts = range(fewest_cuts, fewest_cuts + 2 * machine.threads)
+    if shape.inner_batches:  # threads share out the rows, and so write apart from each other
+        all_cuts = range(round_up(fewest_cuts, machine.threads), all_cuts.stop, machine.threads)
     heights = {
-        max(even_step(shape.rows, ceil_div(shape.rows, cuts), multiple), lanes)
-        for cuts in range(fewest_cuts, fewest_cuts + 2 * machine.threads)
+        max(even_step(shape.rows, ceil_div(shape.rows, cuts), multiple), lanes) for cuts in all_cuts
     }
     blocks = (
         _Block(h, panels * nr)
@@ -273,4 +278,6 @@ def _loops(space: Space, gemm: Gemm, shape: _Shape, block: _Block) -> list[Loop]
     panels = ceil_div(shape.columns, gemm.microkernel.nr)
     b_fits_l2 = panels * gemm.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
     # If B does not fit, all the rows use one part of it before the next part is loaded.
+    if shape.inner_batches:
+        return [down, *map(Loop, shape.inner_batches), across]
     return [down, across] if b_fits_l2 else [across, down]

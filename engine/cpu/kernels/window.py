@@ -28,7 +28,7 @@ from primd.engine.layout.space import Space
 _MAX_CHANNELS = 512
 _RESULT_BYTES = 4  # f32 or s32
 _PITCH = _RESULT_BYTES * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
-_MAX_F32_TAPS = 512
+MAX_F32_TAPS = 512
 _TILE_TAPS = 16384  # about how many elements a tile reads
 _MAX_UNROLLED = 11  # taps along w
 _MAX_INLINED_COST = 20  # of an epilogue that is compiled once for each pixel
@@ -222,7 +222,7 @@ def window_launch(
     epilogue = Epilogue.of(finish, space, 1, machine.isa)
     taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
     last, width = windows[-1], space.extents[-1]
-    many_taps = taps > _MAX_F32_TAPS
+    many_taps = taps > MAX_F32_TAPS
     pixels = 1 if many_taps else _pixels_at_once(last, width)
     is_small = last.stride <= min(last.kernel, 4) and last.kernel <= _MAX_UNROLLED
     recipe = Window(

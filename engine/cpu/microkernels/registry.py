@@ -29,6 +29,8 @@ class Entry(NamedTuple):
 MICROKERNELS = [
     Entry("avx512", outer_product(mr=10, nr=16), most_columns=16),
     Entry("avx512", outer_product(mr=8, nr=32), most_columns=32),
+    # Without VNNI, each product of pairs passes through a register, and wider tiles would spill.
+    Entry("avx512", outer_product(mr=8, nr=32), accepts=lambda product: product.k_per_step == 2),
     Entry("avx512", outer_product(mr=8, nr=48), most_columns=48),
     Entry("avx512", outer_product(mr=6, nr=64)),
     Entry("avx2", outer_product(mr=10, nr=8), most_columns=8),

@@ -9,10 +9,10 @@ from primd.engine.ir.problem import Problem
 from primd.engine.ir.verbose import Summary, weighted_arguments
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_window
-from primd.engine.ops.convolution import depthwise, direct
+from primd.engine.ops.convolution import depthwise, direct, winograd
 from primd.engine.ops.convolution.shape_rules import grouped, infer, windows
 from primd.engine.ops.kind import Kind
-from primd.engine.reference.estimate import Estimate, sum_of_products
+from primd.engine.reference.estimate import TOLERANCE, Estimate, sum_of_products
 from primd.engine.reference.taps import taps
 from primd.schemas.ops.convolution import ConvolutionSpec
 
@@ -35,7 +35,17 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
         return total
 
     bias = x["bias"].reshape(-1, *[1] * len(along)) if "bias" in x else None
-    return {"dst": sum_of_products(problem, convolve, x["src"], x["weights"], bias)}
+    dst = sum_of_products(problem, convolve, x["src"], x["weights"], bias)
+    if problem.spec.alg == "direct" or winograd.obstacle(problem):
+        return {"dst": dst}
+    return {"dst": _with_winograds_bound(dst)}
+
+
+def _with_winograds_bound(dst: Estimate) -> Estimate:
+    """Every element of an image is within 1e-4 of the image's largest sum(|terms|)."""
+    magnitude = np.where(np.isfinite(dst.value), dst.error / TOLERANCE, np.inf)
+    largest = magnitude.max(axis=(1, 2, 3), keepdims=True, initial=0)
+    return Estimate(dst.value, np.broadcast_to(1e-4 * largest, dst.value.shape))
 
 
 def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
@@ -45,7 +55,7 @@ def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
     return Summary(
         f"{head}_{benchdnn_window(windows(problem), dst[2:])}",
         weighted_arguments(problem),
-        f"alg:{problem.spec.kind}_direct",
+        f"alg:{problem.spec.kind}_{problem.spec.alg}",
         shown=grouped(problem),
     )
 
@@ -56,4 +66,5 @@ def _intensity(problem: Problem[ConvolutionSpec]) -> float:
     return each / phases if problem.spec.kind == "deconvolution" else each
 
 
-KIND = Kind(infer, {"jit_dw": depthwise.plan, "jit": direct.plan}, reference, summarize, _intensity)
+_IMPLEMENTATIONS = {"jit_wino": winograd.plan, "jit_dw": depthwise.plan, "jit": direct.plan}
+KIND = Kind(infer, _IMPLEMENTATIONS, reference, summarize, _intensity)

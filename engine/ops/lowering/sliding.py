@@ -22,22 +22,29 @@ def over_windows(
     finish: Expr,
 ) -> None:
     """`weights` are [1, C, kernel...]. A src that is not channels-last is copied to that."""
-    source, dst = src.tensors[0], build["dst"]
-    channels_last = Tag.channels_last(dst.md.rank)
     zero_point = _zero_point_by_channel(src) if alg == WindowAlg.weighted else None
-    if not (src.is_load or zero_point):
-        source = build.packed(src, Memory.dense(source.md.dims, tag=channels_last))
-    elif not lies_along(source.md, 1):
-        build.notes.append(f"src is reordered to {channels_last} first")
-        source = build.temporary(Memory.dense(source.md.dims, source.md.dtype, channels_last))
-        build.reorder(src.tensors[0], source)
-    taps = None
+    source, taps = channels_last(build, src.arguments[0] if zero_point else src), None
     if weights:
-        taps = build.packed(weights, Memory.dense(weights.tensors[0].md.dims, tag=channels_last))
+        dims = weights.tensors[0].md.dims
+        taps = build.packed(weights, Memory.dense(dims, tag=Tag.channels_last(len(dims))))
     with written_along(build, 1, finish) as (result, applied):
         build.add(
             window_launch(build.machine, alg, windows, source, zero_point, taps, result, applied)
         )
+
+
+def channels_last(build: Builder[Any], src: Expr, contiguous: bool = False) -> Tensor:
+    """`src` itself if vectors can run along its channels, and otherwise a copy."""
+    md = src.tensors[0].md
+    tag = Tag.channels_last(md.rank)
+    if not src.is_load:
+        return build.packed(src, Memory.dense(md.dims, tag=tag))
+    if lies_along(md, 1) and not (contiguous and md.strides[1] != 1):
+        return src.tensors[0]
+    build.notes.append(f"src is reordered to {tag} first")
+    copy = build.temporary(Memory.dense(md.dims, md.dtype, tag))
+    build.reorder(src.tensors[0], copy)
+    return copy
 
 
 def _zero_point_by_channel(src: Expr) -> Tensor | None:
