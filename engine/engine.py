@@ -12,7 +12,7 @@ from typing import Any
 from primd.engine.cache import Cache
 from primd.engine.catalog import describe, operations
 from primd.engine.cpu.jit.isa import Isa, best_isa
-from primd.engine.cpu.microkernels.registry import entry_point, microkernel_for
+from primd.engine.cpu.microkernels.registry import entry_points, microkernel_for
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.cpus import usable_cpus
 from primd.engine.cpu.runtime.driver_cache import load_driver
@@ -83,8 +83,8 @@ class Engine:
         isa = self.machine.isa
         microkernel = microkernel_for(isa)
         widths = range(microkernel.nr, 2 * microkernel.nr, isa.lanes)
-        for columns, height in itertools.product(widths, range(microkernel.mr)):
-            entry_point(microkernel.for_last_panel(columns, isa), isa, height + 1)
+        for columns in widths:
+            entry_points(microkernel, isa, columns, range(1, microkernel.mr + 1))
         for tag, columns in itertools.product(("ab", "ba"), range(widths.start, widths.stop)):
             weights = {"dims": [microkernel.nr, columns], "tag": tag}
             problem = describe({"kind": "matmul", "src": [8, microkernel.nr], "weights": weights})

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from primd.engine.catalog import describe, expected
+from primd.engine.cpu.microkernels.registry import microkernels_of
 from primd.engine.cpu.runtime import program
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import address, round_up
@@ -66,6 +67,11 @@ def create(engine, spec, bound={}):  # noqa: B006
     constants = {name: Constant(guarded(x, at_end=True), tensor_id(x)) for name, x in bound.items()}
     keys = {"constants": {name: constant.key for name, constant in constants.items()}}
     return engine.create(describe({**spec, **keys}), constants).primitive
+
+
+def microkernels(primitive):
+    """The first that each gemm launch calls."""
+    return [found[0] for found in map(microkernels_of, primitive.plan.launches) if found]
 
 
 def check(engine, spec, inputs=None, *, bound=(), seed=0):

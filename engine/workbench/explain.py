@@ -2,7 +2,7 @@
 
 from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.kernel import Kernel
-from primd.engine.cpu.kernels.gemm import Gemm
+from primd.engine.cpu.microkernels.registry import microkernels_of
 from primd.engine.primitive import Primitive
 
 
@@ -19,12 +19,12 @@ def bytes_touched(primitive: Primitive) -> int:
 
 
 def listings(primitive: Primitive) -> dict[str, str]:
-    """The assembly of each kernel, by name. A gemm kernel's microkernel comes with it."""
+    """The assembly of each kernel, by name. A gemm kernel's microkernels come with it."""
     found = {}
     for kernel in dict.fromkeys(launch.kernel for launch in primitive.plan.launches):
         assert isinstance(kernel, Kernel)
         found[kernel.name] = assembly(kernel.source())
-        if isinstance(kernel.recipe, Gemm):
-            inner = kernel.recipe.microkernel
-            found[inner.name] = found.get(inner.name) or assembly(inner.source(kernel.isa))
+    for launch in primitive.plan.launches:
+        for inner in microkernels_of(launch):
+            found[inner.name] = found.get(inner.name) or assembly(inner.source(launch.kernel.isa))
     return found

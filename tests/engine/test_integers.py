@@ -7,13 +7,12 @@ import pytest
 
 from primd.engine.catalog import describe, expected
 from primd.engine.cpu.jit.isa import best_isa, emulated
-from primd.engine.cpu.kernels.gemm import Gemm
 from primd.engine.engine import Engine
 from primd.engine.reference.evaluate import rounded
 from primd.engine.reference.layouts import logical
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import Unsupported
-from tests.harness import check, create
+from tests.harness import check, create, microkernels
 from tests.servers import CACHE_DIR
 
 SHAPES = {
@@ -84,8 +83,7 @@ def with_byte_dot(request):
 
 
 def factor_sizes(engine, spec):
-    recipes = (launch.kernel.recipe for launch in create(engine, spec).plan.launches)
-    return {x.microkernel.product.a.size for x in recipes if isinstance(x, Gemm)}
+    return {x.product.a.size for x in microkernels(create(engine, spec))}
 
 
 @pytest.mark.parametrize(

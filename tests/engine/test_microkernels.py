@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from primd.engine.catalog import describe
-from primd.engine.cpu.kernels.gemm import Gemm
 from primd.engine.cpu.microkernels import registry
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import Product
@@ -13,7 +12,7 @@ from primd.engine.cpu.microkernels.registry import Entry, microkernel_for
 from primd.engine.engine import Engine
 from primd.engine.layout.dtypes import DType
 from primd.engine.workbench.samples import sample_inputs
-from tests.harness import check, create
+from tests.harness import check, create, microkernels
 
 RELU = {"kind": "eltwise", "alg": "relu"}
 
@@ -28,8 +27,7 @@ def register(monkeypatch, isa, mr, vectors, kc=512, unroll=4, **accepts):
 
 
 def shapes_run(primitive):
-    recipes = (launch.kernel.recipe for launch in primitive.plan.launches)
-    return {(x.microkernel.mr, x.microkernel.nr) for x in recipes if isinstance(x, Gemm)}
+    return {(x.mr, x.nr) for x in microkernels(primitive)}
 
 
 @pytest.mark.parametrize(("mr", "vectors", "kc", "unroll"), [(6, 4, 512, 4), (3, 3, 48, 3)])

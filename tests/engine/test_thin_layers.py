@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from primd.engine.cpu.kernels.gemm import Gemm
-from tests.harness import check, create
+from tests.harness import check, create, microkernels
 
 POST_OPS = [{"kind": "sum"}, {"kind": "prelu", "mask": 2}]
 
@@ -22,8 +21,7 @@ def conv(src, weights, tag="axb", dtypes=("f32", "f32"), **more):
 
 
 def products(engine, spec):
-    recipes = (launch.kernel.recipe for launch in create(engine, spec).plan.launches)
-    return [recipe.microkernel for recipe in recipes if isinstance(recipe, Gemm)]
+    return microkernels(create(engine, spec))
 
 
 @pytest.mark.parametrize(

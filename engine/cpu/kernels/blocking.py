@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.isa import level2_bytes
@@ -15,7 +13,7 @@ from primd.engine.cpu.kernels.summation import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
-from primd.engine.cpu.microkernels.registry import entry_point
+from primd.engine.cpu.microkernels.registry import entry_points
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import RESULT, Expr
@@ -28,6 +26,7 @@ _CALL_CYCLES, _BLOCK_CYCLES = 60, 300  # the overheads of a microkernel's call, 
 
 
 class _Shape(NamedTuple):
+    microkernel: Microkernel
     batches: int
     rows: int
     columns: int
@@ -72,7 +71,9 @@ def multiply(
     *batches, rows, columns = space.extents
     row_stride = space.stride("dst", len(batches))
     inner = [axis for axis in range(len(batches)) if space.stride("dst", axis) < row_stride]
-    shape = _Shape(math.prod(batches), rows, columns, summation.steps, passes.total, inner)
+    shape = _Shape(
+        microkernel, math.prod(batches), rows, columns, summation.steps, passes.total, inner
+    )
     gemm = _recipe(machine, space, expr, microkernel, passes, len(summation.firsts) > 1)
     block = _best_block(machine, gemm, shape)
     scratch = _scratch_layout(machine, gemm, shape, block)
@@ -82,11 +83,13 @@ def multiply(
         **scratch._asdict(),
         **row_levels,
         "a_panel_bytes": summation.a_panel_bytes,
+        **{name: getattr(microkernel, name) for name in ("mr", "nr", "unroll", "b_step_bytes")},
+        "panel_rounding": microkernel.nr - 1 if microkernel.groups else 0,  # none is partial then
         "passes": passes.total,
         "classes": len(summation.firsts),
         "compensation_pitch": compensation_pitch,
         "panel_bytes": panel_bytes,
-        "next_block_bytes": _panels_to_next_block(gemm, shape, block) * panel_bytes,
+        "next_block_bytes": _panels_to_next_block(shape, block) * panel_bytes,
     }
     loops = _loops(space, gemm, shape, block)
     space = _with_tables(
@@ -133,7 +136,7 @@ def _with_row_axis(space: Space) -> tuple[Space, dict[str, int]]:
 
 def _entry_points(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) -> Constant:
     """The table that the gemm kernel reads. Only the code that its blocks call is compiled."""
-    microkernel, isa = gemm.microkernel, machine.isa
+    microkernel, isa = shape.microkernel, machine.isa
     blocks = tile_count(shape.rows, block.rows, gemm.epilogue.lanes if gemm.transposed else 1)
     last_rows = shape.rows - (blocks - 1) * block.rows
     heights = set(range(1, microkernel.mr + 1) if gemm.skips_taps else ())
@@ -141,13 +144,7 @@ def _entry_points(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) ->
         assert rows <= MAX_ROWS
         strips = ceil_div(rows, microkernel.mr)
         heights |= {rows // strips, ceil_div(rows, strips)}
-    table = np.zeros((2, microkernel.mr), np.int64)
-    for height in heights:
-        if microkernel.groups or shape.columns >= microkernel.nr:
-            table[0, height - 1] = entry_point(microkernel, isa, height)
-        last = microkernel.for_last_panel(shape.columns, isa)
-        table[1, height - 1] = entry_point(last, isa, height)
-    return Constant(table)
+    return entry_points(microkernel, isa, shape.columns, heights)
 
 
 def _with_tables(space: Space, **tables: Constant) -> Space:
@@ -186,7 +183,7 @@ def _recipe(
     has_row_classes = "row_classes" in space.operands
     return Gemm(
         epilogue,
-        microkernel,
+        DType.s32 if microkernel.product.a.is_integer else DType.f32,
         transposed,
         passes.sums_in_f64,
         in_place,
@@ -197,8 +194,8 @@ def _recipe(
 
 
 def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
-    mr, nr, lanes = gemm.microkernel.mr, gemm.microkernel.nr, machine.isa.lanes
-    panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * gemm.microkernel.b_step_bytes
+    mr, nr, lanes = shape.microkernel.mr, shape.microkernel.nr, machine.isa.lanes
+    panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * shape.microkernel.b_step_bytes
     # A third of L2, which also holds the B that is being fetched, and the block itself.
     fitting = level2_bytes() // 3 // panel_bytes_each_pass
     least_panels = ceil_div(min(lanes, shape.columns), nr)  # the epilogue takes whole vectors
@@ -220,11 +217,12 @@ def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:
         for h in sorted(heights)
         for panels in range(most_panels, least_panels - 1, -1)
     )
-    return min(blocks, key=lambda block: _cycles(machine, gemm.microkernel, shape, block))
+    return min(blocks, key=lambda block: _cycles(machine, shape, block))
 
 
-def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _Block) -> float:
+def _cycles(machine: Machine, shape: _Shape, block: _Block) -> float:
     """An estimate of the cycles until the last thread ends. It serves only to compare blocks."""
+    microkernel = shape.microkernel
     rows, panels = min(block.rows, shape.rows), block.columns // microkernel.nr
     count = shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, block.columns)
     products = rows * block.columns / machine.isa.lanes / 2  # two FMA units
@@ -237,7 +235,7 @@ def _cycles(machine: Machine, microkernel: Microkernel, shape: _Shape, block: _B
 
 def _nanoseconds(machine: Machine, gemm: Gemm, shape: _Shape) -> float:
     """On one core. With under three rows, the time goes to reading B."""
-    padded_columns = round_up(shape.columns, min(gemm.microkernel.nr, machine.isa.lanes))
+    padded_columns = round_up(shape.columns, min(shape.microkernel.nr, machine.isa.lanes))
     vectors = shape.batches * shape.rows * padded_columns / machine.isa.lanes
     return vectors * (shape.steps / min(shape.rows, 3) / 2 + gemm.epilogue.cost / 8)
 
@@ -246,14 +244,14 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
     # The last block also takes what is left over, if that is less than a vector.
     rows = block.rows + (gemm.epilogue.lanes if gemm.transposed else 0)
     takes_last_columns = 0 < shape.columns % block.columns < machine.isa.lanes
-    lanes, nr = machine.isa.lanes, gemm.microkernel.nr
+    lanes, nr = machine.isa.lanes, shape.microkernel.nr
     # For a transpose, spare columns keep the rows of a column out of each other's cache sets.
     spare_columns = lanes if takes_last_columns or gemm.transposed else 0
-    if gemm.microkernel.groups:  # which writes all of its last panel
+    if shape.microkernel.groups:  # which writes all of its last panel
         spare_columns = round_up(spare_columns, nr)
     c_pitch = ACCUMULATOR_BYTES * round_up(block.columns + spare_columns, lanes)
     keeps_every_strip = gemm.transposed or shape.passes > 1
-    block_bytes = c_pitch * (rows if keeps_every_strip else gemm.microkernel.mr)
+    block_bytes = c_pitch * (rows if keeps_every_strip else shape.microkernel.mr)
     column_pitch = round_up(ACCUMULATOR_BYTES * rows, CACHE_LINE)
     f64_sums_at = block_bytes + QUAD * column_pitch
     return _ScratchLayout(
@@ -266,17 +264,17 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
     )
 
 
-def _panels_to_next_block(gemm: Gemm, shape: _Shape, block: _Block) -> int:
+def _panels_to_next_block(shape: _Shape, block: _Block) -> int:
     """How far on in B the last pass prefetches: 0 if blocks below use these panels again."""
-    return block.columns // gemm.microkernel.nr if shape.rows <= block.rows else 0
+    return block.columns // shape.microkernel.nr if shape.rows <= block.rows else 0
 
 
 def _loops(space: Space, gemm: Gemm, shape: _Shape, block: _Block) -> list[Loop]:
     m, n, lanes = len(space.extents) - 2, len(space.extents) - 1, gemm.epilogue.lanes
     down = Loop(m, block.rows, "m", min_tile=lanes if gemm.transposed else 1)
     across = Loop(n, block.columns, "n", min_tile=1 if gemm.transposed else lanes)
-    panels = ceil_div(shape.columns, gemm.microkernel.nr)
-    b_fits_l2 = panels * gemm.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
+    panels = ceil_div(shape.columns, shape.microkernel.nr)
+    b_fits_l2 = panels * shape.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
     # If B does not fit, all the rows use one part of it before the next part is loaded.
     if shape.inner_batches:
         return [down, *map(Loop, shape.inner_batches), across]

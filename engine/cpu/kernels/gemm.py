@@ -7,7 +7,8 @@ K is cut into passes of at most KC steps, so that a pass's part of B stays in L2
             the microkernel adds this pass's products to the strip
             after the last pass, the epilogue applies the post-ops and writes dst
 
-`blocking` chooses the sizes, and says what each param means.
+`blocking` chooses the sizes, and says what each param means. The microkernel and its shape arrive at
+run time, so one compiled chain of post-ops serves them all.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,6 @@ from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Value, at_most, where
 from primd.engine.cpu.kernels.row_tables import RowTables
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
-from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
 
@@ -38,7 +38,7 @@ class Gemm:
     """
 
     epilogue: Epilogue
-    microkernel: Microkernel
+    accumulator: DType
     transposed: bool  # dst is contiguous along "m", so the block is transposed on its way out
     sums_in_f64: bool  # the passes are added up in f64, since f32 would round or s32 overflow
     in_place: bool  # the sums are the result and fill every vector, so they go straight to dst
@@ -46,12 +46,9 @@ class Gemm:
     has_row_classes: bool
     skips_taps: bool  # each class has its own segments
 
-    @property
-    def accumulator(self) -> DType:
-        return DType.s32 if self.microkernel.product.a.is_integer else DType.f32
-
     def emit(self, k: KernelCode) -> None:
-        mr, nr = self.microkernel.mr, self.microkernel.nr
+        mr, nr, columns = k.param("mr"), k.param("nr"), k.count("n")
+        panels, full_panels = (columns + nr - 1) // nr, (columns + k.param("panel_rounding")) // nr
         block, c_pitch, strip_pitch = k.scratch, k.param("c_pitch"), k.param("strip_pitch")
         if self.in_place:
             block, c_pitch = k.pointer("dst"), k.stride("dst", "m")
@@ -69,7 +66,7 @@ class Gemm:
             segments, segments_end = (
                 k.pointer("segments") + (starts + i).load(I64) for i in (0, WORD)
             )
-            strips = (count + (mr - 1)) // mr
+            strips = (count + mr - 1) // mr
             # Heights differ by at most one, so that no strip is left with very few rows.
             least_height, taller_strips = count // strips, count % strips
             with k.loop(strips) as strip:
@@ -83,13 +80,13 @@ class Gemm:
                     segments_end=segments_end,
                     b=k.pointer("b"),
                     panel_bytes=k.param("panel_bytes"),
-                    panels=(k.count("n") + (nr - 1)) // nr,
+                    panels=full_panels,
                     c=c,
                     c_pitch=c_pitch,
                     accumulate=k.integer(0) if self.sums_in_f64 else this_pass,
-                    prefetch_distance=self._prefetch_distance(to_next_pass, strips - 1 - strip),
+                    prefetch_distance=_prefetch_distance(k, to_next_pass, strips - 1 - strip),
                 )
-                self._multiply_strip(k, height, arguments)
+                _multiply_strip(k, height, arguments, full_panels < panels)
                 if self.sums_in_f64:
                     self._add_to_f64(k, c, top * c_pitch, height * c_pitch, this_pass.equals(0))
                 if not self.transposed and not self.in_place:
@@ -98,30 +95,6 @@ class Gemm:
                         self.epilogue.write_row(k, "n", {"m": rows.index(top + i)}, sums)
         if self.transposed:
             self._write_columns(k, rows)
-
-    def _multiply_strip(self, k: KernelCode, height: Value, arguments: Any) -> None:
-        """The entry points are those of each height, and then those for a last, partial panel."""
-        mr, nr = self.microkernel.mr, self.microkernel.nr
-        entry = k.pointer("entry_points") + WORD * (height - 1)
-        if self.microkernel.groups:
-            k.call(entry.load(I64), *arguments)
-            return
-        full = k.count("n") // nr
-        with k.when(full > 0):
-            k.call(entry.load(I64), *arguments._replace(panels=full))
-        with k.when(full < arguments.panels):
-            b = arguments.b + full * arguments.panel_bytes
-            c = arguments.c + full * (ACCUMULATOR_BYTES * nr)
-            last = arguments._replace(b=b, c=c, panels=k.integer(1))
-            k.call((entry + WORD * mr).load(I64), *last)
-
-    def _prefetch_distance(self, to_next_pass: Value, strips_left: Value) -> Value:
-        """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
-
-        A strip prefetches one row of B in every `unroll`, so each of them starts on another row.
-        """
-        own_rows = to_next_pass + strips_left * self.microkernel.b_step_bytes
-        return where(strips_left < self.microkernel.unroll, own_rows, 0)
 
     def _sums(
         self, k: KernelCode, rows: RowTables, position: Value, accumulators: Value
@@ -177,6 +150,27 @@ class Gemm:
             place.store(total)
             if stored.is_float:
                 (strip + at).store(total.to(stored))
+
+
+def _multiply_strip(k: KernelCode, height: Value, arguments: Any, has_partial_panel: Value) -> None:
+    """The entry points are those of each height, and then those for a last, partial panel."""
+    entry, full = k.pointer("entry_points") + WORD * (height - 1), arguments.panels
+    with k.when(full > 0):
+        k.call(entry.load(I64), *arguments)
+    with k.when(has_partial_panel):
+        b = arguments.b + full * arguments.panel_bytes
+        c = arguments.c + full * k.param("nr") * ACCUMULATOR_BYTES
+        last = arguments._replace(b=b, c=c, panels=k.integer(1))
+        k.call((entry + WORD * k.param("mr")).load(I64), *last)
+
+
+def _prefetch_distance(k: KernelCode, to_next_pass: Value, strips_left: Value) -> Value:
+    """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
+
+    A strip prefetches one row of B in every `unroll`, so each of them starts on another row.
+    """
+    own_rows = to_next_pass + strips_left * k.param("b_step_bytes")
+    return where(strips_left < k.param("unroll"), own_rows, 0)
 
 
 def _f64_sums(k: KernelCode, offset: Value) -> Value:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from primd.engine.cpu.injectors.access import Access, Row, Span, spans
+from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.function import Variable
@@ -66,6 +66,7 @@ class Window:
     alg: WindowAlg
     many_taps: bool  # so many that they are summed in f64, and may take long
     pixels: int  # neighbors along "w" that are folded together
+    vectors: int  # of channels, likewise
     unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are small
 
     @property
@@ -79,7 +80,7 @@ class Window:
             height = window_taps(k, self.alg, "h", k.start("h") + y)
             with k.loop(k.count("w"), step=self.pixels) as x:
                 at, room = k.start("w") + x, k.count("w") - x
-                for span in spans(k, k.count("c"), self.epilogue.lanes, self._vectors(k)):
+                for span in spans(k, k.count("c"), self.epilogue.lanes, self.vectors):
                     for i, result in enumerate(self._fold_taps(k, (depth, height), at, span)):
                         if is_inlined:
                             with k.when(room > i):
@@ -89,11 +90,6 @@ class Window:
                 if not is_inlined:
                     with k.loop(at_most(room, self.pixels)) as pixel:
                         self._finish_pixel(k, (depth, height), {"h": y, "w": x + pixel}, pixel)
-
-    def _vectors(self, k: KernelCode) -> int:
-        """Of channels at once. Each needs a register for each pixel, and for a row of weights."""
-        weights = self.unrolled[0] if self.unrolled and self.alg == WindowAlg.weighted else 1
-        return next((n for n in (4, 2) if n * (self.pixels + weights + 1) <= k.isa.registers), 1)
 
     def _finish_pixel(
         self, k: KernelCode, outer: Sequence[Taps], at: dict[str, Value], i: Value
@@ -225,15 +221,16 @@ def window_launch(
     many_taps = taps > MAX_F32_TAPS
     pixels = 1 if many_taps else _pixels_at_once(last, width)
     is_small = last.stride <= min(last.kernel, 4) and last.kernel <= _MAX_UNROLLED
-    recipe = Window(
-        epilogue,
-        Access.of(space.operands["src"], 1),
-        Access.of(space.operands["zero_point"], 1) if zero_point else None,
-        alg,
-        many_taps,
-        pixels,
-        (last.kernel, last.stride) if pixels > 1 and last.dilation == 1 and is_small else None,
+    unrolled = (
+        (last.kernel, last.stride) if pixels > 1 and last.dilation == 1 and is_small else None
     )
+    # Each vector needs a register for each pixel, and for each weight of a row of taps.
+    registers = pixels + (last.kernel if unrolled and weights else 1) + 1
+    access = Access.of(space.operands["src"], 1)
+    most = 1 if access.pattern == Pattern.strided else machine.isa.registers // registers
+    vectors = next((n for n in (4, 2) if n <= min(most, space.extents[1] // machine.isa.lanes)), 1)
+    zero_points = Access.of(space.operands["zero_point"], 1) if zero_point else None
+    recipe = Window(epilogue, access, zero_points, alg, many_taps, pixels, vectors, unrolled)
     loops = _loops(space, taps, epilogue.lanes, pixels)
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
     return machine.launch(recipe, space, loops, params, nanoseconds, pixels * _PITCH)

@@ -1,10 +1,12 @@
 """Which microkernel serves each ISA, pair of dtypes and width, and its compiled code."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from primd.engine.cpu.jit.compiler import Code
 from primd.engine.cpu.jit.isa import Isa
@@ -13,6 +15,8 @@ from primd.engine.cpu.microkernels.inner_products import few_columns, small_grou
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import F32_PRODUCT, Product
+from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.layout.buffers import Constant
 
 FEW_COLUMNS = 4
 _lock = fork_safe_lock()  # or two threads would each compile the code, and one's be unloaded
@@ -62,10 +66,29 @@ def microkernel_for_groups(isa: Isa, product: Product, columns: int, steps: int)
     return replace(microkernel, groups=1) if fills_a_panel else microkernel
 
 
-def entry_point(microkernel: Microkernel, isa: Isa, height: int) -> int:
-    """The address of the code for strips of this height. It is never unloaded."""
-    with _lock:
-        return _compiled(microkernel, isa, height).address
+@dataclass(frozen=True, eq=False)
+class EntryPoints(Constant):
+    """The addresses of the code for each height of strip: for full panels, and for the last."""
+
+    microkernels: tuple[Microkernel, ...] = ()
+
+
+def entry_points(
+    microkernel: Microkernel, isa: Isa, columns: int, heights: Iterable[int]
+) -> EntryPoints:
+    """Compiles just what a product of these `columns` and `heights` calls. It is never unloaded."""
+    last = microkernel.for_last_panel(columns, isa)
+    both = (last if columns < microkernel.nr else microkernel, last)
+    table = np.zeros((len(both), microkernel.mr), np.int64)
+    for height in heights:
+        with _lock:
+            table[:, height - 1] = [_compiled(x, isa, height).address for x in both]
+    return EntryPoints(table, microkernels=tuple(dict.fromkeys(both)))
+
+
+def microkernels_of(launch: Launch) -> list[Microkernel]:
+    tables = (buffer for buffer in launch.buffers if isinstance(buffer, EntryPoints))
+    return [microkernel for table in tables for microkernel in table.microkernels]
 
 
 @cache
