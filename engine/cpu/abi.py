@@ -184,6 +184,13 @@ class Segment(Record):
     depth: int  # in steps of the microkernel
 
 
+class Prefetch(Record):
+    """Memory that will soon be needed. An empty one ends the list."""
+
+    start: Address
+    end: Address
+
+
 class MicrokernelArguments(Record):
     """For C = A @ B or C += A @ B, on a strip of C that is at most MR rows high."""
 
@@ -197,4 +204,4 @@ class MicrokernelArguments(Record):
     c: Address
     c_pitch: int  # bytes from one row of C to the next
     accumulate: int  # unless 0, the product is added to C
-    prefetch_distance: int  # bytes past the row of B that is being read
+    prefetches: Address  # of a list of `Prefetch`, to get through as far as there is time

@@ -12,7 +12,7 @@ from primd.engine.cpu.kernels.row_tables import MAX_ROWS, ROW_LEVELS, SCATTERED
 from primd.engine.cpu.kernels.summation import Passes, Summation, passes_over
 from primd.engine.cpu.kernels.transpose import QUAD
 from primd.engine.cpu.microkernels.microkernel import Microkernel
-from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
 from primd.engine.cpu.microkernels.registry import entry_points
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
@@ -83,20 +83,21 @@ def multiply(
         **scratch._asdict(),
         **row_levels,
         "a_panel_bytes": summation.a_panel_bytes,
-        **{name: getattr(microkernel, name) for name in ("mr", "nr", "unroll", "b_step_bytes")},
+        "mr": microkernel.mr,
+        "nr": microkernel.nr,
         "panel_rounding": microkernel.nr - 1 if microkernel.groups else 0,  # none is partial then
         "passes": passes.total,
         "classes": len(summation.firsts),
         "compensation_pitch": compensation_pitch,
         "panel_bytes": panel_bytes,
-        "next_block_bytes": _panels_to_next_block(shape, block) * panel_bytes,
+        **_prefetch_params(machine, space, shape),
     }
     loops = _loops(space, gemm, shape, block)
     space = _with_tables(
         space,
         segments=Constant(passes.segments),
         segment_starts=Constant(passes.segment_starts),
-        to_next_pass=Constant(passes.to_next_pass),
+        pass_offsets=Constant(passes.offsets),
         entry_points=_entry_points(machine, gemm, shape, block),
     )
     nanoseconds = _nanoseconds(machine, gemm, shape)
@@ -264,17 +265,31 @@ def _scratch_layout(machine: Machine, gemm: Gemm, shape: _Shape, block: _Block) 
     )
 
 
-def _panels_to_next_block(shape: _Shape, block: _Block) -> int:
-    """How far on in B the last pass prefetches: 0 if blocks below use these panels again."""
-    return block.columns // shape.microkernel.nr if shape.rows <= block.rows else 0
+def _prefetch_params(machine: Machine, space: Space, shape: _Shape) -> dict[str, int]:
+    """Only what L2 will not already hold is prefetched."""
+    microkernel, dst = shape.microkernel, space.operands["dst"]
+    row_bytes = shape.columns * dst.dtype.size + shape.steps * A_STEP_BYTES
+    pass_bytes = ceil_div(shape.steps, shape.passes) * microkernel.b_step_bytes
+    b_bytes = shape.batches * _b_bytes(shape)
+    return {
+        "streams": shape.batches * shape.rows * row_bytes > 2 * level2_bytes() * machine.threads,
+        "pass_bytes": pass_bytes if b_bytes > level2_bytes() // 2 and microkernel.unroll > 1 else 0,
+        # Blocks above this row are followed by one that has the same panels.
+        "next_block_from_row": 0 if shape.inner_batches else shape.rows,
+    }
+
+
+def _b_bytes(shape: _Shape) -> int:
+    """Of one batch."""
+    panels = ceil_div(shape.columns, shape.microkernel.nr)
+    return panels * shape.microkernel.b_step_bytes * shape.steps
 
 
 def _loops(space: Space, gemm: Gemm, shape: _Shape, block: _Block) -> list[Loop]:
     m, n, lanes = len(space.extents) - 2, len(space.extents) - 1, gemm.epilogue.lanes
     down = Loop(m, block.rows, "m", min_tile=lanes if gemm.transposed else 1)
     across = Loop(n, block.columns, "n", min_tile=1 if gemm.transposed else lanes)
-    panels = ceil_div(shape.columns, shape.microkernel.nr)
-    b_fits_l2 = panels * shape.microkernel.b_step_bytes * shape.steps <= level2_bytes() // 2
+    b_fits_l2 = _b_bytes(shape) <= level2_bytes() // 2
     # If B does not fit, all the rows use one part of it before the next part is loaded.
     if shape.inner_batches:
         return [down, *map(Loop, shape.inner_batches), across]

@@ -7,8 +7,8 @@ K is cut into passes of at most KC steps, so that a pass's part of B stays in L2
             the microkernel adds this pass's products to the strip
             after the last pass, the epilogue applies the post-ops and writes dst
 
-`blocking` chooses the sizes, and says what each param means. The microkernel and its shape arrive at
-run time, so one compiled chain of post-ops serves them all.
+`blocking` chooses the sizes, and says what each param means. The microkernel and its shape arrive
+at run time, so one compiled chain of post-ops serves them all.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Value, at_most, where
+from primd.engine.cpu.kernels.prefetches import Prefetches
 from primd.engine.cpu.kernels.row_tables import RowTables
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
@@ -58,8 +59,6 @@ class Gemm:
         with k.loop(k.param("passes")) as this_pass, rows.each_class() as (row_class, first, count):
             k.leave_if_cancelled()
             is_last_pass = (this_pass + 1).equals(k.param("passes"))
-            to_next_pass = (k.pointer("to_next_pass") + WORD * this_pass).load(I64)
-            to_next_pass += where(is_last_pass, k.param("next_block_bytes"), 0)
             starts = k.pointer("segment_starts") + WORD * (
                 this_pass * k.param("classes") + row_class
             )
@@ -73,6 +72,13 @@ class Gemm:
                 top = first + strip * least_height + at_most(strip, taller_strips)
                 height = where(strip < taller_strips, least_height + 1, least_height)
                 c = block + top * strip_pitch
+                prefetches = Prefetches(k, rows, top, height)
+                with k.when(k.param("streams").differs(0)):
+                    if not self.transposed:
+                        with k.when(is_last_pass):
+                            prefetches.add_epilogue(self.epilogue)
+                    prefetches.add_next_rows(segments, segments_end)
+                prefetches.add_next_pass(this_pass, is_last_pass, panels)
                 arguments = MicrokernelArguments.of(
                     a_rows=rows.a_rows(top),
                     a_panel_bytes=k.param("a_panel_bytes"),
@@ -84,7 +90,7 @@ class Gemm:
                     c=c,
                     c_pitch=c_pitch,
                     accumulate=k.integer(0) if self.sums_in_f64 else this_pass,
-                    prefetch_distance=_prefetch_distance(k, to_next_pass, strips - 1 - strip),
+                    prefetches=prefetches.finished(),
                 )
                 _multiply_strip(k, height, arguments, full_panels < panels)
                 if self.sums_in_f64:
@@ -162,15 +168,6 @@ def _multiply_strip(k: KernelCode, height: Value, arguments: Any, has_partial_pa
         c = arguments.c + full * k.param("nr") * ACCUMULATOR_BYTES
         last = arguments._replace(b=b, c=c, panels=k.integer(1))
         k.call((entry + WORD * k.param("mr")).load(I64), *last)
-
-
-def _prefetch_distance(k: KernelCode, to_next_pass: Value, strips_left: Value) -> Value:
-    """In bytes. Together, the last `unroll` strips of a pass prefetch the next pass's B.
-
-    A strip prefetches one row of B in every `unroll`, so each of them starts on another row.
-    """
-    own_rows = to_next_pass + strips_left * k.param("b_step_bytes")
-    return where(strips_left < k.param("unroll"), own_rows, 0)
 
 
 def _f64_sums(k: KernelCode, offset: Value) -> Value:

@@ -40,7 +40,7 @@ class Summation:
 class Passes(NamedTuple):
     segments: Array  # one `abi.Segment` a row, by pass and then by class
     segment_starts: Array  # of each pass and class, and then the end; in bytes
-    to_next_pass: Array  # bytes in B from each pass to the next, and from the last to the first
+    offsets: Array  # of each pass in a panel of B, in bytes
     total: int  # the number of passes
     overflows_s32: bool
     sums_in_f64: bool
@@ -84,8 +84,11 @@ def _tables(
         depth=depths[kept],
     )
     pass_offsets = np.add.outer(summation.b_starts, cuts).ravel()[::segments_each]
-    to_next_pass = np.diff(pass_offsets, append=pass_offsets[0]) * microkernel.b_step_bytes
     lists = (run * len(cuts) + cut) // segments_each * len(firsts) + row_class
     order = lists.argsort(kind="stable")
     starts = lists[order].searchsorted(np.arange(len(pass_offsets) * len(firsts) + 1))
-    return np.stack(fields, axis=1)[order], starts * Segment.nbytes, to_next_pass
+    return (
+        np.stack(fields, axis=1)[order],
+        starts * Segment.nbytes,
+        pass_offsets * microkernel.b_step_bytes,
+    )

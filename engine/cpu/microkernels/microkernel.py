@@ -12,6 +12,7 @@ from primd.engine.cpu.microkernels.products import Product
 from primd.engine.layout.dtypes import Dims, round_up
 from primd.engine.layout.memory import Memory
 
+MAX_MR = 16
 KC_MULTIPLE = 16  # K is cut at multiples of this many steps, a cache line of A
 
 
@@ -33,7 +34,7 @@ class Microkernel:
     # The most steps that are summed in a register, a multiple of KC_MULTIPLE. It keeps a strip of A
     # in L1, and rounding within the numeric contract.
     kc: int
-    unroll: int  # steps in a turn of its loop. Each turn prefetches one row of B.
+    unroll: int  # steps in a turn of its loop
     emit: Callable[["Microkernel", Isa, int], Function] = field(repr=False)
     pack: Callable[["Microkernel", Dims, int], Memory] = field(repr=False)
     product: Product = field(default_factory=Product)
@@ -43,6 +44,7 @@ class Microkernel:
     skipped_columns: int = 0  # at the right of a panel, which hold only padding
 
     def __post_init__(self) -> None:
+        assert self.mr <= MAX_MR
         if self.kc % KC_MULTIPLE:
             raise ValueError(f"KC is {self.kc}, but must be a multiple of {KC_MULTIPLE}")
 

@@ -1,11 +1,12 @@
 """The usual microkernel: each step adds the outer product of a column of A and a row of B."""
 
+from primd.engine.cpu.abi import Prefetch
 from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.values import Value
+from primd.engine.cpu.jit.values import I64, PTR, Value
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
-from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.dtypes import CACHE_LINE, Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 
@@ -31,6 +32,8 @@ class _OuterProducts(Strip):
         super().__init__(microkernel, isa, height)
         self._vectors, spare = divmod(microkernel.nr - microkernel.skipped_columns, isa.lanes)
         assert not spare
+        self._entry_at = self.variable(self.given.prefetches)
+        self._next_line, self._end = map(self.variable, self._prefetch_entry())
         panels, done = self.given.panels, self.integer(0)
         # A strip of few rows takes several panels at once, to have enough accumulators.
         together = _BUSY_ACCUMULATORS // (height * self._vectors)
@@ -57,9 +60,7 @@ class _OuterProducts(Strip):
             ]
             unrolled_depth = depth - depth % microkernel.unroll
             with self.loop(unrolled_depth, step=microkernel.unroll) as step:
-                if panel_count == 1:
-                    b_row = panels[0] + step * microkernel.b_step_bytes
-                    (b_row + given.prefetch_distance).prefetch()
+                self._prefetch()
                 self._steps(accumulators, a_rows, panels, step, microkernel.unroll)
             with self.loop(depth, start=unrolled_depth) as step:
                 self._steps(accumulators, a_rows, panels, step, 1)
@@ -71,6 +72,20 @@ class _OuterProducts(Strip):
                 for j, c in enumerate(c_row)
             ]
         )
+
+    def _prefetch_entry(self) -> list[Value]:
+        return [(self._entry_at.value + at).load(I64) for at in (Prefetch.start, Prefetch.end)]
+
+    def _prefetch(self) -> None:
+        """As many lines as a row of B has, so that `unroll` strips can fetch all of a pass."""
+        nbytes = max(self.microkernel.b_step_bytes, 2 * CACHE_LINE)
+        with self.when(self._next_line.value < self._end.value):
+            for offset in range(0, nbytes, CACHE_LINE):
+                (self._next_line.value + offset).to(PTR).prefetch()
+            self._next_line.value += nbytes
+            with self.when(self._next_line.value >= self._end.value):
+                self._entry_at.value += Prefetch.nbytes
+                self._next_line.value, self._end.value = self._prefetch_entry()
 
     def _steps(
         self,

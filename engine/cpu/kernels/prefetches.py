@@ -1,0 +1,67 @@
+"""What the gemm kernel has a microkernel prefetch, a few cache lines in each turn of its loop.
+
+So memory is read while the products are made, and not while the epilogue or the next pass waits.
+"""
+
+from primd.engine.cpu.abi import WORD, Prefetch, Segment
+from primd.engine.cpu.injectors.access import Pattern
+from primd.engine.cpu.injectors.injector import Epilogue
+from primd.engine.cpu.jit.kernel import KernelCode
+from primd.engine.cpu.jit.values import I64, PTR, Value, at_most, where
+from primd.engine.cpu.kernels.row_tables import RowTables
+from primd.engine.cpu.microkernels.microkernel import MAX_MR
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES
+from primd.engine.layout.dtypes import CACHE_LINE
+
+_MAX_PANELS, _MAX_OPERANDS = 64, 4
+
+
+class Prefetches:
+    """The list for the strip of `height` rows from the position `top`."""
+
+    def __init__(self, k: KernelCode, rows: RowTables, top: Value, height: Value) -> None:
+        self._k, self._rows, self._top, self._height = k, rows, top, height
+        self._first = k.stack(Prefetch.nbytes * (MAX_MR * (_MAX_OPERANDS + 1) + _MAX_PANELS + 1))
+        self._next = k.variable(self._first)
+
+    def add_epilogue(self, epilogue: Epilogue) -> None:
+        """The strip's rows of dst, and of the operands that are as large."""
+        k, inputs = self._k, enumerate(epilogue.injector.accesses)
+        accesses = {"dst": epilogue.dst, **{f"x{i}": access for i, access in inputs}}
+        streams = [name for name, access in accesses.items() if access.pattern == Pattern.unit]
+        for name in streams[:_MAX_OPERANDS]:
+            pitch, nbytes = k.stride(name, "m"), k.count("n") * accesses[name].dtype.size
+            with k.when(pitch.differs(0)), k.loop(self._height) as i:
+                self._add(k.pointer(name) + self._rows.index(self._top + i) * pitch, nbytes)
+
+    def add_next_rows(self, segments: Value, segments_end: Value) -> None:
+        """Of A, for the next strip. In a convolution, only the last segment has not been read."""
+        k, last, below = self._k, segments_end + -Segment.nbytes, self._top + self._height
+        with k.when(segments.to(I64) < segments_end.to(I64)):
+            offset, depth = ((last + at).load(I64) for at in (Segment.a_offset, Segment.depth))
+            with k.loop(at_most(below + k.param("mr"), k.count("m")), start=below) as position:
+                self._add(self._rows.a_rows(position).load(PTR) + offset, depth * A_STEP_BYTES)
+
+    def add_next_pass(self, this_pass: Value, is_last_pass: Value, panels: Value) -> None:
+        """The strip's share of the part of B that comes next, which may be in the next block."""
+        k = self._k
+        moves_on = is_last_pass & (k.start("m") + k.count("m") >= k.param("next_block_from_row"))
+        with k.when((k.param("pass_bytes") > 0) & (moves_on | (k.param("passes") > 1))):
+            following = where(is_last_pass, 0, this_pass + 1)
+            first = k.pointer("b") + (k.pointer("pass_offsets") + WORD * following).load(I64)
+            first += where(moves_on, panels * k.param("panel_bytes"), 0)
+            with k.hoisted():
+                share = k.param("pass_bytes") // k.count("m") + 1
+            with k.loop(at_most(panels, _MAX_PANELS)) as panel:
+                start = first + panel * k.param("panel_bytes") + self._top * share
+                self._add(start, self._height * share)
+
+    def finished(self) -> Value:
+        for field in (Prefetch.start, Prefetch.end):
+            (self._next.value + field).store(self._k.integer(0))
+        return self._first
+
+    def _add(self, start: Value, nbytes: Value) -> None:
+        (self._next.value + Prefetch.start).store(start.to(I64) & -CACHE_LINE)
+        (self._next.value + Prefetch.end).store(start + nbytes)
+        self._next.value += Prefetch.nbytes
