@@ -71,15 +71,30 @@ def narrow(x: Vec, dtype: DType) -> Value:
 
 def _to_integer(x: Vec, dtype: DType) -> Value:
     limits = np.iinfo(dtype.numpy)
-    low = where(x > 0, x, 0.0) if dtype == DType.u8 else where(x.is_nan(), 0.0, x)
-    # x86 itself converts a float that is too low to the lowest s32.
-    if dtype != DType.u8 and x.code.isa.arch != "x86_64":
-        low = at_least(low, limits.min)
+    # x86 converts NaN, and a float that is too low, to the lowest s32. As a u8, that is 0.
+    is_x86 = x.code.isa.arch == "x86_64"
+    low = x if is_x86 and dtype == DType.u8 else where(x.is_nan(), 0.0, x)
+    low = low if is_x86 else at_least(low, limits.min)
     bounded, result = at_most(low, min(limits.max, _LAST_BELOW_2_31)), I32.times(x.lanes)
     integer = x.code.intrinsic(f"llvm.lrint.{result.suffix}.{x.type.suffix}", result, bounded)
     if dtype == DType.s32:
         return where(x > _LAST_BELOW_2_31, limits.max, integer)
+    if x.lanes == 64 and x.code.isa.name == "avx512" and not x.code.isa.is_emulated:
+        return _packed_bytes(integer, dtype)
     return clamp(integer, limits.min, limits.max).to(I8)  # the clamp selects saturating packs
+
+
+def _packed_bytes(integers: Value, dtype: DType) -> Value:
+    """Four registers into one. For AVX-512, LLVM would narrow each by itself, in thrice the time."""
+
+    def pack(name: str, element: Type, low: Value, high: Value) -> Value:
+        return low.code.intrinsic(f"llvm.x86.avx512.{name}.512", element.times(2 * low.lanes), low, high)
+
+    a, b, c, d = (integers.shuffle(range(i, i + 16)) for i in range(0, 64, 16))
+    words = (pack("packssdw", I16, a, b), pack("packssdw", I16, c, d))
+    mixed = pack("packuswb" if dtype == DType.u8 else "packsswb", I8, *words)
+    # Each 128 bits now hold four bytes of each register.
+    return mixed.bits(I32).shuffle([4 * (i % 4) + i // 4 for i in range(16)]).bits(I8)
 
 
 def _rounded_to_even(bits: Value, dropped: int, plus: int = 0) -> Value:
