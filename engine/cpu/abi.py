@@ -203,5 +203,7 @@ class MicrokernelArguments(Record):
     panels: int  # the strip is this many times NR columns wide
     c: Address
     c_pitch: int  # bytes from one row of C to the next
-    accumulate: int  # unless 0, the product is added to C
+    addend: Address  # of what is added to the product: C itself, or a bias; or 0 for nothing
+    addend_pitch: int
+    relu: int  # unless 0, negative floats are stored as 0
     prefetches: Address  # of a list of `Prefetch`, to get through as far as there is time

@@ -88,7 +88,9 @@ def _packed_bytes(integers: Value, dtype: DType) -> Value:
     """Four registers into one. For AVX-512, LLVM would narrow each by itself, in thrice the time."""
 
     def pack(name: str, element: Type, low: Value, high: Value) -> Value:
-        return low.code.intrinsic(f"llvm.x86.avx512.{name}.512", element.times(2 * low.lanes), low, high)
+        return low.code.intrinsic(
+            f"llvm.x86.avx512.{name}.512", element.times(2 * low.lanes), low, high
+        )
 
     a, b, c, d = (integers.shuffle(range(i, i + 16)) for i in range(0, 64, 16))
     words = (pack("packssdw", I16, a, b), pack("packssdw", I16, c, d))

@@ -16,7 +16,7 @@ from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYT
 from primd.engine.cpu.microkernels.registry import entry_points
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.ir.expression import RESULT, Expr
+from primd.engine.ir.expression import KERNEL_RESULT, LOAD, Expr
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CACHE_LINE, DType, ceil_div, round_up
 from primd.engine.layout.space import Operand, Space
@@ -169,12 +169,8 @@ def _recipe(
     # The transpose moves 4-byte sums.
     transposed = is_column_major and rows >= QUAD and not passes.overflows_s32
     epilogue = Epilogue.of(expr, space, m if transposed else n, machine.isa)
-    sums_are_dst = (
-        expr is RESULT
-        and epilogue.dst == Access(DType.f32)
-        and not microkernel.product.a.is_integer
-        and not transposed
-    )
+    is_f32 = not microkernel.product.a.is_integer and not transposed
+    sums_are_dst = is_f32 and _is_within_a_microkernel(epilogue)
     last = microkernel.for_last_panel(columns, machine.isa)
     writes_no_padding = (columns + last.skipped_columns) % microkernel.nr == 0
     in_place = sums_are_dst and passes.total == 1 and writes_no_padding and not skips_taps
@@ -192,6 +188,17 @@ def _recipe(
         has_row_classes,
         skips_taps,
     )
+
+
+def _is_within_a_microkernel(epilogue: Epilogue) -> bool:
+    """Whether it is at most an add and a relu, on contiguous f32."""
+    operations = [term.operation for term in epilogue.injector.terms]
+    is_plain = {epilogue.dst, *epilogue.injector.accesses} == {Access(DType.f32)}
+    adds = [KERNEL_RESULT, LOAD, "add"] if epilogue.injector.accesses else [KERNEL_RESULT]
+    is_chain = all(
+        term.arguments in ((), (0, 1), (i - 1,)) for i, term in enumerate(epilogue.injector.terms)
+    )
+    return is_plain and is_chain and operations in (adds, [*adds, "relu"])
 
 
 def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:

@@ -20,7 +20,7 @@ from primd.engine.cpu.injectors.access import Access, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, F64, I64, Value, at_most, where
+from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
 from primd.engine.cpu.kernels.prefetches import Prefetches
 from primd.engine.cpu.kernels.row_tables import RowTables
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
@@ -42,7 +42,7 @@ class Gemm:
     accumulator: DType
     transposed: bool  # dst is contiguous along "m", so the block is transposed on its way out
     sums_in_f64: bool  # the passes are added up in f64, since f32 would round or s32 overflow
-    in_place: bool  # the sums are the result and fill every vector, so they go straight to dst
+    in_place: bool  # the microkernel can do all of the epilogue, so it writes straight to dst
     compensation: DType | None
     has_row_classes: bool
     skips_taps: bool  # each class has its own segments
@@ -74,9 +74,8 @@ class Gemm:
                 c = block + top * strip_pitch
                 prefetches = Prefetches(k, rows, top, height)
                 with k.when(k.param("streams").differs(0)):
-                    if not self.transposed:
-                        with k.when(is_last_pass):
-                            prefetches.add_epilogue(self.epilogue)
+                    with k.when(is_last_pass):
+                        prefetches.add_epilogue(self.epilogue, self.transposed)
                     prefetches.add_next_rows(segments, segments_end)
                 prefetches.add_next_pass(this_pass, is_last_pass, panels)
                 arguments = MicrokernelArguments.of(
@@ -89,7 +88,7 @@ class Gemm:
                     panels=full_panels,
                     c=c,
                     c_pitch=c_pitch,
-                    accumulate=k.integer(0) if self.sums_in_f64 else this_pass,
+                    **self._addend(k, c, top, this_pass),
                     prefetches=prefetches.finished(),
                 )
                 _multiply_strip(k, height, arguments, full_panels < panels)
@@ -101,6 +100,18 @@ class Gemm:
                         self.epilogue.write_row(k, "n", {"m": rows.index(top + i)}, sums)
         if self.transposed:
             self._write_columns(k, rows)
+
+    def _addend(self, k: KernelCode, c: Value, top: Value, this_pass: Value) -> dict[str, Value]:
+        """The microkernel's arguments that say how to finish its sums."""
+        zero = k.integer(0)
+        if not self.in_place:
+            earlier = zero if self.sums_in_f64 else where(this_pass > 0, c.to(I64), 0)
+            return {"addend": earlier.to(PTR), "addend_pitch": k.param("c_pitch"), "relu": zero}
+        relu = k.integer(self.epilogue.injector.terms[-1].operation == "relu")
+        if not self.epilogue.injector.accesses:
+            return {"addend": zero.to(PTR), "addend_pitch": zero, "relu": relu}
+        pitch = k.stride("x0", "m")
+        return {"addend": k.pointer("x0") + top * pitch, "addend_pitch": pitch, "relu": relu}
 
     def _sums(
         self, k: KernelCode, rows: RowTables, position: Value, accumulators: Value
@@ -165,8 +176,11 @@ def _multiply_strip(k: KernelCode, height: Value, arguments: Any, has_partial_pa
         k.call(entry.load(I64), *arguments)
     with k.when(has_partial_panel):
         b = arguments.b + full * arguments.panel_bytes
-        c = arguments.c + full * k.param("nr") * ACCUMULATOR_BYTES
-        last = arguments._replace(b=b, c=c, panels=k.integer(1))
+        left = full * k.param("nr") * ACCUMULATOR_BYTES
+        addend = where(
+            arguments.addend.to(I64).equals(0), arguments.addend, arguments.addend + left
+        )
+        last = arguments._replace(b=b, c=arguments.c + left, addend=addend, panels=k.integer(1))
         k.call((entry + WORD * k.param("mr")).load(I64), *last)
 
 

@@ -13,7 +13,7 @@ from primd.engine.cpu.microkernels.microkernel import MAX_MR
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.layout.dtypes import CACHE_LINE
 
-_MAX_PANELS, _MAX_OPERANDS = 64, 4
+_MAX_PANELS, _MAX_OPERANDS, _MAX_RUNS = 64, 4, 32
 
 
 class Prefetches:
@@ -21,18 +21,28 @@ class Prefetches:
 
     def __init__(self, k: KernelCode, rows: RowTables, top: Value, height: Value) -> None:
         self._k, self._rows, self._top, self._height = k, rows, top, height
-        self._first = k.stack(Prefetch.nbytes * (MAX_MR * (_MAX_OPERANDS + 1) + _MAX_PANELS + 1))
+        self._first = k.stack(
+            Prefetch.nbytes * (_MAX_RUNS * _MAX_OPERANDS + MAX_MR + _MAX_PANELS + 1)
+        )
         self._next = k.variable(self._first)
 
-    def add_epilogue(self, epilogue: Epilogue) -> None:
-        """The strip's rows of dst, and of the operands that are as large."""
+    def add_epilogue(self, epilogue: Epilogue, transposed: bool) -> None:
+        """The strip's part of dst, and of the operands that are as large."""
         k, inputs = self._k, enumerate(epilogue.injector.accesses)
         accesses = {"dst": epilogue.dst, **{f"x{i}": access for i, access in inputs}}
         streams = [name for name, access in accesses.items() if access.pattern == Pattern.unit]
+        first, count, along, across = self._top, self._height, "n", "m"
+        if transposed:  # the epilogue comes after the last strip, so each has a share of columns
+            with k.hoisted():
+                share = k.count("n") // k.count("m") + 1
+            first, along, across = first * share, "m", "n"
+            count = at_most(at_most(count * share, _MAX_RUNS), k.count("n") - first)
         for name in streams[:_MAX_OPERANDS]:
-            pitch, nbytes = k.stride(name, "m"), k.count("n") * accesses[name].dtype.size
-            with k.when(pitch.differs(0)), k.loop(self._height) as i:
-                self._add(k.pointer(name) + self._rows.index(self._top + i) * pitch, nbytes)
+            pitch, nbytes = k.stride(name, across), k.count(along) * accesses[name].dtype.size
+            with k.when(pitch.differs(0)), k.loop(first + count, start=first) as i:
+                self._add(
+                    k.pointer(name) + (i if transposed else self._rows.index(i)) * pitch, nbytes
+                )
 
     def add_next_rows(self, segments: Value, segments_end: Value) -> None:
         """Of A, for the next strip. In a convolution, only the last segment has not been read."""

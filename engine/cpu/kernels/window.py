@@ -257,7 +257,7 @@ def _loops(space: Space, taps: int, lanes: int, pixels_at_once: int) -> list[Loo
     _, channels, _, height, width = space.extents
     pixels = space.count // channels
     most_channels = _MAX_CHANNELS if pixels >= 8 else 128  # or there would be few tiles to share
-    c_step, w_step = even_step(channels, most_channels, 32), even_step(width, 256, pixels_at_once)
+    c_step, w_step = even_step(channels, most_channels, 64), even_step(width, 256, pixels_at_once)
     h_step = even_step(height, _TILE_TAPS // (min(c_step, channels) * w_step * max(taps, 1)))
     return [
         Loop(0),

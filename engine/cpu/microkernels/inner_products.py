@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.values import I32, Value, lane_indices, where
+from primd.engine.cpu.jit.values import I32, Number, Value, lane_indices, where
 from primd.engine.cpu.microkernels.lane_sums import sum_lanes
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
-from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES, Product
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES, Product
 from primd.engine.layout.dtypes import Dims, power_of_two_from
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -85,16 +85,15 @@ class _InnerProducts(Strip):
             total = self.product.accumulate(c.value, a_values[i], b_values[j])
             c.value = total if mask is None else where(mask, total, c.value)
 
-    def store_sums(self, accumulators: list[list[Variable]], groups: int, corner: Value) -> None:
+    def store_sums(self, accumulators: list[list[Variable]], groups: int, left: Number) -> None:
         columns, lanes = len(accumulators[0]), self.isa.lanes
         sums = sum_lanes([c.value for row in accumulators for c in row], groups)
         cells = []
         for i in range(self.height):
             row = [(i * columns + j, group) for group in range(groups) for j in range(columns)]
             for start in range(0, len(row), lanes):
-                address = corner + self.given.c_pitch * i + ACCUMULATOR_BYTES * start
-                cells.append((sums.gather(row[start : start + lanes]), address))
-        self.store(cells)
+                cells.append((sums.gather(row[start : start + lanes]), i, start))
+        self.store(cells, left)
 
 
 class _FewColumns(_InnerProducts):
@@ -118,7 +117,7 @@ class _FewColumns(_InnerProducts):
             with self.when(left_over.differs(0)):  # steps back, and leaves out the overlap
                 fresh = lane_indices(self, lanes) >= (lanes - left_over).to(I32)
                 add_products_at(depth - lanes, fresh)
-        self.store_sums(accumulators, 1, given.c)
+        self.store_sums(accumulators, 1, 0)
 
 
 class _SmallGroups(_InnerProducts):
@@ -135,5 +134,4 @@ class _SmallGroups(_InnerProducts):
             with self.segments() as (a_offset, b_offset, _):  # each is one vector
                 b_vectors = [b + b_offset + j * vector_bytes for j in range(columns)]
                 self.add_products(accumulators, [row + a_offset for row in a_rows], b_vectors)
-            corner = given.c + panel * (ACCUMULATOR_BYTES * microkernel.nr)
-            self.store_sums(accumulators, microkernel.groups, corner)
+            self.store_sums(accumulators, microkernel.groups, panel * microkernel.nr)

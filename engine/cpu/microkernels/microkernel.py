@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from primd.engine.cpu.abi import WORD, Address, MicrokernelArguments, Segment
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.values import I64, PTR, Number, Value
-from primd.engine.cpu.microkernels.products import Product
+from primd.engine.cpu.jit.values import I64, PTR, Number, Value, at_least
+from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES, Product
 from primd.engine.layout.dtypes import Dims, round_up
 from primd.engine.layout.memory import Memory
 
@@ -100,11 +100,22 @@ class Strip(Function):
             )
             yield a_offset, b_offset, depth
 
-    def store(self, cells: Sequence[tuple[Value, Value]]) -> None:
-        """Writes each (sums, address) to C, or adds it if the caller asks for that."""
-        totals = [self.variable(sums) for sums, _ in cells]
-        with self.when(self.given.accumulate.differs(0)):
-            for total, (sums, address) in zip(totals, cells, strict=True):
-                total.value = sums + address.load(sums.type)
-        for total, (_, address) in zip(totals, cells, strict=True):
+    def store(self, cells: Sequence[tuple[Value, int, int]], left: Number = 0) -> None:
+        """Finishes each (sums, row, columns past `left`), and writes it to C."""
+        given, totals = self.given, [self.variable(sums) for sums, _, _ in cells]
+
+        def addresses(origin: Value, pitch: Value) -> list[Value]:
+            corner = origin + left * ACCUMULATOR_BYTES
+            return [corner + pitch * i + ACCUMULATOR_BYTES * j for _, i, j in cells]
+
+        with self.when(given.addend.to(I64).differs(0)):
+            for total, address in zip(
+                totals, addresses(given.addend, given.addend_pitch), strict=True
+            ):
+                total.value += address.load(total.value.type)
+        if self.zero.type.is_float:
+            with self.when(given.relu.differs(0)):
+                for total in totals:
+                    total.value = at_least(total.value, 0)
+        for total, address in zip(totals, addresses(given.c, given.c_pitch), strict=True):
             address.store(total.value)

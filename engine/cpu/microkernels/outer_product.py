@@ -5,7 +5,7 @@ from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import I64, PTR, Value
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
-from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.layout.dtypes import CACHE_LINE, Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -64,14 +64,12 @@ class _OuterProducts(Strip):
                 self._steps(accumulators, a_rows, panels, step, microkernel.unroll)
             with self.loop(depth, start=unrolled_depth) as step:
                 self._steps(accumulators, a_rows, panels, step, 1)
-        corner = given.c + first_panel * (ACCUMULATOR_BYTES * microkernel.nr)
-        self.store(
-            [
-                (c.value, corner + given.c_pitch * i + ACCUMULATOR_BYTES * self.isa.lanes * j)
-                for i, c_row in enumerate(accumulators)
-                for j, c in enumerate(c_row)
-            ]
-        )
+        cells = [
+            (c.value, i, self.isa.lanes * j)
+            for i, c_row in enumerate(accumulators)
+            for j, c in enumerate(c_row)
+        ]
+        self.store(cells, first_panel * microkernel.nr)
 
     def _prefetch_entry(self) -> list[Value]:
         return [(self._entry_at.value + at).load(I64) for at in (Prefetch.start, Prefetch.end)]
