@@ -216,12 +216,6 @@ THIN = [
     layer("inverse STFT", "--deconv mb1ic1026oc1iw224kw1024sw256"),
 ]
 
-RESNET_3X3 = [
-    convolution("ResNet", "nhwc", batch, channels, size, channels, 3)
-    for batch in (1, 8)
-    for channels, size in ((64, 56), (128, 28), (256, 14), (512, 7))
-]
-
 
 def unary(name: str, kind: str, dims: list[int], tag: str = "abx", **options: Any) -> Case:
     spec = {"kind": kind, "src": laid_out(dims, tag), "dst": {"tag": tag}, **options}

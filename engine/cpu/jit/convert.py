@@ -85,7 +85,7 @@ def _to_integer(x: Vec, dtype: DType) -> Value:
 
 
 def _packed_bytes(integers: Value, dtype: DType) -> Value:
-    """Four registers into one. For AVX-512, LLVM would narrow each by itself, in thrice the time."""
+    """Four registers into one. For AVX-512, LLVM would narrow each by itself, which is slower."""
 
     def pack(name: str, element: Type, low: Value, high: Value) -> Value:
         return low.code.intrinsic(

@@ -29,7 +29,7 @@ _MAX_CHANNELS = 512
 _RESULT_BYTES = 4  # f32 or s32
 _PITCH = _RESULT_BYTES * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
 MAX_F32_TAPS = 512
-_TILE_TAPS = 16384  # about how many elements a tile reads
+_TILE_TAPS = 1 << 18  # the most elements that a tile reads
 _MAX_UNROLLED = 11  # taps along w
 _MAX_INLINED_COST = 20  # of an epilogue that is compiled once for each pixel
 
@@ -231,7 +231,7 @@ def window_launch(
     vectors = next((n for n in (4, 2) if n <= min(most, space.extents[1] // machine.isa.lanes)), 1)
     zero_points = Access.of(space.operands["zero_point"], 1) if zero_point else None
     recipe = Window(epilogue, access, zero_points, alg, many_taps, pixels, vectors, unrolled)
-    loops = _loops(space, taps, epilogue.lanes, pixels)
+    loops = _loops(space, taps, epilogue.lanes, pixels, machine.threads)
     nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
     return machine.launch(recipe, space, loops, params, nanoseconds, pixels * _PITCH)
 
@@ -247,18 +247,19 @@ def geometry_params(windows: Sequence[Window1d], strides: dict[str, list[int]]) 
 
 def _pixels_at_once(window: Window1d, width: int) -> int:
     """More of them share each load, and fewer read memory more nearly in order."""
-    if width == 1 or window.kernel > 2 * window.extent:
+    if width == 1 or window.kernel == 1 or window.kernel > 2 * window.extent:
         return 1
     windows_per_column = window.kernel / window.stride
     return 2 if windows_per_column < 2 else 4 if windows_per_column < 4 else 7
 
 
-def _loops(space: Space, taps: int, lanes: int, pixels_at_once: int) -> list[Loop]:
+def _loops(space: Space, taps: int, lanes: int, pixels_at_once: int, threads: int) -> list[Loop]:
     _, channels, _, height, width = space.extents
     pixels = space.count // channels
     most_channels = _MAX_CHANNELS if pixels >= 8 else 128  # or there would be few tiles to share
     c_step, w_step = even_step(channels, most_channels, 64), even_step(width, 256, pixels_at_once)
-    h_step = even_step(height, _TILE_TAPS // (min(c_step, channels) * w_step * max(taps, 1)))
+    tile_taps = min(_TILE_TAPS, space.count * taps // (8 * threads))
+    h_step = even_step(height, tile_taps // (min(c_step, channels) * w_step * max(taps, 1)))
     return [
         Loop(0),
         Loop(1, c_step, "c", lanes),
