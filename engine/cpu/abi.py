@@ -205,5 +205,7 @@ class MicrokernelArguments(Record):
     c_pitch: int  # bytes from one row of C to the next
     addend: Address  # of what is added to the product: C itself, or a bias; or 0 for nothing
     addend_pitch: int
+    second_addend: Address  # likewise, such as a residual
+    second_addend_pitch: int
     relu: int  # unless 0, negative floats are stored as 0
     prefetches: Address  # of a list of `Prefetch`, to get through as far as there is time

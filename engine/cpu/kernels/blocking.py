@@ -16,7 +16,7 @@ from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYT
 from primd.engine.cpu.microkernels.registry import entry_points
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.ir.expression import KERNEL_RESULT, LOAD, Expr
+from primd.engine.ir.expression import KERNEL_RESULT, LOAD, Expr, Term
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CACHE_LINE, DType, ceil_div, round_up
 from primd.engine.layout.space import Operand, Space
@@ -191,14 +191,13 @@ def _recipe(
 
 
 def _is_within_a_microkernel(epilogue: Epilogue) -> bool:
-    """Whether it is at most an add and a relu, on contiguous f32."""
-    operations = [term.operation for term in epilogue.injector.terms]
-    is_plain = {epilogue.dst, *epilogue.injector.accesses} == {Access(DType.f32)}
-    adds = [KERNEL_RESULT, LOAD, "add"] if epilogue.injector.accesses else [KERNEL_RESULT]
-    is_chain = all(
-        term.arguments in ((), (0, 1), (i - 1,)) for i, term in enumerate(epilogue.injector.terms)
-    )
-    return is_plain and is_chain and operations in (adds, [*adds, "relu"])
+    """Whether it is at most two adds and then a relu, on contiguous f32."""
+    accesses, terms = epilogue.injector.accesses, [Term(KERNEL_RESULT)]
+    for _ in accesses[:2]:
+        terms += [Term(LOAD), Term("add", (len(terms) - 1, len(terms)))]
+    with_relu = [*terms, Term("relu", (len(terms) - 1,))]
+    is_plain = {epilogue.dst, *accesses} == {Access(DType.f32)}
+    return is_plain and list(epilogue.injector.terms) in (terms, with_relu)
 
 
 def _best_block(machine: Machine, gemm: Gemm, shape: _Shape) -> _Block:

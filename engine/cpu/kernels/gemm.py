@@ -75,7 +75,7 @@ class Gemm:
                 prefetches = Prefetches(k, rows, top, height)
                 with k.when(k.param("streams").differs(0)):
                     with k.when(is_last_pass):
-                        prefetches.add_epilogue(self.epilogue, self.transposed)
+                        prefetches.add_epilogue(self.epilogue, self.transposed, self.in_place)
                     prefetches.add_next_rows(segments, segments_end)
                 prefetches.add_next_pass(this_pass, is_last_pass, panels)
                 arguments = MicrokernelArguments.of(
@@ -88,7 +88,7 @@ class Gemm:
                     panels=full_panels,
                     c=c,
                     c_pitch=c_pitch,
-                    **self._addend(k, c, top, this_pass),
+                    **self._finishing(k, c, top, this_pass),
                     prefetches=prefetches.finished(),
                 )
                 _multiply_strip(k, height, arguments, full_panels < panels)
@@ -101,17 +101,23 @@ class Gemm:
         if self.transposed:
             self._write_columns(k, rows)
 
-    def _addend(self, k: KernelCode, c: Value, top: Value, this_pass: Value) -> dict[str, Value]:
+    def _finishing(self, k: KernelCode, c: Value, top: Value, this_pass: Value) -> dict[str, Value]:
         """The microkernel's arguments that say how to finish its sums."""
-        zero = k.integer(0)
-        if not self.in_place:
-            earlier = zero if self.sums_in_f64 else where(this_pass > 0, c.to(I64), 0)
-            return {"addend": earlier.to(PTR), "addend_pitch": k.param("c_pitch"), "relu": zero}
-        relu = k.integer(self.epilogue.injector.terms[-1].operation == "relu")
-        if not self.epilogue.injector.accesses:
-            return {"addend": zero.to(PTR), "addend_pitch": zero, "relu": relu}
-        pitch = k.stride("x0", "m")
-        return {"addend": k.pointer("x0") + top * pitch, "addend_pitch": pitch, "relu": relu}
+        zero, injector = k.integer(0), self.epilogue.injector
+        addends = [(zero.to(PTR), zero)] * 2
+        if self.in_place:
+            for i in range(len(injector.accesses)):
+                pitch = k.stride(f"x{i}", "m")
+                addends[i] = (k.pointer(f"x{i}") + top * pitch, pitch)
+        elif not self.sums_in_f64:
+            addends[0] = (where(this_pass > 0, c, zero.to(PTR)), k.param("c_pitch"))
+        return {
+            "addend": addends[0][0],
+            "addend_pitch": addends[0][1],
+            "second_addend": addends[1][0],
+            "second_addend_pitch": addends[1][1],
+            "relu": k.integer(self.in_place and injector.terms[-1].operation == "relu"),
+        }
 
     def _sums(
         self, k: KernelCode, rows: RowTables, position: Value, accumulators: Value
@@ -175,12 +181,16 @@ def _multiply_strip(k: KernelCode, height: Value, arguments: Any, has_partial_pa
     with k.when(full > 0):
         k.call(entry.load(I64), *arguments)
     with k.when(has_partial_panel):
-        b = arguments.b + full * arguments.panel_bytes
         left = full * k.param("nr") * ACCUMULATOR_BYTES
-        addend = where(
-            arguments.addend.to(I64).equals(0), arguments.addend, arguments.addend + left
+        last = arguments._replace(
+            b=arguments.b + full * arguments.panel_bytes,
+            panels=k.integer(1),
+            **{
+                name: where(start.to(I64).equals(0), start, start + left)
+                for name, start in arguments._asdict().items()
+                if name in ("c", "addend", "second_addend")
+            },
         )
-        last = arguments._replace(b=b, c=arguments.c + left, addend=addend, panels=k.integer(1))
         k.call((entry + WORD * k.param("mr")).load(I64), *last)
 
 

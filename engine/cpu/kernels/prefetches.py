@@ -26,13 +26,16 @@ class Prefetches:
         )
         self._next = k.variable(self._first)
 
-    def add_epilogue(self, epilogue: Epilogue, transposed: bool) -> None:
+    def add_epilogue(self, epilogue: Epilogue, transposed: bool, in_place: bool) -> None:
         """The strip's part of dst, and of the operands that are as large."""
         k, inputs = self._k, enumerate(epilogue.injector.accesses)
         accesses = {"dst": epilogue.dst, **{f"x{i}": access for i, access in inputs}}
         streams = [name for name, access in accesses.items() if access.pattern == Pattern.unit]
         first, count, along, across = self._top, self._height, "n", "m"
-        if transposed:  # the epilogue comes after the last strip, so each has a share of columns
+        if in_place:  # this strip needs its rows from its first panel on, so fetch the next one's
+            first += count
+            count = at_most(k.param("mr"), k.count("m") - first)
+        elif transposed:  # the epilogue comes after the last strip, so each has a share of columns
             with k.hoisted():
                 share = k.count("n") // k.count("m") + 1
             first, along, across = first * share, "m", "n"

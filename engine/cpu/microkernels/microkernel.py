@@ -108,11 +108,14 @@ class Strip(Function):
             corner = origin + left * ACCUMULATOR_BYTES
             return [corner + pitch * i + ACCUMULATOR_BYTES * j for _, i, j in cells]
 
-        with self.when(given.addend.to(I64).differs(0)):
-            for total, address in zip(
-                totals, addresses(given.addend, given.addend_pitch), strict=True
-            ):
-                total.value += address.load(total.value.type)
+        addends = [
+            (given.addend, given.addend_pitch),
+            (given.second_addend, given.second_addend_pitch),
+        ]
+        for addend, pitch in addends[: 1 + self.zero.type.is_float]:
+            with self.when(addend.to(I64).differs(0)):
+                for total, address in zip(totals, addresses(addend, pitch), strict=True):
+                    total.value += address.load(total.value.type)
         if self.zero.type.is_float:
             with self.when(given.relu.differs(0)):
                 for total in totals:
