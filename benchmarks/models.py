@@ -42,14 +42,14 @@ def live_activations(spec: dict[str, object]) -> int:
     return most
 
 
-def measure(server: Server, model: str, batch: int, rounds: int) -> None:
+def measure(server: Server, model: str, batch: int, rounds: int, alg: str) -> None:
     path, inputs = hf_hub_download(model, "model.safetensors"), inputs_for(model, batch)
     is_text = model == embed.MODEL
     with server.client(verbose="none") as client:
         reset_peak(server)
         idle = megabytes(server)
         weights = client.upload(path)
-        primitive = client.create((embed.minilm if is_text else resnet.resnet)(weights))
+        primitive = client.create(embed.minilm(weights) if is_text else resnet.resnet(weights, alg))
         (ours,) = primitive(inputs).values()
         peak = megabytes(server, "VmHWM") - idle
         weight_bytes = sum(4 * math.prod(tensor.shape) for tensor in weights.values())
@@ -79,13 +79,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="run just the models whose name has this")
+    parser.add_argument("--alg", default="auto", help="of the convolutions")
     options = parser.parse_args()
     times = ("primd ms", "ONNX Runtime ms", "PyTorch ms", "time / ORT", "time / PyTorch")
     heading("model", "batch", *times, "agreement", "peak MB of budget")
     for model in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", embed.MODEL):
         for batch in (1, 8) if options.only in model else ():
             with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
-                measure(server, model, batch, options.rounds)
+                measure(server, model, batch, options.rounds, options.alg)
 
 
 if __name__ == "__main__":

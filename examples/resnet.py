@@ -15,15 +15,17 @@ from PIL import Image, ImageOps
 import primd
 
 
-def resnet(w):
-    """The graph, for any batch. `w` has timm's weights, as `Client.upload` returns them."""
+def resnet(w, alg="auto"):
+    """The graph, for any batch. `w` has timm's weights, as `Client.upload` returns them.
+
+    With the `alg` "auto", 3x3 convolutions are Winograd's where that is faster.
+    """
     g = primd.Graph()
 
     def conv_bn(x, conv, bn, stride=1):
         weights = w[f"{conv}.weight"]
-        x = g.step(
-            "convolution", src=x, weights=weights, strides=stride, padding_l=weights.shape[-1] // 2
-        )
+        options = {"strides": stride, "padding_l": weights.shape[-1] // 2, "alg": alg}
+        x = g.step("convolution", src=x, weights=weights, **options)
         return g.step(
             "batch_normalization", src=x, use_global_stats=True, use_scale=True, use_shift=True,
             mean=w[f"{bn}.running_mean"], variance=w[f"{bn}.running_var"],

@@ -7,7 +7,7 @@ import numpy as np
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.planes import MAX_LINE, MAX_STRIDE, line_length, planes_launch
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.cpu.kernels.window import MAX_F32_TAPS, WindowAlg
+from primd.engine.cpu.kernels.taps import MAX_F32_TAPS, WindowAlg
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature

@@ -41,6 +41,28 @@ def test_each_path_across_its_tiles(engine, tag, src, weights, options):
     check(engine, conv(src, weights, tag, bias=weights[:1], post_ops=ops, **options))
 
 
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+@pytest.mark.parametrize("dtype", ["f32", "s8"])
+def test_taps_in_the_padding_are_skipped_across_blocks_and_passes(engine, tag, dtype):
+    spec = conv([3, 700, 11, 13], {"dims": [70, 700, 3, 3], "dtype": dtype}, tag, padding_l=[1, 4])
+    spec["src"]["dtype"] = dtype
+    assert "are skipped" in "".join(create(engine, spec).plan.dispatch)
+    check(engine, spec)
+
+
+def test_channels_last_src_is_not_copied_for_its_padding(engine):
+    spec = conv([1, 64, 56, 56], [64, 64, 3, 3], "nhwc", padding_l=1)
+    assert len(create(engine, spec, {"weights": np.ones((64, 64, 3, 3), "f4")}).plan.launches) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f32", "s8"])
+def test_a_kernel_with_too_many_edge_cases_gets_a_padded_copy(engine, dtype):
+    spec = conv([2, 3, 30, 31], {"dims": [5, 3, 25, 25], "dtype": dtype}, padding_l=12)
+    spec["src"]["dtype"] = dtype
+    assert "are skipped" not in "".join(create(engine, spec).plan.dispatch)
+    check(engine, spec)
+
+
 def test_scratch_stays_within_src_plus_dst(engine):
     wide = conv([1, 256, 33, 33], [64, 256, 3, 3], "nhwc", padding_l=24, dilations=24)
     for spec in [wide, *(case.spec for case in CONVOLUTION)]:

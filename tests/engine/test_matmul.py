@@ -27,6 +27,16 @@ def test_sizes_that_straddle_the_tile(each_isa, bound):
         check(each_isa, matmul(m, k, n, post_ops=[RELU]), bound=bound)
 
 
+@pytest.mark.parametrize("masks", [[], [3], [2], [1]], ids=str)
+def test_adds_and_a_relu_in_the_microkernel_give_the_bits_of_the_epilogue(each_isa, masks):
+    ops = [*({"kind": "binary", "alg": "add", "mask": mask} for mask in masks), RELU]
+    spec = matmul(270, 9, 80, post_ops=ops)
+    inputs = sample_inputs(describe(spec))
+    inputs["src"][3, 0] = np.nan
+    transposed = check(each_isa, {**spec, "dst": {"tag": "ba"}}, inputs)["dst"].T
+    np.testing.assert_array_equal(check(each_isa, spec, inputs)["dst"], transposed)
+
+
 @pytest.mark.parametrize("dst", ["ab", "ba"])
 @pytest.mark.parametrize(
     "size", [(257, 513, 131), (531, 40, 515), (13, 1537, 1030), (3, 700, 4100)]

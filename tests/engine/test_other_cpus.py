@@ -1,5 +1,6 @@
 """Kernels for CPUs that this machine may not have: compiled and read, but not run."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.isa import ISAS
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
-from primd.engine.cpu.microkernels.registry import microkernel_for
+from primd.engine.cpu.microkernels.registry import microkernel_for, microkernel_for_groups
 from primd.engine.layout.dtypes import DType
 from tests.engine.test_notation import PROBLEMS
 from tests.harness import create
@@ -23,23 +24,36 @@ def label(isa):
     return "-".join([isa.arch, isa.name, *isa.extras])
 
 
+def busiest_loop(microkernel, isa):
+    blocks = re.split(r"\n\.?LBB\w+:", assembly(microkernel.source(isa)))
+    return max(blocks, key=lambda block: len(MULTIPLY.findall(block)))
+
+
 @pytest.mark.parametrize("isa", TARGETS, ids=label)
 def test_the_gemm_inner_loop_does_not_spill(isa):
     products = [Product(), Product(b=DType.bf16), Product(DType.s16, DType.s8)]
     products += [Product(a, DType.s8) for a in [byte_dot_dtype(isa)] if a]
-    for product in products:
-        microkernel = microkernel_for(isa, product)
-        blocks = re.split(r"\n\.?LBB\w+:", assembly(microkernel.source(isa)))
-        loop = max(blocks, key=lambda block: len(MULTIPLY.findall(block)))
-        assert len(MULTIPLY.findall(loop)) >= 4 * microkernel.mr * microkernel.nr // isa.lanes, (
-            product
-        )
-        assert not STACK.findall(loop), product
+    pairs = itertools.product(products, (8, 32, 48, 64))
+    for microkernel in {microkernel_for(isa, *pair) for pair in pairs}:
+        loop = busiest_loop(microkernel, isa)
+        assert len(MULTIPLY.findall(loop)) >= 4 * microkernel.mr * microkernel.nr // isa.lanes
+        assert not STACK.findall(loop), microkernel
+
+
+@pytest.mark.parametrize("isa", [isa for isa in TARGETS if isa.name != "baseline"], ids=label)
+def test_the_thin_microkernels_do_not_spill(isa):
+    for product in [Product(), *(Product(a, DType.s8) for a in [byte_dot_dtype(isa)] if a)]:
+        half = isa.lanes // 2
+        few = microkernel_for(isa, product, min(half, 4), steps=isa.lanes)
+        for microkernel in (few, microkernel_for_groups(isa, product, half, half)):
+            assert not STACK.findall(busiest_loop(microkernel, isa)), microkernel
 
 
 @pytest.mark.parametrize("isa", [isa for isa in ISAS if isa.name in ("avx512", "neon")], ids=label)
 def test_every_family_compiles_without_calling_a_library(engine, isa):
     primitives = [create(engine, spec) for spec in PROBLEMS.values()]
+    winograd = {"kind": "convolution", "src": [1, 16, 12, 12], "weights": [16, 16, 3, 3]}
+    primitives.append(create(engine, {**winograd, "alg": "winograd"}))
     for recipe in {launch.kernel.recipe for p in primitives for launch in p.plan.launches}:
         recipe.emit(code := KernelCode(isa))
         assert not re.findall(r"\t(?:callq?|bl)\t[a-z_]", assembly(code)), recipe

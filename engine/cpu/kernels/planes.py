@@ -12,7 +12,7 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, Value
 from primd.engine.cpu.kernels.folds import Fold
-from primd.engine.cpu.kernels.window import Taps, WindowAlg, geometry_params, window_taps
+from primd.engine.cpu.kernels.taps import Taps, WindowAlg, geometry_params, window_taps
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr

@@ -7,16 +7,21 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import NamedTuple
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, F64, Number, Value, at_least, at_most, fma
+from primd.engine.cpu.jit.values import F32, F64, Number, Value, at_most, fma
 from primd.engine.cpu.kernels.folds import Fold
+from primd.engine.cpu.kernels.taps import (
+    MAX_F32_TAPS,
+    Taps,
+    WindowAlg,
+    geometry_params,
+    window_taps,
+)
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
@@ -28,32 +33,9 @@ from primd.engine.layout.space import Space
 _MAX_CHANNELS = 512
 _RESULT_BYTES = 4  # f32 or s32
 _PITCH = _RESULT_BYTES * (_MAX_CHANNELS + 32)  # in scratch, from one pixel's results to the next
-MAX_F32_TAPS = 512
 _TILE_TAPS = 1 << 18  # the most elements that a tile reads
 _MAX_UNROLLED = 11  # taps along w
 _MAX_INLINED_COST = 20  # of an epilogue that is compiled once for each pixel
-
-
-class WindowAlg(StrEnum):
-    """Pooling's algorithms, and depthwise convolution's weighted sum."""
-
-    max = "max"
-    avg_include_padding = "avg_include_padding"
-    avg_exclude_padding = "avg_exclude_padding"
-    weighted = "weighted"
-
-    @property
-    def is_average(self) -> bool:
-        return self.startswith("avg")
-
-
-class Taps(NamedTuple):
-    """One window's taps along one dim."""
-
-    first: Value  # those from `first` up to `stop` land on src, and not in padding
-    stop: Value
-    origin: Value  # the index in src of tap 0
-    counted: Value  # the taps that an average divides by
 
 
 @dataclass(frozen=True)
@@ -81,7 +63,7 @@ class Window:
             with k.loop(k.count("w"), step=self.pixels) as x:
                 at, room = k.start("w") + x, k.count("w") - x
                 for span in spans(k, k.count("c"), self.epilogue.lanes, self.vectors):
-                    for i, result in enumerate(self._fold_taps(k, (depth, height), at, span)):
+                    for i, result in enumerate(_Windows(k, self, at, span).folded(depth, height)):
                         if is_inlined:
                             with k.when(room > i):
                                 self.epilogue.writer(k, "c", {"h": y, "w": x + i})(span, result)
@@ -98,95 +80,84 @@ class Window:
         if not self.alg.is_average:
             self.epilogue.write_row(k, "c", at, row.load_stored)
             return
-        depth, height = (along.counted.to(F32) for along in outer)
-        count = (
-            depth * height * window_taps(k, self.alg, "w", k.start("w") + at["w"]).counted.to(F32)
-        )
+        across = window_taps(k, self.alg, "w", k.start("w") + at["w"])
+        depth, height, width = (along.counted.to(F32) for along in (*outer, across))
+        count = depth * height * width
         self.epilogue.write_row(k, "c", at, lambda span: row.load_stored(span) / count)
 
-    def _fold_taps(
-        self, k: KernelCode, outer: Sequence[Taps], at: Value, span: Span
-    ) -> list[Value]:
-        """Folds the windows of the pixels from `at` on, for some channels."""
-        element = F64 if self.many_taps and self.alg != WindowAlg.max else STORAGE[self.result]
-        fold = Fold.max if self.alg == WindowAlg.max else Fold.sum
-        start = fold.start(k, element.times(span.lanes))
-        totals = [k.variable(start) for _ in range(self.pixels)]
-        has_weights = self.alg == WindowAlg.weighted
-        zero_point = None
-        if self.zero_point:
-            zero_point = self.zero_point.row(k, "zero_point", "c", {}).load(span, element)
-        origin, extent = at * k.param("stride_w") - k.param("before_w"), k.param("extent_w")
 
-        def read(src: Value) -> Value:
-            x = Row(self.src, src, k.stride("src", "c")).load(span, element)
-            return x if zero_point is None else x - zero_point
+class _Windows:
+    """Folds the windows of the pixels from `at` on, for one span of channels."""
 
-        def weight(weights: Value, tap: Number) -> Value | None:
-            row = Row(Access(DType.f32), weights + k.param("weights_w") * tap)
-            return row.load(span).to(element) if has_weights else None
+    def __init__(self, k: KernelCode, recipe: Window, at: Value, span: Span) -> None:
+        self._k, self._recipe, self._at, self._span = k, recipe, at, span
+        self._fold = Fold.max if recipe.alg == WindowAlg.max else Fold.sum
+        in_f64 = recipe.many_taps and self._fold == Fold.sum
+        self._element = F64 if in_f64 else STORAGE[recipe.result]
+        start = self._fold.start(k, self._element.times(span.lanes))
+        self._totals = [k.variable(start) for _ in range(recipe.pixels)]
+        self._origin = at * k.param("stride_w") - k.param("before_w")
+        self._zero_point = None
+        if recipe.zero_point:
+            row = recipe.zero_point.row(k, "zero_point", "c", {})
+            self._zero_point = row.load(span, self._element)
 
-        def accumulate(total: Variable, x: Value, w: Value | None) -> None:
-            total.value = fold.combine(total.value, x) if w is None else fma(x, w, total.value)
-
-        def by_column(src: Value, weights: Value, size: int, stride: int) -> None:
-            """Loads each column once, for all the pixels whose windows have it."""
-            by_tap = [weight(weights, tap) for tap in range(size)]
-            src += origin * k.param("src_w")
-            for column in range(size + stride * (self.pixels - 1)):
-                with k.when((origin + column).is_below_unsigned(extent)):
-                    x = read(src)
-                    for i, total in enumerate(totals):
-                        if 0 <= (tap := column - stride * i) < size:
-                            accumulate(total, x, by_tap[tap])
-                src += k.param("src_w")
-
-        def by_tap(src: Value, weights: Value) -> None:
-            taps = window_taps(k, self.alg, "w", at)
-            with self._each(
-                k, taps._replace(first=taps.first if self.pixels == 1 else k.integer(0))
-            ) as tap:
-                w, column = weight(weights, tap), origin + tap * k.param("dilation_w")
-                for total in totals:
-                    with k.when(column.is_below_unsigned(extent)):
-                        accumulate(total, read(src + column * k.param("src_w")), w)
-                    column += k.param("stride_w")
-
-        with self._each(k, outer[0]) as d, self._each(k, outer[1]) as h:
-            src, weights = k.pointer("src"), k.pointer("weights" if has_weights else "src")
-            for axis, taps, tap in zip("dh", outer, (d, h), strict=True):
+    def folded(self, depth: Taps, height: Taps) -> list[Value]:
+        k, recipe = self._k, self._recipe
+        with self._each(depth.first, depth.stop) as d, self._each(height.first, height.stop) as h:
+            src, weights = k.pointer("src"), k.pointer("weights")
+            for axis, taps, tap in (("d", depth, d), ("h", height, h)):
                 src += (taps.origin + tap * k.param(f"dilation_{axis}")) * k.param(f"src_{axis}")
                 weights += tap * k.param(f"weights_{axis}")
-            if self.unrolled:
-                by_column(src, weights, *self.unrolled)
+            if recipe.unrolled:
+                self._by_column(src, weights, *recipe.unrolled)
             else:
-                by_tap(src, weights)
-        return [total.value.to(STORAGE[self.result]) for total in totals]
+                self._by_tap(src, weights)
+        return [total.value.to(STORAGE[recipe.result]) for total in self._totals]
+
+    def _by_column(self, src: Value, weights: Value, size: int, stride: int) -> None:
+        """Loads each column once, for all the pixels whose windows have it."""
+        k, by_tap = self._k, [self._weight(weights, tap) for tap in range(size)]
+        src += self._origin * k.param("src_w")
+        for column in range(size + stride * (len(self._totals) - 1)):
+            with k.when((self._origin + column).is_below_unsigned(k.param("extent_w"))):
+                x = self._read(src)
+                for i, total in enumerate(self._totals):
+                    if 0 <= (tap := column - stride * i) < size:
+                        self._accumulate(total, x, by_tap[tap])
+            src += k.param("src_w")
+
+    def _by_tap(self, src: Value, weights: Value) -> None:
+        k, taps = self._k, window_taps(self._k, self._recipe.alg, "w", self._at)
+        # Later pixels may have earlier taps than the first has, but no later ones.
+        with self._each(taps.first if len(self._totals) == 1 else 0, taps.stop) as tap:
+            weight, column = self._weight(weights, tap), self._origin + tap * k.param("dilation_w")
+            for total in self._totals:
+                with k.when(column.is_below_unsigned(k.param("extent_w"))):
+                    self._accumulate(total, self._read(src + column * k.param("src_w")), weight)
+                column += k.param("stride_w")
+
+    def _read(self, src: Value) -> Value:
+        x = Row(self._recipe.src, src, self._k.stride("src", "c")).load(self._span, self._element)
+        return x if self._zero_point is None else x - self._zero_point
+
+    def _weight(self, weights: Value, tap: Number) -> Value | None:
+        if self._recipe.alg != WindowAlg.weighted:
+            return None
+        row = Row(Access(DType.f32), weights + self._k.param("weights_w") * tap)
+        return row.load(self._span, self._element)
+
+    def _accumulate(self, total: Variable, x: Value, weight: Value | None) -> None:
+        total.value = (
+            self._fold.combine(total.value, x) if weight is None else fma(x, weight, total.value)
+        )
 
     @contextmanager
-    def _each(self, k: KernelCode, taps: Taps) -> Iterator[Value]:
-        with k.loop(taps.stop, start=taps.first) as tap:
-            if self.many_taps:
-                k.leave_if_cancelled()
+    def _each(self, first: Number, stop: Value) -> Iterator[Value]:
+        with self._k.loop(stop, start=first) as tap:
+            if self._recipe.many_taps:
+                self._k.leave_if_cancelled()
             yield tap
-
-
-def window_taps(k: KernelCode, alg: WindowAlg, axis: str, at: Value) -> Taps:
-    """Of the output `at`, from the params of `geometry_params`."""
-    size, dilation, extent = (k.param(f"{n}_{axis}") for n in ("kernel", "dilation", "extent"))
-    origin = at * k.param(f"stride_{axis}") - k.param(f"before_{axis}")
-
-    def taps_below(limit: Value) -> Value:
-        return at_most((at_least(limit - origin, 0) + dilation - 1) // dilation, size)
-
-    first, stop, counted = k.variable(0), k.variable(size), k.variable(size)
-    with k.when((origin < 0) | (origin + (size - 1) * dilation >= extent)):
-        first.value, stop.value = taps_below(k.integer(0)), taps_below(extent)
-        if alg == WindowAlg.avg_include_padding:  # but not what overhangs the padding
-            counted.value = taps_below(extent + k.param(f"after_{axis}"))
-        elif alg == WindowAlg.avg_exclude_padding:
-            counted.value = stop.value - first.value
-    return Taps(first.value, stop.value, origin, counted.value)
 
 
 def window_launch(
@@ -204,7 +175,9 @@ def window_launch(
     windows = [*[Window1d(1, 1)] * missing, *windows]
     inputs = {"src": src, "weights": weights or src}
     strides = {name: t.expanded(2, missing).md.strides for name, t in inputs.items()}
-    by_output = {"dst": dst, "zero_point": zero_point or dst, **finish.named_tensors()}
+    by_output = {"dst": dst, **finish.named_tensors()} | (
+        {"zero_point": zero_point} if zero_point else {}
+    )
     tensors = {name: t.expanded(2, missing) for name, t in by_output.items()}
     tensors |= {
         name: t.restrided((*t.md.dims[:2], 1, 1, 1), strides[name]) for name, t in inputs.items()
@@ -217,32 +190,38 @@ def window_launch(
     params = {**finish.named_scalars(), **geometry_params(windows, tap_strides)}
     epilogue = Epilogue.of(finish, space, 1, machine.isa)
     taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
-    last, width = windows[-1], space.extents[-1]
-    many_taps = taps > MAX_F32_TAPS
+    recipe = _recipe(machine, space, epilogue, alg, windows[-1], taps > MAX_F32_TAPS)
+    loops = _loops(space, taps, epilogue.lanes, recipe.pixels, machine.threads)
+    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
+    return machine.launch(recipe, space, loops, params, nanoseconds, recipe.pixels * _PITCH)
+
+
+def _recipe(
+    machine: Machine,
+    space: Space,
+    epilogue: Epilogue,
+    alg: WindowAlg,
+    last: Window1d,
+    many_taps: bool,
+) -> Window:
+    _, channels, _, _, width = space.extents
     pixels = 1 if many_taps else _pixels_at_once(last, width)
     is_small = last.stride <= min(last.kernel, 4) and last.kernel <= _MAX_UNROLLED
-    unrolled = (
-        (last.kernel, last.stride) if pixels > 1 and last.dilation == 1 and is_small else None
-    )
+    unrolls = pixels > 1 and last.dilation == 1 and is_small
     # Each vector needs a register for each pixel, and for each weight of a row of taps.
-    registers = pixels + (last.kernel if unrolled and weights else 1) + 1
-    access = Access.of(space.operands["src"], 1)
-    most = 1 if access.pattern == Pattern.strided else machine.isa.registers // registers
-    vectors = next((n for n in (4, 2) if n <= min(most, space.extents[1] // machine.isa.lanes)), 1)
-    zero_points = Access.of(space.operands["zero_point"], 1) if zero_point else None
-    recipe = Window(epilogue, access, zero_points, alg, many_taps, pixels, vectors, unrolled)
-    loops = _loops(space, taps, epilogue.lanes, pixels, machine.threads)
-    nanoseconds = space.count * (taps / 3 + epilogue.cost / 8) / epilogue.lanes
-    return machine.launch(recipe, space, loops, params, nanoseconds, pixels * _PITCH)
-
-
-def geometry_params(windows: Sequence[Window1d], strides: dict[str, list[int]]) -> dict[str, int]:
-    """Each field of a window along each axis, as "kernel_h", and strides in bytes, as "src_h"."""
-    params: dict[str, int] = {}
-    for dim, (axis, window) in enumerate(zip("dhw", windows, strict=True)):
-        params |= {f"{field}_{axis}": value for field, value in window._asdict().items()}
-        params |= {f"{operand}_{axis}": along[dim] for operand, along in strides.items()}
-    return params
+    registers = pixels + (last.kernel if unrolls and alg == WindowAlg.weighted else 1) + 1
+    src, zero_point = Access.of(space.operands["src"], 1), space.operands.get("zero_point")
+    fitting = 1 if src.pattern == Pattern.strided else machine.isa.registers // registers
+    return Window(
+        epilogue,
+        src,
+        Access.of(zero_point, 1) if zero_point else None,
+        alg,
+        many_taps,
+        pixels,
+        vectors=next((n for n in (4, 2) if n <= min(fitting, channels // machine.isa.lanes)), 1),
+        unrolled=(last.kernel, last.stride) if unrolls else None,
+    )
 
 
 def _pixels_at_once(window: Window1d, width: int) -> int:

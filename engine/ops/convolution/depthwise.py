@@ -3,7 +3,7 @@
 import math
 
 from primd.engine.cpu.injectors.precision import F32_EXACT
-from primd.engine.cpu.kernels.window import WindowAlg
+from primd.engine.cpu.kernels.taps import WindowAlg
 from primd.engine.layout.buffers import Tensor
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution.epilogue import factors_of, finish_of

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from primd.engine.cpu.kernels.row_tables import MAX_SORTED_CLASSES
+from primd.engine.cpu.kernels.gemm.row_tables import MAX_SORTED_CLASSES
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, round_up

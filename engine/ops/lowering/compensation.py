@@ -8,6 +8,7 @@ products with ones.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.cpu.microkernels.registry import microkernel_for
+from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import INTEGER_RESULT, Expr, apply, integer, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims, DType, round_up
@@ -70,19 +72,14 @@ class Multiplier:
 
     def _row_sums(self, b: Panels) -> Tensor:
         """sum(a - za), as a product with ones."""
-        build, rank, microkernel = self._build, b.n_axis + 1, b.microkernel
-        dims = b.dims
-        if not microkernel.groups:
-            dims, microkernel = (
-                (1,) * rank,
-                microkernel_for(build.isa, microkernel.product, 1, b.tap_steps),
-            )
-        ones = Panels.of(
-            build, integer(1), (*dims, *b.packed.md.dims[rank:]), b.n_axis, microkernel
-        )
-        sums = build.temporary(
-            Memory.dense((*self._a.tensor.md.dims[:-1], dims[-1]), self._sum_dtype)
-        )
+        build, microkernel, dims = self._build, b.microkernel, b.dims
+        if not microkernel.groups:  # then one column serves them all
+            dims = (1,) * len(dims)
+            microkernel = microkernel_for(build.isa, microkernel.product, 1, b.tap_steps)
+        with_k = (*dims, *b.packed.md.dims[len(dims) :])
+        ones = Panels.of(build, integer(1), with_k, b.n_axis, microkernel)
+        by_row = (*self._a.tensor.md.dims[:-1], dims[-1])
+        sums = build.temporary(Memory.dense(by_row, self._sum_dtype))
         self._multiply(ones, sums, INTEGER_RESULT, INTEGER_RESULT)
         return sums
 
@@ -105,14 +102,10 @@ class Multiplier:
 
     def _column_sums(self, b: Panels, row: Expr) -> Tensor:
         """`row` @ B, with a class of outputs at each index of the spatial dims."""
-        sums, taps = self._sums_by_tap(b, row), [x.indices for x in self._a.taps]
+        taps = tuple(x.indices for x in self._a.taps)
+        sums = self._sums_by_tap(replace(b, batched_taps=taps), row)
         if taps:  # each dim of them takes the place of its spatial dim
-            dims, strides = sums.md.dims, sums.md.strides
-            steps = [x.step * strides[dim] for dim, x in enumerate(taps)]
-            shift = sum(x.start * strides[dim] for dim, x in enumerate(taps))
-            sums = sums.restrided(
-                (1, *map(len, taps), *dims[-2:]), (0, *steps, *strides[-2:]), shift
-            )
+            sums = sums.reshaped((1, *map(len, taps), *b.dims[-2:]))
         for dim, x in enumerate(self._a.taps, 1):
             sums = self._sums_by_class(sums, dim, x.classes)
         return sums
@@ -124,14 +117,13 @@ class Multiplier:
         groups = max([groups, *(tensor.md.dims[-2] for tensor in row.tensors)])
         ones = (1,) * (len(b.kernel) + b.n_axis - 1)
         padded = (*ones, round_up(groups, b.microkernel.groups or 1), md.padded[-1])
-        view = Memory.dense(padded, b.microkernel.product.a).view(
-            (*ones, groups, md.dims[-1]), (0,) * len(padded)
-        )
-        a = build.packed(row.map_tensors(lambda x: x.expanded(0, len(b.kernel))), view)
+        dims, dtype = (*ones, groups, md.dims[-1]), b.microkernel.product.a
+        row = row.map_tensors(lambda x: x.expanded(0, len(b.kernel)))
+        a = build.packed(row, Memory.dense(padded, dtype).view(dims, (0,) * len(dims)))
         return build.derived(
-            ("sums by tap", b.microkernel),
+            ("sums by tap", b.microkernel, b.batched_taps),
             [a, b.packed],
-            Memory.dense((*b.kernel, *b.dims), self._sum_dtype),
+            Memory.dense(b.columns().md.dims, self._sum_dtype),
             lambda dst: [gemm_launch(build, Rows(a), b, dst, INTEGER_RESULT, 128 * 128)],
         )
 
@@ -144,21 +136,16 @@ class Multiplier:
         first, stop = along(dim, rank, classes.firsts), along(dim, rank, classes.stops)
         terms = load(sums.expanded(dim)) * apply("ge", tap, first) * apply("lt", tap, stop)
         by_class = (*dims[:dim], len(classes.outputs), *dims[dim + 1 :])
-        both = (*by_class[: dim + 1], *dims[dim:])
+        both, dtype = (*by_class[: dim + 1], *dims[dim:]), self._sum_dtype
+
+        def launches(dst: Tensor) -> list[Launch]:
+            dst = dst.expanded(dim + 1)
+            return reduce(
+                build.machine, terms, both, [dim + 1], Fold.sum, dst, INTEGER_RESULT, dtype
+            )
+
         return build.derived(
-            "sums by class",
-            terms.tensors,
-            Memory.dense(by_class, self._sum_dtype),
-            lambda dst: reduce(
-                build.machine,
-                terms,
-                both,
-                [dim + 1],
-                Fold.sum,
-                dst.expanded(dim + 1),
-                INTEGER_RESULT,
-                self._sum_dtype,
-            ),
+            "sums by class", terms.tensors, Memory.dense(by_class, dtype), launches
         )
 
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from primd.engine.cpu.kernels.gemv import gemv_launch
-from primd.engine.cpu.kernels.summation import MAX_F32_PASSES, segment_depth
+from primd.engine.cpu.kernels.gemm.gemv import gemv_launch
+from primd.engine.cpu.kernels.gemm.summation import MAX_F32_PASSES, segment_depth
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import Expr, integer

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primd.engine.cpu.kernels.blocking import multiply
-from primd.engine.cpu.kernels.summation import Summation
+from primd.engine.cpu.kernels.gemm.launch import multiply
+from primd.engine.cpu.kernels.gemm.summation import Summation
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.cpu.runtime.plan import Launch
@@ -58,6 +58,7 @@ class Panels:
     packed: Tensor
     n_axis: int
     microkernel: Microkernel
+    batched_taps: tuple[range, ...] = ()  # that are not summed, but each give a batch of dst
 
     @staticmethod
     def of(
@@ -77,17 +78,19 @@ class Panels:
     def tap_steps(self) -> int:
         return self.packed.md.padded[-1] // self.microkernel.product.k_per_step
 
-    def columns(self, by_tap: bool = False) -> Tensor:
-        """The gemm kernel's "b". With `by_tap`, the taps come first as batches."""
+    def columns(self) -> Tensor:
+        """The gemm kernel's "b". Batched taps come first."""
         md, n_axis = self.packed.md, self.n_axis
         column = math.prod(self.kernel) * md.padded[-1]
         strides = [*(md.offset_along(dim, 1) for dim in range(n_axis)), column]
         if self.microkernel.groups:
             strides[-2] = column * self.dims[-1]
-        if not by_tap:
-            return self.packed.restrided(self.dims, tuple(strides))
-        taps = [md.offset_along(dim, 1) for dim in range(n_axis + 1, md.rank - 1)]
-        return self.packed.restrided((*self.kernel, *self.dims), (*taps, *strides))
+        steps, shift = [], 0
+        for dim, taps in enumerate(self.batched_taps, n_axis + 1):
+            steps.append(md.offset_along(dim, 1) * taps.step)
+            shift += md.offset_along(dim, taps.start)
+        dims = (*map(len, self.batched_taps), *self.dims)
+        return self.packed.restrided(dims, (*steps, *strides), shift)
 
 
 def gemm_launch(
@@ -99,14 +102,14 @@ def gemm_launch(
     largest_product: int,
     compensation: Tensor | None = None,
 ) -> Launch:
-    """dst = finish(A @ B). If A has no taps and B has, each of B's gives a batch of dst.
+    """dst = finish(A @ B).
 
     `compensation` is added to the sums. Along each spatial dim, it has an index for each class.
     """
     rank, microkernel = dst.md.rank, b.microkernel
     tensors = {
         "a": a.tensor.slice(rank - 1, 0, 1),
-        "b": b.columns(by_tap=not a.taps),
+        "b": b.columns(),
         "dst": dst,
         **finish.named_tensors(),
     }

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primd.engine.cpu.kernels.window import WindowAlg, window_launch
+from primd.engine.cpu.kernels.taps import WindowAlg
+from primd.engine.cpu.kernels.window import window_launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.geometry import Window1d

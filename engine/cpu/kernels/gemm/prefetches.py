@@ -8,7 +8,7 @@ from primd.engine.cpu.injectors.access import Pattern
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import I64, PTR, Value, at_most, where
-from primd.engine.cpu.kernels.row_tables import RowTables
+from primd.engine.cpu.kernels.gemm.row_tables import RowTables
 from primd.engine.cpu.microkernels.microkernel import MAX_MR
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.layout.dtypes import CACHE_LINE

@@ -7,7 +7,7 @@ K is cut into passes of at most KC steps, so that a pass's part of B stays in L2
             the microkernel adds this pass's products to the strip
             after the last pass, the epilogue applies the post-ops and writes dst
 
-`blocking` chooses the sizes, and says what each param means. The microkernel and its shape arrive
+`blocking` chooses the sizes, and `launch` gives each param. The microkernel and its shape arrive
 at run time, so one compiled chain of post-ops serves them all.
 """
 
@@ -21,8 +21,8 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, PTR, Value, at_most, where
-from primd.engine.cpu.kernels.prefetches import Prefetches
-from primd.engine.cpu.kernels.row_tables import RowTables
+from primd.engine.cpu.kernels.gemm.prefetches import Prefetches
+from primd.engine.cpu.kernels.gemm.row_tables import RowTables
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import DType
