@@ -37,7 +37,7 @@ MICROKERNELS = [
     Entry("avx512", outer_product(mr=8, nr=32), accepts=lambda product: product.k_per_step == 2),
     Entry("avx512", outer_product(mr=8, nr=48), most_columns=48),
     Entry("avx512", outer_product(mr=6, nr=64)),
-    Entry("avx2", outer_product(mr=10, nr=8), most_columns=8),
+    Entry("avx2", outer_product(mr=8, nr=8), most_columns=8),
     Entry("avx2", outer_product(mr=6, nr=16)),
     Entry("neon", outer_product(mr=8, nr=8), most_columns=8),
     Entry("neon", outer_product(mr=4, nr=16)),
