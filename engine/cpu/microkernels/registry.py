@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 # The first entry that fits is taken, so one for particular dtypes goes above its ISA's others.
 MICROKERNELS = [
-    Entry("avx512", outer_product(mr=10, nr=16), most_columns=16),
+    Entry("avx512", outer_product(mr=8, nr=16), most_columns=16),
     Entry("avx512", outer_product(mr=8, nr=32), most_columns=32),
     # Without VNNI, each product of pairs passes through a register, and wider tiles would spill.
     Entry("avx512", outer_product(mr=8, nr=32), accepts=lambda product: product.k_per_step == 2),
