@@ -112,6 +112,17 @@ def test_offsets_stay_on_the_byte_dot_product(with_byte_dot, kind, src, weights,
     check(with_byte_dot, spec, extremes, bound=["weights", *extremes])
 
 
+def test_each_wide_group_has_the_row_sums_of_its_own_zero_points(with_byte_dot):
+    spec = typed("convolution", "s8", "s8", groups=2, zero_points={"src": 2, "weights": 0})
+    spec["src"]["dims"], spec["weights"]["dims"] = [1, 6, 4, 4], [22, 3, 3, 3]
+    spec["bias"]["dims"] = [22]
+    zero_points = {
+        "zero_points.src": np.arange(6, dtype="i4"),
+        "zero_points.weights": np.int32([5]),
+    }
+    check(with_byte_dot, spec, zero_points)
+
+
 def test_compensation_past_s32_is_exact(with_byte_dot):
     spec = typed("convolution", "s8", "u8", zero_points={"src": 0, "weights": 0})
     spec["src"]["dims"], spec["weights"]["dims"] = [1, 5000, 3, 3], [19, 5000, 3, 3]

@@ -74,7 +74,9 @@ class Multiplier:
         """sum(a - za), as a product with ones."""
         build, microkernel, dims = self._build, b.microkernel, b.dims
         if not microkernel.groups:  # then one column serves them all
-            dims = (1,) * len(dims)
+            # But groups with their own zero points each need their own compensation.
+            groups = self._zero_point_dims()[-2] if self._a.taps else 1
+            dims = (*(1,) * (len(dims) - 2), groups, 1)
             microkernel = microkernel_for(build.isa, microkernel.product, 1, b.tap_steps)
         with_k = (*dims, *b.packed.md.dims[len(dims) :])
         ones = Panels.of(build, integer(1), with_k, b.n_axis, microkernel)
