@@ -30,23 +30,26 @@ from primd.schemas.errors import Unsupported
 from primd.schemas.ops.convolution import ConvolutionSpec
 
 _MAX_LAUNCHES = 4096
+_MAX_COMPENSATED_BOXES = 256  # each may take 20 more launches, so past this bytes are widened
 Build = Builder[ConvolutionSpec]
 
 
 def plan(build: Build) -> None:
-    factors, src, groups = factors_of(build), build["src"].md, build.spec.groups
-    finish, outputs = finish_of(build, factors), build["dst"].md.dims[2:]
+    src, groups, outputs = build["src"].md, build.spec.groups, build["dst"].md.dims[2:]
     bands_by_dim = _bands_by_dim(build) if src.count else [[]]
     covered = math.prod(sum(band.outputs for band in along) for along in bands_by_dim)
+    if covered and _has_more_phases_than_channels(build):
+        build.notes.append("the columns of each product are phases of the stride")
+        bands_by_dim[-1] = bands.side_by_side(bands_by_dim[-1])
+    boxes = math.prod(map(len, bands_by_dim))
+    factors = factors_of(build, may_compensate=boxes <= _MAX_COMPENSATED_BOXES)
+    finish = finish_of(build, factors)
     with build.unblocked_output() as dst:
         if covered < math.prod(outputs):
             build.stream(dst, finish.with_result(integer(0)))  # for the outputs that no tap reaches
         if not all(bands_by_dim):
             return
         factors.check_zero_points()
-        if _has_more_phases_than_channels(build):
-            build.notes.append("the columns of each product are phases of the stride")
-            bands_by_dim[-1] = bands.side_by_side(bands_by_dim[-1])
         packed = _packed_weights(build, factors, bands_by_dim[-1])
         pixels = Pixels(build, factors, bands_by_dim, packed[bands_by_dim[-1][0]][0])
         offset = factors.a_offset.map_tensors(lambda tensor: by_pixel(tensor, groups))

@@ -9,10 +9,12 @@ from primd.engine.ops.lowering.factors import Factors
 from primd.schemas.ops.convolution import ConvolutionSpec
 
 
-def factors_of(build: Builder[ConvolutionSpec]) -> Factors:
+def factors_of(build: Builder[ConvolutionSpec], may_compensate: bool = True) -> Factors:
     rank, weights_rank = build["src"].md.rank, build["weights"].md.rank
     weights_axes = range(weights_rank - rank + 1, weights_rank)
-    return Factors(build, range(1, rank), weights_axes, has_taps=True)
+    return Factors(
+        build, range(1, rank), weights_axes, has_taps=True, may_compensate=may_compensate
+    )
 
 
 def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:

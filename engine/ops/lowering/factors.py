@@ -51,6 +51,7 @@ class Factors:
         src_axes: Collection[int],
         weights_axes: Collection[int],
         has_taps: bool = False,
+        may_compensate: bool = True,
     ) -> None:
         self._build = build
         src, weights, spec = build["src"].md.dtype, build["weights"].md.dtype, build.spec
@@ -65,10 +66,11 @@ class Factors:
         self.src, self.weights = read("src"), read("weights")
         self.a, self.b, self.a_offset, self.b_offset = self.src, self.weights, Offset(), Offset()
         native = byte_dot_dtype(build.isa)
+        is_native = (src, weights) == (native, DType.s8) and spec.zero_points.keys() <= {"dst"}
         if not self.is_integer:
             is_plain_float = not (weights.is_integer or build.problem.is_quantized("weights"))
             self.product = Product(DType.f32, weights if is_plain_float else DType.f32)
-        elif native and self._zero_points_factor_out(has_taps):
+        elif native and (is_native or may_compensate) and self._zero_points_factor_out(has_taps):
             self.product = Product(native, DType.s8)
             self.a, self.a_offset = self._as_bytes("src", native)
             self.b, self.b_offset = self._as_bytes("weights", DType.s8)
