@@ -3,6 +3,7 @@
 Each graph is created twice with other sizes, and the second is timed, so no kernel is compiled.
 """
 
+import gc
 import time
 from collections.abc import Callable
 
@@ -59,6 +60,7 @@ def seconds(client: primd.Client, layer: Layer, count: int, rows: int) -> tuple[
 def main() -> None:
     heading("graph", "steps", "build ms", "create ms", "create / that of a quarter the steps")
     with primd.Client(in_process=True, verbose="none") as client:
+        gc.freeze()  # as the server does, or each full collection goes through Numba's objects
         for name, (layer, steps_each) in LAYERS.items():
             count = 4096 // steps_each
             seconds(client, layer, count, 7)
