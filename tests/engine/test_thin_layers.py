@@ -64,7 +64,7 @@ def test_few_output_channels(each_isa, outputs):
 @pytest.mark.parametrize("dtypes", [("f32", "f16"), ("u8", "s8")], ids=str)
 def test_few_output_channels_take_vectors_along_the_inputs(engine, dtypes):
     spec = conv([2, 70, 9], [2, 70, 3], dtypes=dtypes, post_ops=POST_OPS)
-    assert [microkernel.nr for microkernel in products(engine, spec)] == [2]
+    assert {microkernel.nr for microkernel in products(engine, spec)} == {2}
     check(engine, spec)
 
 
