@@ -59,6 +59,15 @@ def test_the_bound_is_that_of_the_largest_sum_in_each_image():
     np.testing.assert_allclose(error.reshape(2, 2), [[9e-4, 9e-4], [0.1, 0.1]])
 
 
+def test_an_infinity_spoils_only_its_tiles(engine):
+    spec = conv([1, 2, 20, 20], 2, "nchw", padding_r=[1, -4])
+    inputs = sample_inputs(describe(spec))
+    inputs["src"][0, 0, 9, 9] = np.inf
+    inputs["src"][..., 16:] = np.nan  # which the padding cuts off
+    assert (~np.isfinite(check(engine, spec, inputs)["dst"])).sum() <= 2 * 4 * 4
+    assert np.isinf(expected(describe(spec), inputs)["dst"].error).sum() == 2 * 9 * 9
+
+
 def test_auto_chooses_by_the_image_and_not_by_the_batch(engine):
     for batch in (1, 9):
         assert "wino" in bound_plan(engine, conv([batch, 64, 28, 28], 64, alg="auto")).impl

@@ -19,6 +19,7 @@ from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Constant, Tensor
 from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 
@@ -150,18 +151,18 @@ class WinogradOutput:
 
 
 def input_launch(
-    machine: Machine, m: int, src: Tensor, before: Sequence[int], dst: Tensor
+    machine: Machine, m: int, windows: Sequence[Window1d], src: Tensor, dst: Tensor
 ) -> Launch:
     """src is [N, C, H, W], with channels innermost. dst is [points, N, C, tiles down, across]."""
-    (*outer, height, width), size = src.md.dims, src.md.dtype.size
+    outer, size = src.md.dims[:2], src.md.dtype.size
     tiles = dst.restrided(dst.md.dims[1:], dst.md.strides[1:])
     first_pixel = src.restrided((*outer, 1, 1), src.md.strides)
     space = Space.of(tiles.md.dims, {"src": first_pixel, "dst": tiles, "zeros": _ZEROS})
     params = {
-        "height": height,
-        "width": width,
-        "before_h": before[0],
-        "before_w": before[1],
+        "height": windows[0].extent,
+        "width": windows[1].extent,
+        "before_h": windows[0].before,
+        "before_w": windows[1].before,
         "src_h": src.md.strides[2] * size,
         "src_w": src.md.strides[3] * size,
         "point": dst.md.strides[0] * DType.f32.size,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.verbose import Summary, weighted_arguments
@@ -42,10 +43,16 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
 
 
 def _with_winograds_bound(dst: Estimate) -> Estimate:
-    """Every element of an image is within 1e-4 of the image's largest sum(|terms|)."""
-    magnitude = np.where(np.isfinite(dst.value), dst.error / TOLERANCE, np.inf)
-    largest = magnitude.max(axis=(1, 2, 3), keepdims=True, initial=0)
-    return Estimate(dst.value, np.broadcast_to(1e-4 * largest, dst.value.shape))
+    """Each element is within 1e-4 of its image's largest sum(|terms|).
+
+    One that may share a tile with an infinity or a NaN may be anything.
+    """
+    largest = dst.error.max(axis=(1, 2, 3), keepdims=True, initial=0) / TOLERANCE
+    is_spoiled = ~np.isfinite(dst.value)
+    for axis in (2, 3):
+        margins = [(3, 3) if dim == axis else (0, 0) for dim in range(4)]  # a tile is 4 wide
+        is_spoiled = sliding_window_view(np.pad(is_spoiled, margins), 7, axis).any(axis=-1)
+    return Estimate(dst.value, np.where(is_spoiled, np.inf, 1e-4 * largest))
 
 
 def summarize(problem: Problem[ConvolutionSpec]) -> Summary:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from primd.engine.ir.expression import RESULT, Expr, load
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import CACHE_LINE, DType, ceil_div
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder, table
@@ -48,34 +50,34 @@ def plan(build: Build) -> None:
         raise Declined(reason)
     m, factors = _tile_size(build), factors_of(build)
     build.notes.append(f"Winograd F({m}x{m}, 3x3)")
-    b, src = (
-        _transformed_weights(build, m, factors.weights),
-        channels_last(build, factors.src, contiguous=True),
+    b = _transformed_weights(build, m, factors.weights)
+    src = channels_last(build, factors.src, contiguous=True)
+    # A tile mixes all of its inputs, so those that negative padding cuts off must not be read.
+    down, across = (
+        w._replace(extent=max(w.extent + min(w.after, 0), 0)) for w in windows(build.problem)
     )
     with written_along(build, 1, finish_of(build, factors)) as (dst, finish):
         for chunk in _chunks(build, m, b):
-            images = src.slice(0, *chunk.images)
-            _convolve(
-                build,
-                m,
-                images,
-                b,
-                chunk.part_of(dst),
-                finish.map_tensors(chunk.part_of),
-                chunk.rows[0],
-            )
+            along = (down._replace(before=down.before - chunk.rows[0]), across)
+            images, part = src.slice(0, *chunk.images), chunk.part_of
+            _convolve(build, m, along, images, b, part(dst), finish.map_tensors(part))
 
 
 def _convolve(
-    build: Build, m: int, src: Tensor, b: Panels, dst: Tensor, finish: Expr, first_row: int
+    build: Build,
+    m: int,
+    along: Sequence[Window1d],
+    src: Tensor,
+    b: Panels,
+    dst: Tensor,
+    finish: Expr,
 ) -> None:
     images, _, height, width = dst.md.dims
-    top, left = (window.before for window in windows(build.problem))
     tiles = (images, ceil_div(height, m), ceil_div(width, m))
     inputs, products = (_by_point(build, m, tiles, x.md.dims[1]) for x in (src, dst))
     a, c = (x.permuted(0, 1, 3, 4, 2) for x in (inputs, products))
     build.add(
-        input_launch(build.machine, m, src, (top - first_row, left), inputs),
+        input_launch(build.machine, m, along, src, inputs),
         gemm_launch(build, Rows(a), b, c, RESULT, 0),
         output_launch(build.machine, m, products, dst, finish),
     )
@@ -95,13 +97,14 @@ def _tile_size(build: Build) -> int:
     """The m of F(m x m, 3 x 3). It is judged on one image, so no bits depend on the batch."""
     (_, outputs, height, width), inputs = build["dst"].md.dims, build["src"].md.dims[1]
     tiles = ceil_div(height, 4) * ceil_div(width, 4)
+    direct_products, winograd_products = 3 * 3 * height * width, 6 * 6 * tiles
     if build.spec.alg == "auto":
         if not build["weights"].buffer.is_constant:
             raise Declined("the weights are not bound, so each call would transform them")
         if (
             min(inputs, outputs) < _LEAST_CHANNELS
             or tiles < _LEAST_TILES
-            or 9 * height * width < _LEAST_SAVING * 36 * tiles
+            or direct_products < _LEAST_SAVING * winograd_products
             or height * width * inputs * outputs < _LEAST_TERMS_PER_TAP
         ):
             raise Declined("an image is too small, or has too few channels, to be sure of a gain")

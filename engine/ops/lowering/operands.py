@@ -6,7 +6,7 @@ batches is the groups.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,32 +159,25 @@ def _groups_as_columns(tensor: Tensor) -> Tensor:
 def _summation(
     build: Builder[Any], a: Rows, b: Panels, largest_product: int, a_panel_bytes: int
 ) -> Summation:
-    """K for one launch: a run of channels for each tap."""
-    run_steps, panel_steps = b.tap_steps, math.prod(b.kernel) * b.tap_steps
-    a_starts: Array = np.zeros(1, np.int64)
-    b_starts: Array = np.zeros(1, np.int64)
-    firsts, stops = np.zeros((1, 1), np.int64), np.full((1, 1), run_steps)
-    # Vectors that run along K step back at the end of a segment, so it may not be trimmed.
-    merging, trims = not b.microkernel.groups, b.microkernel.nr % build.isa.lanes == 0
+    """K for one launch. It starts as one tap's channels, and gains the dims from the inside out."""
+    panel_steps, zero = math.prod(b.kernel) * b.tap_steps, np.zeros(1, np.int64)
+    whole_run = (zero[None], zero[None] + b.tap_steps)
+    k = Summation(zero, zero, b.tap_steps, panel_steps, largest_product, a_panel_bytes, *whole_run)
+    # Vectors that run along K step back at the end of a segment, so it may not be cut short.
+    may_trim = b.microkernel.nr % build.isa.lanes == 0
+    may_merge = not b.microkernel.groups
     for dim, taps in reversed(list(enumerate(a.taps))):
         count, b_steps_per_index = len(taps.indices), panel_steps // math.prod(b.kernel[: dim + 1])
-        b_starts += taps.indices.start * b_steps_per_index
+        k = replace(k, b_starts=k.b_starts + taps.indices.start * b_steps_per_index)
         b_steps = taps.indices.step * b_steps_per_index
         first, stop = np.array([[0], [count]]) if a.is_padded else taps.classes[:2]
         skips = bool((stop - first < count).any())
         # Taps that lie side by side in both are one run: a 3-channel stem has 7 of 21, not 49 of 3.
-        are_adjacent = taps.a_bytes == A_STEP_BYTES * run_steps and b_steps == run_steps
-        if merging and (count == 1 or are_adjacent) and (trims or not skips):
-            firsts, stops = first[:, None] * run_steps, stop[:, None] * run_steps
-            run_steps, merging = run_steps * count, not skips and len(first) == 1
-            continue
-        merging, shape = False, (len(first) * len(firsts), count * len(a_starts))
-        build.machine.budget.check_room(math.prod(shape) * _PLANNING_BYTES_PER_TAP, "its taps")
-        positions = np.arange(count)
-        a_starts = np.add.outer(positions * taps.a_bytes, a_starts).ravel()
-        b_starts = np.add.outer(positions * b_steps, b_starts).ravel()
-        is_inside = (first[:, None] <= positions) & (positions < stop[:, None])
-        firsts, stops = np.kron(is_inside, firsts), np.kron(is_inside, stops)
-    return Summation(
-        a_starts, b_starts, run_steps, panel_steps, largest_product, a_panel_bytes, firsts, stops
-    )
+        are_adjacent = taps.a_bytes == A_STEP_BYTES * k.run_steps and b_steps == k.run_steps
+        if may_merge and (count == 1 or are_adjacent) and (may_trim or not skips):
+            k, may_merge = k.lengthened(count, first, stop), not skips
+        else:
+            entries = len(first) * count * k.firsts.size
+            build.machine.budget.check_room(entries * _PLANNING_BYTES_PER_TAP, "its taps")
+            k, may_merge = k.repeated(count, taps.a_bytes, b_steps, first, stop), False
+    return k

@@ -50,7 +50,7 @@ def multiply(
     shape = Shape(
         microkernel, math.prod(batches), rows, columns, summation.steps, passes.total, inner
     )
-    gemm = _recipe(machine, space, expr, microkernel, passes, len(summation.firsts) > 1)
+    gemm = _recipe(machine, space, expr, microkernel, passes, summation.classes > 1)
     block = best_block(machine, gemm, shape)
     scratch = scratch_layout(machine, gemm, shape, block)
     panel_bytes = microkernel.b_step_bytes * summation.panel_steps
@@ -63,7 +63,7 @@ def multiply(
         "nr": microkernel.nr,
         "panel_rounding": microkernel.nr - 1 if microkernel.groups else 0,  # none is partial then
         "passes": passes.total,
-        "classes": len(summation.firsts),
+        "classes": summation.classes,
         "compensation_pitch": compensation_pitch,
         "panel_bytes": panel_bytes,
         **prefetch_params(machine, space, shape),

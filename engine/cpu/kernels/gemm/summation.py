@@ -1,6 +1,6 @@
 """Cuts the K of a matrix product into segments, and groups those into passes of up to KC steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +33,33 @@ class Summation:
     stops: Array
 
     @property
+    def classes(self) -> int:
+        return len(self.firsts)
+
+    @property
     def steps(self) -> int:
         return len(self.a_starts) * self.run_steps
+
+    def lengthened(self, taps: int, first: Array, stop: Array) -> "Summation":
+        """The one run, `taps` times as long. Each class of rows has the taps `first` to `stop`."""
+        steps = self.run_steps
+        firsts, stops = steps * first[:, None], steps * stop[:, None]
+        return replace(self, run_steps=steps * taps, firsts=firsts, stops=stops)
+
+    def repeated(
+        self, taps: int, a_bytes: int, b_steps: int, first: Array, stop: Array
+    ) -> "Summation":
+        """All the runs for each of `taps`, and all the classes for each (first, stop) of those."""
+        tap = np.arange(taps)
+        has_tap = (first[:, None] <= tap) & (tap < stop[:, None])
+        return replace(
+            self,
+            a_starts=np.add.outer(tap * a_bytes, self.a_starts).ravel(),
+            b_starts=np.add.outer(tap * b_steps, self.b_starts).ravel(),
+            # A copy of the table wherever a class has a tap, and empty runs elsewhere.
+            firsts=np.kron(has_tap, self.firsts),
+            stops=np.kron(has_tap, self.stops),
+        )
 
 
 class Passes(NamedTuple):
@@ -55,7 +80,7 @@ def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudg
     kc, product = microkernel.kc, microkernel.product
     depth = segment_depth(summation.run_steps, microkernel)
     count = len(summation.a_starts) * ceil_div(summation.run_steps, depth)
-    budget.spend(len(summation.firsts) * count * Segment.nbytes, "the segments of its sums")
+    budget.spend(summation.classes * count * Segment.nbytes, "the segments of its sums")
     segments_each = even_step(count, kc // min(depth, summation.run_steps))
     total = ceil_div(count, segments_each)
 
