@@ -51,7 +51,8 @@ def _with_winograds_bound(dst: Estimate) -> Estimate:
     is_spoiled = ~np.isfinite(dst.value)
     for axis in (2, 3):
         margins = [(3, 3) if dim == axis else (0, 0) for dim in range(4)]  # a tile is 4 wide
-        is_spoiled = sliding_window_view(np.pad(is_spoiled, margins), 7, axis).any(axis=-1)
+        neighbors = sliding_window_view(np.pad(is_spoiled, margins), 7, axis)
+        is_spoiled = np.asarray(neighbors.any(axis=-1))
     return Estimate(dst.value, np.where(is_spoiled, np.inf, 1e-4 * largest))
 
 

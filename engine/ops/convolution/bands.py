@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from primd.engine.layout.dtypes import ceil_div
+from primd.engine.layout.dtypes import Array, ceil_div
 from primd.engine.layout.geometry import Window1d
 from primd.engine.ops.lowering.operands import Classes
 
@@ -38,13 +38,13 @@ class Band(NamedTuple):
         if lowest >= 0 and highest < extent:
             return Classes(*np.array([[0], [count], [self.outputs]]))
         offsets = self.origin + self.spacing * np.arange(count)
-        edges = -((offsets - np.array([[0], [extent]])) // self.stride)
-        cuts = np.unique(np.append(edges.clip(0, self.outputs), (0, self.outputs)))
+        crossings = [_ceil_div(edge - offsets, self.stride) for edge in (0, extent)]
+        cuts = np.unique(np.append(np.clip(crossings, 0, self.outputs), (0, self.outputs)))
         origins = self.origin + self.stride * cuts[:-1]
-        if self.spacing < 0:
+        if self.spacing < 0:  # the taps run backwards, so see the input from its other end
             origins = extent - 1 - origins
         first, stop = (
-            np.clip(-((origins - edge) // abs(self.spacing)), 0, count) for edge in (0, extent)
+            _ceil_div(edge - origins, abs(self.spacing)).clip(0, count) for edge in (0, extent)
         )
         return Classes(first, stop, np.diff(cuts))
 
@@ -94,3 +94,7 @@ def side_by_side(bands: list[Band]) -> list[Band]:
         following = band._replace(first=band.first + 1, taps=taps)
         joined[following] = earlier._replace(phases=earlier.phases + 1) if earlier else band
     return list(joined.values())
+
+
+def _ceil_div(numerators: Array, divisor: int) -> Array:
+    return -(-numerators // divisor)

@@ -96,12 +96,16 @@ def _by_column(build: Build, weights: Tensor) -> Tensor:
 def _by_phase(build: Build, band: Band, weights: Tensor) -> Tensor:
     """As `_by_column`, with [OC, phases] for [G, OC/G], and only the taps of each phase."""
     weights = _by_column(build, weights)
-    dims, strides = list(weights.md.dims), list(weights.md.strides)
-    n_axis, has_taps, tap_stride = len(dims) // 2, dims[-2] > 1, strides[-2]
-    dims[n_axis - 1 : n_axis + 1] = dims[n_axis], band.phases if has_taps else 1
-    strides[n_axis - 1 : n_axis + 1] = strides[n_axis], tap_stride
-    dims[-2], strides[-2] = len(band.taps) if has_taps else 1, tap_stride * band.taps.step
-    return weights.restrided(tuple(dims), tuple(strides), band.taps.start * tap_stride)
+    n_axis, dims, strides = build["src"].md.rank, weights.md.dims, weights.md.strides
+    # A zero point has one value for all the taps.
+    phases, taps = (band.phases, len(band.taps)) if dims[-2] > 1 else (1, 1)
+    ones, outer_taps = slice(n_axis - 1), slice(n_axis + 1, -2)
+    to_phase, to_tap = strides[-2], strides[-2] * band.taps.step
+    return weights.restrided(
+        (*dims[ones], dims[n_axis], phases, *dims[outer_taps], taps, dims[-1]),
+        (*strides[ones], strides[n_axis], to_phase, *strides[outer_taps], to_tap, strides[-1]),
+        band.taps.start * to_phase,
+    )
 
 
 def _outputs_in(box: Sequence[Band], groups: int, tensor: Tensor) -> Tensor:

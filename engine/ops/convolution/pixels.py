@@ -19,6 +19,7 @@ from primd.engine.ops.lowering.operands import Panels, Rows, Taps
 from primd.schemas.ops.convolution import ConvolutionSpec
 
 _LEAST_ROWS = 2.5  # a strip of fewer takes as long as this many would, to read B
+_COST_OF_A_COPY = 0.02  # at the least, as a share of the products
 _MAX_SKIPPING_TERMS = 1 << 22  # over all the classes, each of which has its own list of segments
 
 
@@ -99,14 +100,15 @@ class Pixels:
         if count > MAX_SORTED_CLASSES:
             return False
         if math.prod((*src.dims[:2], *map(len, self._indices))) > src.count + dst.count:
-            return True
+            return True  # the copy would be mostly padding
         firsts = [along[0] for along in classes]  # the other phases are much the same
         rows = reduce(np.multiply.outer, [x.outputs.astype(float) for x in firsts])
         taps = reduce(np.multiply.outer, [(x.stops - x.firsts).astype(float) for x in firsts])
         all_taps = math.prod(len(along[0].taps) for along in bands_by_dim)
         if count * all_taps * self._channels[1] > _MAX_SKIPPING_TERMS:
             return False
-        return bool((np.maximum(rows, _LEAST_ROWS) * taps).sum() <= 1.02 * rows.sum() * all_taps)
+        with_skipping = (np.maximum(rows, _LEAST_ROWS) * taps).sum()
+        return bool(with_skipping <= (1 + _COST_OF_A_COPY) * rows.sum() * all_taps)
 
     def _padded_copy(self, src: Expr) -> Tensor:
         """Indices outside src hold zeros."""

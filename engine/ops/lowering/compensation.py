@@ -113,7 +113,7 @@ class Multiplier:
         return sums
 
     def _sums_by_tap(self, b: Panels, row: Expr) -> Tensor:
-        """`row` @ B, as [taps..., batches..., N]."""
+        """`row` @ B, as [taps..., batches..., N]. If `row` differs by group, so must B."""
         build, md = self._build, b.packed.md
         groups = b.dims[-2] if b.microkernel.groups else 1
         groups = max([groups, *(tensor.md.dims[-2] for tensor in row.tensors)])

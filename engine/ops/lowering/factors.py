@@ -86,7 +86,7 @@ class Factors:
     @property
     def largest_gemm_term(self) -> int:
         """The same for what the gemm kernel adds up, before or after its compensation."""
-        if self.product.k_per_step < 4:
+        if self.product.a not in _BYTES:  # the zero points were subtracted first
             return self.largest_product
         return max(self._largest("src"), 255) * 128
 

@@ -109,11 +109,9 @@ def _tables(
         depth=depths[kept],
     )
     pass_offsets = np.add.outer(summation.b_starts, cuts).ravel()[::segments_each]
-    lists = (run * len(cuts) + cut) // segments_each * len(firsts) + row_class
-    order = lists.argsort(kind="stable")
-    starts = lists[order].searchsorted(np.arange(len(pass_offsets) * len(firsts) + 1))
-    return (
-        np.stack(fields, axis=1)[order],
-        starts * Segment.nbytes,
-        pass_offsets * microkernel.b_step_bytes,
-    )
+    its_pass = (run * len(cuts) + cut) // segments_each
+    its_list = its_pass * summation.classes + row_class  # each pass has one for each class
+    order = its_list.argsort(kind="stable")
+    starts = its_list[order].searchsorted(np.arange(len(pass_offsets) * summation.classes + 1))
+    segments = np.stack(fields, axis=1)[order]
+    return segments, starts * Segment.nbytes, pass_offsets * microkernel.b_step_bytes
