@@ -71,7 +71,8 @@ def create(engine, spec, bound={}):  # noqa: B006
 
 def microkernels(primitive):
     """The first that each gemm launch calls."""
-    return [found[0] for found in map(microkernels_of, primitive.plan.launches) if found]
+    called = (microkernels_of(launch.buffers) for launch in primitive.plan.launches)
+    return [found[0] for found in called if found]
 
 
 def check(engine, spec, inputs=None, *, bound=(), seed=0):

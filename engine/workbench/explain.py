@@ -25,6 +25,6 @@ def listings(primitive: Primitive) -> dict[str, str]:
         assert isinstance(kernel, Kernel)
         found[kernel.name] = assembly(kernel.source())
     for launch in primitive.plan.launches:
-        for inner in microkernels_of(launch):
+        for inner in microkernels_of(launch.buffers):
             found[inner.name] = found.get(inner.name) or assembly(inner.source(launch.kernel.isa))
     return found

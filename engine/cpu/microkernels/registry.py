@@ -15,8 +15,7 @@ from primd.engine.cpu.microkernels.inner_products import few_columns, small_grou
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import F32_PRODUCT, Product
-from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.layout.buffers import Constant
+from primd.engine.layout.buffers import Buffer, Constant
 
 FEW_COLUMNS = 4
 _lock = fork_safe_lock()  # or two threads would each compile the code, and one's be unloaded
@@ -86,8 +85,9 @@ def entry_points(
     return EntryPoints(table, microkernels=tuple(dict.fromkeys(both)))
 
 
-def microkernels_of(launch: Launch) -> list[Microkernel]:
-    tables = (buffer for buffer in launch.buffers if isinstance(buffer, EntryPoints))
+def microkernels_of(buffers: Iterable[Buffer]) -> list[Microkernel]:
+    """Those that a launch on these buffers calls."""
+    tables = (buffer for buffer in buffers if isinstance(buffer, EntryPoints))
     return [microkernel for table in tables for microkernel in table.microkernels]
 
 
