@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import threading
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +22,9 @@ from primd.schemas.errors import InvalidArgument, brief
 
 MAX_RANK = 12
 F32_MAX = float(np.finfo(np.float32).max)
+# pydantic lets go of the GIL while it first sets a part of itself up. A child that is forked just
+# then would wait for that part for ever, so the engine has forks wait for this lock.
+PYDANTIC_LOCK = threading.RLock()
 # What other libraries call things, where the nearest spelling would point elsewhere.
 _OTHER_NAMES = {
     "sigmoid": "logistic",
@@ -68,6 +72,11 @@ class Model(BaseModel):
                     raise FieldError(f"{brief(name)} is not a field here; {hint}", name)
         return data
 
+    def document(self) -> dict[str, Any]:
+        """As JSON, without the fields that are at their default."""
+        with PYDANTIC_LOCK:
+            return self.model_dump(mode="json", exclude_defaults=True)
+
 
 def nearest_f32(value: float) -> float:
     """The shortest decimal that names the f32 nearest to `value`."""
@@ -113,7 +122,8 @@ M = TypeVar("M", bound=BaseModel)
 
 def validated(model: type[M], data: object, context: object = None) -> M:
     try:
-        return model.model_validate(data, context=context)
+        with PYDANTIC_LOCK:
+            return model.model_validate(data, context=context)
     except ValidationError as error:
         raise _refusal(error.errors(include_url=False)[0]) from None
 

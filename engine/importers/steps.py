@@ -39,9 +39,9 @@ class _Checked:
         """Descriptors are filled in, unless they would fix a named dim or hide a rank of 0."""
         mds = (*self.problem.inputs.values(), *self.problem.outputs.values())
         if isinstance(self.given, ViewSpec):
-            return self.problem.spec.model_dump(mode="json", exclude_defaults=True)
+            return self.problem.spec.document()
         if self.reads_rank_0 or any(is_named(md.parent + md.dims) for md in mds):
-            return self.given.model_dump(mode="json", exclude_defaults=True)
+            return self.given.document()
         return self.problem.document
 
 

@@ -52,7 +52,7 @@ class Problem(Generic[S_co]):
     @cached_property
     def document(self) -> Mapping[str, Any]:
         """The canonical spec, as JSON."""
-        document = self.spec.model_dump(mode="json", exclude_defaults=True)
+        document = self.spec.document()
         for name, place in self.fields.items():
             *path, last = place.split(".")
             if last.isdigit():  # one of a list, such as srcs

@@ -13,6 +13,8 @@ from typing import Any
 
 from llvmlite.binding import ffi
 
+from primd.schemas.base import PYDANTIC_LOCK
+
 
 def hold_across_forks(lock: Any) -> None:
     os.register_at_fork(
@@ -29,3 +31,4 @@ def fork_safe_lock() -> threading.Lock:
 
 # Innermost of all, since the garbage collector may call LLVM under any other lock.
 hold_across_forks(ffi.lib._lock._lock)
+hold_across_forks(PYDANTIC_LOCK)
