@@ -10,10 +10,19 @@ EltwiseName = Literal[
     "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish",
     "linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square",
     "swish", "tanh",
+    # oneDNN has none of these.
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "expm1",
+    "floor", "log1p", "neg", "reciprocal", "sign", "sin", "sinh", "tan", "trunc",
 ]  # fmt: skip
 BinaryName = Literal[
-    "add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne", "select"
-]
+    "add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne", "select",
+    # Nor these.
+    "power", "quotient", "mod", "fmod",
+    "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right",
+]  # fmt: skip
+COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
+BITWISE_ALGS = ("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right")  # of s64 values
+DIVISIONS = ("quotient", "mod", "fmod")
 ELTWISE_ALGS: tuple[str, ...] = get_args(EltwiseName)
 BINARY_ALGS: tuple[str, ...] = get_args(BinaryName)
 EltwiseAlg = Annotated[EltwiseName, one_of(ELTWISE_ALGS, "eltwise_")]

@@ -34,6 +34,8 @@ _OTHER_NAMES = {
     "relu6": "clip",
     "clamp": "clip",
     "prod": "mul",
+    "cumsum": "cumulative",
+    "topk": "top_k",
     "conv": "convolution",
     "linear": "inner_product",
     "gemm": "matmul",

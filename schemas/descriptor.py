@@ -16,6 +16,9 @@ DTYPE_SPELLINGS = {
     "s32": ("int32",),
     "s8": ("int8",),
     "u8": ("uint8",),
+    "f64": ("float64", "fp64"),
+    "s64": ("int64",),
+    "bool": (),
 }
 _CANONICAL = {alias: name for name, more in DTYPE_SPELLINGS.items() for alias in (name, *more)}
 
@@ -27,7 +30,7 @@ def _dtype_name(found: Any) -> str:
 
 
 DTypeName = Annotated[
-    Literal["f32", "bf16", "f16", "s32", "s8", "u8"], BeforeValidator(_dtype_name)
+    Literal["f32", "bf16", "f16", "s32", "s8", "u8", "f64", "s64", "bool"], BeforeValidator(_dtype_name)
 ]
 
 

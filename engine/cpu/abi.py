@@ -169,10 +169,6 @@ class Frame(Record):
     cancelled: Address
 
 
-# From a kernel to Python: a fault word is 0, or a bad value that the kernel met plus this bias.
-FAULT_BIAS = 1 << 40
-
-
 # From the gemm kernel to a microkernel.
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from primd.engine.ir.expression import Expr, apply, apply_eltwise, integer, load
+from primd.engine.ir.expression import IN_F64, IN_S64, Expr, apply, apply_eltwise, integer, load
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.layout.broadcast import dims_of_mask
 from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
 
@@ -34,7 +35,13 @@ class Chain:
             x /= scale
         if zero_point := self.parameter("zero_points", name):
             x += zero_point
-        return x
+        return self.at_precision(x)
+
+    def at_precision(self, x: Expr) -> Expr:
+        """`x`, to be computed in the problem's own precision. What `finish` returns already is."""
+        if not self._problem.is_wide:
+            return x
+        return apply(IN_F64 if self._problem.floats == DType.f64 else IN_S64, x)
 
     def parameter(self, field: str, name: str) -> Expr | None:
         """The scales or zero points of an argument, shaped to broadcast to it."""

@@ -73,14 +73,17 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
     if array.dtype == dtype.numpy:
         return array
     if dtype.is_integer and array.size:
-        limits = np.iinfo(dtype.numpy)
-        unfit = (array < limits.min) | (array > limits.max)
+        low, high = dtype.limits
+        advice = "let a reorder round and saturate"
+        if dtype == DType.s64 and array.dtype.kind == "f":  # a larger one may have been rounded
+            low, high, advice = 1 - 2**53, 2**53 - 1, "give the datatype INT64"
+        unfit = (array < low) | (array > high) if array.dtype.kind != "b" else np.False_
         if array.dtype.kind == "f":
             unfit |= array != np.rint(array)
         if unfit.any():
             raise InvalidArgument(
                 f"{name} holds {array[unfit].flat[0]}, which does not fit {dtype}; send whole "
-                f"numbers from {limits.min} to {limits.max}, or let a reorder round and saturate",
+                f"numbers from {low} to {high}, or {advice}",
                 field=name,
             )
     with np.errstate(over="ignore", invalid="ignore"):

@@ -9,7 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from primd.engine.ir.dims import Dim, is_named
 from primd.engine.layout.broadcast import axes_of_mask
 from primd.engine.layout.cached import cached_property
+from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
+from primd.schemas.algorithms import BITWISE_ALGS, DIVISIONS
 from primd.schemas.dims import spelled
 from primd.schemas.ops.base import Spec
 
@@ -104,6 +106,22 @@ class Problem(Generic[S_co]):
     def sources(self) -> list[str]:
         """The arguments of a concat or a sum: "src.0", "src.1" and so on."""
         return [name for name in self.inputs if name.startswith("src.")]
+
+    @cached_property
+    def dtypes(self) -> set[DType]:
+        return {md.dtype for md in (*self.inputs.values(), *self.outputs.values())}
+
+    @property
+    def floats(self) -> DType:
+        """The type of its float arithmetic."""
+        return DType.f64 if DType.f64 in self.dtypes else DType.f32
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it computes its integers in s64, and if it has an f64, its floats in that."""
+        algs = (getattr(x, "alg", "") for x in (self.spec, *self.spec.post_ops))
+        has_64_bits = DType.f64 in self.dtypes or DType.s64 in self.dtypes
+        return has_64_bits or any(alg in BITWISE_ALGS or alg in DIVISIONS for alg in algs)
 
     def is_quantized(self, name: str) -> bool:
         return name in self.spec.scales or name in self.spec.zero_points

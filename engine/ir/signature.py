@@ -51,8 +51,10 @@ class Signature:
 
     def indices(self, name: str, md: Descriptor | None) -> Memory:
         memory = self.operand(name, md)
-        if md is not None and md.dtype and not memory.dtype.is_integer:
-            raise InvalidArgument(f"{name} are {md.dtype}; make them s32", field=f"{name}.dtype")
+        is_named = md is not None and md.dtype
+        if memory.dtype == DType.boolean or (is_named and not memory.dtype.is_integer):
+            message = f"{name} are {memory.dtype}; make them s32 or s64"
+            raise InvalidArgument(message, field=f"{name}.dtype")
         if not memory.dtype.is_integer:
             self.inputs[name] = replace(memory, dtype=DType.s32)
         return self.inputs[name]
@@ -165,6 +167,7 @@ class Signature:
                 "zero_points": self._quantization("zero_points", spec.zero_points, DType.s32),
             }
         )
+        self._check_wide_dtypes(spec)
         bindable = dict.fromkeys(map(wire_name, self.inputs))
         for name in spec.constants:
             if name not in bindable:
@@ -181,6 +184,18 @@ class Signature:
             self._broadcasts,
             steps=self.steps,
         )
+
+    def _check_wide_dtypes(self, spec: Spec) -> None:
+        """Any kind may write s64 and bool, and have them in its post-ops."""
+        if spec.takes_wide_dtypes:
+            return
+        for name, md in (*self.inputs.items(), *self.outputs.items()):
+            is_in_epilogue = name.startswith(("post_op.", "dst"))
+            if md.dtype == DType.f64 or (md.dtype.is_wide and not is_in_epilogue):
+                raise Unsupported(
+                    f"this {spec.kind} takes no {md.dtype} {name}; use a reorder to or from f32",
+                    field=self._fields.get(name, name),
+                )
 
     def _post_op(self, index: int, op: AnyPostOp) -> AnyPostOp:
         if isinstance(op, EltwisePostOp):
@@ -235,8 +250,9 @@ class Signature:
         """Scales are any float and zero points any integer: as declared, or as the tensor is."""
         if entry.dtype is None:
             known = self.known.get(argument)
-            return known.dtype if known and known.dtype.is_integer == usual.is_integer else usual
-        if DType(entry.dtype).is_integer != usual.is_integer:
+            suits = known and known.dtype.is_integer == usual.is_integer and not known.dtype.is_wide
+            return known.dtype if known and suits else usual
+        if DType(entry.dtype).is_integer != usual.is_integer or DType(entry.dtype).is_wide:
             choices = "s32, s8 or u8" if usual.is_integer else "f32, bf16 or f16"
             message = f"{argument} cannot be {entry.dtype}; use {choices}"
             raise InvalidArgument(message, field=f"{argument}.dtype")

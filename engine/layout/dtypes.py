@@ -24,10 +24,10 @@ class DType(StrEnum):
     s32 = "s32"
     s8 = "s8"
     u8 = "u8"
-    # Never in a spec:
-    s16 = "s16"  # 8-bit values minus their zero points
-    s64 = "s64"  # partial sums of integers
-    f64 = "f64"  # partial products, and sums of many passes
+    f64 = "f64"
+    s64 = "s64"
+    boolean = "bool"
+    s16 = "s16"  # never in a spec: 8-bit values minus their zero points
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -39,7 +39,19 @@ class DType(StrEnum):
 
     @property
     def is_integer(self) -> bool:
-        return _NUMPY[self].kind in "iu"
+        return _NUMPY[self].kind in "iub"
+
+    @property
+    def is_wide(self) -> bool:
+        """One of NumPy's defaults, which a tensor keeps only where a descriptor names it."""
+        return _NUMPY[self] in CONVERTIBLE
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest value of an integer type."""
+        if self == DType.boolean:
+            return 0, 1
+        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
 
     @property
     def default_product_dtype(self) -> "DType":
@@ -49,6 +61,10 @@ class DType(StrEnum):
     @staticmethod
     def of(dtype: np.dtype[Any]) -> "DType":
         """The type that holds `dtype`'s values; NumPy's defaults narrow to f32, s32 and u8."""
+        return CONVERTIBLE.get(dtype) or _FROM_NUMPY[dtype]
+
+    @staticmethod
+    def exactly(dtype: np.dtype[Any]) -> "DType":
         return _FROM_NUMPY[dtype]
 
 
@@ -62,13 +78,14 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.s16: np.dtype(np.int16),
     DType.s64: np.dtype(np.int64),
     DType.f64: np.dtype(np.float64),
+    DType.boolean: np.dtype(np.bool_),
 }
 CONVERTIBLE: dict[np.dtype[Any], DType] = {
     np.dtype(np.float64): DType.f32,
     np.dtype(np.int64): DType.s32,
     np.dtype(np.bool_): DType.u8,
 }
-_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()} | CONVERTIBLE
+_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
 
 
 def address(array: Array) -> int:

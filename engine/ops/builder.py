@@ -212,7 +212,7 @@ class Builder(Generic[S]):
 def table(values: Array) -> Tensor:
     """A small constant of the plan's own."""
     values = np.ascontiguousarray(values)
-    md = Memory.dense(values.shape, next(x for x in DType if x.numpy == values.dtype))
+    md = Memory.dense(values.shape, DType.exactly(values.dtype))
     return Tensor(Constant(values, hashlib.sha256(values.data).hexdigest()), md)
 
 

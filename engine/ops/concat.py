@@ -41,7 +41,7 @@ def plan(build: Builder[ConcatSpec]) -> None:
     pieces = [build["dst"].slice(axis, *span) for span in spans]
     build.check_room_for_copies(zip((build[name] for name in names), pieces, strict=True))
     for name, (start, count), piece in zip(names, spans, pieces, strict=True):
-        if build.spec.post_ops or build.problem.is_quantized("dst"):
+        if build.spec.post_ops or build.problem.is_quantized("dst") or build.problem.is_wide:
             # A reorder's own post-ops could not be given a slice of the scales.
             part = partial(Tensor.slice_unless_broadcast, axis=axis, start=start, count=count)
             chain = build.chain.finish(RESULT).map_tensors(part)
@@ -54,7 +54,7 @@ def reference(problem: Problem[ConcatSpec], x: Mapping[str, Array]) -> dict[str,
     pieces = [Estimate.of_operand(problem, name, x) for name in problem.sources]
     are_integers = all(isinstance(piece, Integers) for piece in pieces)
     if not are_integers and (problem.spec.post_ops or problem.is_quantized("dst")):
-        pieces = [piece.in_f32() for piece in pieces]
+        pieces = [piece.as_floats() for piece in pieces]
     value, error = (np.concatenate(part, problem.spec.axis) for part in zip(*pieces, strict=True))
     return {"dst": Integers(value, error) if are_integers else Estimate(value, error)}
 

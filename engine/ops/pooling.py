@@ -136,7 +136,7 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
 
     if problem.spec.alg == "max":
         src = Estimate.of_operand(problem, "src", x)
-        src = src.in_f32() if problem.is_quantized("src") else src
+        src = src.as_floats() if problem.is_quantized("src") else src
         return {"dst": src.rearranged(lambda part: pooled(part, np.maximum, -np.inf, windows))}
     count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, windows)
     if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding

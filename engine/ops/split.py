@@ -7,6 +7,7 @@ import numpy as np
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -55,13 +56,17 @@ def pieces(spec: SplitSpec, extent: int) -> list[range]:
 
 def plan(build: Builder[SplitSpec]) -> None:
     spec, src, quantized = build.spec, build["src"], {"src": "src"}
+    cuts = dict(zip(build.problem.outputs, pieces(spec, src.md.dims[spec.axis]), strict=True))
+    if build.problem.is_wide:  # a reorder would choose its precision by its own two dtypes
+        for name, cut in cuts.items():
+            part = partial(
+                Tensor.slice_unless_broadcast, axis=spec.axis, start=cut.start, count=len(cut)
+            )
+            build.write(build.chain.source("src").map_tensors(part), name)
+        return
     if any(build.problem.varies_along(f, "src", spec.axis) for f in ("scales", "zero_points")):
         src, quantized = build.dequantized("src"), {}  # a piece would need a slice of the scales
-    cuts = pieces(spec, src.md.dims[spec.axis])
-    parts = {
-        name: src.slice(spec.axis, cut.start, len(cut))
-        for name, cut in zip(build.problem.outputs, cuts, strict=True)
-    }
+    parts = {name: src.slice(spec.axis, cut.start, len(cut)) for name, cut in cuts.items()}
     build.check_room_for_copies((part, build[name]) for name, part in parts.items())
     for name, part in parts.items():
         build.reorder(part, build[name], {**quantized, "dst": name})
@@ -71,7 +76,7 @@ def reference(problem: Problem[SplitSpec], x: Mapping[str, Array]) -> dict[str, 
     axis = problem.spec.axis
     cuts = pieces(problem.spec, problem["src"].dims[axis])
     src = Estimate.of_operand(problem, "src", x)
-    src = src.in_f32() if problem.is_quantized("src") else src
+    src = src.as_floats() if problem.is_quantized("src") else src
     return {
         name: src.rearranged(partial(np.take, indices=np.array(piece, int), axis=axis))
         for name, piece in zip(problem.outputs, cuts, strict=True)

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
+from primd.engine.reference import formulas
 from primd.engine.reference.estimate import Estimate, Integers, is_integer, of_sum
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.sum import SumSpec
@@ -59,9 +60,9 @@ def plan(build: Builder[SumSpec]) -> None:
         return
     # A launch for each group, because compile time grows faster than the operands of a kernel.
     dst, is_exact = build["dst"].md, all(integer_bound(group) is not None for group in groups)
-    md = Memory.dense(dst.dims, DType.s64 if is_exact else DType.f32, Tag(dst.order))
+    md = Memory.dense(dst.dims, DType.s64 if is_exact else build.problem.floats, Tag(dst.order))
     for group in others:
-        build.stream(so_far := build.temporary(md), total)
+        build.stream(so_far := build.temporary(md), build.chain.at_precision(total))
         total = load(so_far) + group
     build.write(total)
 
@@ -69,7 +70,7 @@ def plan(build: Builder[SumSpec]) -> None:
 def reference(problem: Problem[SumSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     terms = [float(np.float32(factor)) * x[name] for factor, name in _terms(problem)]
     if not problem.spec.coefficients and all(is_integer(problem, x) for x in problem.sources):
-        return {"dst": Integers.exact(reduce(np.add, terms))}
+        return {"dst": reduce(partial(formulas.binary, "add"), map(Integers.saturated, terms))}
     return {"dst": of_sum(reduce(np.add, terms), reduce(np.add, map(np.abs, terms)))}
 
 

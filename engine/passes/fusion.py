@@ -11,6 +11,7 @@ from primd.engine.ir.graph import Graph, Node, Operand, PostOp, Use, Value
 from primd.engine.ir.problem import ADDEND
 from primd.engine.layout.addressing import same_elements
 from primd.engine.layout.dtypes import DType
+from primd.schemas.algorithms import COMPARISONS
 from primd.schemas.ops.binary import BinarySpec
 from primd.schemas.ops.eltwise import EltwiseSpec
 from primd.schemas.post_ops import MAX_POST_OPS, BinaryPostOp, EltwisePostOp, PreluPostOp
@@ -45,15 +46,33 @@ def why_stored(producer: Node, node: Node) -> str | None:
         same_elements(use.md, written.md) for use in written.value.uses
     ):
         return "the value between them is reshaped or broadcast"
-    if written.md.dtype.is_integer or producer.is_quantized("dst"):
+    if (written.md.dtype.is_integer and not _is_a_flag(producer)) or producer.is_quantized("dst"):
         return "the value between them is quantized"
-    if producer.kind == "reorder" and written.md.dtype != DType.f32:
+    if _has_f64(producer) != _has_f64(node):
+        return "only one of them computes in f64"
+    if producer.kind == "reorder" and written.md.dtype not in (DType.f32, DType.boolean):
         return "the first is a cast, whose rounding is meant"
     if ADDEND in producer.reads:
         return "a sum post-op ties the first to its own dst"
     if any(x.value.uses for name, x in producer.writes.items() if name != "dst"):
         return "the first has other outputs that are read"
     return None
+
+
+def _has_f64(node: Node) -> bool:
+    return any(x.md.dtype == DType.f64 for x in (*node.uses, *node.writes.values()))
+
+
+def _is_a_flag(node: Node) -> bool:
+    """Whether its dst is a bool that a comparison gives, so that storing it changes nothing."""
+    last = node.post_ops[-1].function if node.post_ops else node.spec
+    return node.writes["dst"].md.dtype == DType.boolean and getattr(last, "alg", "") in COMPARISONS
+
+
+def _is_only_tested(node: Node, value: Value) -> bool:
+    """Whether it is just a select's condition. Unstored, a comparison of floats gives a float."""
+    conditions = [node.reads.get("src2"), *(op.operands.get("src2") for op in node.post_ops)]
+    return all(use in conditions for use in value.uses)
 
 
 def _producer_to_join(node: Node) -> tuple[Node | None, list[str]]:
@@ -91,7 +110,14 @@ def _why_not(producer: Node, node: Node) -> str | None:
         return why
     if node.is_quantized(*_ROLES):
         return "its sources are quantized"
-    if written.md.dtype != DType.f32 and not _is_simple_chain(node, written.value):
+    is_rounded = written.md.dtype in (DType.bf16, DType.f16) or (
+        written.md.dtype == DType.f32 and _has_f64(node)
+    )
+    if _is_a_flag(producer) and not _is_only_tested(node, written.value):
+        return "the value between them is a bool that goes into integer arithmetic"
+    if is_rounded and _has_f64(node):
+        return "the value between them is rounded, and the rest is in f64"
+    if is_rounded and not _is_simple_chain(node, written.value):
         return "the value between them is rounded to 16 bits, and is no post-op's running value"
     return None
 

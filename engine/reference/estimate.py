@@ -2,18 +2,38 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import Problem
-from primd.engine.layout.dtypes import Array
+from primd.engine.layout.dtypes import Array, DType
 
 ULP = 2.0**-23
 TOLERANCE = 1e-5
 TINY = 1e-37  # relative bounds hold down to here
-_F32_OVERFLOW = 2.0**128 * (1 - 2.0**-25)
+
+
+class Precision(NamedTuple):
+    """What the contract allows the floats of a problem, and how far its integers go."""
+
+    dtype: type = np.float32
+    ulp: float = ULP
+    tolerance: float = TOLERANCE
+    tiny: float = TINY
+    overflow: float = 2.0**128 * (1 - 2.0**-25)
+    integers_are_s64: bool = False
+
+    @staticmethod
+    def of(problem: Problem[Any]) -> "Precision":
+        if problem.floats == DType.f64:
+            return Precision(np.float64, 2.0**-52, 1e-13, 1e-307, np.inf, integers_are_s64=True)
+        return Precision(integers_are_s64=problem.is_wide)
+
+
+precision = ContextVar("precision", default=Precision())  # noqa: B039  (of the problem at hand)
 
 
 class Estimate(NamedTuple):
@@ -28,33 +48,45 @@ class Estimate(NamedTuple):
 
     @staticmethod
     def of_input(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
-        """An input to f32 arithmetic. Dequantizing it, or converting an s32, may round."""
-        value = x[name]
+        """An input to float arithmetic. Dequantizing it, or converting an integer, may round."""
         if problem.is_quantized(name):
-            return Estimate(value, 4 * ULP * np.abs(value))
-        return Estimate.exact(value.astype(np.float32).astype(np.float64))
+            value = overflowed(x[name].astype(np.float64))
+            return Estimate(value, 4 * precision.get().ulp * np.abs(value))
+        return Estimate.exact(x[name].astype(precision.get().dtype).astype(np.float64))
 
     @staticmethod
     def of_operand(problem: Problem[Any], name: str, x: Mapping[str, Array]) -> "Estimate":
         """An input that is only moved, compared or added, so that an integer stays exact."""
         if is_integer(problem, name):
-            return Integers.exact(x[name])
+            return Integers.saturated(x[name])
         return Estimate.of_input(problem, name, x)
 
     def rearranged(self, move: Callable[[Array], Array]) -> "Estimate":
         """The same elements in other places."""
         return type(self)(move(self.value), move(self.error))
 
-    def in_f32(self) -> "Estimate":
+    def as_floats(self) -> "Estimate":
         return self
 
 
 class Integers(Estimate):
-    """Integers that the contract keeps exact, until they go into f32 arithmetic."""
+    """Integers that the contract keeps exact, until they go into float arithmetic.
 
-    def in_f32(self) -> Estimate:
-        size = np.abs(self.value)
-        return Estimate(overflowed(self.value), np.where(size * ULP > 1, 4 * ULP * size, 0))
+    In a wide problem they are long doubles, which hold every s64.
+    """
+
+    @staticmethod
+    def saturated(values: Array) -> Estimate:
+        """However large a product gets, it stays finite, so that 0 times it is 0."""
+        if precision.get().integers_are_s64:
+            return Integers.exact(np.clip(values.astype(np.longdouble), *DType.s64.limits))
+        return Integers.exact(np.clip(values.astype(np.float64), -1e150, 1e150))
+
+    def as_floats(self) -> Estimate:
+        value, ulp = self.value.astype(np.float64), precision.get().ulp
+        size = np.abs(value)
+        error = np.where(self.error > 0, self.error.astype(np.float64), 0)
+        return Estimate(overflowed(value), error + np.where(size * ulp > 1, 4 * ulp * size, 0))
 
 
 def is_integer(problem: Problem[Any], name: str) -> bool:
@@ -70,7 +102,7 @@ def propagate(
     function's own rounding.
     """
     checkpoint()
-    inputs = tuple(x.in_f32() for x in inputs)
+    inputs = tuple(x.as_floats() for x in inputs)
     value = overflowed(function(*(x.value for x in inputs)))
     spread = np.zeros_like(value)
     choices = [_samples(x) if x.error.any() else [x.value] for x in inputs]
@@ -98,14 +130,15 @@ def _nan_to_inf(x: Array) -> Array:
 
 
 def overflowed(x: Array) -> Array:
-    """With an infinity wherever f32 would overflow."""
-    return np.where(np.abs(x) >= _F32_OVERFLOW, np.copysign(np.inf, x), x)
+    """With an infinity wherever the floats would overflow."""
+    return np.where(np.abs(x) >= precision.get().overflow, np.copysign(np.inf, x), x)
 
 
 def of_sum(total: Array, magnitude: Array) -> Estimate:
     """A sum whose terms' absolute values add up to `magnitude`."""
-    error = np.where(magnitude > 0, TOLERANCE * magnitude + TINY, 0)
-    error = np.where(magnitude >= _F32_OVERFLOW, np.inf, error)  # a partial sum may overflow
+    total, magnitude = total.astype(np.float64), magnitude.astype(np.float64)
+    error = np.where(magnitude > 0, precision.get().tolerance * magnitude + precision.get().tiny, 0)
+    error = np.where(magnitude >= precision.get().overflow, np.inf, error)  # a partial sum may overflow
     return Estimate(overflowed(total), np.where(np.isfinite(total), error, 0))
 
 

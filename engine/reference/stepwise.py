@@ -57,7 +57,7 @@ def _run(
             if md.dtype in _LAST_PLACE:  # fusing may skip this rounding
                 error = error + np.abs(value) * _LAST_PLACE[md.dtype]
             elif isinstance(estimate, Integers) and md.dtype == DType.f32:
-                error = estimate.in_f32().error
+                error = estimate.as_floats().error
             # An unbounded error is pushed too, so that what depends on it is left unjudged.
             direction = push(md.dims)
             pushed = value + direction * np.where((direction != 0) & np.isfinite(value), error, 0)

@@ -16,13 +16,13 @@ _CHUNK = 1 << 20
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    gathers = [step for step in problem.parts if step.spec.kind == "gather"]
-    extent = min((step["src"].dims[step.spec.axis] for step in gathers), default=0)
+    lookups = [step for step in problem.parts if "indices" in step.inputs]
+    extent = min((step["src"].dims[step.spec.axis] for step in lookups), default=0)
     samples, roles = {}, roles_of(problem)
     for name, md in problem.free_inputs.items():
         role = roles.get(name, name)
-        # In a graph, any s32 input may reach a gather, by way of other steps.
-        is_index = role == "indices" or (problem.steps and md.dtype == DType.s32)
+        # In a graph, any s32 or s64 input may reach a gather, by way of other steps.
+        is_index = role == "indices" or (problem.steps and md.dtype in (DType.s32, DType.s64))
         samples[wire_name(name)] = _sample(md, role, extent if is_index else 0, random)
     return samples
 
@@ -54,10 +54,12 @@ def _values(dtype: DType, name: str, extent: int, random: np.random.Generator, c
     if name.startswith("scales.") or name == "variance":
         return random.uniform(0.5, 1.5, count)
     if extent:
-        return random.integers(0, min(extent, np.iinfo(dtype.numpy).max), count)
+        return random.integers(0, min(extent, dtype.limits[1]), count)
     if name.startswith("zero_points."):
         return random.integers(0 if dtype == DType.u8 else -8, 8, count)
+    if dtype == DType.boolean:
+        return random.integers(0, 2, count)
     if dtype.is_integer:
         low = 0 if dtype == DType.u8 else -128
         return random.integers(low, low + 256, count, np.int16)
-    return random.standard_normal(count, np.float32)
+    return random.standard_normal(count, np.float64 if dtype == DType.f64 else np.float32)

@@ -14,7 +14,7 @@ from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
 from primd.engine.reference.estimate import Estimate
-from primd.engine.reference.evaluate import mismatches, rounded, unjudged
+from primd.engine.reference.evaluate import as_numbers, mismatches, rounded, unjudged
 from primd.engine.reference.layouts import laid_out, logical
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
@@ -88,10 +88,10 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
     found = logical(md, payload)
     wrong = mismatches(estimate, found, md.dtype).ravel()
     with np.errstate(all="ignore"):
-        values = found.astype(np.float64)
+        values = as_numbers(found)
         # An integer is judged by what saturation allows, and a float by the exact value.
         exact = (
-            rounded(estimate.value, md.dtype).astype(np.float64)
+            as_numbers(rounded(estimate.value, md.dtype))
             if md.dtype.is_integer
             else estimate.value
         )

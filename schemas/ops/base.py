@@ -13,6 +13,12 @@ _ByArgument = Annotated[
     dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")
 ]
 
+_WIDE_KINDS = (
+    *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "graph", "pad"),
+    *("prelu", "range", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
+    *("broadcast", "reshape", "slice", "transpose"),
+)
+
 
 class Spec(Model):
     kind: str
@@ -20,6 +26,11 @@ class Spec(Model):
     scales: _ByArgument = Field(default={})
     zero_points: _ByArgument = Field(default={})
     constants: dict[str, str] = Field(default={}, description="Argument -> id of a stored tensor.")
+
+    @property
+    def takes_wide_dtypes(self) -> bool:
+        """Whether it computes on f64, s64 and bool."""
+        return self.kind in _WIDE_KINDS
 
 
 class UnarySpec(Spec):

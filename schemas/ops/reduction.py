@@ -6,7 +6,7 @@ from primd.schemas.base import F32, Axis, one_of
 from primd.schemas.ops.base import UnarySpec
 
 _Alg = Literal[
-    "sum", "mean", "max", "min", "mul",
+    "sum", "mean", "max", "min", "mul", "argmax", "argmin",
     "norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum",
 ]  # fmt: skip
 
@@ -19,3 +19,7 @@ class ReductionSpec(UnarySpec):
     axes: tuple[Axis, ...] | None = None
     p: F32 = 2.0
     eps: Annotated[F32, Field(ge=0)] = 0.0
+
+    @property
+    def takes_wide_dtypes(self) -> bool:
+        return not self.alg.startswith("norm")

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from primd.engine.cpu.jit import maths
-from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp, fma, where
+from primd.engine.cpu.jit import maths, maths_f64
+from primd.engine.cpu.jit.values import F64, Vec, at_least, at_most, clamp, fma, where
 
 
 def gated(x: Vec, gate: Vec) -> Vec:
@@ -21,12 +21,14 @@ def elu(x: Vec, alpha: Vec) -> Vec:
 
 
 def gelu_erf(x: Vec) -> Vec:
-    half = 0.5 * at_least(x, -6)  # erf is exactly -1 from here down, so -inf gives 0
+    # erf is exactly -1 from here down, so -inf gives 0.
+    half = 0.5 * at_least(x, -9 if maths.is_f64(x) else -6)
     return fma(half, maths.erf(x * math.sqrt(0.5)), half)
 
 
 def gelu_tanh(x: Vec) -> Vec:
-    x = at_least(x, -11)  # the denominator is infinite from here down, so -inf gives 0
+    # The denominator is infinite from here down, so -inf gives 0.
+    x = at_least(x, -30 if maths.is_f64(x) else -11)
     scale = -2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 is 1 / (1 + exp(-2u))
     return x / (1 + maths.exp(x * fma(x * x, 0.044715 * scale, scale)))
 
@@ -58,7 +60,31 @@ def pow_fractional(x: Vec, alpha: Vec, beta: Vec) -> Vec:
     return where((x < 0) & (x > -math.inf), math.nan, pow_even(x, alpha, beta))
 
 
+def erf(x: Vec) -> Vec:
+    if maths.is_f64(x):
+        return maths.erf(x)
+    series = [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10, -1 / 42)]
+    return where(abs(x) < 0.25, x * maths.polynomial(x * x, series), maths.erf(x))
+
+
+def _through_f64(name: str) -> Callable[[Vec], Vec]:
+    return lambda x: getattr(maths_f64, name)(x.to(F64)).to(x.type)
+
+
 FORMULAS: dict[str, Callable[..., Vec]] = {
+    **{
+        name: _through_f64(name)
+        for name in (
+            *("acos", "acosh", "asin", "asinh", "atan", "atanh"),
+            *("cos", "cosh", "sin", "sinh", "tan", "expm1", "log1p"),
+        )
+    },
+    "ceil": lambda x: x.apply("ceil"),
+    "erf": erf,
+    "floor": lambda x: x.apply("floor"),
+    "neg": lambda x: -x,
+    "sign": lambda x: where(x > 0, 1.0, where(x < 0, -1.0, x)),
+    "trunc": lambda x: x.apply("trunc"),
     "abs": lambda x: abs(x),
     "clip": clamp,
     "constant": lambda x, value: where(x.is_nan(), x, value),

@@ -20,6 +20,8 @@ def cost(terms: tuple[Term, ...]) -> int:
 def _cost(operation: str, arity: int) -> int:
     if not arity:
         return int(operation == LOAD)
+    if operation not in FORMULAS:  # of bits, or a mark of precision
+        return 1
     probe = Function(ISAS[0], [F32.times(4)] * arity)
     FORMULAS[operation](*probe.arguments)
     return len(probe)

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from primd.engine.cpu.injectors import integers
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
 from primd.engine.cpu.injectors.formula_table import FORMULAS, cost
-from primd.engine.cpu.injectors.precision import TypedTerm, typed
-from primd.engine.cpu.jit.convert import STORAGE
+from primd.engine.cpu.injectors.precision import TypedTerm, is_wide, typed
+from primd.engine.cpu.jit.convert import STORAGE, narrow
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Type, Value, Vec
-from primd.engine.ir.expression import INTEGER, LOAD, SCALAR, Expr, Term
+from primd.engine.ir.expression import IN_F64, IN_S64, INTEGER, LOAD, SCALAR, Expr, Term
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Space
 
 _STRIDED_COST = 24  # instructions to move a vector one lane at a time
+_MARKS = (IN_S64, IN_F64)
 _SIGN_FLIPS = [(Term(LOAD), Term(formula, (0,))) for formula in ("to_s8", "to_u8")]
 
 
@@ -61,24 +63,57 @@ class Injector:
 
         If `exact`, integer arithmetic is not rounded on the way, but only at the end.
         """
+        if is_wide(self.terms):
+            return self.evaluate_wide(k, rows, span, result).to(element)
 
         @cache  # a node that is used twice is emitted once
         def emit(node: TypedTerm, element: Type, exact: bool) -> Vec:
-            if node.operation == LOAD:
-                return rows[node.index].load(span, element)
-            if node.operation in (SCALAR, INTEGER):
-                name = f"{self.prefix}.scalar{node.index}"
-                with k.hoisted():
-                    word = k.param(name, I64 if node.operation == INTEGER else F32)
-                    return word.to(element).splat(span.lanes)
             if not node.arguments:
-                assert result is not None
-                return result.to(element)
+                return self._leaf(k, rows, span, result, node, element)
             needs_f64 = node.needs_f64(exact)
             arguments = [emit(x, F64 if needs_f64 else F32, needs_f64) for x in node.arguments]
             return (node.in_f64 if needs_f64 else FORMULAS[node.operation])(*arguments).to(element)
 
         return emit(self.root(result), element, exact or element != F32)
+
+    def evaluate_wide(
+        self, k: KernelCode, rows: list[Row], span: Span, result: Value | None
+    ) -> Value:
+        """The value of a wide expression: as s64 if it is an integer, and otherwise as a float."""
+        floats = F64 if any(term.operation == IN_F64 for term in self.terms) else F32
+
+        @cache
+        def emit(node: TypedTerm) -> Value:
+            if not node.arguments:
+                return self._leaf(k, rows, span, result, node, I64 if node.bound else floats)
+            arguments = list(map(emit, node.arguments))
+            if node.operation in _MARKS:
+                return arguments[0]
+            if node.bound is None:
+                return FORMULAS[node.operation](*(x.to(floats) for x in arguments)).to(floats)
+            values = [narrow(x, DType.s64) for x in arguments[:2]]  # but not select's condition
+            return integers.FORMULAS[node.operation](*values, *arguments[2:])
+
+        return emit(self.root(result))
+
+    def _leaf(
+        self,
+        k: KernelCode,
+        rows: list[Row],
+        span: Span,
+        result: Value | None,
+        node: TypedTerm,
+        element: Type,
+    ) -> Value:
+        if node.operation == LOAD:
+            return rows[node.index].load(span, element)
+        if node.operation in (SCALAR, INTEGER):
+            name = f"{self.prefix}.scalar{node.index}"
+            with k.hoisted():
+                word = k.param(name, I64 if node.operation == INTEGER else F32)
+                return word.to(element).splat(span.lanes)
+        assert result is not None
+        return result.to(element)
 
 
 @dataclass(frozen=True)
@@ -103,7 +138,8 @@ class Epilogue:
     @property
     def is_copy(self) -> bool:
         """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
-        return self.injector.is_load and self.injector.accesses[0].dtype == self.dst.dtype
+        operations = [x.operation for x in self.injector.terms if x.operation not in _MARKS]
+        return operations == [LOAD] and self.injector.accesses[0].dtype == self.dst.dtype
 
     @property
     def unroll(self) -> int:
@@ -125,10 +161,13 @@ class Epilogue:
             and operands[0].dtype.size == self.dst.dtype.size == 1
         ):
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span) ^ 0x80)
+        if is_wide(self.injector.terms):
+            wide = self.injector.evaluate_wide
+            return lambda span, result: dst.store(span, wide(k, operands, span, result))
 
         def write(span: Span, result: Value | None) -> None:
             dtype = self.dst.dtype
-            saturates_early = dtype.is_integer and dtype.size < 4  # long before f32 would round
+            saturates_early = dtype in (DType.s16, DType.s8, DType.u8)  # before f32 would round
             element = STORAGE[dtype] if dtype.size == 8 else F32
             if dtype == DType.s32 and self.injector.root(result).needs_f64(exact=True):
                 element = F64

@@ -1,7 +1,7 @@
 """Which parts of an expression are integer arithmetic, and which of those f32 cannot hold.
 
 Such parts are computed in f64. It is exact up to 2**53, and only a product gets further, which
-then saturates an integer dst anyway.
+then saturates an integer dst anyway. A wide expression (`IN_S64`, `IN_F64`) uses s64 for them.
 """
 
 import itertools
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from primd.engine.cpu.injectors.formula_table import FORMULAS
 from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp
 from primd.engine.ir.expression import (
+    IN_F64,
+    IN_S64,
     INTEGER,
     KERNEL_INTEGER,
     KERNEL_RESULT,
@@ -21,6 +23,7 @@ from primd.engine.ir.expression import (
     Term,
 )
 from primd.engine.layout.dtypes import DType
+from primd.schemas.algorithms import BITWISE_ALGS, COMPARISONS, DIVISIONS
 
 F32_EXACT = 2**24  # f32 holds every integer up to here
 _BYTE_BOUND = 255
@@ -28,8 +31,10 @@ _BYTE_BOUND = 255
 _BOUNDS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("add", "sub"), lambda a, b: a + b),
     **dict.fromkeys(("min", "max"), max),
-    **dict.fromkeys(("ge", "gt", "le", "lt", "eq", "ne"), lambda a, b: 1),
-    **dict.fromkeys(("abs", "relu", "round"), lambda x: x),
+    **dict.fromkeys(COMPARISONS, lambda a, b: 1),
+    **dict.fromkeys(("abs", "ceil", "floor", "neg", "relu", "round", "sign", "trunc"), abs),
+    **dict.fromkeys((IN_S64, IN_F64), abs),
+    **dict.fromkeys(DIVISIONS, max),
     "mul": lambda a, b: a * b,
     "square": lambda x: x * x,
     "select": max,
@@ -76,6 +81,7 @@ def typed(
 ) -> TypedTerm:
     """Bounds every term, and returns the last. `dtypes` are those of the tensors it loads."""
     nodes: list[TypedTerm] = []
+    wide = is_wide(terms)
     operands, scalars = itertools.count(), itertools.count()
     for operation, arguments in terms:
         if operation == LOAD:
@@ -87,9 +93,15 @@ def typed(
             nodes.append(TypedTerm(operation))
         elif operation == KERNEL_INTEGER:
             nodes.append(_leaf(operation, 0, F32_EXACT if result_fits_f32 else 2**63))
+        elif operation == "clip" and wide:  # whose limits s64 may not hold
+            nodes.append(TypedTerm(operation, 0, tuple(nodes[at] for at in arguments)))
         else:
             nodes.append(_applied(operation, tuple(nodes[at] for at in arguments)))
     return nodes[-1]
+
+
+def is_wide(terms: Sequence[Term]) -> bool:
+    return any(term.operation in (IN_S64, IN_F64) for term in terms)
 
 
 def integer_bound(expr: Expr) -> float | None:
@@ -109,6 +121,8 @@ def _leaf(operation: str, index: int, bound: float | None) -> TypedTerm:
 
 def _applied(operation: str, arguments: tuple[TypedTerm, ...]) -> TypedTerm:
     values = arguments[: _VALUE_ARGUMENTS.get(operation)]
+    if operation in BITWISE_ALGS:
+        return TypedTerm(operation, 0, arguments, 2.0**63, fits_f32=False)
     if operation not in _BOUNDS or any(x.bound is None for x in values):
         return TypedTerm(operation, 0, arguments)
     bound = float(_BOUNDS[operation](*(x.bound for x in values)))  # an int would grow without end

@@ -30,6 +30,7 @@ STORAGE: dict[DType, Type] = {
     DType.s16: I16,
     DType.s64: I64,
     DType.f64: F64,
+    DType.boolean: I8,
 }
 _LAST_BELOW_2_31 = 2.0**31 - 128  # of the values that f32 has
 
@@ -47,17 +48,32 @@ def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
         stored = (stored.to(I32, signed=False) << _BF16_DROPPED).bits(F32)
     elif dtype == DType.f16:
         stored = stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
+    elif dtype == DType.boolean:  # any byte but 0 is true
+        stored = stored.differs(0).to(I32, signed=False)
     elif dtype.size < 4:
         stored = stored.to(I32, signed=dtype != DType.u8)
     return stored.to(element)
 
 
 def narrow(x: Vec, dtype: DType) -> Value:
-    """`x` is f32, or else holds integers as f64, or already has the stored type."""
+    """`x` is f32, f64 or s64, or else already has the stored type."""
     if x.type.element == STORAGE[dtype].element:
         return x
-    if x.type.element == F64.element and dtype == DType.s32:
-        return clamp(x.apply("roundeven"), -(2**31), 2**31 - 1).to(I32)
+    if dtype == DType.boolean:
+        return x.differs(0).to(I8, signed=False)
+    if dtype == DType.f64:
+        return x.to(F64)
+    if dtype.is_integer and not x.type.is_float:
+        return clamp(x, *dtype.limits).to(STORAGE[dtype])
+    if dtype == DType.s64:
+        whole = where(x.is_nan(), 0.0, at_least(x, -(2.0**63))).apply("roundeven")
+        return where(whole >= 2.0**63, 2**63 - 1, whole.to(I64))
+    if dtype.is_integer and x.type.element == F64.element:
+        whole = clamp(where(x.is_nan(), 0.0, x).apply("roundeven"), *dtype.limits)
+        return whole.to(I32).to(STORAGE[dtype])
+    x = x.to(F32)
+    if dtype == DType.f32:
+        return x
     if dtype == DType.bf16:
         bits = x.bits(I32)
         rounded = _rounded_to_even(bits, _BF16_DROPPED)

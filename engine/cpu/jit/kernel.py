@@ -16,7 +16,7 @@ from collections.abc import Hashable
 from typing import Protocol
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.cpu.abi import FAULT_BIAS, MAX_NAMED_AXES, WORD, Frame, TileRange
+from primd.engine.cpu.abi import MAX_NAMED_AXES, WORD, Frame, TileRange
 from primd.engine.cpu.jit.compiler import Code
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
@@ -64,8 +64,8 @@ class KernelCode(Function):
         return self._field(self._params, offset, type_)
 
     def report_fault(self, value: Value) -> None:
-        """Writes a bad value, an i64, to the operand "fault". The call then raises a refusal."""
-        self.pointer("fault").store(value + FAULT_BIAS)
+        """Writes a bad value, an i64 other than 0, to the operand "fault". The call is refused."""
+        self.pointer("fault").store(value)
 
     def leave_if_cancelled(self) -> None:
         """For loops whose length no tile bounds; the driver itself looks between tiles."""

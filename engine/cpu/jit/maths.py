@@ -1,12 +1,15 @@
 """Vector functions of f32. Each states its error bound, and a test holds it to that.
 
 Coefficients are minimax fits (Lawson's iteration in float64) unless they are a Taylor series.
-NaN gives NaN everywhere.
+NaN gives NaN everywhere. Given f64, each passes the work on to `maths_f64`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import wraps
 
+from primd.engine.cpu.jit import maths_f64
+from primd.engine.cpu.jit.maths_f64 import log_at_edges, polynomial
 from primd.engine.cpu.jit.values import (
     F32,
     F64,
@@ -35,20 +38,23 @@ _TANH_ABOVE = (1.0, 0.133774975, 0.00349128776, 2.05340512e-05, 1.3242808e-08)  
 _TANH_BELOW = (1.0, 0.467108177, 0.025860904, 0.000327841675, 7.7324417e-07)  # in x**2, to 9.1
 
 
-def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """The constant term comes first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
-    return total
+def is_f64(x: Vec) -> bool:
+    return x.type.element == F64.element
 
 
+def _or_f64(function: Callable[[Vec], Vec]) -> Callable[[Vec], Vec]:
+    in_f64 = getattr(maths_f64, function.__name__)
+    return wraps(function)(lambda x: in_f64(x) if is_f64(x) else function(x))
+
+
+@_or_f64
 def exp(x: Vec) -> Vec:
     """Relative error under 3e-7 down to 2e-38; below that, it may be 0."""
     r, half_scale = _reduce_by_ln2(x)
     return polynomial(r, [2 * c for c in (1, 1, *_EXP)]) * half_scale
 
 
+@_or_f64
 def expm1(x: Vec) -> Vec:
     """Relative error under 1e-6, for x <= 0."""
     r, half_scale = _reduce_by_ln2(x)
@@ -70,12 +76,14 @@ def _power_of_two(shifted: Vec) -> Vec:
     return (shifted.bits(I32) << _MANTISSA_BITS).bits(F32)
 
 
+@_or_f64
 def log(x: Vec) -> Vec:
     """Relative error under 3e-7, subnormal arguments included."""
     mantissa, exponent = _mantissa_and_exponent(x)
-    return _log_at_edges(x, fma(exponent, math.log(2), _log1p(mantissa - 1, terms=5)))
+    return log_at_edges(x, fma(exponent, math.log(2), _log1p(mantissa - 1, terms=5)))
 
 
+@_or_f64
 def log1p(x: Vec) -> Vec:
     """Relative error under 3e-7, for x in [0, 1]."""
     return _log1p(x, terms=7)
@@ -98,19 +106,16 @@ def _mantissa_and_exponent(x: Vec) -> tuple[Vec, Vec]:
     return mantissa.bits(F32), exponent
 
 
-def _log_at_edges(x: Vec, logarithm: Vec) -> Vec:
-    edge = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), logarithm, edge)
-
-
 def power(x: Vec, exponent: Vec, factor: Vec) -> Vec:
     """factor * x**exponent for x >= 0 and an exponent other than 0. Relative error under 4e-7.
 
     The logarithm is taken in f64, because its absolute error becomes the result's relative one.
     """
+    if is_f64(x):
+        return factor * x.apply("pow", exponent)  # the C library's, as no wider type has the log
     mantissa, binade = _mantissa_and_exponent(x)
     log2 = fma(_log1p(mantissa.to(F64) - 1, terms=6), 1 / math.log(2), binade.to(F64))
-    log2 = _log_at_edges(x.to(F64), log2)
+    log2 = log_at_edges(x.to(F64), log2)
     t = clamp(log2 * exponent.to(F64), -400, 400)  # past the range of f32, whatever the factor
     rounder = 1.5 * 2**52 + 1023  # as for `_power_of_two`, with f64's mantissa and bias
     shifted = t + rounder
@@ -118,6 +123,7 @@ def power(x: Vec, exponent: Vec, factor: Vec) -> Vec:
     return (fraction.to(F64) * (shifted.bits(I64) << 52).bits(F64) * factor.to(F64)).to(F32)
 
 
+@_or_f64
 def tanh(x: Vec) -> Vec:
     """Relative error under 4e-7; exactly +-1 beyond 9."""
     a = abs(x)
@@ -126,6 +132,7 @@ def tanh(x: Vec) -> Vec:
     return _with_sign_of(x, where(a > 9, 1.0, at_most(ratio, 1)))
 
 
+@_or_f64
 def erf(x: Vec) -> Vec:
     """Absolute error under 5e-7; exactly +-1 beyond 4.2."""
     a = at_most(abs(x), 4.2)
@@ -150,6 +157,8 @@ def minimum(a: Vec, b: Vec) -> Vec:
 
 
 def _or_nan_of(x: Vec, value: Vec) -> Vec:
+    if is_f64(x):
+        return where(x.is_nan(), x, value)
     return (value.bits(I32) | x.is_nan().to(I32)).bits(F32)  # all ones is a NaN; a blend is slower
 
 

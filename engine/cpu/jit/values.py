@@ -6,6 +6,7 @@ Python numbers and scalars broadcast against vectors. Nothing is fast-math.
 
 import struct
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,12 +46,18 @@ F16, F32, F64, PTR = Type("half"), Type("float"), Type("double"), Type("ptr")
 I1, I8, I16, I32, I64 = (Type(f"i{bits}") for bits in (1, 8, 16, 32, 64))
 
 
+class _Variable(Protocol):
+    value: "Value"
+
+
 class Emitter(Protocol):
     isa: Isa
 
     def emit(self, type_: Type, instruction: str) -> "Value": ...
     def effect(self, instruction: str) -> None: ...
     def intrinsic(self, name: str, type_: Type | None, *arguments: "Value") -> "Value": ...
+    def variable(self, initial: "Value") -> _Variable: ...
+    def when(self, condition: "Value") -> AbstractContextManager[None]: ...
 
 
 class Value:
@@ -133,6 +140,10 @@ class Value:
     def __rshift__(self, other: "Number") -> "Value":
         """Shifts zeros in."""
         return self._binary("", "lshr", other)
+
+    def signed(self, instruction: str, other: "Number") -> "Value":
+        """LLVM's `sdiv`, `srem`, `frem` or `ashr`, which go by the sign."""
+        return self._binary(instruction, instruction, other)
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from primd.engine.cancellation import checkpoint, current
-from primd.engine.cpu.abi import FAULT_BIAS, WORD, Binding, Call, ProgramHeader
+from primd.engine.cpu.abi import WORD, Binding, Call, ProgramHeader
 from primd.engine.cpu.runtime import driver
 from primd.engine.cpu.runtime.launch import encoded
 from primd.engine.cpu.runtime.placement import Lifetime, place
@@ -87,7 +87,7 @@ class Program:
             faults = memory[: WORD * len(self._checks)].view(np.int64).tolist()
             for check, fault in zip(self._checks, faults, strict=True):
                 if fault:
-                    raise check.explain(fault - FAULT_BIAS)
+                    raise check.explain(fault)
 
 
 def _binding(buffer: Buffer, slots: dict[str, int], offsets: dict[Scratch, int]) -> bytes:

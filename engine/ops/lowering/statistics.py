@@ -34,17 +34,21 @@ def fold_into_scratch(
 
 
 def fold_into_dst(build: Builder[Any], fold: Fold, axes: Collection[int]) -> None:
-    """dst = a fold of src over `axes`. Integers stay exact, except in a product."""
+    """dst = a fold of src over `axes`. Integers stay exact, but a product only in s64."""
     src, dims = build.chain.source("src").map_tensors(build.unblocked), build["src"].md.dims
-    bound = None if fold == Fold.mul else integer_bound(src)
+    problem = build.problem
+    bound = None if fold == Fold.mul and not problem.is_wide else integer_bound(src)
     if bound is None:
-        total = DType.f64 if fold == Fold.mul else DType.f32  # partial products range widely
+        total = DType.f64 if fold == Fold.mul else problem.floats  # partial products range widely
+    elif problem.is_wide:
+        total = DType.s64
     else:
         bound *= math.prod(dims[axis] for axis in axes) if fold == Fold.sum else 1
         if bound > 2**63:
             message = "the sum of this many integers could pass 64 bits; reduce them in parts"
             raise Unsupported(message, field="src.dims")
         total = DType.f32 if bound <= F32_EXACT else DType.s32 if bound <= 2**31 else DType.s64
+    src = build.chain.at_precision(src)
     finish = build.chain.finish(RESULT if bound is None else INTEGER_RESULT).map_tensors(
         build.unblocked
     )
