@@ -31,7 +31,8 @@ class Cache(Generic[T]):
         self.hits = self.misses = self.evictions = self.bytes = 0
         self._blocks_of = blocks_of
         self._blocks: dict[Hashable, Mapping[Any, int]] = {}  # by the key of their entry
-        self._holders: dict[object, int] = {}
+        self._holders: dict[object, int] = {}  # how many entries have each block
+        self._sizes: dict[object, int] = {}
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._building: dict[Hashable, Future[T]] = {}
         self._lock = threading.Lock()
@@ -41,7 +42,7 @@ class Cache(Generic[T]):
         lock, self._lock = self._lock, threading.Lock()
         if lock.locked():  # the counts may be half updated
             entries, self._entries = self._entries, OrderedDict()
-            self._blocks, self._holders, self.bytes = {}, {}, 0
+            self._blocks, self._holders, self._sizes, self.bytes = {}, {}, {}, 0
             for key, entry in entries.items():
                 self._insert(key, entry)
         self._building = {}
@@ -53,6 +54,11 @@ class Cache(Generic[T]):
         """From the least recently used."""
         with self._lock:
             return list(self._entries.items())
+
+    def blocks(self) -> dict[Any, int]:
+        """The memory behind all the entries, as sizes by key."""
+        with self._lock:
+            return dict(self._sizes)
 
     def peek(self, key: Hashable) -> T | None:
         """The entry, without counting as a use."""
@@ -121,6 +127,7 @@ class Cache(Generic[T]):
         blocks = self._blocks[key] = self._blocks_of(entry)
         for block, size in blocks.items():
             self.bytes += 0 if block in self._holders else size
+            self._sizes[block] = size
             self._holders[block] = self._holders.get(block, 0) + 1
         while len(self._entries) > self.capacity or self.bytes > self.max_bytes:
             self._remove(next(iter(self._entries)))
@@ -133,6 +140,6 @@ class Cache(Generic[T]):
         for block, size in self._blocks.pop(key).items():
             self._holders[block] -= 1
             if not self._holders[block]:
-                del self._holders[block]
+                del self._holders[block], self._sizes[block]
                 self.bytes -= size
         return True

@@ -4,7 +4,6 @@ import itertools
 import time
 import weakref
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,18 +16,20 @@ from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.cpus import usable_cpus
 from primd.engine.cpu.runtime.driver_cache import load_driver
 from primd.engine.cpu.runtime.launch import Machine
+from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import pool_of
-from primd.engine.importers.spec import at_sizes
+from primd.engine.importers.source import Source
+from primd.engine.importers.spec import SpecSource, at_sizes
 from primd.engine.ir import verbose
-from primd.engine.ir.payloads import check_payload
+from primd.engine.ir.payloads import checked_constant
 from primd.engine.ir.problem import Problem, wire_name
-from primd.engine.ir.sizes import Inputs, needs_sizes, sizes_of
+from primd.engine.ir.sizes import Inputs, needs_sizes
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Dims
 from primd.engine.limits import DEFAULT_LIMITS, Limits
 from primd.engine.model import Model
 from primd.engine.planner import Implementations, Planner
-from primd.engine.precomputer import Precomputer
+from primd.engine.precomputer import Load, Precomputer
 from primd.engine.primitive import Primitive
 from primd.schemas.errors import InvalidArgument, Refusal
 
@@ -97,7 +98,7 @@ class Engine:
         start = time.perf_counter()
         entry = self.cache.get(problem.id)
         if isinstance(entry, Model):
-            found = entry if inputs is None else entry.plans.get(sizes_of(problem, inputs))
+            found = entry if inputs is None else entry.find(inputs)
             return Creation(found, True, []) if found else None
         if entry is None:
             return None
@@ -117,10 +118,10 @@ class Engine:
         inputs: Inputs | None = None,
     ) -> Creation:
         """`constants` has the tensor for each bound argument. `inputs` give the named dims."""
+        if problem.dim_names:
+            return self.create_model(SpecSource(problem, constants, self.limits), inputs)
         start = time.perf_counter()
         self.check(problem)
-        if problem.dim_names:
-            return self._create_model(problem, constants, inputs)
         primitive, hit = self.cache.get_or_build(problem.id, lambda: self.build(problem, constants))
         assert isinstance(primitive, Primitive)
         nested = [] if hit else primitive.plan.created
@@ -137,14 +138,15 @@ class Engine:
             raise type(refusal)(f"with {given}: {refusal.message}", field=refusal.field) from None
         return problem
 
-    def check(self, problem: Problem[Any]) -> None:
+    def check(self, problem: Problem[Any], work: int | None = None) -> None:
+        """`work` is the count of its operations, if that is known."""
         limits, outputs = self.limits, problem.outputs
         limits.check("max_arguments", len(problem.free_inputs) + len(outputs), "arguments")
         if problem.dim_names:  # the rest waits for their sizes
             return
         size = sum(md.nbytes for md in outputs.values())
         limits.check("max_output_bytes", size, "bytes of output", next(iter(outputs), None))
-        limits.check("max_work", operations(problem), "operations")
+        limits.check("max_work", operations(problem) if work is None else work, "operations")
 
     def build(
         self,
@@ -153,30 +155,40 @@ class Engine:
         implementations: Implementations | None = None,
     ) -> Primitive:
         """A new primitive, outside the cache."""
-        planner = Planner(self.machine, self.limits, self._precomputer)
-        plan = planner.plan(problem, _by_argument(problem, constants), implementations)
+        bound = {
+            name: checked_constant(wire_name(name), md, constants[wire_name(name)])
+            for name, md in problem.inputs.items()
+            if name not in problem.free_inputs
+        }
+        planner = self.planner(bound.__getitem__)
+        return self.link(problem, planner.plan(problem, bound, implementations), planner)
+
+    def planner(self, load: Load) -> Planner:
+        return Planner(self.machine, self.limits, self._precomputer, load)
+
+    def link(self, problem: Problem[Any], plan: Plan, planner: Planner) -> Primitive:
         ready = planner.evaluate([buffer for buffer in plan.buffers() if buffer.is_constant])
         plan.launches = plan.launches_on(lambda buffer: ready.get(buffer, buffer))
         primitive = Primitive(problem, plan, self.pool)
         self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
         return primitive
 
-    def _create_model(
-        self, problem: Problem[Any], constants: Mapping[str, Constant], inputs: Inputs | None
-    ) -> Creation:
+    def create_model(self, source: Source, inputs: Inputs | None = None) -> Creation:
         """A model enters the cache only after a plan, so a refused call evicts nothing."""
-        new = Model(problem, f"jit:{self.machine.isa.name}", self.limits)
+        problem = source.problem
+        self.limits.check(
+            "max_arguments", len(problem.free_inputs) + len(problem.outputs), "arguments"
+        )
+        new = Model(source, f"jit:{self.machine.isa.name}", self.limits)
         model = self._models.setdefault(problem.id, new)
-
-        def plan(sizes: Dims) -> tuple[Primitive, bool]:
-            return model.plan(sizes, lambda: self.build(self.sized(problem, sizes), constants))
-
         if inputs is None:
-            # A first plan packs the weights, or finds them too large. Its sizes may not suit.
-            with suppress(InvalidArgument):
-                plan((1,) * len(problem.dim_names))
+            try:  # a first plan packs the weights, or finds them too large
+                model.plan(self, source, None)
+            except InvalidArgument as refusal:
+                if not source.forgives(refusal):
+                    raise
             return Creation(model, self._keep(model), [])
-        primitive, hit = plan(sizes_of(problem, inputs))
+        primitive, hit = model.plan(self, source, inputs)
         self._keep(model)
         return Creation(primitive, hit, [] if hit else primitive.plan.created)
 
@@ -186,13 +198,3 @@ class Engine:
         self.cache.misses += not was_cached
         self.cache.put(model.problem.id, model)
         return was_cached
-
-
-def _by_argument(problem: Problem[Any], constants: Mapping[str, Constant]) -> dict[str, Constant]:
-    """Checks only their extents, as a graph may reshape one. Shapes are checked on binding."""
-    bound = {x: constants[wire_name(x)] for x in problem.inputs if x not in problem.free_inputs}
-    for name, constant in bound.items():
-        md, array = problem.inputs[name], constant.array
-        check_payload(f"constants.{wire_name(name)}", md, array.dtype, (array.size,))
-        assert array.flags.c_contiguous and array.dtype == md.dtype.numpy
-    return bound

@@ -1,28 +1,85 @@
-"""A graph with named dims. It owns a plan for each of the sizes that it was lately called with."""
+"""A graph with free dims. It owns a plan for each of the shapes that it was lately called with.
 
-from collections.abc import Callable
-from typing import Any
+A first shape is traced through the importer and the passes, which gives a template. At any later
+shape for which that trace holds, only the template's distinct primitives are planned again.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from primd.engine.cache import Cache
+from primd.engine.cpu.runtime.plan import Plan
+from primd.engine.importers.source import NeedsValues, Reading, Source
 from primd.engine.ir.problem import Problem
+from primd.engine.ir.sizes import Inputs
+from primd.engine.ir.substitution import Substitution
+from primd.engine.ir.tracing import Sizing, Trace
 from primd.engine.layout.buffers import Constant
-from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.limits import Limits
+from primd.engine.ops.builder import Builder
+from primd.engine.planner import Planner
+from primd.engine.precomputer import Load
 from primd.engine.primitive import Primitive
+from primd.engine.template import Template
+from primd.schemas.errors import Refusal, brief
+from primd.schemas.ops.graph import GraphSpec
+from primd.schemas.wire import raw
 
 MAX_PLANS = 64
+_MAX_TEMPLATES = 16
+
+
+class Linker(Protocol):
+    """The engine."""
+
+    limits: Limits
+
+    def planner(self, load: Load) -> Planner: ...
+
+    def check(self, problem: Problem[Any], work: int | None = None) -> None: ...
+
+    def link(self, problem: Problem[Any], plan: Plan, planner: Planner) -> Primitive: ...
+
+
+class _Variant(NamedTuple):
+    trace: Trace
+    digests: dict[str, bytes]  # of the inputs whose values decided a shape
+    signature: Problem[GraphSpec]  # with traced sizes, and no steps of its own
+    template: Template
 
 
 class Model:
     """Its plans share their packed weights, and together keep to the limits of a single plan."""
 
-    def __init__(self, problem: Problem[Any], impl: str, limits: Limits) -> None:
-        self.problem, self.impl, self._limits = problem, impl, limits
+    def __init__(self, source: Source, impl: str, limits: Limits) -> None:
+        self.problem, self.impl, self._sizes_of = source.problem, impl, source.sizes
+        self._limits = limits
         self.plans: Cache[Primitive] = Cache(MAX_PLANS, limits.max_packed_bytes, lambda x: x.packed)
+        self._variants: Cache[_Variant] = Cache(_MAX_TEMPLATES)
+        self._deciding: list[str] = []  # inputs whose values have decided a shape; it only grows
+        self._kernels: set[object] = set()  # so that no later shape compiles one again
 
-    def plan(self, sizes: Dims, build: Callable[[], Primitive]) -> tuple[Primitive, bool]:
-        """The plan for `sizes`, which go as `problem.dim_names`; and whether it was there."""
-        found = self.plans.get_or_build(sizes, build)
+    def find(self, inputs: Inputs) -> Primitive | None:
+        count = len(self._deciding)
+        found = self.plans.get(self._key(self._sizes_of(inputs), inputs))
+        return found if len(self._deciding) == count else None
+
+    def plan(self, engine: Linker, source: Source, inputs: Inputs | None) -> tuple[Primitive, bool]:
+        """The plan for `inputs`, or else for the trial sizes; and whether it was there."""
+        sizes = source.trial_sizes if inputs is None else self._sizes_of(inputs)
+        build = partial(self._build, engine, source, sizes, inputs or {})
+        while True:
+            count, key = len(self._deciding), self._key(sizes, inputs or {})
+            found = self.plans.get_or_build(key, build)
+            if len(self._deciding) == count:
+                break
+            self.plans.discard(key)  # which says too little; `found` keeps the weights packed
         total = 0
         for key, primitive in reversed(self.plans.items()):
             total += primitive.plan.nbytes
@@ -32,8 +89,94 @@ class Model:
 
     @property
     def packed(self) -> dict[Constant, int]:
-        return {x: size for _, plan in self.plans.items() for x, size in plan.packed.items()}
+        return self.plans.blocks()
 
     @property
     def mapped(self) -> set[Constant]:
-        return {x for _, plan in self.plans.items() for x in plan.mapped}
+        return set().union(*[plan.mapped for _, plan in self.plans.items()])
+
+    def _key(self, sizes: Dims, inputs: Inputs) -> Hashable:
+        return (sizes, *_digests(self._deciding, inputs).values()) if self._deciding else sizes
+
+    def _build(self, engine: Linker, source: Source, sizes: Dims, inputs: Inputs) -> Primitive:
+        planner = engine.planner(source.constant)
+        try:
+            variant, sizing = self._find_variant(sizes, inputs) or self._trace(
+                engine, planner, source, sizes, inputs
+            )
+            return self._planned(engine, planner, variant.signature, variant.template, sizing)
+        except Refusal as refusal:
+            if not sizes:
+                raise
+            named = dict.fromkeys(zip(source.size_names, sizes, strict=True))
+            given = ", ".join(f"{name} = {size}" for name, size in named)
+            raise type(refusal)(f"with {given}: {refusal.message}", field=refusal.field) from None
+
+    def _find_variant(self, sizes: Dims, inputs: Inputs) -> tuple[_Variant, Sizing] | None:
+        for key, variant in reversed(self._variants.items()):
+            sizing = variant.trace.at(sizes)
+            if sizing and _digests(variant.digests, inputs) == variant.digests:
+                self._variants.get(key)  # which counts as a use
+                return variant, sizing
+        return None
+
+    def _trace(
+        self, engine: Linker, planner: Planner, source: Source, sizes: Dims, inputs: Inputs
+    ) -> tuple[_Variant, Sizing]:
+        trace, digests = Trace(sizes, source.size_names), {}
+
+        def rewritten(reading: Reading) -> tuple[Problem[GraphSpec], Template, Sizing]:
+            problem, constants = reading
+            template = Template(Builder(planner, problem, constants))
+            free = {name: md for name, md in problem.inputs.items() if name not in constants}
+            sizing = trace.at(sizes)
+            assert sizing, "a trace holds at its own sizes"
+            return replace(problem, inputs=free, steps=self.problem.steps), template, sizing
+
+        def evaluate(part: Reading) -> Array:
+            arrays = _arrays(part.problem.inputs.keys() - part.constants.keys(), inputs)
+            digests.update(_digests(arrays, inputs))
+            self._deciding += [name for name in arrays if name not in self._deciding]
+            primitive = self._planned(engine, planner, *rewritten(part))
+            (result,) = primitive.execute(arrays).outputs.values()
+            return result
+
+        signature, template, sizing = rewritten(source.read(trace.sizes, evaluate))
+        variant = _Variant(trace, digests, signature, template)
+        self._variants.put(trace, variant)
+        return variant, sizing
+
+    def _planned(
+        self,
+        engine: Linker,
+        planner: Planner,
+        signature: Problem[GraphSpec],
+        template: Template,
+        sizing: Sizing,
+    ) -> Primitive:
+        substitution = Substitution(sizing)
+        problem, parts = substitution.problem(signature), template.problems(substitution)
+        vars(problem).update(id=self.problem.id)  # too slow to work out again
+        engine.check(problem, template.operations(parts))
+        implementation: Callable[[Builder[Any]], None] = partial(
+            template.plan, substitution=substitution, problems=parts
+        )
+        plan = planner.plan(problem, {}, {"jit": implementation})
+        self._kernels.update([launch.kernel for launch in plan.launches])
+        return engine.link(problem, plan, planner)
+
+
+def _arrays(names: Iterable[str], inputs: Inputs) -> dict[str, Array]:
+    arrays = {}
+    for name in sorted(names):
+        if not isinstance(array := inputs.get(name), np.ndarray):
+            raise NeedsValues(f"the values of {brief(name)} decide a shape; send them in a call")
+        arrays[name] = array
+    return arrays
+
+
+def _digests(names: Iterable[str], inputs: Inputs) -> dict[str, bytes]:
+    return {
+        name: array.dtype.str.encode() + hashlib.sha256(raw(np.ascontiguousarray(array))).digest()
+        for name, array in _arrays(names, inputs).items()
+    }

@@ -13,7 +13,7 @@ from primd.engine.layout.buffers import Argument, Buffer, Constant
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
-from primd.engine.precomputer import Precomputer
+from primd.engine.precomputer import Load, Precomputer
 from primd.schemas.errors import Unsupported
 
 Implementations = Mapping[str, Callable[[Builder[Any]], None]]
@@ -22,8 +22,15 @@ Implementations = Mapping[str, Callable[[Builder[Any]], None]]
 class Planner:
     """Serves one creation. Nested primitives are no cache entries: they go into its one plan."""
 
-    def __init__(self, machine: Machine, limits: Limits, precomputer: Precomputer) -> None:
-        self.machine, self.limits, self._precomputer = machine, limits, precomputer
+    def __init__(
+        self, machine: Machine, limits: Limits, precomputer: Precomputer, load: Load
+    ) -> None:
+        self.machine, self.limits, self._precomputer, self._load = (
+            machine,
+            limits,
+            precomputer,
+            load,
+        )
         self._nested: dict[Hashable, Plan] = {}
 
     def plan(
@@ -64,7 +71,7 @@ class Planner:
         return plan, plan.created + verbose.created(plan.line, start, hit=False)
 
     def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]:
-        return self._precomputer.evaluate(buffers)
+        return self._precomputer.evaluate(buffers, self._load)
 
 
 def _add_verbose_lines(

@@ -2,16 +2,18 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import Pool
 from primd.engine.cpu.runtime.precomputed import Precomputation, Precomputed
 from primd.engine.cpu.runtime.program import Program
-from primd.engine.layout.buffers import Buffer, Constant
+from primd.engine.layout.buffers import Buffer, Constant, Deferred
 from primd.engine.layout.dtypes import aligned_empty
 from primd.engine.limits import Limits
+
+Load = Callable[[str], Constant]  # a deferred constant, by its name
 
 
 class Precomputer:
@@ -21,11 +23,11 @@ class Precomputer:
         self._pool, self._limits = pool, limits
         self._alive: weakref.WeakValueDictionary[str, Constant] = weakref.WeakValueDictionary()
 
-    def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]:
+    def evaluate(self, buffers: Collection[Buffer], load: Load) -> dict[Buffer, Constant]:
         """Each of these constants, ready to read. If they would not fit, nothing is computed."""
-        ready = {x: x for x in buffers if isinstance(x, Constant)}
+        ready = _loaded(buffers, load)
         wanted = {x.key: x for x in buffers if isinstance(x, Precomputed)}
-        held = sum(x.array.nbytes for x in ready if not x.is_mapped)
+        held = sum(x.array.nbytes for x in set(ready.values()) if not x.is_mapped)
         held += sum(x.result.nbytes for x in wanted.values())
         self._limits.check("max_packed_bytes", held, "bytes of packed weights and other constants")
         found: dict[str, Constant] = {}
@@ -33,10 +35,10 @@ class Precomputer:
         last_reads = _last_reads(order, wanted)
         self._limits.check("max_scratch_bytes", _peak(order, last_reads), "bytes to fold constants")
         for computation, finished in zip(order, last_reads, strict=True):
-            self._run(computation, found)
+            self._run(computation, found, load)
             for buffer in finished:
                 del found[buffer.key]
-        return {x: x if isinstance(x, Constant) else found[x.key] for x in buffers}
+        return {x: ready.get(x) or found[x.key] for x in buffers}
 
     def _missing(
         self, wanted: Iterable[Precomputed], found: dict[str, Constant]
@@ -57,10 +59,11 @@ class Precomputer:
                 stack += [(buffer, True), *((x, False) for x in computation.dependencies[::-1])]
         return list(order.values())
 
-    def _run(self, computation: Precomputation, found: dict[str, Constant]) -> None:
+    def _run(self, computation: Precomputation, found: dict[str, Constant], load: Load) -> None:
         plan, outputs = computation.plan, computation.outputs()
         checkpoint(sum(launch.nanoseconds for launch in plan.launches) / 1e9)
-        actual: dict[Buffer, Constant] = {x: found[x.key] for x in computation.dependencies}
+        sources = _loaded(plan.buffers(), load)
+        actual = sources | {x: found[x.key] for x in computation.dependencies}
         for output in outputs:
             md = computation.results[output.result]
             actual[output.result] = Constant(aligned_empty(md.shape, md.dtype.numpy), output.key)
@@ -72,9 +75,16 @@ class Precomputer:
         program.run([])
         for output in outputs:
             found[output.key] = self._alive.setdefault(output.key, actual[output.result])
-        for source in computation.sources:
-            if isinstance(source, Constant):
-                source.release_pages()
+        for source in sources.values():
+            source.release_pages()
+
+
+def _loaded(buffers: Iterable[Buffer], load: Load) -> dict[Buffer, Constant]:
+    return {
+        x: x if isinstance(x, Constant) else load(x.name)
+        for x in buffers
+        if isinstance(x, Constant | Deferred)
+    }
 
 
 def _last_reads(

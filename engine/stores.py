@@ -53,7 +53,9 @@ class Specs(Protocol):
 
 
 def tensor_id(array: Array) -> str:
-    digest = hashlib.sha256(f"{DType.exactly(array.dtype)}:{','.join(map(str, array.shape))}:".encode())
+    digest = hashlib.sha256(
+        f"{DType.exactly(array.dtype)}:{','.join(map(str, array.shape))}:".encode()
+    )
     content = raw(array)
     checkpoint(len(content) * _SECONDS_PER_BYTE)
     for start in range(0, len(content), _HASHED_AT_ONCE):

@@ -36,6 +36,8 @@ _OTHER_NAMES = {
     "prod": "mul",
     "cumsum": "cumulative",
     "topk": "top_k",
+    "range": "iota",
+    "arange": "iota",
     "conv": "convolution",
     "linear": "inner_product",
     "gemm": "matmul",

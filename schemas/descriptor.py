@@ -30,7 +30,8 @@ def _dtype_name(found: Any) -> str:
 
 
 DTypeName = Annotated[
-    Literal["f32", "bf16", "f16", "s32", "s8", "u8", "f64", "s64", "bool"], BeforeValidator(_dtype_name)
+    Literal["f32", "bf16", "f16", "s32", "s8", "u8", "f64", "s64", "bool"],
+    BeforeValidator(_dtype_name),
 ]
 
 

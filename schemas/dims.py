@@ -65,18 +65,24 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
 
 def _smaller(a: Any, b: Any) -> int:
     """Either may be a size that is not known yet."""
-    if isinstance(a, int):
+    if not _is_unknown(a):
         a, b = b, a
-    smaller: int = min(a, b) if isinstance(a, int) else a.at_most(b)
+    smaller: int = a.at_most(b) if _is_unknown(a) else min(a, b)
     return smaller
+
+
+def _is_unknown(size: object) -> bool:
+    return hasattr(size, "at_most")
 
 
 def _evaluated(found: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
     """The validation's context has the size of each name. Only a graph's steps have one."""
     if isinstance(found, str) and info.context is not None:
         found = size_of(found, info.context)
-        if not isinstance(found, int):  # a size that is not known yet
-            return found
+        if not isinstance(found, int):  # a size that is traced, or not known yet
+            if _is_unknown(found) or 0 <= found <= 2**48:
+                return found
+            found = int(found)
     return validate(found)
 
 

@@ -89,11 +89,84 @@ def split(draw):
 @st.composite
 def gather(draw):
     dims = draw(shapes(most=3, limit=600, empty=False))
-    indices = descriptors(
-        draw(shapes(most=2, limit=40)), dtype=st.sampled_from(["s32", "s32", "u8"])
-    )
+    indices = descriptors(draw(shapes(most=2, limit=40)), dtype=INDEX_DTYPES)
     spec = {"kind": "gather", "src": draw(descriptors(dims)), "indices": draw(indices)}
     return draw(finished({**spec, "axis": draw(st.integers(-1, len(dims) - 1))}))
+
+
+INDEX_DTYPES = st.sampled_from(["s32", "s32", "s64", "u8"])
+
+
+@st.composite
+def along_an_axis(draw):
+    """src's dims, an axis, and dims that are no larger on the others."""
+    dims = draw(shapes(limit=600, empty=False))
+    axis = draw(st.integers(0, len(dims) - 1))
+    within = [draw(st.sampled_from([n, n, (n + 1) // 2])) for n in dims]
+    within[axis] = draw(st.sampled_from([1, 3, 20, 0]))
+    return dims, axis, within
+
+
+@st.composite
+def gather_elements(draw):
+    dims, axis, within = draw(along_an_axis())
+    spec = {"kind": "gather_elements", "axis": axis, "src": draw(descriptors(dims))}
+    return draw(finished({**spec, "indices": draw(descriptors(within, dtype=INDEX_DTYPES))}))
+
+
+@st.composite
+def scatter(draw):
+    dims, axis, within = draw(along_an_axis())
+    indices = [n if draw(st.booleans()) else 1 for n in within]
+    dtype = draw(st.sampled_from([dtypes, st.just(draw(dtypes))]))
+    spec = {
+        "kind": "scatter",
+        "alg": draw(st.sampled_from(["assign", "add", "mul", "min", "max"])),
+        "src": draw(descriptors(dims, dtype=dtype)),
+        "indices": draw(descriptors(indices, dtype=INDEX_DTYPES)),
+        "updates": draw(descriptors(within, dtype=dtype)),
+    }
+    return draw(finished({**spec, "axis": axis}))
+
+
+@st.composite
+def top_k(draw):
+    dims, axis, _ = draw(along_an_axis())
+    k = draw(st.integers(0, dims[axis]))
+    kept = [*dims[:axis], k, *dims[axis + 1 :]]
+    indices = draw(descriptors(kept, output=True, dtype=st.sampled_from(["s32", "s64"])))
+    spec = {"kind": "top_k", "alg": draw(st.sampled_from(["max", "min"])), "axis": axis, "k": k}
+    return draw(finished({**spec, "src": draw(descriptors(dims)), "dst_indices": indices}))
+
+
+@st.composite
+def cumulative(draw):
+    dims = draw(shapes())
+    spec = {flag: draw(st.booleans()) for flag in ("exclusive", "reverse")}
+    spec |= {"alg": draw(st.sampled_from(["sum", "mul"])), "src": draw(descriptors(dims))}
+    return draw(
+        finished({"kind": "cumulative", "axis": draw(st.integers(-1, len(dims) - 1)), **spec})
+    )
+
+
+@st.composite
+def iota(draw):
+    dims = draw(shapes())
+    return draw(
+        finished({"kind": "iota", "dst": dims, "axis": draw(st.integers(-1, len(dims) - 1))})
+    )
+
+
+@st.composite
+def pad(draw):
+    alg = draw(st.sampled_from(["constant", "constant", "edge", "reflect", "wrap"]))
+    dims = draw(shapes(most=2, limit=300, empty=alg == "constant"))
+    spec = {"kind": "pad", "alg": alg, "src": draw(descriptors(dims))}
+    for side in ("padding_l", "padding_r"):
+        spec[side] = [draw(st.sampled_from([0, 0, 1, 5])) for _ in dims]
+    if alg == "constant" and draw(st.booleans()):
+        spec["value"] = draw(descriptors([1]))
+    return draw(finished(spec))
 
 
 @st.composite
@@ -202,7 +275,7 @@ def softmax(draw):
 @st.composite
 def reduction(draw):
     norms = [f"norm_lp_{power}{floor}" for power in ("", "power_p_") for floor in ("max", "sum")]
-    alg = draw(st.sampled_from(["sum", "mean", "max", "min", "mul", *norms]))
+    alg = draw(st.sampled_from(["sum", "mean", "max", "min", "mul", "argmax", "argmin", *norms]))
     dims = draw(shapes(empty=alg in ("sum", "mul")))
     axes = draw(st.lists(st.integers(0, len(dims) - 1), min_size=1, unique=True))
     spec = {"kind": "reduction", "alg": alg, "src": draw(descriptors(dims)), "axes": axes}
@@ -252,6 +325,12 @@ SPECS = {
     "softmax": softmax(),
     "concat": concat(),
     "gather": gather(),
+    "gather_elements": gather_elements(),
+    "scatter": scatter(),
+    "top_k": top_k(),
+    "cumulative": cumulative(),
+    "iota": iota(),
+    "pad": pad(),
     "split": split(),
     "sum": sum_(),
     "binary": binary(),

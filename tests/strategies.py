@@ -8,6 +8,8 @@ from primd.engine.catalog import describe
 from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 
 DTYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")
+ONEDNN_ELTWISE = ELTWISE_ALGS[: ELTWISE_ALGS.index("tanh") + 1]
+ONEDNN_BINARY = BINARY_ALGS[: BINARY_ALGS.index("select") + 1]
 # Around the vector lengths and the tiles of every ISA.
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65)
 

@@ -1,19 +1,23 @@
 """A graph's spec as a problem: once with its dims as they are named, and then at each size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.importers.source import Evaluate, Reading
 from primd.engine.importers.steps import StepReader
 from primd.engine.ir.dims import is_named, named
+from primd.engine.ir.payloads import checked_constant
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.ir.signature import Signature
+from primd.engine.ir.sizes import sizes_of
+from primd.engine.layout.buffers import Constant, Deferred
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
 from primd.schemas.base import suggestion
 from primd.schemas.descriptor import InputDescriptor
-from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
 from primd.schemas.ops.graph import GraphSpec
 
 
@@ -78,6 +82,29 @@ def at_sizes(
     sized = replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
     vars(sized).update(document=problem.document, id=problem.id)  # too slow to work out again
     return sized
+
+
+class SpecSource:
+    """A graph with named dims. `constants` has the tensor for each value that it binds."""
+
+    def __init__(
+        self, problem: Problem[GraphSpec], constants: Mapping[str, Constant], limits: Limits
+    ) -> None:
+        self.problem, self._constants, self._limits = problem, constants, limits
+        self.size_names, self.trial_sizes = problem.dim_names, (1,) * len(problem.dim_names)
+        self.sizes = partial(sizes_of, problem)  # a model keeps this, and so not the constants
+
+    def forgives(self, refusal: InvalidArgument) -> bool:
+        return not isinstance(refusal, Damaged)
+
+    def read(self, sizes: Sequence[int], evaluate: Evaluate) -> Reading:
+        by_name = dict(zip(self.size_names, sizes, strict=True))
+        bound = self.problem.spec.constants.items()
+        deferred = {name: Deferred(name, id) for name, id in bound}
+        return Reading(at_sizes(self.problem, by_name, self._limits), deferred)
+
+    def constant(self, name: str) -> Constant:
+        return checked_constant(name, self.problem.inputs[name], self._constants[name])
 
 
 def declared(

@@ -21,7 +21,7 @@ from primd.schemas.ops.base import Spec
 from primd.schemas.ops.views import ViewSpec
 
 Json = Mapping[str, Any]
-_WRITTEN = re.compile(r"dst(\.\d+)?|mean|variance")
+_WRITTEN = re.compile(r"dst(\.\d+)?|dst_indices|mean|variance")
 _SOURCE = re.compile(r"src\.?\d*")
 
 
@@ -55,20 +55,24 @@ class StepReader:
 
     def add(self, index: int, step: Json) -> None:
         try:
-            checked, names = self._checked(step), step["args"]
-            results = {}
-            for argument, md in checked.results.items():
-                if (name := names.get(argument)) in self.values or name in results:
-                    message = f"{brief(name)} is assigned again; use a new name"
-                    raise InvalidArgument(message, field=f"args.{argument}")
-                if name is not None:
-                    results[name] = md
+            self.append(step)
         except Refusal as refusal:
             kind = step.get("kind")
             place = f"step {index} ({kind if kind in list(STEP_KINDS) else '?'})"
             raise refusal.within(f"steps.{index}", place) from None
+
+    def append(self, step: Json, origin: str = "") -> None:
+        """As `add`, for an importer that says itself where a refusal arose."""
+        checked, names = self._checked(step), step["args"]
+        results = {}
+        for argument, md in checked.results.items():
+            if (name := names.get(argument)) in self.values or name in results:
+                message = f"{brief(name)} is assigned again; use a new name"
+                raise InvalidArgument(message, field=f"args.{argument}")
+            if name is not None:
+                results[name] = md
         self.values.update(results)
-        self.steps.append(Step(checked.problem, names))
+        self.steps.append(Step(checked.problem, names, origin))
         self._read.append(checked)
 
     def documents(self) -> tuple[Json, ...]:

@@ -1,7 +1,8 @@
 """A graph in the form that passes rewrite: typed nodes, and values that know their uses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from primd.engine.cancellation import checkpoint
@@ -75,6 +76,7 @@ class Node:
     post_ops: list[PostOp] = field(default_factory=list)
     writes: dict[str, Place] = field(default_factory=dict)
     is_view: bool = False  # a copy that stands for a reshape, transpose, slice or broadcast
+    origin: str = ""  # that of its step
 
     @property
     def kind(self) -> str:
@@ -82,10 +84,12 @@ class Node:
 
     @property
     def label(self) -> str:
-        return f"step {self.index} ({'view' if self.is_view else self.kind})"
+        return self.origin or f"step {self.index} ({'view' if self.is_view else self.kind})"
 
-    def blame(self, refusal: Refusal) -> Refusal:
-        return refusal.within(f"steps.{self.index}", self.label)
+    @property
+    def blame(self) -> Callable[[Refusal], Refusal]:
+        """Says that a refusal arose here. It does not keep the node alive."""
+        return partial(blamed, self.label, None if self.origin else f"steps.{self.index}")
 
     @property
     def uses(self) -> list[Use]:
@@ -140,6 +144,7 @@ class Graph:
         self.inputs = [Place(values[name], md) for name, md in problem.free_inputs.items()]
         self.notes: list[str] = []  # for `dispatch` lines
         self._nodes: dict[Node, None] = {}
+        self._steps = problem.steps
         for index, step in enumerate(problem.steps):
             checkpoint()
             self._nodes[_node_of(index, step, values)] = None
@@ -152,7 +157,7 @@ class Graph:
                 yield node
 
     def add_copy(self, index: int, order: tuple[int, ...], src: Place, dst: Place) -> Node:
-        node = Node(index, COPY, order)
+        node = Node(index, COPY, order, origin=self._steps[index].origin)
         node.reads["src"] = Use(node, src.value, src.md)
         node.write("dst", dst)
         self._nodes[node] = None
@@ -179,6 +184,12 @@ class Graph:
         self.remove(node)
 
 
+def blamed(label: str, field: str | None, refusal: Refusal) -> Refusal:
+    if field is None:  # an imported model has no fields
+        return type(refusal)(f"{label}: {refusal.message}")
+    return refusal.within(field, label)
+
+
 def redirect(*moves: tuple[Place, Place]) -> bool:
     """Has every use of each first place read the same elements at the second, if all can."""
     changes = []
@@ -198,8 +209,8 @@ def redirect(*moves: tuple[Place, Place]) -> bool:
 
 
 def _node_of(index: int, step: Step, values: dict[str, Value]) -> Node:
-    problem, names = step
-    node = Node(index, problem.spec, (index,))
+    problem, names, origin = step
+    node = Node(index, problem.spec, (index,), origin=origin)
     node.post_ops = [PostOp(function, {}) for function in problem.spec.post_ops]
     for argument, md in problem.inputs.items():
         use = Use(node, values[names[argument]], md, can_move=argument in problem.fields)

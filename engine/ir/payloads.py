@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from primd.engine.ir.problem import Problem, wire_name
+from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CONVERTIBLE, Array, Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -59,6 +60,14 @@ def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
             f"{list(md.shape)}; send it in memory order, or flat",
             field=name,
         )
+
+
+def checked_constant(name: str, md: Memory, constant: Constant) -> Constant:
+    """Checks only its extent, as a graph may reshape one. Shapes are checked on binding."""
+    array = constant.array
+    check_payload(f"constants.{name}", md, array.dtype, (array.size,))
+    assert array.flags.c_contiguous and array.dtype == md.dtype.numpy
+    return constant
 
 
 def as_payload(name: str, md: Memory, array: Array) -> Array:

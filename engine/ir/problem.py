@@ -30,11 +30,23 @@ def id_of(document: Mapping[str, Any]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+class _Hashed(tuple[object, ...]):
+    """A model looks up the same few structures at every layer."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
 class Step(NamedTuple):
     """A step of a graph, as it was written. Equal steps share their problem."""
 
     problem: "Problem[Any]"
     args: Mapping[str, str]  # argument -> the name of its value
+    origin: str = ""  # what an importer made it from, such as "node '/fc' (Gemm)"
 
 
 @dataclass(frozen=True)
@@ -69,12 +81,12 @@ class Problem(Generic[S_co]):
     def id(self) -> str:
         return id_of(self.document)
 
-    @property
+    @cached_property
     def structure(self) -> Hashable:
         """Equal for problems that can share a plan. It is far cheaper than an id."""
         options = (tuple(x.items()) if type(x) is dict else x for x in vars(self.spec).values())
         arguments = (*self.inputs.items(), *self.outputs.items(), *self.reused_results.items())
-        return (*options, *arguments)
+        return _Hashed((*options, *arguments))
 
     @cached_property
     def dim_names(self) -> tuple[str, ...]:

@@ -49,6 +49,23 @@ class Constant(Buffer):
 
 
 @dataclass(frozen=True)
+class Deferred(Buffer):
+    """A model's constant, which is loaded by `name` only if a plan has to read it."""
+
+    name: str
+    key: str = ""
+    is_constant = True
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes(Buffer):
+    """A few integers that follow from the inputs' sizes. Each plan gets them as a constant."""
+
+    values: Dims
+    dtype: DType
+
+
+@dataclass(frozen=True)
 class Tensor:
     buffer: Buffer
     md: Memory
@@ -89,6 +106,11 @@ class Tensor:
         return self.restrided(
             (*dims[:axis], *two, *dims[axis + 1 :]), (*strides[:axis], *steps, *strides[axis + 1 :])
         )
+
+    def reversed(self, axis: int) -> "Tensor":
+        dims, strides = self.md.dims, self.md.strides
+        backwards = (*strides[:axis], -strides[axis], *strides[axis + 1 :])
+        return self.restrided(dims, backwards, (dims[axis] - 1) * strides[axis])
 
     def permuted(self, *order: int) -> "Tensor":
         dims, strides = self.md.dims, self.md.strides

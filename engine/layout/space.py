@@ -73,6 +73,11 @@ class Space:
         axes = range(len(self.extents)) if axes is None else axes
         return sorted(axes, key=lambda axis: -self.stride(name, axis))
 
+    def with_innermost(self, axis: int, leader: str) -> "Space":
+        """`axis` goes last. Before it is at least one more, in the order of `leader`'s memory."""
+        others = self.in_memory_order(leader, (a for a in range(len(self.extents)) if a != axis))
+        return self.merged([*(self.mergeable_axes(others) or [[]]), [axis]])
+
     def collapsed(self, leader: str, rank: int = 1) -> "Space":
         """As few axes as can be, but at least `rank`, in the order of `leader`'s memory."""
         groups = self.mergeable_axes(self.in_memory_order(leader))

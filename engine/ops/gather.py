@@ -9,15 +9,15 @@ from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, DType
-from primd.engine.layout.memory import Memory
+from primd.engine.layout.dtypes import Array
 from primd.engine.layout.space import Space
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
+from primd.engine.ops.lowering.lookups import checked_indices, index_fault, require_elements
 from primd.engine.reference.estimate import Estimate
 from primd.schemas.base import MAX_RANK
 from primd.schemas.errors import InvalidArgument
-from primd.schemas.ops.gather import GatherSpec
+from primd.schemas.ops.gather import GatherElementsSpec, GatherSpec
 
 
 def infer(spec: GatherSpec, args: Signature) -> GatherSpec:
@@ -27,9 +27,7 @@ def infer(spec: GatherSpec, args: Signature) -> GatherSpec:
     if len(dims) > MAX_RANK:
         message = f"dst would have {len(dims)} dims, over {MAX_RANK}; flatten the indices"
         raise InvalidArgument(message, field="indices.dims")
-    if src.dims[axis] == 0 and indices.count:
-        message = f"axis {axis} of src is empty, so every index is out of range; send none"
-        raise InvalidArgument(message, field="indices")
+    require_elements(src, axis, indices.count)
     args.result("dst", spec.dst, dims, src.dtype)
     return spec.model_copy(update={"axis": axis})
 
@@ -48,36 +46,26 @@ def plan(build: Builder[GatherSpec]) -> None:
     source = build.chain.source("src").map_tensors(as_table)
     finish = build.chain.finish(RESULT).map_tensors(lambda t: build.unblocked(t).expanded(rank))
     expr = finish.with_result(source)
-    fault = build.fault(partial(_out_of_range, extent))
     dims_after = rank + 1 - axis - indices.md.rank  # in the space, after those of the indices
     with build.unblocked_output() as dst:
         tensors = {
             "dst": dst.expanded(rank),
             "indices": indices.expanded(indices.md.rank, dims_after).expanded(0, axis),
-            "fault": Tensor(fault, Memory.dense((1,) * (rank + 1), DType.s32)),
+            "fault": index_fault(build, extent, rank + 1),
             **expr.named_tensors(),
         }
         lookups = dict.fromkeys(expr.operands_of(source), "indices")
         build.add(gather(build.machine, Space.of((*dst.md.dims, extent), tensors), expr, lookups))
 
 
-def _out_of_range(extent: int, index: int) -> InvalidArgument:
-    message = (
-        f"index {index} is out of range for an axis of {extent}; use {-extent} to {extent - 1}"
-    )
-    return InvalidArgument(message, field="indices")
-
-
 def reference(problem: Problem[GatherSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    axis, indices = problem.spec.axis, x["indices"].astype(np.int64)
-    extent = problem["src"].dims[axis]
-    for index in indices[(indices < -extent) | (indices >= extent)][:1]:
-        raise _out_of_range(extent, index)
+    axis = problem.spec.axis
+    indices = checked_indices(x["indices"], problem["src"].dims[axis])
     take = partial(np.take, indices=indices, axis=axis)
     return {"dst": Estimate.of_operand(problem, "src", x).rearranged(take)}
 
 
-def summarize(problem: Problem[GatherSpec]) -> Summary:
+def summarize(problem: Problem[GatherSpec | GatherElementsSpec]) -> Summary:
     return Summary(
         f"{format_dims(problem['src'].dims)}:{format_dims(problem['indices'].dims)}",
         {"src": "src", "indices": "indices", "dst": "dst"},

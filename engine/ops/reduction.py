@@ -1,12 +1,14 @@
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.cpu.injectors.precision import F32_EXACT, integer_bound
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import (
+    INTEGER_RESULT,
     RESULT,
     Expr,
     apply,
@@ -18,25 +20,25 @@ from primd.engine.ir.expression import (
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims, format_number
-from primd.engine.layout.dtypes import Array, Dims
+from primd.engine.layout.dtypes import Array, Dims, DType
+from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
+from primd.engine.ops.lowering.lookups import positions
 from primd.engine.ops.lowering.statistics import fold_into_dst, fold_into_scratch
 from primd.engine.reference.estimate import (
     TINY,
     TOLERANCE,
-    ULP,
     Estimate,
     Integers,
     is_integer,
+    of_products,
     of_sum,
     overflowed,
 )
 from primd.schemas.base import F32_MAX
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.reduction import ReductionSpec
-
-_EXACT: dict[str, Callable[..., Array]] = {"sum": np.sum, "min": np.min, "max": np.max}
 
 
 def infer(spec: ReductionSpec, args: Signature) -> ReductionSpec:
@@ -60,9 +62,8 @@ def infer(spec: ReductionSpec, args: Signature) -> ReductionSpec:
     is_norm = spec.alg.startswith("norm")
     if is_norm and spec.p < 1:
         raise InvalidArgument(f"p is {spec.p}, which gives no norm; use 1 or more", field="p")
-    args.result(
-        "dst", spec.dst, tuple(1 if a in axes else n for a, n in enumerate(src.dims)), src.dtype
-    )
+    dims = tuple(1 if axis in axes else n for axis, n in enumerate(src.dims))
+    args.result("dst", spec.dst, dims, DType.s32 if spec.alg.startswith("arg") else src.dtype)
     return spec.model_copy(update={"axes": None} | ({} if is_norm else {"p": 2.0, "eps": 0.0}))
 
 
@@ -84,16 +85,33 @@ def plan(build: Builder[ReductionSpec]) -> None:
     if spec.alg == fold:
         fold_into_dst(build, fold, _axes(build.problem))
         return
-    src, result = build.chain.source("src").map_tensors(build.unblocked), RESULT / count
-    if spec.alg != "mean":
+    src = build.chain.source("src").map_tensors(build.unblocked)
+    total = build.problem.floats
+    if spec.alg == "mean":
+        result = RESULT / (integer(count) if build.problem.is_wide else count)
+    elif spec.alg.startswith("arg"):
+        fold, src, result = Fold.min, _places_of_extremes(build, src), INTEGER_RESULT
+        total = DType.s32 if count < 2**31 else DType.s64
+    else:
         src, result = _norm(build, apply("abs", src))
-    finish = build.chain.finish(result).map_tensors(build.unblocked)
+    src, finish = build.chain.at_precision(src), build.chain.finish(result)
+    dims, axes = build["src"].md.dims, _axes(build.problem)
     with build.unblocked_output() as dst:
-        build.add(
-            *reduce(
-                build.machine, src, build["src"].md.dims, _axes(build.problem), fold, dst, finish
-            )
-        )
+        finish = finish.map_tensors(build.unblocked)
+        build.add(*reduce(build.machine, src, dims, axes, fold, dst, finish, total))
+
+
+def _places_of_extremes(build: Builder[ReductionSpec], x: Expr) -> Expr:
+    """An element's index if it is the extreme or a NaN, and otherwise one past the last."""
+    dims, axes, bound = build["src"].md.dims, _axes(build.problem), integer_bound(x)
+    dtype = build.problem.floats if bound is None or bound <= F32_EXACT else DType.s64
+    peak = build.temporary(Memory.dense(build["dst"].md.dims, dtype))
+    fold, exact = Fold(build.spec.alg.removeprefix("arg")), build.chain.at_precision
+    result = exact(INTEGER_RESULT if dtype.is_integer else RESULT)
+    build.add(*reduce(build.machine, exact(x), dims, axes, fold, peak, result, dtype))
+    is_extreme = apply("max", apply("eq", x, load(peak)), apply("ne", x, x))
+    index = positions(build, tuple(n if axis in axes else 1 for axis, n in enumerate(dims)))
+    return apply("select", index, integer(_count(build.problem)), is_extreme)
 
 
 def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
@@ -115,25 +133,25 @@ def _norm(build: Builder[ReductionSpec], x: Expr) -> tuple[Expr, Expr]:
 
 def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, axes, count = problem.spec, _axes(problem), _count(problem)
-    if spec.alg in _EXACT and is_integer(problem, "src"):
-        exact = _EXACT[spec.alg](x["src"].astype(np.int64), axes, keepdims=True)
-        return {"dst": Integers.exact(exact.astype(np.float64))}
+
+    def fold(function: np.ufunc, terms: Array) -> Array:
+        return np.asarray(function.reduce(terms, axes, keepdims=True))
+
+    if spec.alg.startswith("arg"):
+        return {"dst": _first_extremes(problem, Estimate.of_operand(problem, "src", x))}
+    if is_integer(problem, "src"):
+        if spec.alg in ("max", "min"):
+            extreme = np.maximum if spec.alg == "max" else np.minimum
+            return {"dst": Integers.saturated(fold(extreme, x["src"]))}
+        if spec.alg == "sum" or (spec.alg == "mul" and problem.is_wide):
+            function = np.add if spec.alg == "sum" else np.multiply
+            return {"dst": Integers.of_fold(function, x["src"], fold)}
     src, input_error = Estimate.of_input(problem, "src", x)
     if spec.alg in ("max", "min"):
-        extreme = (np.max if spec.alg == "max" else np.min)(src, axes, keepdims=True)
-        return {
-            "dst": Estimate(extreme, np.nan_to_num(input_error, posinf=0).max(axes, keepdims=True))
-        }
+        error = fold(np.maximum, np.nan_to_num(input_error, posinf=0))
+        return {"dst": Estimate(fold(np.maximum if spec.alg == "max" else np.minimum, src), error)}
     if spec.alg == "mul":
-        y, sizes = (
-            overflowed(src.prod(axes, keepdims=True)),
-            np.nan_to_num(np.log2(np.abs(src)), neginf=0),
-        )
-        # The binary exponents that partial products can reach, in some order of multiplying.
-        highest, lowest = (np.maximum(s, 0).sum(axes, keepdims=True) for s in (sizes, -sizes))
-        underflow = np.where(lowest > 126, TINY * np.exp2(highest), 0)
-        error = np.where(highest > 126, np.inf, 4 * ULP * count * np.abs(y) + underflow)
-        return {"dst": Estimate(y, error)}
+        return {"dst": of_products(src, fold)}
     if spec.alg in ("sum", "mean"):
         total = of_sum(src.sum(axes, keepdims=True), np.abs(src).sum(axes, keepdims=True))
         return {"dst": Estimate(*(part / (count if spec.alg == "mean" else 1) for part in total))}
@@ -148,6 +166,17 @@ def reference(problem: Problem[ReductionSpec], x: Mapping[str, Array]) -> dict[s
     )
     y = overflowed(np.exp(with_eps if "power_p" in spec.alg else with_eps / p))
     return {"dst": Estimate(y, np.where(np.isfinite(y), 2 * TOLERANCE * y + TINY, 0))}
+
+
+def _first_extremes(problem: Problem[ReductionSpec], src: Estimate) -> Estimate:
+    axes, shape = _axes(problem), (*problem["dst"].dims, _count(problem))
+    last = range(-len(axes), 0)
+    values, errors = (np.moveaxis(part, axes, last).reshape(shape) for part in src)
+    first = Integers.saturated(
+        (np.argmax if problem.spec.alg == "argmax" else np.argmin)(values, -1)
+    )
+    # Where dequantizing rounds, close values may change places.
+    return Integers(first.value, np.where(errors.any(-1), np.inf, first.error))
 
 
 def summarize(problem: Problem[ReductionSpec]) -> Summary:

@@ -127,7 +127,9 @@ def reference(problem: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[
         return {"dst": Estimate.exact(np.zeros(problem["dst"].dims))}
     if problem.spec.alg == "nearest":
         src = Estimate.of_operand(problem, "src", x)
-        return {"dst": (src.as_floats() if problem.is_quantized("src") else src).rearranged(resized)}
+        return {
+            "dst": (src.as_floats() if problem.is_quantized("src") else src).rearranged(resized)
+        }
     return {"dst": of_sum(resized(x["src"]), resized(np.abs(x["src"])))}
 
 

@@ -59,10 +59,10 @@ def plan(build: Builder[SplitSpec]) -> None:
     cuts = dict(zip(build.problem.outputs, pieces(spec, src.md.dims[spec.axis]), strict=True))
     if build.problem.is_wide:  # a reorder would choose its precision by its own two dtypes
         for name, cut in cuts.items():
-            part = partial(
+            piece = partial(
                 Tensor.slice_unless_broadcast, axis=spec.axis, start=cut.start, count=len(cut)
             )
-            build.write(build.chain.source("src").map_tensors(part), name)
+            build.write(build.chain.source("src").map_tensors(piece), name)
         return
     if any(build.problem.varies_along(f, "src", spec.axis) for f in ("scales", "zero_points")):
         src, quantized = build.dequantized("src"), {}  # a piece would need a slice of the scales

@@ -4,6 +4,7 @@ from typing import Any
 
 from primd.engine.ir.graph import Graph
 from primd.engine.ir.problem import ADDEND
+from primd.engine.ir.substitution import is_traced
 from primd.engine.ops.builder import Builder
 
 
@@ -14,6 +15,8 @@ def fold_constants(graph: Graph, build: Builder[Any]) -> None:
         if any(place.value.is_output for place in node.writes.values()):
             continue
         problem, values = node.as_primitive()
+        if is_traced(problem):  # its result would serve one shape alone
+            continue
         sources = {name: x.buffer for name, x in values.items() if x.buffer is not None}
         for name, result in build.precomputed_outputs(problem, sources, node.blame).items():
             values[name].buffer = result

@@ -60,7 +60,8 @@ def why_stored(producer: Node, node: Node) -> str | None:
 
 
 def _has_f64(node: Node) -> bool:
-    return any(x.md.dtype == DType.f64 for x in (*node.uses, *node.writes.values()))
+    mds = [use.md for use in node.uses] + [place.md for place in node.writes.values()]
+    return any(md.dtype == DType.f64 for md in mds)
 
 
 def _is_a_flag(node: Node) -> bool:

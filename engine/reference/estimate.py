@@ -15,6 +15,8 @@ ULP = 2.0**-23
 TOLERANCE = 1e-5
 TINY = 1e-37  # relative bounds hold down to here
 
+FoldBy = Callable[[np.ufunc, Array], Array]  # applies a function over the terms of each result
+
 
 class Precision(NamedTuple):
     """What the contract allows the floats of a problem, and how far its integers go."""
@@ -82,6 +84,16 @@ class Integers(Estimate):
             return Integers.exact(np.clip(values.astype(np.longdouble), *DType.s64.limits))
         return Integers.exact(np.clip(values.astype(np.float64), -1e150, 1e150))
 
+    @staticmethod
+    def of_fold(function: np.ufunc, terms: Array, fold: "FoldBy") -> Estimate:
+        """A sum or a product in s64. Nothing is known of one that may overflow on its way."""
+        terms = terms.astype(np.longdouble)
+        sizes = np.abs(terms) if function is np.add else np.maximum(np.abs(terms), 1)
+        total = Integers.saturated(np.nan_to_num(fold(function, terms)))
+        is_exact = precision.get().integers_are_s64 | (np.abs(total.value) <= 2**53)
+        error = np.where(is_exact, 0, ULP * np.abs(total.value))
+        return Integers(total.value, np.where(fold(function, sizes) >= 2**63, np.inf, error))
+
     def as_floats(self) -> Estimate:
         value, ulp = self.value.astype(np.float64), precision.get().ulp
         size = np.abs(value)
@@ -138,8 +150,22 @@ def of_sum(total: Array, magnitude: Array) -> Estimate:
     """A sum whose terms' absolute values add up to `magnitude`."""
     total, magnitude = total.astype(np.float64), magnitude.astype(np.float64)
     error = np.where(magnitude > 0, precision.get().tolerance * magnitude + precision.get().tiny, 0)
-    error = np.where(magnitude >= precision.get().overflow, np.inf, error)  # a partial sum may overflow
+    error = np.where(
+        magnitude >= precision.get().overflow, np.inf, error
+    )  # a partial sum may overflow
     return Estimate(overflowed(total), np.where(np.isfinite(total), error, 0))
+
+
+def of_products(factors: Array, fold: FoldBy) -> Estimate:
+    floats, count = precision.get(), fold(np.add, np.ones_like(factors))
+    y = overflowed(fold(np.multiply, factors))
+    sizes = np.nan_to_num(np.log2(np.abs(factors)), neginf=0)
+    # The binary exponents that partial products can reach, in some order of multiplying.
+    highest, lowest = (fold(np.add, np.maximum(s, 0)) for s in (sizes, -sizes))
+    limit = -np.finfo(floats.dtype).minexp
+    underflow = np.where(lowest > limit, floats.tiny * np.exp2(highest), 0)
+    error = 4 * floats.ulp * count * np.abs(y) + underflow
+    return Estimate(y, np.where(highest > limit, np.inf, np.where(np.isnan(y), 0, error)))
 
 
 def sum_of_products(

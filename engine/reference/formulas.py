@@ -158,8 +158,8 @@ def binary(alg: str, *operands: Estimate) -> Estimate:
         values = np.asarray(np.clip(exact, -(2**63), 2**63 - 1), np.int64)
         return _unsure_after(Integers.saturated(values), *operands)
     if alg not in ("div", "power", "prelu") and are_integers:
-        values = (Integers.saturated(x.value).value for x in operands)
-        return _unsure_after(Integers.saturated(_BINARY[alg](*values)), *operands)
+        exact = _BINARY[alg](*(Integers.saturated(x.value).value for x in operands))
+        return _unsure_after(Integers.saturated(exact), *operands)
     operands = tuple(x.as_floats() for x in operands)
     rounds = alg in ("add", "sub", "mul", "div", "mod", "prelu")
     allowed = _relative_error if alg == "power" else _rounding_error if rounds else _no_error

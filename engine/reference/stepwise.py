@@ -47,7 +47,7 @@ def _run(
     push: Callable[[Dims], Array | int],
 ) -> dict[str, Estimate]:
     values, results = dict(payloads), {}
-    for step, names in problem.steps:
+    for step, names, _ in problem.steps:
         checkpoint()
         inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
         for argument, estimate in of_step(step, inputs).items():

@@ -33,7 +33,7 @@ def roles_of(problem: Problem[Any]) -> dict[str, str]:
     A value that goes into a view takes the role of the view's result.
     """
     roles: dict[str, str] = {}
-    for step, names in reversed(problem.steps):
+    for step, names, _ in reversed(problem.steps):
         if isinstance(step.spec, ViewSpec):
             roles[names["src"]] = roles.get(names.get("dst", ""), "src")
         else:

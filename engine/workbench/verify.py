@@ -91,9 +91,7 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         values = as_numbers(found)
         # An integer is judged by what saturation allows, and a float by the exact value.
         exact = (
-            as_numbers(rounded(estimate.value, md.dtype))
-            if md.dtype.is_integer
-            else estimate.value
+            as_numbers(rounded(estimate.value, md.dtype)) if md.dtype.is_integer else estimate.value
         )
         same = (values == exact) | (np.isnan(values) & np.isnan(exact))
         errors = np.where(

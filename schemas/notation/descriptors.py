@@ -9,12 +9,12 @@ from primd.schemas.notation.draft import Draft
 from primd.schemas.notation.tokens import integer
 
 _NAMES = {"src": "src", "data": "src", "in": "src", "wei": "weights", "bia": "bias"}
-_NAMES |= {"dst": "dst", "out": "dst", "indices": "indices"}
+_NAMES |= {"out": "dst", **{x: x for x in ("dst", "dst_indices", "indices", "updates", "value")}}
 _SOURCE_NAMES = {"binary": "src{}", "concat": "src.{}", "sum": "src.{}"}
 # Since v1.0: src_f32::blocked:ab:f0, then src:f32::blocked:ab:8x1:f0. A wrapped line may have lost
 # the space between two. Matches start only where a word does, so that a search takes linear time.
 _MD = re.compile(
-    r"(?<![a-z_])(?P<label>[a-z_]{1,24}?)[:_](?P<dtype>undef|bf16|[a-z][0-9]\w{0,8})"
+    r"(?<![a-z_])(?P<label>[a-z_]{1,24}?)[:_](?P<dtype>undef|bf16|bool|[a-z][0-9]\w{0,8})"
     r":(?P<properties>\w{0,8}):(?P<form>\w{1,24}):(?P<tag>\w{0,96}):(?:(?P<strides>[0-9x*]{0,256}):)?"
     r"(?P<flags>f[0-9]{1,9})?(?::(?:s8m|zpm|sa)[0-9.]{1,20}){0,3}(?:_mask(?P<mask>[0-9]{1,9}))?"
 )

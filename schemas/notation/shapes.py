@@ -132,6 +132,13 @@ def _src_and(name: str, text: str) -> Shape:
     return Shape({"src": src, "dst": src, name: other}, {})
 
 
+def _listed(text: str, **places: int) -> Shape:
+    """For kinds that only primd's own lines name. Each argument has the dims at its place."""
+    count = max(places.values()) + 1
+    listed = shapes(text, count, count)
+    return Shape({name: listed[place] for name, place in places.items()}, {})
+
+
 def _concat(text: str) -> Shape:
     sources = _padded(shapes(text.partition(" ")[0], 1, _MAX_PIECES))
     return Shape({f"src.{i}": dims for i, dims in enumerate(sources)}, {})
@@ -151,14 +158,20 @@ READERS: dict[str, Callable[[str], Shape]] = {
     "convolution": _convolution,
     "deconvolution": lambda text: _convolution(text, transposed=True),
     "gather": lambda text: _src_and("indices", text),
+    "gather_elements": lambda text: _listed(text, src=0, indices=1, dst=1),
     "group_normalization": lambda text: _by_channel(text, "g eps"),
     "inner_product": _inner_product,
+    "iota": lambda text: _listed(text, dst=0),
     "lrn": lambda text: _by_channel(text, "ls alpha beta k"),
     "matmul": _matmul,
+    "pad": lambda text: _listed(text, src=0, dst=1),
     "pooling": _pooling,
     "prelu": lambda text: _src_and("weights", text),
     "reduction": lambda text: _src_and("dst", text),
     "resampling": _resampling,
+    "scatter": lambda text: _listed(text, src=0, indices=1, updates=2, dst=0),
+    "top_k": lambda text: _listed(text, src=0, dst=1, dst_indices=1),
+    "cumulative": _any_notation,
     **dict.fromkeys(
         ("eltwise", "layer_normalization", "reorder", "shuffle", "softmax", "sum"), _any_notation
     ),

@@ -10,7 +10,8 @@ from primd.schemas.notation.shapes import READERS
 from primd.schemas.notation.tokens import bounded, dims, extended_real, integer, real
 
 _INTEGERS = {
-    **dict.fromkeys(("concat", "gather", "softmax"), (("axis", "axis"),)),
+    **dict.fromkeys(("concat", "cumulative", "gather", "gather_elements"), (("axis", "axis"),)),
+    **dict.fromkeys(("iota", "scatter", "softmax", "top_k"), (("axis", "axis"),)),
     "shuffle": (("axis", "axis"), ("group", "group_size"), ("group_size", "group_size")),
 }
 _REALS = {
@@ -25,8 +26,8 @@ _ASSUMED: dict[str, Json] = {
     "softmax": {"axis": 1},
 }
 _HAS_ALG = (
-    *("binary", "convolution", "deconvolution", "lrn"),
-    *("pooling", "reduction", "resampling", "softmax"),
+    *("binary", "convolution", "cumulative", "deconvolution", "lrn", "pad"),
+    *("pooling", "reduction", "resampling", "scatter", "softmax", "top_k"),
 )
 _EXTENSION_FIELDS = ("mask", "dtype", "tag", "strides", "offset", "parent", "origin")
 # The earliest attributes ended in semicolons, and a wrapped line may have lost a space.
@@ -93,6 +94,15 @@ def _read_options(draft: Draft, words: dict[str, str]) -> None:
         options |= attributes.eltwise_function(draft, words.pop("alg", ""), alpha, beta)
     elif kind == "softmax" and "inf_as_zero" in words:
         options["inf_as_zero"] = words.pop("inf_as_zero") != "0"
+    elif kind == "cumulative":
+        options |= {name: words.pop(name, "0") != "0" for name in ("exclusive", "reverse")}
+    elif kind == "pad":
+        before = options["padding_l"] = dims(words.pop("padding_l", ""))
+        extents = zip(draft.dims["dst"], draft.dims["src"], before, strict=False)
+        options["padding_r"] = [padded - n - width for padded, n, width in extents]
+        draft.dims["value"] = [1] * len(before)
+    elif kind == "top_k":
+        options["k"] = integer(words.pop("k", ""))
     elif kind == "sum" and "coefficients" in words:
         options["coefficients"] = list(map(real, words.pop("coefficients").split(":")))
     elif kind == "sum":

@@ -9,10 +9,12 @@ from primd.schemas.ops.base import Spec
 from primd.schemas.ops.binary import BinarySpec
 from primd.schemas.ops.concat import ConcatSpec
 from primd.schemas.ops.convolution import ConvolutionSpec
+from primd.schemas.ops.cumulative import CumulativeSpec
 from primd.schemas.ops.eltwise import EltwiseSpec
-from primd.schemas.ops.gather import GatherSpec
+from primd.schemas.ops.gather import GatherElementsSpec, GatherSpec
 from primd.schemas.ops.graph import GraphSpec
 from primd.schemas.ops.inner_product import InnerProductSpec
+from primd.schemas.ops.iota import IotaSpec
 from primd.schemas.ops.lrn import LrnSpec
 from primd.schemas.ops.matmul import MatmulSpec
 from primd.schemas.ops.normalization import (
@@ -20,15 +22,18 @@ from primd.schemas.ops.normalization import (
     GroupNormalizationSpec,
     LayerNormalizationSpec,
 )
+from primd.schemas.ops.pad import PadSpec
 from primd.schemas.ops.pooling import PoolingSpec
 from primd.schemas.ops.prelu import PreluSpec
 from primd.schemas.ops.reduction import ReductionSpec
 from primd.schemas.ops.reorder import ReorderSpec
 from primd.schemas.ops.resampling import ResamplingSpec
+from primd.schemas.ops.scatter import ScatterSpec
 from primd.schemas.ops.shuffle import ShuffleSpec
 from primd.schemas.ops.softmax import SoftmaxSpec
 from primd.schemas.ops.split import SplitSpec
 from primd.schemas.ops.sum import SumSpec
+from primd.schemas.ops.top_k import TopKSpec
 from primd.schemas.ops.views import VIEW_SPECS
 
 _MODELS: tuple[type[Spec], ...] = (
@@ -36,23 +41,29 @@ _MODELS: tuple[type[Spec], ...] = (
     BinarySpec,
     ConcatSpec,
     ConvolutionSpec,
+    CumulativeSpec,
     EltwiseSpec,
+    GatherElementsSpec,
     GatherSpec,
     GraphSpec,
     GroupNormalizationSpec,
     InnerProductSpec,
+    IotaSpec,
     LayerNormalizationSpec,
     LrnSpec,
     MatmulSpec,
+    PadSpec,
     PoolingSpec,
     PreluSpec,
     ReductionSpec,
     ReorderSpec,
     ResamplingSpec,
+    ScatterSpec,
     ShuffleSpec,
     SoftmaxSpec,
     SplitSpec,
     SumSpec,
+    TopKSpec,
 )
 SPECS = {kind: m for m in _MODELS for kind in get_args(m.model_fields["kind"].annotation)}
 

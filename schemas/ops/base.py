@@ -14,8 +14,8 @@ _ByArgument = Annotated[
 ]
 
 _WIDE_KINDS = (
-    *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "graph", "pad"),
-    *("prelu", "range", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
+    *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "graph", "iota"),
+    *("pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
     *("broadcast", "reshape", "slice", "transpose"),
 )
 

@@ -11,3 +11,11 @@ class GatherSpec(UnarySpec):
     kind: Literal["gather"]
     indices: IndexMd | None = None
     axis: Axis = 0
+
+
+class GatherElementsSpec(UnarySpec):
+    """An element of src for each index along an axis, as `numpy.take_along_axis`."""
+
+    kind: Literal["gather_elements"]
+    indices: IndexMd | None = None
+    axis: Axis = 0

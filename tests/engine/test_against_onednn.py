@@ -15,13 +15,17 @@ from benchmarks import onednn
 from primd.engine.catalog import describe
 from primd.engine.reference.layouts import logical
 from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import create
 from tests.specs import SPECS
+from tests.strategies import ONEDNN_BINARY, ONEDNN_ELTWISE
 
 pytestmark = pytest.mark.skipif(
     not (onednn.LIBRARY.exists() or os.environ.get("REQUIRE_PEERS")), reason=onednn.ABSENT
 )
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
+NOT_IN_ONEDNN = {"cumulative", "gather", "gather_elements", "iota", "pad", "scatter", "top_k"}
+OUR_OWN_ALGS = {*ELTWISE_ALGS, *BINARY_ALGS, "argmax", "argmin"} - {*ONEDNN_ELTWISE, *ONEDNN_BINARY}
 ROW_MAJOR_ONLY = ("group_normalization", "layer_normalization", "lrn", "matmul")
 WITHOUT_POST_OPS = ("concat", "eltwise", "lrn", "prelu", "reorder", "shuffle", "split", "sum")
 
@@ -48,7 +52,7 @@ def simplified(problem, post_op, layout):
     return {**spec, "post_ops": [post_op] * fuses}
 
 
-@pytest.mark.parametrize("kind", sorted(SPECS.keys() - {"gather"}))
+@pytest.mark.parametrize("kind", sorted(SPECS.keys() - NOT_IN_ONEDNN))
 @settings(phases=[Phase.generate])
 @given(data=st.data())
 def test_agrees_with_onednn(engine, kind, data):
@@ -56,6 +60,7 @@ def test_agrees_with_onednn(engine, kind, data):
     layout = "abx" if kind in ROW_MAJOR_ONLY else data.draw(st.sampled_from(["abx", "axb"]))
     spec = simplified(describe(data.draw(SPECS[kind])), post_op, layout)
     problem = describe(spec)
+    assume(spec.get("alg") not in OUR_OWN_ALGS)
     assume(all(md.count for md in (*problem.inputs.values(), *problem.outputs.values())))
     # On two dims, oneDNN 3.13's group normalization writes past the end of dst.
     assume(kind != "group_normalization" or problem["src"].rank > 2)

@@ -82,6 +82,12 @@ SPECS = {
     "concat": [{"srcs": [[B, 1], [B, 2]], "axis": 1, **GELU}],
     "split": [{"src": [B, 3], "axis": 1, "sizes": [1, 2], "scales": {"src": 0}}],
     "shuffle": [{"src": [B, 6], "axis": 1, "group_size": 2, **GELU}],
+    "gather_elements": [{"src": [B, 9], "indices": {"dims": [B, 4], "dtype": "s32"}, "axis": 1}],
+    "scatter": [{"src": [B, 3], "indices": [B, 40], "updates": [B, 40], "axis": 1, "alg": "add"}],
+    "top_k": [{"src": [B, 70], "k": 3, **GELU}],
+    "cumulative": [{"src": [B, *dims], "axis": 1} for dims in ([300], [30, 20])],
+    "pad": [{"src": [B, 5], "alg": "reflect", "padding_l": [0, 2], **GELU}],
+    "iota": [{"dst": {"dims": [B, 5], "dtype": "f32"}, **GELU}],
     "gather": [{"src": [9, 3], "indices": {"dims": [B], "dtype": "s32"}, **GELU}],
 }
 CASES = [

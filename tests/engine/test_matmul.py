@@ -7,8 +7,8 @@ from primd.engine.catalog import describe
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
-from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import check, create
+from tests.strategies import ONEDNN_BINARY, ONEDNN_ELTWISE
 
 RELU = {"kind": "eltwise", "alg": "relu"}
 
@@ -69,9 +69,13 @@ def test_every_broadcast_mask(each_isa, mask):
 
 
 def test_a_chain_of_32(engine):
-    smooth = [a for a in ELTWISE_ALGS if a not in ("clip", "clip_v2", "pow", "log", "sqrt", "exp")]
+    smooth = [
+        a for a in ONEDNN_ELTWISE if a not in ("clip", "clip_v2", "pow", "log", "sqrt", "exp")
+    ]
     ops = [{"kind": "eltwise", "alg": alg} for alg in smooth]
-    ops += [{"kind": "binary", "alg": alg, "mask": i % 4} for i, alg in enumerate(BINARY_ALGS[:-1])]
+    ops += [
+        {"kind": "binary", "alg": alg, "mask": i % 4} for i, alg in enumerate(ONEDNN_BINARY[:-1])
+    ]
     ops += [{"kind": "sum"}, {"kind": "prelu", "mask": 2}, {"kind": "sum", "scale": 2}]
     ops += [{"kind": "binary", "alg": "add", "mask": 3}, RELU]
     assert len(ops) == 32

@@ -1,7 +1,7 @@
 """Random specs of every kind, against the reference."""
 
 import pytest
-from hypothesis import given, note
+from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
 from primd.engine.catalog import describe
@@ -24,3 +24,34 @@ def test_agrees_with_the_reference(every_isa, kind, data):
     for engine in every_isa:
         note(engine.machine.isa.name)
         check(engine, spec, bound=bound)
+
+
+WIDE_KINDS = [
+    *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "iota", "pad"),
+    *("prelu", "reduction", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
+]
+
+
+def widened(node, draw):
+    """With f64, s64 or bool in the place of some descriptors' dtypes."""
+    if isinstance(node, list):
+        return [widened(item, draw) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "dims" in node:
+        return node | draw(
+            st.sampled_from([{"dtype": "f64"}, {"dtype": "s64"}, {"dtype": "bool"}, {}])
+        )
+    return {key: x if key.endswith("indices") else widened(x, draw) for key, x in node.items()}
+
+
+@pytest.mark.parametrize("kind", WIDE_KINDS)
+@settings(max_examples=settings().max_examples // 2)
+@given(data=st.data())
+def test_wide_dtypes_agree_with_the_reference(every_isa, kind, data):
+    spec = widened(data.draw(SPECS[kind]), data.draw)
+    assume(not spec.get("alg", "").startswith("norm"))
+    for op in spec.get("post_ops", ()):
+        if op["kind"] == "sum":
+            op.pop("dtype", None)
+    check(data.draw(st.sampled_from(every_isa)), spec)

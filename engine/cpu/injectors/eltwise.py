@@ -64,7 +64,7 @@ def erf(x: Vec) -> Vec:
     if maths.is_f64(x):
         return maths.erf(x)
     series = [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10, -1 / 42)]
-    return where(abs(x) < 0.25, x * maths.polynomial(x * x, series), maths.erf(x))
+    return where(abs(x) < 0.25, x * maths_f64.polynomial(x * x, series), maths.erf(x))
 
 
 def _through_f64(name: str) -> Callable[[Vec], Vec]:

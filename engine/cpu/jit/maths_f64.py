@@ -13,7 +13,9 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 _BITS_OF_ONE, _BITS_OF_ROOT_HALF = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
 # Each constant is a sum of parts, so short that their products with a quotient are exact.
 _LN2 = (float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33"))
-_HALF_PI = tuple(map(float.fromhex, ("0x1.921fb544p0", "0x1.0b4611a6p-34", "0x1.3198a2e037073p-69")))
+_HALF_PI = tuple(
+    map(float.fromhex, ("0x1.921fb544p0", "0x1.0b4611a6p-34", "0x1.3198a2e037073p-69"))
+)
 _MAX_ANGLE = 1e6  # up to which that holds for pi / 2
 
 _EXPM1 = [1 / math.factorial(n + 1) for n in range(13)]  # (e**r - 1) / r

@@ -18,7 +18,7 @@ class _IndexedRow(Row):
     """A row in which each lane is read at its own index along "table"."""
 
     def __init__(
-        self, k: KernelCode, name: str, access: Access, indices: "_Indices", row: Value
+        self, k: KernelCode, name: str, access: Access, indices: "Indices", row: Value
     ) -> None:
         start = k.pointer(name) + row * k.stride(name, "rows")
         super().__init__(Access(access.dtype, Pattern.strided), start, k.stride(name, "cols"))
@@ -30,7 +30,7 @@ class _IndexedRow(Row):
         return [start + at[lane] * self._pitch for lane, start in enumerate(starts)]
 
 
-class _Indices:
+class Indices:
     """A row of indices. If `checked`, negative ones wrap, and a bad one is a fault and reads 0."""
 
     def __init__(self, k: KernelCode, name: str, access: Access, row: Value, checked: bool) -> None:
@@ -65,7 +65,7 @@ class Gather:
             rows = epilogue.injector.rows(k, "cols", {"rows": i})
             for operand, indices_name, indices_access in self.lookups:
                 name, access = f"x{operand}", epilogue.injector.accesses[operand]
-                indices = _Indices(k, indices_name, indices_access, i, self.checked)
+                indices = Indices(k, indices_name, indices_access, i, self.checked)
                 if indices_access.pattern == Pattern.broadcast:  # one index serves the entire row
                     index = indices.load(Span(i, 1, i))[0]
                     rows[operand] = access.row(k, name, "cols", {"rows": i, "table": index})

@@ -1,0 +1,51 @@
+"""What a model is made from: something that gives a graph's steps at any sizes of its inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from primd.engine.ir.problem import Problem
+from primd.engine.ir.sizes import Inputs
+from primd.engine.layout.buffers import Buffer, Constant
+from primd.engine.layout.dtypes import Array, Dims
+from primd.schemas.errors import InvalidArgument
+from primd.schemas.ops.graph import GraphSpec
+
+
+class Reading(NamedTuple):
+    """A graph at one set of sizes, which may be traced."""
+
+    problem: Problem[GraphSpec]
+    constants: Mapping[str, Buffer]  # by the name of their value
+
+
+# Runs a part of a graph, with one output, on the inputs of the call.
+Evaluate = Callable[[Reading], Array]
+
+
+class NeedsValues(InvalidArgument):
+    """The values of an input decide a shape, and there is no call to take them from."""
+
+
+class Source(Protocol):
+    @property
+    def problem(self) -> Problem[GraphSpec]:
+        """As declared, with named dims."""
+
+    @property
+    def size_names(self) -> Sequence[str]:
+        """Of the free dims. A name may repeat."""
+
+    @property
+    def trial_sizes(self) -> Dims:
+        """For the plan that packs the weights before any call."""
+
+    def sizes(self, inputs: Inputs) -> Dims:
+        """Refuses inputs that do not suit."""
+
+    def forgives(self, refusal: InvalidArgument) -> bool:
+        """Whether a refusal of the trial sizes may say nothing of other calls."""
+
+    def read(self, sizes: Sequence[int], evaluate: Evaluate) -> Reading: ...
+
+    def constant(self, name: str) -> Constant:
+        """Loads a deferred one."""
