@@ -14,6 +14,7 @@ class Limits:
     max_work: int = 4 * 10**12  # floating-point operations
     max_arguments: int = 1024
     max_steps: int = 4096
+    max_nodes: int = 65536  # of an ONNX model
 
     def check(self, limit: str, found: int, what: str, field: str | None = None) -> None:
         allowed = getattr(self, limit)

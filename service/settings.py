@@ -99,6 +99,7 @@ class Settings(BaseSettings):
     max_work: PositiveInt = Field(Limits.max_work, description="Operations in one call.")
     max_arguments: PositiveInt = Field(Limits.max_arguments, description="Tensors in one call.")
     max_steps: PositiveInt = Field(Limits.max_steps, description="Steps in a graph.")
+    max_nodes: PositiveInt = Field(Limits.max_nodes, description="Nodes of an ONNX model.")
     max_benchmark_ms: PositiveFloat = Field(10_000, description="`max_ms` of a benchmark.")
     max_store_bytes: PositiveInt = Field(64 << 30, description="The data folder.")
     max_queue: PositiveInt = Field(256, description="Requests in flight; more get a 503.")

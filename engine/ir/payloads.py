@@ -32,13 +32,17 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
     return {name: allowed[name] for name in sent}
 
 
-def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
+def check_dtype(name: str, md: Memory, dtype: np.dtype[Any]) -> None:
     is_zero_point = name.startswith("zero_points.") and dtype.kind in "iu"
     if dtype != md.dtype.numpy and dtype not in CONVERTIBLE and not is_zero_point:
         raise InvalidArgument(
             f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change that",
             field=name,
         )
+
+
+def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
+    check_dtype(name, md, dtype)
     if shape == md.shape:
         return
     count, needed = math.prod(shape), math.prod(md.shape)

@@ -1,0 +1,1 @@
+"""ONNX models. Importing any module here loads the `onnx` package."""

@@ -1,0 +1,17 @@
+"""The lowerings, by family. Importing a module registers its operators."""
+
+from primd.engine.importers.onnx.operators import (  # noqa: F401
+    constants,
+    elementwise,
+    indexing,
+    normalizations,
+    products,
+    quantization,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+from primd.engine.importers.onnx.registry import LOWERINGS
+
+__all__ = ["LOWERINGS"]

@@ -1,0 +1,166 @@
+"""Normalizations, and softmax."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+from primd.engine.importers.onnx.graph import Graph
+from primd.engine.importers.onnx.operators.reductions import euclidean_norm, log_sum_exp
+from primd.engine.importers.onnx.registry import operator
+from primd.engine.importers.onnx.values import Value
+from primd.engine.layout.dtypes import DType
+from primd.schemas.errors import Unsupported
+
+
+def _register_along_an_axis(name: str, function: Callable[[Graph, Value, int], Value]) -> None:
+    @operator(name)
+    def lowering(g: Graph, x: Value, *, axis: int | None = None) -> Value:
+        if g.opset >= 13:
+            return function(g, x, x.axis(-1 if axis is None else axis))
+        first = x.axis(1 if axis is None else axis)  # from which all axes counted as one
+        rows = x.reshape((*x.dims[:first], math.prod(x.dims[first:])))
+        return function(g, rows, first).reshape(x.dims)
+
+
+def _softmax(g: Graph, x: Value, axis: int) -> Value:
+    if x.dtype == DType.f64:
+        return _log_softmax(g, x, axis).apply("exp")
+    return g.step("softmax", {"src": x}, axis=axis)
+
+
+def _log_softmax(g: Graph, x: Value, axis: int) -> Value:
+    if x.dtype == DType.f64:
+        return x - log_sum_exp(x, [axis])
+    return g.step("softmax", {"src": x}, axis=axis, alg="logsoftmax")
+
+
+def _hardmax(g: Graph, x: Value, axis: int) -> Value:
+    places = g.iota(x.dims[axis]).along(axis, x.rank)
+    return places.combine("eq", x.reduce("argmax", [axis], DType.s64), dtype=x.dtype)
+
+
+_register_along_an_axis("Softmax", _softmax)
+_register_along_an_axis("LogSoftmax", _log_softmax)
+_register_along_an_axis("Hardmax", _hardmax)
+
+
+def _vectors(**given: Value | None) -> dict[str, Value]:
+    """As the engine's normalizations take their parameters."""
+    return {name: x.reshape((x.count,)).to(DType.f32) for name, x in given.items() if x}
+
+
+@operator("BatchNormalization", most_outputs=1)
+def batch_normalization(
+    g: Graph,
+    x: Value,
+    scale: Value,
+    shift: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    images = x if x.rank > 1 else x.reshape((x.count, 1))
+    inputs = {"src": images, **_vectors(scale=scale, shift=shift, mean=mean, variance=variance)}
+    flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
+    return g.step("batch_normalization", inputs, epsilon=epsilon, **flags).reshape(x.dims)
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    g: Graph,
+    x: Value,
+    scale: Value,
+    shift: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Value:
+    if scale.count == num_groups:  # opset 18 had one for each group
+        channels = (num_groups, x.dims[1] // num_groups)
+        scale, shift = (y.along(0, 2).broadcast_to(channels) for y in (scale, shift))
+    inputs = {"src": x, **_vectors(scale=scale, shift=shift)}
+    flags = {"use_scale": True, "use_shift": True}
+    return g.step("group_normalization", inputs, groups=num_groups, epsilon=epsilon, **flags)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(
+    g: Graph, x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5
+) -> Value:
+    return group_normalization(g, x, scale, shift, num_groups=int(x.dims[1]), epsilon=epsilon)
+
+
+def _by_row(
+    g: Graph,
+    x: Value,
+    scale: Value,
+    shift: Value | None,
+    axis: int,
+    outputs: list[str],
+    **options: Any,
+) -> list[Value]:
+    """All axes from `axis` on count as one."""
+    axis = x.axis(axis)
+    row = x.dims[axis:]
+    is_usual = all(y.dims == row for y in (scale, shift) if y)
+    parameters = _vectors(scale=scale, shift=shift) if is_usual else {}
+    inputs = {"src": x.reshape((*x.dims[:axis], math.prod(row))), **parameters}
+    options |= {f"use_{name}": True for name in parameters}
+    y, *statistics = g.step_giving(outputs, "layer_normalization", inputs, **options)
+    y = y.reshape(x.dims)
+    if not is_usual:
+        y = y * scale + shift if shift else y * scale
+    return [y, *(z.reshape((*x.dims[:axis], *[1] * len(row))) for z in statistics)]
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    g: Graph,
+    x: Value,
+    scale: Value,
+    shift: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> list[Value]:
+    outputs = ["dst", "mean", "variance"][: g.output_count]
+    results = _by_row(g, x, scale, shift, axis, outputs, epsilon=epsilon)
+    return results[:2] + [(y + epsilon).apply("pow", beta=-0.5) for y in results[2:]]
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    g: Graph,
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Value:
+    return _by_row(g, x, scale, None, axis, ["dst"], epsilon=epsilon, rms=True, dtype=scale.dtype)[
+        0
+    ]
+
+
+@operator("LpNormalization")
+def lp_normalization(g: Graph, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    axes = [x.axis(axis)]
+    norm = euclidean_norm(x, axes) if p == 2 else x.apply("abs").reduce("sum", axes)
+    return (x / norm).where(norm, 0)
+
+
+@operator("LRN")
+def lrn(
+    g: Graph, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    if size % 2 == 0:
+        raise Unsupported(f"primd lacks LRN with an even size, here {size}")
+    options = {"local_size": size, "alpha": alpha, "beta": beta, "k": bias}
+    return g.step("lrn", {"src": x}, alg="across_channels", **options)
