@@ -7,7 +7,7 @@ from primd.engine.catalog import operations
 from primd.engine.engine import Creation
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.memory import Memory
-from primd.engine.resolver import ResolvedSpec
+from primd.engine.resolved import ResolvedSpec
 from primd.engine.workbench import explain
 from primd.schemas.wire import DATATYPE_OF, Array, Json, TensorType, literal
 
@@ -31,7 +31,7 @@ def description(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Jso
 def explanation(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Json:
     primitive = creation.primitive
     return description(spec, creation, lines) | {
-        "spec": _with_literals(spec),
+        "spec": spec.reference or _with_literals(spec),
         "dispatch": explain.decisions(primitive),
         "flops": operations(spec.problem),
         "bytes": explain.bytes_touched(primitive),

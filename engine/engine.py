@@ -4,7 +4,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,14 @@ from primd.engine.cpu.runtime.driver_cache import load_driver
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import pool_of
-from primd.engine.importers.source import Source
+from primd.engine.importers.source import Reading, Source, needs_values
 from primd.engine.importers.spec import SpecSource, at_sizes
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import checked_constant
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.ir.sizes import Inputs, needs_sizes
 from primd.engine.layout.buffers import Constant
-from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.limits import DEFAULT_LIMITS, Limits
 from primd.engine.model import Model
 from primd.engine.planner import Implementations, Planner
@@ -172,6 +172,16 @@ class Engine:
         primitive = Primitive(problem, plan, self.pool)
         self.limits.check("max_scratch_bytes", primitive.program.scratch_bytes, "bytes of scratch")
         return primitive
+
+    def evaluate(self, load: Load, part: Reading) -> Array:
+        """The one output of a part of a model that reads only constants."""
+        for name in part.problem.inputs.keys() - part.constants.keys():
+            raise needs_values(name)
+        planner = self.planner(load)
+        plan = planner.plan(*part)
+        primitive = self.link(replace(part.problem, inputs={}), plan, planner)
+        (result,) = primitive.execute({}).outputs.values()
+        return result
 
     def create_model(self, source: Source, inputs: Inputs | None = None) -> Creation:
         """A model enters the cache only after a plan, so a refused call evicts nothing."""

@@ -8,7 +8,8 @@ from primd.engine.descriptions import assumptions
 from primd.engine.engine import Engine
 from primd.engine.layout.dtypes import Array
 from primd.engine.primitive import Primitive
-from primd.engine.resolver import ResolvedSpec, Resolver
+from primd.engine.resolved import ResolvedSpec
+from primd.engine.resolver import Resolver
 from primd.engine.workbench import verify
 from primd.engine.workbench.measure import Trial, input_bytes
 from primd.schemas.json_values import with_special_numbers

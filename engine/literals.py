@@ -71,12 +71,12 @@ def read_data(name: str, entry: dict[str, Any]) -> Array:
     else:
         numbers = _floats(name, values)
     if numbers.dtype != dtype:
-        numbers = converted(name, numbers, DType.of(dtype))
+        numbers = converted(name, numbers, DType.exactly(dtype))
     return numbers.reshape(shape)
 
 
 def read_literal(name: str, entry: dict[str, Any]) -> Array:
-    """As it would be stored: NumPy's default types are narrowed."""
+    """As it is written: NumPy's default types are not narrowed."""
     for field in entry:
         if field not in _LITERAL_FIELDS:
             message = f"{brief(field)} is not a field here; {suggestion(field, _LITERAL_FIELDS)}"
@@ -84,8 +84,7 @@ def read_literal(name: str, entry: dict[str, Any]) -> Array:
     if entry.get("data") is None:
         message = f'{brief(name)} has no "data"; add its numbers, or give a stored tensor\'s id'
         raise InvalidArgument(message, field=f"{name}.data")
-    array = read_data(name, {field: x for field, x in entry.items() if x is not None})
-    return converted(name, array, DType.of(array.dtype))
+    return read_data(name, {field: x for field, x in entry.items() if x is not None})
 
 
 def _nests_as(nesting: list[int], shape: tuple[int, ...]) -> bool:

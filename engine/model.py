@@ -14,7 +14,7 @@ import numpy as np
 
 from primd.engine.cache import Cache
 from primd.engine.cpu.runtime.plan import Plan
-from primd.engine.importers.source import NeedsValues, Reading, Source
+from primd.engine.importers.source import Reading, Source, needs_values
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.sizes import Inputs
 from primd.engine.ir.substitution import Substitution
@@ -27,7 +27,7 @@ from primd.engine.planner import Planner
 from primd.engine.precomputer import Load
 from primd.engine.primitive import Primitive
 from primd.engine.template import Template
-from primd.schemas.errors import Refusal, brief
+from primd.schemas.errors import Refusal
 from primd.schemas.ops.graph import GraphSpec
 from primd.schemas.wire import raw
 
@@ -170,7 +170,7 @@ def _arrays(names: Iterable[str], inputs: Inputs) -> dict[str, Array]:
     arrays = {}
     for name in sorted(names):
         if not isinstance(array := inputs.get(name), np.ndarray):
-            raise NeedsValues(f"the values of {brief(name)} decide a shape; send them in a call")
+            raise needs_values(name)
         arrays[name] = array
     return arrays
 

@@ -35,6 +35,7 @@ class Primitive:
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
+        self.output_shapes = tuple(md.shape for md in outputs)
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
         self._inputs = [

@@ -14,13 +14,16 @@ from dataclasses import replace
 from primd.engine import descriptions, jobs
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Creation, Engine
+from primd.engine.ir import verbose
 from primd.engine.ir.payloads import check_payload, converted, expected_inputs
 from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.primitive import Execution, Primitive
-from primd.engine.resolver import ResolvedSpec, Resolver
-from primd.engine.stores import Specs, Tensors
+from primd.engine.repository import Repository
+from primd.engine.resolved import ModelVersion, ResolvedSpec
+from primd.engine.resolver import Resolver
+from primd.engine.stores import Stores
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench import explain
 from primd.schemas.base import validated
@@ -35,16 +38,16 @@ class Session:
     def __init__(
         self,
         engine: Engine,
-        tensors: Tensors,
-        specs: Specs,
+        stores: Stores,
         *,
         version: str,
         limits: Mapping[str, float],
         logged: Verbosity,
     ) -> None:
         """`limits` has the `max_...` settings. The `logged` lines go to standard output."""
-        self.engine, self.resolver = engine, Resolver(engine, tensors, specs)
-        self._tensors, self._specs = tensors, specs
+        self.engine, self.resolver = engine, Resolver(engine, stores)
+        self.repository = Repository(engine, self.resolver, stores.models)
+        self._tensors, self._specs, self._models = stores
         self._version, self._limits = version, limits
         self._logged = logged if any(logged) else None
         self._recent_inputs: deque[Constant] = deque(maxlen=_RECENT_INPUTS)
@@ -61,9 +64,8 @@ class Session:
         return creation
 
     def prepare(self, spec: ResolvedSpec, inputs: Inputs | None = None) -> Creation:
-        if inputs is not None:
-            expected_inputs(spec.problem, inputs)  # before anything is compiled
-        return self.engine.create(spec.problem, self.resolver.constants(spec), inputs)
+        """For an ONNX model `inputs` are arrays, as their values may decide a shape."""
+        return self.resolver.create(spec, inputs)
 
     def check_inputs(self, creation: Creation, inputs: Inputs) -> None:
         """What `execute` would refuse, as far as dtypes and shapes show it."""
@@ -74,11 +76,37 @@ class Session:
         self, spec: ResolvedSpec, creation: Creation, inputs: Mapping[str, Array], wanted: Verbosity
     ) -> Execution:
         """Its `lines` are the `wanted` ones, of the creation too."""
+        if spec.model:
+            return self._execute_model(spec.model, creation, inputs, wanted)
         timed = wanted.execute or (self._logged is not None and self._logged.execute)
         execution = creation.primitive.execute(inputs, lines=timed)
         # Executing by id is no creation, unless the primitive had to be compiled again.
         created = [] if spec.by_id and creation.hit else creation.lines
         execution.lines = self._report(wanted, creation, created, execution.lines)
+        return execution
+
+    def _execute_model(
+        self,
+        model: ModelVersion,
+        creation: Creation,
+        inputs: Mapping[str, Array],
+        wanted: Verbosity,
+    ) -> Execution:
+        primitive, logged = creation.primitive, self._logged or Verbosity()
+        timed = any(x.execute and x.dispatch for x in (wanted, logged))
+        execution = primitive.execute(inputs, lines=timed)
+        body = verbose.model_body(*model, primitive.problem, primitive.impl)
+        whole = [verbose.timed("exec", body, execution.milliseconds)]
+
+        def selected(level: Verbosity, dispatch: list[str]) -> list[str]:
+            if level.execute and not level.dispatch:
+                return whole
+            steps = list(map(verbose.nested_line, execution.lines))
+            return level.select([] if creation.hit else creation.lines, dispatch, steps + whole)
+
+        if self._logged:
+            _log(selected(logged, [] if creation.hit else primitive.plan.dispatch))
+        execution.lines = selected(wanted, primitive.plan.dispatch)
         return execution
 
     def describe(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
@@ -109,6 +137,8 @@ class Session:
         return jobs.Comparison(self.engine, self.resolver, spec, max_ms)
 
     def verify(self, spec: ResolvedSpec, inputs: Inputs) -> jobs.Verification:
+        if spec.model and not spec.reference:
+            spec = self.resolver.versions.with_dims(spec, {}, inputs)
         if spec.problem.dim_names:
             sizes = sizes_of(spec.problem, inputs)
             spec = replace(spec, problem=self.engine.sized(spec.problem, sizes))
@@ -129,15 +159,26 @@ class Session:
         self._specs.delete(id)
         self.engine.cache.discard(id)
 
-    def upload(self, arrays: Mapping[str, Array], references: Sequence[str] = ()) -> Json:
+    def list_models(self, limit: int, after: str) -> Json:
+        return _page(self._models.names(), limit, after, self.repository.describe, key="name")
+
+    def delete_model(self, name: str, version: str | None) -> None:
+        """Calls that are running finish."""
+        self._models.delete(name, version)
+        self.release_deleted()
+
+    def upload(
+        self, arrays: Mapping[str, Array], references: Sequence[str] = (), keep_dtypes: bool = False
+    ) -> Json:
         """`references` names what the caller sent by id, and so cannot upload."""
         if references or not arrays:
             raise InvalidArgument(
                 "an upload needs tensors with data of their own; add some", field="inputs"
             )
-        narrow = {name: converted(name, x, DType.of(x.dtype)) for name, x in arrays.items()}
-        ids = self._tensors.put(narrow)
-        return {"tensors": {n: descriptions.stored_tensor(ids[n], x) for n, x in narrow.items()}}
+        if not keep_dtypes:
+            arrays = {name: converted(name, x, DType.of(x.dtype)) for name, x in arrays.items()}
+        ids = self._tensors.put(arrays)
+        return {"tensors": {n: descriptions.stored_tensor(ids[n], x) for n, x in arrays.items()}}
 
     def list_tensors(self, limit: int, after: str) -> Json:
         def summary(id: str) -> Json:
@@ -171,7 +212,8 @@ class Session:
 
     def release_deleted(self) -> None:
         """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
-        if deleted := self._tensors.deleted_while_mapped():
+        self.resolver.versions.release_deleted()
+        if deleted := self._tensors.deleted_while_mapped() | self._models.deleted_while_mapped():
             self._forget_inputs(deleted.__contains__)
             self.engine.discard_readers(deleted)
 
@@ -202,9 +244,7 @@ class Session:
         found = creation.created
         dispatch = found.plan.dispatch if isinstance(found, Primitive) else []
         if self._logged:
-            lines = self._logged.select(created, [] if creation.hit else dispatch, executed)
-            sys.stdout.write("".join(f"{line}\n" for line in lines))
-            sys.stdout.flush()
+            _log(self._logged.select(created, [] if creation.hit else dispatch, executed))
         return wanted.select(created, dispatch, executed)
 
     def _forget_inputs(self, unwanted: Callable[[Constant], bool]) -> None:
@@ -212,19 +252,28 @@ class Session:
         self._recent_inputs = deque(kept, _RECENT_INPUTS)
 
     def _is_unchanged(self, mapped: Constant) -> bool:
-        with suppress(NotFound):
-            return self._tensors.opened(mapped.key) is mapped
+        for opened in (self._tensors.opened, self._models.opened):
+            with suppress(NotFound):
+                if opened(mapped.key) is mapped:
+                    return True
         return False
 
 
-def _page(every_id: list[str], limit: int, after: str, summary: Callable[[str], Json]) -> Json:
+def _log(lines: list[str]) -> None:
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    sys.stdout.flush()
+
+
+def _page(
+    every_id: list[str], limit: int, after: str, summary: Callable[[str], Json], key: str = "id"
+) -> Json:
     ids = [id for id in every_id if id > after]
     items = []
     for id in ids[:limit]:
         try:
             items.append(summary(id))
         except Damaged as damage:
-            items.append({"id": id, "error": damage.message})
+            items.append({key: id, "error": damage.message})
         except NotFound:  # deleted meanwhile
             continue
     return {"items": items, "next": ids[limit - 1] if len(ids) > limit else None}

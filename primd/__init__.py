@@ -1,18 +1,21 @@
 """primd's Python client. It loads Numba into your process only for `in_process=True`."""
 
-from primd._client import AsyncClient, AsyncPrimitive, Client, Primitive
+from primd._client import AsyncClient, Client
 from primd._errors import Error
 from primd._graph import Graph
+from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive
 from primd._results import Result, StoredTensor
 from primd._value import Value
 
 __version__ = "0.1.0"
 __all__ = [
     "AsyncClient",
+    "AsyncModel",
     "AsyncPrimitive",
     "Client",
     "Error",
     "Graph",
+    "Model",
     "Primitive",
     "Result",
     "StoredTensor",

@@ -40,17 +40,24 @@ Operation = Literal[
     "explain",
     "analyze_log",
     "info",
+    "load_model",
+    "describe_model",
+    "list_models",
+    "delete_model",
+    "execute_model",
 ]
 
 
 @dataclass(slots=True)
 class Call:
     operation: Operation
-    id: str = ""  # of the stored primitive or tensor that it is about
+    id: str = ""  # of the stored primitive or tensor that it is about, or a model's name
     text: bytes = b""  # JSON: a spec, or a document that holds one. Or a log
     tensors: Mapping[str, Array | StoredTensor] = field(default_factory=dict)
     file: Path | None = None  # in place of `text` or `tensors`
     progress: Progress | None = None  # gets the bytes of `file` read so far
+    version: str | None = None  # of the model
+    query: tuple[tuple[str, str], ...] = ()
 
 
 Reply = tuple[Json, dict[str, Array]]  # the document, and an execution's outputs
@@ -131,10 +138,37 @@ def about_spec(operation: Operation, spec: Spec, **options: object) -> Call:
     return Call(operation, text=to_json({"primitive": spec, **options}))
 
 
-def upload(tensors: Upload) -> Call:
+def _flag(name: str, is_set: bool) -> tuple[tuple[str, str], ...]:
+    return ((name, "true"),) if is_set else ()
+
+
+def upload(tensors: Upload, keep_dtypes: bool) -> Call:
+    query = _flag("keep_dtypes", keep_dtypes)
     if isinstance(tensors, Mapping):
-        return Call("upload", tensors=_as_arrays(tensors))
-    return Call("upload", file=Path(tensors))
+        return Call("upload", tensors=_as_arrays(tensors), query=query)
+    return Call("upload", file=Path(tensors), query=query)
+
+
+def load_onnx(name: str, path: Path, exact: bool, progress: Progress | None) -> Call:
+    return Call("load_model", name, file=path, progress=progress, query=_flag("exact", exact))
+
+
+def load_spec(name: str, spec: Spec, constants: Tensors, exact: bool) -> Call:
+    return Call(
+        "load_model", name, to_json(spec), _as_arrays(constants), query=_flag("exact", exact)
+    )
+
+
+def about_model(operation: Operation, name: str, version: int | None) -> Call:
+    return Call(operation, name, version=None if version is None else str(version))
+
+
+def list_models(after: str) -> Call:
+    return Call("list_models", query=(("after", after),))
+
+
+def execute_model(name: str, version: str | None, inputs: Tensors) -> Call:
+    return Call("execute_model", name, b"", _as_arrays(inputs), version=version)
 
 
 def delete_tensor(tensor: StoredTensor | str) -> Call:

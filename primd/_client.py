@@ -1,6 +1,9 @@
 """The blocking and the async client."""
 
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Self
 
 from primd import _calls
@@ -11,60 +14,25 @@ from primd._calls import (
     Log,
     Options,
     Progress,
-    Reply,
     Spec,
     TensorLike,
     Tensors,
     Transport,
     Upload,
 )
-from primd._constants import batches, with_literals, with_uploads
+from primd._constants import apart, batches, with_literals, with_uploads
+from primd._errors import from_refusal
 from primd._graph import Graph
+from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive, by_name, result_of
 from primd._http import AsyncHTTPTransport, HTTPTransport
 from primd._results import Result, StoredTensor
 from primd._value import Value
+from primd.schemas.errors import Refusal
+from primd.schemas.models import check_name
 from primd.schemas.wire import Json
 
+ModelSource = str | os.PathLike[str] | Spec
 _BUILDERS = (Graph, Value)
-
-
-class _Handle:
-    def __init__(self, description: Json) -> None:
-        self.description = description
-        self.id: str = description["id"]
-
-    def __repr__(self) -> str:
-        return f"<primd {self.description['kind']} {self.id}>"
-
-
-class Primitive(_Handle):
-    """A stored primitive. Call it as `p(src=x)`, or `p({"post_op.0.src1": b}, src=x)`."""
-
-    def __init__(self, transport: Transport, description: Json) -> None:
-        super().__init__(description)
-        self._transport = transport
-
-    def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, _by_name(inputs, more))
-        return _result(self._transport.handle(call))
-
-    def delete(self) -> None:
-        self._transport.handle(Call("delete", self.id))
-
-
-class AsyncPrimitive(_Handle):
-    """As `Primitive`, awaited."""
-
-    def __init__(self, transport: AsyncTransport, description: Json) -> None:
-        super().__init__(description)
-        self._transport = transport
-
-    async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, _by_name(inputs, more))
-        return _result(await self._transport.handle(call))
-
-    async def delete(self) -> None:
-        await self._transport.handle(Call("delete", self.id))
 
 
 class _BaseClient(ABC):
@@ -119,12 +87,47 @@ class Client(_BaseClient):
 
     def execute(self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         """Creates and runs at once. Descriptors that `spec` leaves out are the tensors' own."""
-        call = _calls.execute(self._with_constants(spec), _by_name(inputs, more))
-        return _result(self._transport.handle(call))
+        call = _calls.execute(self._with_constants(spec), by_name(inputs, more))
+        return result_of(self._transport.handle(call))
 
-    def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
-        """Stores arrays by name, or the tensors of a `.safetensors`, `.npz` or `.npy` file."""
-        return _stored(self._send(_calls.upload(tensors)))
+    def load(
+        self,
+        name: str,
+        source: ModelSource,
+        constants: Tensors = NO_TENSORS,
+        *,
+        exact: bool = False,
+        progress: Progress | None = None,
+    ) -> Model:
+        """Stores an ONNX file or a spec as the model's next version, and returns that version.
+
+        `exact` keeps an ONNX file's convolutions direct. `progress` gets the bytes sent so far.
+        """
+        description = self._send(_load_call(name, source, constants, exact, progress))
+        return Model(self._transport, description, is_pinned=True)
+
+    def model(self, name: str, version: int | None = None) -> Model:
+        """Without a `version`, each call runs the one that is then the latest."""
+        description = self._send(_calls.about_model("describe_model", name, version))
+        return Model(self._transport, description, is_pinned=version is not None)
+
+    def models(self) -> list[Json]:
+        """A description of each model's latest version."""
+        pages = [self._send(_calls.list_models(""))]
+        while after := pages[-1]["next"]:
+            pages.append(self._send(_calls.list_models(after)))
+        return [item for page in pages for item in page["items"]]
+
+    def delete_model(self, name: str, version: int | None = None) -> None:
+        """One version, or else all."""
+        self._send(_calls.about_model("delete_model", name, version))
+
+    def upload(self, tensors: Upload, *, keep_dtypes: bool = False) -> dict[str, StoredTensor]:
+        """Stores arrays by name, or the tensors of a `.safetensors`, `.npz` or `.npy` file.
+
+        float64, int64 and bool are narrowed, unless `keep_dtypes`.
+        """
+        return _stored(self._send(_calls.upload(tensors, keep_dtypes)))
 
     def delete_tensor(self, tensor: StoredTensor | str) -> None:
         self._send(_calls.delete_tensor(tensor))
@@ -167,8 +170,8 @@ class Client(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        for batch in batches(large):
-            spec = with_uploads(spec, self.upload(batch))
+        for batch, keep_dtypes in batches(spec, large):
+            spec = with_uploads(spec, self.upload(batch, keep_dtypes=keep_dtypes))
         return spec
 
     def _send(self, call: Call) -> Json:
@@ -198,11 +201,38 @@ class AsyncClient(_BaseClient):
     async def execute(
         self, spec: Spec, inputs: Tensors = NO_TENSORS, /, **more: TensorLike
     ) -> Result:
-        call = _calls.execute(await self._with_constants(spec), _by_name(inputs, more))
-        return _result(await self._transport.handle(call))
+        call = _calls.execute(await self._with_constants(spec), by_name(inputs, more))
+        return result_of(await self._transport.handle(call))
 
-    async def upload(self, tensors: Upload) -> dict[str, StoredTensor]:
-        return _stored(await self._send(_calls.upload(tensors)))
+    async def load(
+        self,
+        name: str,
+        source: ModelSource,
+        constants: Tensors = NO_TENSORS,
+        *,
+        exact: bool = False,
+        progress: Progress | None = None,
+    ) -> AsyncModel:
+        description = await self._send(_load_call(name, source, constants, exact, progress))
+        return AsyncModel(self._transport, description, is_pinned=True)
+
+    async def model(self, name: str, version: int | None = None) -> AsyncModel:
+        description = await self._send(_calls.about_model("describe_model", name, version))
+        return AsyncModel(self._transport, description, is_pinned=version is not None)
+
+    async def models(self) -> list[Json]:
+        pages = [await self._send(_calls.list_models(""))]
+        while after := pages[-1]["next"]:
+            pages.append(await self._send(_calls.list_models(after)))
+        return [item for page in pages for item in page["items"]]
+
+    async def delete_model(self, name: str, version: int | None = None) -> None:
+        await self._send(_calls.about_model("delete_model", name, version))
+
+    async def upload(
+        self, tensors: Upload, *, keep_dtypes: bool = False
+    ) -> dict[str, StoredTensor]:
+        return _stored(await self._send(_calls.upload(tensors, keep_dtypes)))
 
     async def delete_tensor(self, tensor: StoredTensor | str) -> None:
         await self._send(_calls.delete_tensor(tensor))
@@ -244,30 +274,32 @@ class AsyncClient(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        for batch in batches(large):
-            spec = with_uploads(spec, await self.upload(batch))
+        for batch, keep_dtypes in batches(spec, large):
+            spec = with_uploads(spec, await self.upload(batch, keep_dtypes=keep_dtypes))
         return spec
 
     async def _send(self, call: Call) -> Json:
         return (await self._transport.handle(call))[0]
 
 
-def _by_name(inputs: Tensors, more: Tensors) -> Tensors:
-    if inputs is NO_TENSORS or inputs is None:
-        return more
-    if not hasattr(inputs, "keys"):  # which is all that `**` asks
-        found = type(inputs).__name__
-        raise TypeError(f"an input of type {found} has no name; pass it as in `src=x`")
-    return {**inputs, **more}
+def _load_call(
+    name: str, source: ModelSource, constants: Tensors, exact: bool, progress: Progress | None
+) -> Call:
+    try:
+        check_name(name)  # which could not even be a part of a URL, such as ".."
+    except Refusal as refusal:
+        raise from_refusal(refusal) from None
+    if isinstance(source, _BUILDERS):
+        raise _not_a_spec()
+    if isinstance(source, Mapping):
+        return _calls.load_spec(name, *apart(source, constants), exact)
+    if constants or not isinstance(source, str | os.PathLike):
+        raise TypeError("a model is the path of an .onnx file, or a spec with its constants")
+    return _calls.load_onnx(name, Path(source).expanduser(), exact, progress)
 
 
 def _not_a_spec() -> TypeError:
     return TypeError("a graph needs its outputs named; pass `graph.spec(y=value)`")
-
-
-def _result(reply: Reply) -> Result:
-    document, outputs = reply
-    return Result(outputs, document["verbose"], document.get("assumed", ()))
 
 
 def _stored(document: Json) -> dict[str, StoredTensor]:

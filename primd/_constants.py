@@ -8,12 +8,14 @@ from primd._arrays import as_array
 from primd._calls import Spec, Tensors, to_json
 from primd._errors import from_refusal
 from primd._results import StoredTensor
+from primd.schemas.descriptor import wide_dtype_named
 from primd.schemas.errors import InvalidArgument, brief
-from primd.schemas.wire import MAX_SPEC_BYTES, Array, Json, literal
+from primd.schemas.wire import DATATYPES, MAX_SPEC_BYTES, Array, Json, literal
 
 _MAX_ELEMENTS, _MAX_TOTAL_BYTES = 1024, 1 << 20
 _BATCH_TENSORS, _BATCH_BYTES = 512, 256 << 20
 _ANY_ID = "0" * 32
+_WIDE = [DATATYPES[name] for name in ("FP64", "INT64", "BOOL")]
 
 
 def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array]]:
@@ -43,18 +45,33 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
     return spec, arrays
 
 
-def batches(arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    """Uploads that each fit a server's usual limits on one message, whatever the model's size."""
-    batch: dict[str, Array] = {}
-    size = 0
-    for name, array in arrays.items():
-        if batch and (len(batch) == _BATCH_TENSORS or size + array.nbytes > _BATCH_BYTES):
-            yield batch
-            batch, size = {}, 0
-        batch[name] = array
-        size += array.nbytes
-    if batch:
-        yield batch
+def batches(spec: Spec, arrays: Mapping[str, Array]) -> Iterator[tuple[dict[str, Array], bool]]:
+    """Uploads that each fit a server's usual limits on one message, whatever the model's size.
+
+    With each comes whether it keeps its dtypes, as the spec names wide ones for it.
+    """
+    wide = {n for n, x in arrays.items() if x.dtype in _WIDE and wide_dtype_named(spec, n)}
+    for keeps_dtypes in (False, True):
+        batch: dict[str, Array] = {}
+        size = 0
+        for name, array in arrays.items():
+            if (name in wide) != keeps_dtypes:
+                continue
+            if batch and (len(batch) == _BATCH_TENSORS or size + array.nbytes > _BATCH_BYTES):
+                yield batch, keeps_dtypes
+                batch, size = {}, 0
+            batch[name] = array
+            size += array.nbytes
+        if batch:
+            yield batch, keeps_dtypes
+
+
+def apart(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array]]:
+    """As `with_literals`, for a model, whose large constants go in the same message."""
+    spec, large = with_literals(spec, constants)
+    small = {name: x for name, x in spec["constants"].items() if name not in large}
+    rest = {field: x for field, x in spec.items() if field != "constants"}
+    return {**rest, "constants": small} if small else rest, large
 
 
 def with_uploads(spec: Spec, stored: Mapping[str, StoredTensor]) -> Spec:

@@ -44,7 +44,7 @@ class _BaseTransport:
     def _request(
         self, call: Call, body: RequestBody, cookies: httpx.Cookies, trace: Any
     ) -> httpx.Request:
-        method, url = self._target(call.operation, call.id)
+        method, url = self._target(call.operation, call.id, call.version, call.query)
         return httpx.Request(
             method,
             url,
@@ -165,11 +165,18 @@ class AsyncHTTPTransport(_BaseTransport):
             await asyncio.to_thread(self._server.stop)
 
 
-def _target(base: httpx.URL, verbose: str, operation: Operation, id: str) -> tuple[str, httpx.URL]:
-    method, path = route(operation, id)
+def _target(
+    base: httpx.URL,
+    verbose: str,
+    operation: Operation,
+    id: str,
+    version: str | None,
+    query: tuple[tuple[str, str], ...],
+) -> tuple[str, httpx.URL]:
+    method, path = route(operation, id, version)
     prefix = base.raw_path.partition(b"?")[0].rstrip(b"/")
     url = base.copy_with(raw_path=prefix + path.encode())
-    return method, url.copy_set_param("verbose", verbose)
+    return method, url.copy_merge_params({"verbose": verbose, **dict(query)})
 
 
 def _backoff(attempt: int, retry_after: str = "") -> float:

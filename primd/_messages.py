@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -27,15 +28,21 @@ _ROUTES = {
     "explain": ("POST", "/v1/explain"),
     "analyze_log": ("POST", "/v1/logs/analyze"),
     "info": ("GET", "/v1/info"),
+    "load_model": ("PUT", "/v1/models/{}"),
+    "describe_model": ("GET", "/v1/models/{}"),
+    "list_models": ("GET", "/v1/models"),
+    "delete_model": ("DELETE", "/v1/models/{}"),
+    "execute_model": ("POST", "/v1/models/{}/execute"),
 }
-_WITH_TENSORS = {"execute", "execute_stored", "upload", "verify"}
+_WITH_TENSORS = {"execute", "execute_stored", "execute_model", "load_model", "upload", "verify"}
 _HEADER_LENGTH = wire.HEADER_LENGTH.encode()
 
 
-def route(operation: Operation, id: str = "") -> tuple[str, str]:
+def route(operation: Operation, id: str = "", version: str | None = None) -> tuple[str, str]:
     """The method and the path."""
     method, path = _ROUTES[operation]
-    return method, path.format(quote(id, safe=""))
+    pieces = (id,) if version is None else (id, "versions", version)
+    return method, path.format("/".join(quote(piece, safe="") for piece in pieces))
 
 
 class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -46,11 +53,20 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._arrays: list[Array] = []
         if call.operation in _WITH_TENSORS and not call.file:
             self._text = self._message_header()
-        size = call.file.stat().st_size if call.file else sum([x.nbytes for x in self._arrays])
-        is_binary = call.file or self._arrays
+        self._files: list[bytes | Path] = [call.file] if call.file else []
+        content_type = (
+            "application/octet-stream" if call.file or self._arrays else "application/json"
+        )
+        if call.file and call.operation == "load_model":
+            from primd._model_files import as_body  # late, as `onnx` is slow to load
+
+            content_type, self._files = as_body(call.file)
+        size = sum([x.nbytes for x in self._arrays])
+        for piece in self._files:
+            size += piece.stat().st_size if isinstance(piece, Path) else len(piece)
         self.headers = [
             (b"content-length", b"%d" % (len(self._text) + size)),
-            (b"content-type", b"application/octet-stream" if is_binary else b"application/json"),
+            (b"content-type", content_type.encode()),
         ]
         if self._arrays:
             self.headers.append((_HEADER_LENGTH, b"%d" % len(self._text)))
@@ -64,21 +80,24 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
                 self._arrays.append(tensor)
                 entries.append(wire.entry(name, tensor))
         spec = b'"primitive":%b,' % self._call.text if self._call.text else b""
-        return b'{%b"inputs":%b,"parameters":{"binary_data_output":true}}' % (
-            spec,
-            to_json(entries),
-        )
+        is_call = self._call.operation != "load_model"
+        parameters = b',"parameters":{"binary_data_output":true}' if is_call else b""
+        return b'{%b"inputs":%b%b}' % (spec, to_json(entries), parameters)
 
     def __iter__(self) -> Iterator[Any]:
-        file, progress = self._call.file, self._call.progress
-        if file is None:
+        if not self._files:
             yield from wire.framed(self._text, self._arrays)
-            return
-        with file.open("rb") as stream:
-            while piece := stream.read(1 << 20):
-                yield piece
-                if progress:
-                    progress(stream.tell())
+        sent = 0
+        for file in self._files:
+            if not isinstance(file, Path):
+                yield file
+                continue
+            with file.open("rb") as stream:
+                while piece := stream.read(1 << 20):
+                    yield piece
+                    sent += len(piece)
+                    if self._call.progress:
+                        self._call.progress(sent)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for piece in self:

@@ -15,7 +15,9 @@ from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
 from primd.engine.ir.sizes import Inputs
 from primd.engine.literals import read_shape
-from primd.engine.resolver import NO_INPUTS, ResolvedSpec, spec_text
+from primd.engine.repository import OnnxUpload, SpecUpload
+from primd.engine.resolved import ResolvedSpec
+from primd.engine.resolver import NO_INPUTS, spec_text
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.base import validated
@@ -41,7 +43,9 @@ class Work:
 class Operations:
     def __init__(self, settings: Settings, verbose: str) -> None:
         on_disk = "data_dir" in settings.model_fields_set
-        self._session = settings.session(None if on_disk else open_memory(settings.max_store_bytes))
+        self._session = settings.session(
+            settings.stores() if on_disk else open_memory(settings.max_store_bytes)
+        )
         self._resolver, self._settings, self._verbose = self._session.resolver, settings, verbose
         self._max_bytes, self._max_tensors = settings.max_body_bytes, settings.max_arguments
 
@@ -50,8 +54,8 @@ class Operations:
 
     def start(self, call: Call) -> Reply | Work:
         """The reply, if that is quick. Otherwise the work that remains."""
-        id, text, tensors = call.id, call.text, call.tensors
-        if call.operation not in ("execute_stored", "execute"):
+        text, tensors = call.text, call.tensors
+        if call.operation not in ("execute_stored", "execute", "execute_model"):
             return Work(partial(self._document, call))
         inputs, size = {}, 0
         for name, tensor in tensors.items():
@@ -62,7 +66,7 @@ class Operations:
                 inputs[name] = constant.array
         spec = None
         if len(inputs) == len(tensors) <= self._max_tensors and size <= self._max_bytes:
-            spec = self._resolver.find(text, inputs) if text else self._resolver.find_stored(id)
+            spec = self._resolver.find(text, inputs) if text else self._find_named(call)
         creation = self._session.find_primitive(spec, inputs) if spec else None
         if spec is None or creation is None:
             return Work(partial(self._create_and_execute, call))
@@ -70,6 +74,11 @@ class Operations:
         if nanoseconds > _QUICK_NS:
             return Work(partial(self._execute, spec, creation, inputs), nanoseconds)
         return self._execute(spec, creation, inputs)
+
+    def _find_named(self, call: Call) -> ResolvedSpec | None:
+        if call.operation == "execute_model":
+            return self._resolver.versions.find(call.id, call.version)
+        return self._resolver.find_stored(call.id)
 
     def _execute(self, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]) -> Reply:
         verbosity = Verbosity.parse(self._verbose)
@@ -87,6 +96,8 @@ class Operations:
         if call.text:
             inputs = self._inputs(call)
             spec = self._resolve(call.text, inputs)
+        elif call.operation == "execute_model":
+            spec, inputs = self._resolver.versions.load(call.id, call.version), self._inputs(call)
         else:
             spec, inputs = self._stored(call.id), self._inputs(call)
         return self._execute(spec, self._prepare(spec, inputs), inputs)
@@ -130,13 +141,33 @@ class Operations:
                 return analysis.report()
             case "info":
                 return session.info()
+            case "load_model":
+                return session.repository.add(call.id, self._model(call))[0]
+            case "describe_model":
+                return session.repository.describe(call.id, call.version)
+            case "list_models":
+                return session.list_models(100, dict(call.query)["after"])
+            case "delete_model":
+                session.delete_model(call.id, call.version)
         return {}
+
+    def _model(self, call: Call) -> OnnxUpload | SpecUpload:
+        exact = "exact" in dict(call.query)
+        if call.file is None:
+            return SpecUpload(self._parsed(call.text), self._arrays(call.tensors), exact)
+        upload = uploads.read_model(call.file, exact=exact)
+        self._settings.check_body_size(len(upload.content))
+        if call.progress:
+            call.progress(len(upload.content))
+        return upload
 
     def _upload(self, call: Call) -> Json:
         if call.file:
-            return self._session.upload(*uploads.read_file(call.file, self._settings))
-        arrays = self._arrays(call.tensors)
-        return self._session.upload(arrays, [name for name in call.tensors if name not in arrays])
+            arrays, references = uploads.read_file(call.file, self._settings)
+        else:
+            arrays = self._arrays(call.tensors)
+            references = [name for name in call.tensors if name not in arrays]
+        return self._session.upload(arrays, references, "keep_dtypes" in dict(call.query))
 
     def _measure(self, call: Call, start: Callable[[ResolvedSpec, float], jobs.Benchmark]) -> Json:
         request = self._session.read_measurement(self._parsed(call.text))

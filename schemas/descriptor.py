@@ -1,5 +1,6 @@
 """Memory descriptors as a request spells them."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -112,3 +113,18 @@ def _shorthand_for(dtype: str, spellings: object = Descriptor | Sizes) -> Before
 Md = Annotated[Descriptor, _shorthand_for("f32")]
 IndexMd = Annotated[Descriptor, _shorthand_for("s32")]
 InputMd = Annotated[InputDescriptor, _shorthand_for("f32", InputDescriptor | _DeclaredExtents)]
+
+
+def wide_dtype_named(spec: object, argument: str) -> str | None:
+    """The f64, s64 or bool that a spec, as it was written, gives an input."""
+    is_graph = isinstance(spec, Mapping) and spec.get("kind") == "graph"
+    first, *rest = ("inputs", argument) if is_graph else argument.split(".")
+    path = [f"{first}s" if rest and first in ("src", "post_op") else first, *rest]
+    for key in path:
+        if isinstance(spec, list | tuple):
+            spec = {str(index): entry for index, entry in enumerate(spec)}
+        spec = spec.get(key) if isinstance(spec, Mapping) else None
+        dtype = spec.get("dtype") if isinstance(spec, Mapping) else None  # a post-op may have it
+        if (name := _CANONICAL.get(str(dtype).lower())) in ("f64", "s64", "bool"):
+            return name
+    return None

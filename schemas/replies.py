@@ -52,7 +52,9 @@ class Description(ToProblem):
 
 
 class Output(TensorInfo):
-    data: list[Number] | list[str] | None = Field(None, description="Strings, in a classification.")
+    data: list[Number] | list[bool] | list[str] | None = Field(
+        None, description="Strings, in a classification."
+    )
     parameters: dict[str, int] | None = None
 
 
@@ -147,6 +149,31 @@ class ModelMetadata(BaseModel):
     platform: str
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+
+
+class ModelTensor(TensorInfo):
+    dims: list[int | str] = Field(description="As `shape`, with a name for each free dim.")
+
+
+class ModelDescription(BaseModel):
+    name: str
+    version: int
+    versions: list[int] = Field(description="All that the name has.")
+    format: Literal["onnx", "spec"]
+    exact: bool | None = Field(None, description="Whether an ONNX file's convolutions are direct.")
+    inputs: list[ModelTensor]
+    outputs: list[ModelTensor]
+
+
+class IndexRequest(Model):
+    ready: bool = Field(False, description="Leave out those that are damaged.")
+
+
+class IndexEntry(BaseModel):
+    name: str
+    version: str | None = None
+    state: Literal["READY", "UNAVAILABLE"]
+    reason: str | None = None
 
 
 class JudgedElement(BaseModel):

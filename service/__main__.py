@@ -27,7 +27,7 @@ def main() -> None:
         os.environ["PRIMD_DATA_DIR"] = str(folder / "data")
     from primd.service.cli.serve import serve_or_explain
 
-    serve_or_explain({}, listener)
+    serve_or_explain({}, [], listener)
 
 
 if __name__ == "__main__":

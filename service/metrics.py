@@ -1,7 +1,8 @@
-"""Prometheus metrics. Every label comes from a fixed set: routes, statuses and kinds."""
+"""Prometheus metrics. Labels come from bounded sets: routes, statuses, kinds and stored models."""
 
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,10 +10,17 @@ from prometheus_client.registry import Collector
 
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Engine
+from primd.engine.resolved import ModelVersion
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.lanes import Lanes
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
+
+
+class _ModelSeries(NamedTuple):
+    requests: dict[int, Counter]  # by status
+    latency: Histogram
+    kernel: Histogram
 
 
 class Metrics(Collector):
@@ -39,6 +47,41 @@ class Metrics(Collector):
         # Finding a series by its labels costs more than updating it.
         self.requests, self.latency = cache(requests.labels), cache(latency.labels)
         self.kernel = cache(kernel.labels)
+        labels = ["model", "version"]
+        self._model_requests = Counter(
+            "primd_model_requests", "Calls of a model.", [*labels, "status"], registry=registry
+        )
+        self._model_histograms = [
+            Histogram(f"primd_model_{name}", text, labels, buckets=_BUCKETS, registry=registry)
+            for name, text in (
+                ("request_seconds", "As primd_request_seconds, for calls of a model."),
+                ("kernel_seconds", "As primd_kernel_seconds, for calls of a model."),
+            )
+        ]
+        self._by_model: dict[ModelVersion, _ModelSeries] = {}
+
+    def count_model_call(
+        self, model: ModelVersion, status: int, seconds: float, kernel_seconds: float | None
+    ) -> None:
+        if (series := self._by_model.get(model)) is None:
+            histograms = (x.labels(*model) for x in self._model_histograms)
+            series = self._by_model[model] = _ModelSeries({}, *histograms)
+        if status not in series.requests:
+            series.requests[status] = self._model_requests.labels(*model, status)
+        series.requests[status].inc()
+        series.latency.observe(seconds)
+        if kernel_seconds is not None:
+            series.kernel.observe(kernel_seconds)
+
+    def counted_models(self) -> list[ModelVersion]:
+        return list(self._by_model)
+
+    def forget_models(self, models: list[ModelVersion]) -> None:
+        for model in self._by_model.keys() & models:
+            for status in self._by_model.pop(model).requests:
+                self._model_requests.remove(*model, status)
+            for histogram in self._model_histograms:
+                histogram.remove(*model)
 
     def collect(self) -> Iterator[Metric]:
         primitives = self._engine.cache

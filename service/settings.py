@@ -24,7 +24,7 @@ from primd.schemas.errors import InvalidArgument, OverLimit, brief
 if TYPE_CHECKING:
     from primd.engine.engine import Engine
     from primd.engine.session import Session
-    from primd.engine.stores import Specs, Tensors
+    from primd.engine.stores import Stores
 
 
 def _user_folder(variable: str, fallback: str) -> Path:
@@ -64,7 +64,7 @@ class Settings(BaseSettings):
     )
     data_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_DATA_HOME", "~/.local/share"),
-        description="Stored specs and tensors. Default: ~/.local/share/primd.",
+        description="Stored models, specs and tensors. Default: ~/.local/share/primd.",
     )
     cache_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_CACHE_HOME", "~/.cache"),
@@ -143,16 +143,18 @@ class Settings(BaseSettings):
             flush_subnormals=self.flush_subnormals,
         )
 
-    def session(self, stores: "tuple[Tensors, Specs] | None" = None) -> "Session":
-        """Its stores are those of the data folder, unless others are given."""
-        from primd.engine.session import Session
+    def stores(self) -> "Stores":
         from primd.service.stores.specs import open_folder
 
-        tensors, specs = stores or open_folder(self.data_dir, self.max_store_bytes)
+        return open_folder(self.data_dir, self.max_store_bytes)
+
+    def session(self, stores: "Stores") -> "Session":
+        from primd.engine.session import Session
+
         limits = {name: x for name, x in self if name.startswith("max_") and name != "max_isa"}
         logged = Verbosity.parse(self.verbose)
         return Session(
-            self.engine(), tensors, specs, version=primd.__version__, limits=limits, logged=logged
+            self.engine(), stores, version=primd.__version__, limits=limits, logged=logged
         )
 
 

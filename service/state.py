@@ -3,7 +3,10 @@
 from primd.engine.engine import Creation
 from primd.engine.ir.sizes import Inputs
 from primd.engine.layout.dtypes import Array
-from primd.engine.resolver import NO_INPUTS, ResolvedSpec, spec_text
+from primd.engine.resolved import ResolvedSpec
+from primd.engine.resolver import NO_INPUTS, spec_text
+from primd.engine.stores import Stores
+from primd.schemas.wire import Json
 from primd.service.metrics import Metrics
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.caller import Caller
@@ -14,9 +17,9 @@ from primd.service.settings import Settings
 class ServerState:
     """Each method is a step of the session: at once if it is cached, and otherwise in its lane."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, stores: Stores) -> None:
         self.settings = settings
-        self.session = settings.session()
+        self.session = settings.session(stores)
         self.lanes = Lanes()
         self.admission = Admission(settings.max_queue, settings.max_bytes_in_flight)
         self.metrics = Metrics(self.session.engine, self.admission, self.lanes)
@@ -34,6 +37,27 @@ class ServerState:
         return resolver.find_stored(id) or await caller.compute(
             self.lanes.specs, lambda: resolver.load_stored(id)
         )
+
+    async def model(self, caller: Caller, name: str, version: str | None) -> ResolvedSpec:
+        versions = self.session.resolver.versions
+        return versions.find(name, version) or await caller.compute(
+            self.lanes.specs, lambda: versions.load(name, version)
+        )
+
+    async def describe_model(self, name: str, version: str | None) -> Json:
+        return await self.lanes.files.run(lambda: self.session.repository.describe(name, version))
+
+    async def delete_model(self, caller: Caller, name: str, version: str | None) -> None:
+        await caller.compute(self.lanes.models, lambda: self.session.delete_model(name, version))
+        await self.release_deleted()
+
+    async def release_deleted(self) -> None:
+        """Frees what is held for models and tensors that any server has deleted."""
+        await self.lanes.files.run(self.session.release_deleted)
+        if counted := self.metrics.counted_models():
+            exists = self.session.repository.exists
+            gone = await self.lanes.files.run(lambda: [x for x in counted if not exists(x)])
+            self.metrics.forget_models(gone)
 
     async def prepare(
         self, caller: Caller, spec: ResolvedSpec, inputs: Inputs | None = None

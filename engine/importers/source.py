@@ -7,7 +7,7 @@ from primd.engine.ir.problem import Problem
 from primd.engine.ir.sizes import Inputs
 from primd.engine.layout.buffers import Buffer, Constant
 from primd.engine.layout.dtypes import Array, Dims
-from primd.schemas.errors import InvalidArgument
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.ops.graph import GraphSpec
 
 
@@ -24,6 +24,10 @@ Evaluate = Callable[[Reading], Array]
 
 class NeedsValues(InvalidArgument):
     """The values of an input decide a shape, and there is no call to take them from."""
+
+
+def needs_values(name: str) -> NeedsValues:
+    return NeedsValues(f"the values of {brief(name)} decide a shape; send them in a call")
 
 
 class Source(Protocol):

@@ -69,9 +69,19 @@ def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
 def checked_constant(name: str, md: Memory, constant: Constant) -> Constant:
     """Checks only its extent, as a graph may reshape one. Shapes are checked on binding."""
     array = constant.array
-    check_payload(f"constants.{name}", md, array.dtype, (array.size,))
-    assert array.flags.c_contiguous and array.dtype == md.dtype.numpy
+    check_binding(name, md, array.dtype, (array.size,))
+    assert array.flags.c_contiguous
     return constant
+
+
+def check_binding(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
+    """A stored tensor is read in place, so it is never converted."""
+    field = f"constants.{name}"
+    if dtype != md.dtype.numpy:
+        advice = "upload it with keep_dtypes" if md.dtype.is_wide else "convert it"
+        message = f"{field} is {dtype} but its descriptor says {md.dtype}; {advice}, or change that"
+        raise InvalidArgument(message, field=field)
+    check_payload(field, md, dtype, shape)
 
 
 def as_payload(name: str, md: Memory, array: Array) -> Array:

@@ -62,6 +62,18 @@ def nested(body: str) -> str:
     return f"{head}{space}nested:{int(depth) + 1},{shape}"
 
 
+def nested_line(line: str) -> str:
+    """As `nested`, for a line that has its time."""
+    body, milliseconds = line.rsplit(",", 1)
+    return f"{nested(body)},{milliseconds}"
+
+
+def model_body(name: str, version: str, problem: Problem[Any], impl: str) -> str:
+    """For a whole call of a model. Its problem is the dims of its inputs."""
+    shape = ":".join([format_dims(md.dims or (1,)) for md in problem.free_inputs.values()])
+    return f"cpu,model,{impl},forward_inference,,,name:{name} version:{version},{shape}"
+
+
 def dispatch(kind: str, body: str, reason: str) -> str:
     return f"{PREFIX},create:dispatch,{kind},{body},{reason.replace(',', ';')}"
 

@@ -7,10 +7,11 @@ import typer
 
 import primd
 from primd.schemas.errors import Refusal, printable
-from primd.service.cli import load, log, run, serve, workbench
+from primd.service.cli import load, log, models, run, serve, workbench
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
+app.add_typer(models.app, name="models")
 app.command("log")(log.command)
 _with_spec = {"ignore_unknown_options": True}  # a problem string's own options are part of SPEC
 app.command("run", context_settings=_with_spec)(run.command)

@@ -15,7 +15,8 @@ from primd.service.formats import foreign, json_text, npy, npz
 
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
 _SPEC_HELP = (
-    "JSON, benchdnn arguments or a verbose line; or a file of one, or - for standard input."
+    "JSON, benchdnn arguments or a verbose line; or a file of one, or - for standard input; "
+    "or an ONNX file."
 )
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
 ProblemWords = Annotated[list[str], typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
@@ -31,6 +32,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]
+
+
+def is_onnx_file(source: str) -> bool:
+    """By its suffix, or else by its first bytes."""
+    if source.lower().endswith(".onnx") or not os.path.isfile(source):
+        return source.lower().endswith(".onnx")
+    with open(source, "rb") as stream:
+        return foreign.is_onnx(stream.read(foreign.PREFIX_BYTES))
 
 
 def read_spec(source: str) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import primd
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, printable
 from primd.schemas.wire import framed
-from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_spec, read_tensors
+from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_tensors
+from primd.service.cli.sources import opened_spec
 from primd.service.cli.tables import print_assumed
 from primd.service.formats import npy
 
@@ -31,9 +32,9 @@ def command(
     url: Url = None,
     verbose: Annotated[str, typer.Option(help="none, profile, dispatch, all, ...")] = "profile",
 ) -> None:
-    """Run a spec on .npy files. Descriptors that it leaves out are the files' own."""
-    document, tensors = read_spec(spec), read_tensors(inputs)
-    with primd.Client(url, verbose=verbose) as client:
+    """Run a spec or an ONNX file on .npy files. Descriptors left out are the files' own."""
+    tensors = read_tensors(inputs)
+    with primd.Client(url, verbose=verbose) as client, opened_spec(client, spec) as document:
         result = client.execute(document, tensors)
     print_assumed(result.assumed)
     for line in result.verbose:

@@ -15,18 +15,18 @@ from primd.service.cli.arguments import (
     SpecArgument,
     TensorArguments,
     Url,
-    read_spec,
     read_tensors,
 )
+from primd.service.cli.sources import Dims, opened_spec
 from primd.service.cli.tables import print_assumed, print_pairs, print_table
 
 Json = dict[str, Any]
 MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
 
 
-def _alternatives(client: primd.Client, words: list[str]) -> list[tuple[str, Json]]:
+def _alternatives(client: primd.Client, spec: Json) -> list[tuple[str, Json]]:
     """Each problem's explanation, named by the words that set it apart from the others."""
-    first = client.explain(read_spec(" ".join(words)))
+    first = client.explain(spec)
     named = [(text, client.explain({"problem": text})) for text in first.get("alternatives", [])]
     _print_assumed([first, *(report for _, report in named)])
     if not named:
@@ -49,14 +49,15 @@ def _print_json(reports: list[Json]) -> None:
 def explain(
     spec: ProblemWords,
     asm: Annotated[bool, typer.Option("--asm", help="Show the generated kernels.")] = False,
+    dims: Dims = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a problem's wire shapes, broadcasts, implementation and cost."""
-    with primd.Client(url) as client:
+    with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
         named = [
             (n, x | client.explain(x["spec"], asm=True) if asm else x)
-            for n, x in _alternatives(client, spec)
+            for n, x in _alternatives(client, document)
         ]
     if as_json:
         _print_json([report for _, report in named])
@@ -79,12 +80,16 @@ def explain(
 
 
 def bench(
-    spec: ProblemWords, max_ms: MaxMs = 300, url: Url = None, as_json: AsJson = False
+    spec: ProblemWords,
+    max_ms: MaxMs = 300,
+    dims: Dims = None,
+    url: Url = None,
+    as_json: AsJson = False,
 ) -> None:
     """Time a problem on generated data."""
     reports = []
-    with primd.Client(url) as client:
-        for name, explained in _alternatives(client, spec):
+    with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
+        for name, explained in _alternatives(client, document):
             timing = client.benchmark(explained["spec"], max_ms=max_ms)
             rates = {"gflops": explained["flops"], "gb_per_second": explained["bytes"]}
             reports.append(
@@ -106,7 +111,9 @@ def _mask_sweep(explained: Json) -> Iterator[tuple[str, Json]]:
     """The first binary post-op, or else a new add, under one mask of each strategy."""
     spec = explained["spec"]
     if "dst" not in spec:
-        raise InvalidArgument(f"--sweep-masks needs a single dst, which a {spec['kind']} has not")
+        raise InvalidArgument(
+            f"--sweep-masks needs a single dst, which a {explained['kind']} has not"
+        )
     dims, ops = tuple(spec["dst"].get("view", spec["dst"])["dims"]), spec.get("post_ops", [])
     at = next((i for i, op in enumerate(ops) if op["kind"] == "binary"), len(ops))
     op = (
@@ -130,12 +137,13 @@ def compare(
         bool, typer.Option("--sweep-masks", help="Try every broadcast strategy.")
     ] = False,
     max_ms: MaxMs = 300,
+    dims: Dims = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Time a problem fused, and as the chain of primitives that it replaces."""
-    with primd.Client(url) as client:
-        named = _alternatives(client, spec)
+    with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
+        named = _alternatives(client, document)
         specs = (
             _mask_sweep(named[0][1]) if sweep_masks else ((name, x["spec"]) for name, x in named)
         )
@@ -171,11 +179,11 @@ def verify(
     spec: SpecArgument, tensors: TensorArguments = None, url: Url = None, as_json: AsJson = False
 ) -> None:
     """Judge your own result, actual.dst=FILE.npy, by float64. Exits with 1 unless right."""
-    document, given = read_spec(spec), read_tensors(tensors)
+    given = read_tensors(tensors)
     actual = {
         name.removeprefix("actual."): x for name, x in given.items() if name.startswith("actual.")
     }
-    with primd.Client(url) as client:
+    with primd.Client(url) as client, opened_spec(client, spec) as document:
         report = client.verify(
             document, {n: x for n, x in given.items() if not n.startswith("actual.")}, actual=actual
         )

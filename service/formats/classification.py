@@ -31,6 +31,7 @@ def strings(array: Array, count: int) -> Iterator[list[bytes]]:
     step = max(1, _BLOCK // rows.shape[1])
     for start in range(0, len(rows), step):
         block = json_text.as_standard_dtype(rows[start : start + step])
+        block = block.view(np.uint8) if block.dtype == bool else block
         values, indices = _highest(block, min(count, rows.shape[1]))
         for texts in zip(json_text.numbers(values), json_text.numbers(indices), strict=True):
             words = (text.replace(b'"', b"").split(b",") for text in texts)

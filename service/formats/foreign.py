@@ -7,6 +7,7 @@ from primd.schemas.errors import Unreadable
 PREFIX_BYTES = 512
 _EXPORT = "save its tensors with safetensors or numpy.savez"
 _UNPACK = "unpack it first"
+_ONNX = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]"
 # What it starts with, what it is, and what to do.
 _KINDS = (
     (
@@ -26,7 +27,7 @@ _KINDS = (
         _EXPORT,
     ),
     (rb"\x80([\x02\x03][c(\]}]|[\x04\x05]\x95)", "a pickle, which is never loaded", _EXPORT),
-    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", _EXPORT),
+    (_ONNX, "an ONNX model", "load it with PUT /v1/models/NAME, or `primd serve FILE.onnx`"),
     (rb"GGUF", "a GGUF model", _EXPORT),
     (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT),
     (rb"\x1f\x8b\x08", "gzip data", f"{_UNPACK}, or send a body with Content-Encoding: gzip"),
@@ -40,12 +41,23 @@ _KINDS = (
         "send multipart/form-data with the boundary, as curl -F does by itself",
     ),
     (
-        rb"@[\w./~-]+\Z|[\w./~-]+\.(json|npy|npz|safetensors)\Z",
+        rb"@[\w./~-]+\Z|[\w./~-]+\.(json|npy|npz|onnx|safetensors)\Z",
         "a file's name, not its content",
         "with curl, write --data-binary @FILE or -F NAME=@FILE",
     ),
 )
 _PATTERNS = [(re.compile(start, re.DOTALL), kind, advice) for start, kind, advice in _KINDS]
+_TO_ONNX = "export the model as ONNX, with torch.onnx.export or the like"
+_OTHER_MODELS = [
+    (re.compile(start, re.DOTALL), kind, _TO_ONNX)
+    for start, kind in (
+        (rb".{4}\0{4}\{", "a safetensors file, which has weights but no graph"),
+        (rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*?\.npy", "a NumPy file, which has no graph"),
+        (rb".{4}TFL3", "a TensorFlow Lite model"),
+        (rb".{4}ORTM", "a model in ONNX Runtime's own format"),
+        (rb"ir_version: |<\s*ir_version", "ONNX as text, not in binary"),
+    )
+]
 
 
 def refuse(what: str, content: bytes, field: str | None = None) -> None:
@@ -53,6 +65,19 @@ def refuse(what: str, content: bytes, field: str | None = None) -> None:
     for pattern, kind, advice in _PATTERNS:
         if pattern.match(content[:PREFIX_BYTES]):
             raise Unreadable(f"{what} is {kind}; {advice}", field=field)
+
+
+def is_onnx(content: bytes) -> bool:
+    return bool(re.match(_ONNX, content))
+
+
+def refuse_as_model(what: str, content: bytes) -> None:
+    """As `refuse`, where an ONNX file belongs."""
+    if is_onnx(content) and content[4:9] != b"\0\0\0\0{":
+        return
+    for pattern, kind, advice in (*_OTHER_MODELS, *_PATTERNS):
+        if pattern.match(content[:PREFIX_BYTES]):
+            raise Unreadable(f"{what} is {kind}; {_TO_ONNX if advice == _EXPORT else advice}")
 
 
 def refuse_shard_index(what: str, content: bytes, field: str | None = None) -> None:

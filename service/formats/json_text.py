@@ -96,7 +96,7 @@ def check_structure(document: object, what: str) -> None:
 
 def as_standard_dtype(array: Array) -> Array:
     """The same values, in a type that orjson writes and NumPy sorts."""
-    return array if array.dtype.kind in "iu" else array.astype(np.float32, copy=False)
+    return array if array.dtype.kind in "iub" or array.itemsize > 2 else array.astype(np.float32)
 
 
 def numbers(array: Array) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """`multipart/form-data`, read into memory: the server may have nowhere to spool it."""
 
 import logging
+from typing import NamedTuple
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -14,9 +15,15 @@ _MAX_HEADER_BYTES = 1 << 14
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the sender is told instead
 
 
+class Part(NamedTuple):
+    name: str
+    filename: str
+    content: memoryview
+
+
 class Form:
     def __init__(self, content_type: str, max_parts: int) -> None:
-        self._parts: dict[str, Spool] = {}
+        self._parts: list[tuple[str, str, Spool]] = []
         self._max_parts = max_parts
         self._headers, self._content, self._ended = bytearray(), Spool(), False
         try:
@@ -40,10 +47,10 @@ class Form:
         except (FormParserError, ValueError) as error:
             raise Unreadable(f"the multipart body is malformed: {brief(str(error), 100)}") from None
 
-    def finish(self) -> dict[str, memoryview]:
+    def finish(self) -> list[Part]:
         if not self._ended:
             raise Unreadable("the multipart body ends before its last boundary; send all of it")
-        return {name: spool.content() for name, spool in self._parts.items()}
+        return [Part(name, filename, spool.content()) for name, filename, spool in self._parts]
 
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
@@ -56,12 +63,23 @@ class Form:
         label = b"content-disposition"
         lines = bytes(self._headers).split(b"\n")
         disposition = next((x[len(label) :] for x in lines if x.lower().startswith(label)), b"")
-        name = parse_options_header(disposition)[1].get(b"name", b"").decode(errors="replace")
+        options = parse_options_header(disposition)[1]
+        name, filename = (
+            options.get(x, b"").decode(errors="replace") for x in (b"name", b"filename")
+        )
         if not name:
             raise Unreadable("a multipart part has no name; name each after its argument")
-        if name in self._parts:
-            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
         if len(self._parts) >= self._max_parts:
             raise OverLimit(f"the form has over {self._max_parts} parts; raise PRIMD_MAX_ARGUMENTS")
         self._headers.clear()
-        self._content = self._parts[name] = Spool()
+        self._content = Spool()
+        self._parts.append((name, filename, self._content))
+
+
+def by_name(parts: list[Part]) -> dict[str, memoryview]:
+    contents = {}
+    for name, _, content in parts:
+        if name in contents:
+            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+        contents[name] = content
+    return contents

@@ -1,11 +1,13 @@
-"""Reads a file on this machine as `POST /v1/tensors` reads it from a body."""
+"""Reads a file on this machine as the routes read it from a body."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from primd.engine.layout.dtypes import Array
-from primd.service.formats import foreign, header, npy, npz, safetensors
+from primd.engine.repository import OnnxUpload
+from primd.service.formats import external_data, foreign, header, npy, npz, safetensors
 from primd.service.settings import Settings
 
 
@@ -29,6 +31,12 @@ def read_file(path: Path, settings: Settings) -> tuple[dict[str, Array], list[st
     if size := sum(x.nbytes for x in message.pending.values()):
         raise header.wrong_size(size, 0, "each binary_data_size")
     return message.arrays, list(message.stored)
+
+
+def read_model(path: Path, *, exact: bool) -> OnnxUpload:
+    content = external_data.mapped(path)
+    foreign.refuse_as_model("the file", bytes(content[: foreign.PREFIX_BYTES]))
+    return OnnxUpload(content, partial(external_data.from_folder, path), exact)
 
 
 def _read_safetensors(content: bytes, settings: Settings) -> dict[str, Array]:

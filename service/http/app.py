@@ -14,6 +14,7 @@ from primd.service.http.routes import (
     execute,
     inference,
     measure,
+    models,
     page,
     primitives,
     status,
@@ -34,7 +35,8 @@ def create_app(state: ServerState) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         redirect_slashes=False,
     )
-    for module in (execute, verify, primitives, tensors, measure, workbench, status, inference):
+    nouns = (models, execute, verify, primitives, tensors, measure, workbench, status, inference)
+    for module in nouns:
         app.include_router(module.router)
     app.include_router(page.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]

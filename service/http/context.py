@@ -6,6 +6,7 @@ from urllib.parse import parse_qs
 from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
+from primd.engine.resolved import ModelVersion
 from primd.engine.verbosity import Verbosity
 from primd.service.http.body import Body
 from primd.service.scheduler.caller import Caller
@@ -21,6 +22,8 @@ class RequestContext(Caller):
         self.query = parse_qs(text.decode("latin-1")) if text else {}
         self.body = Body(self.headers, receive, state.settings, self.reserve)
         self.kind = ""  # of the primitive, once that is known
+        self.model: ModelVersion | None = None  # that it calls
+        self.kernel_seconds: float | None = None
         self.reserved = 0
 
     @property

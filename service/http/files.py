@@ -17,19 +17,23 @@ T = TypeVar("T")
 _FORM_STEP = 1 << 15  # the form's parser takes some content a byte at a time, in Python
 
 
-async def read_form(
-    content_type: str, body: Body, settings: Settings
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The message's header, which holds just the spec, and its arrays."""
+async def read_parts(content_type: str, body: Body, settings: Settings) -> list[multipart.Part]:
     form = multipart.Form(content_type, settings.max_arguments + 1)
     while chunk := await body.chunk():
         for start in range(0, len(chunk), _FORM_STEP):
             if start:
                 await asyncio.sleep(0)
             form.feed(chunk[start : start + _FORM_STEP])
+    return form.finish()
+
+
+async def read_form(
+    parts: list[multipart.Part], body: Body, settings: Settings
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The message's header, which holds just the spec, and its arrays."""
     header: dict[str, Any] = {}
     arrays: dict[str, Array] = {}
-    for name, content in form.finish().items():
+    for name, content in multipart.by_name(parts).items():
         if name == "primitive":
             settings.check_json_size(len(content))
             header[name] = await body.document(bytes(content), "the primitive part")

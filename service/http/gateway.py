@@ -17,7 +17,7 @@ from primd.schemas import errors
 from primd.service.http.context import RequestContext
 from primd.service.http.origins import Origins
 from primd.service.http.replies import Reply, json_reply
-from primd.service.http.routes import execute, inference
+from primd.service.http.routes import execute, inference, models
 from primd.service.state import ServerState
 
 _log = logging.getLogger("primd")
@@ -35,8 +35,11 @@ _DIRECT: dict[str, Callable[..., Awaitable[Response]]] = {
     "/v1/primitives/{id}/execute": execute.execute_primitive,
     "/v1/execute": execute.execute,
     "/v2/models/{id}/infer": inference.infer,
+    "/v1/models/{name}/execute": models.execute_model,
+    "/v1/models/{name}/versions/{version}/execute": models.execute_version,
+    "/v2/models/{id}/versions/{version}/infer": inference.infer,
 }
-_DIRECT_PATHS = [(re.compile(route.replace("{id}", "([^/]+)")), route) for route in _DIRECT]
+_DIRECT_PATHS = [(re.compile(re.sub(r"\{\w+}", "([^/]+)", route)), route) for route in _DIRECT]
 
 
 def error_reply(status: int, code: str, message: str, field: str | None = None) -> Reply:
@@ -93,7 +96,7 @@ class Gateway:
         try:
             self._origins.check(context.headers)
             self._authorize(scope["path"], context)
-            if scope["method"] == "POST":
+            if scope["method"] in ("POST", "PUT"):
                 state.admission.enter()
                 admitted = True
                 context.body.check_headers()
@@ -111,7 +114,12 @@ class Gateway:
                 state.admission.leave(context.reserved)
             route = scope.get("direct") or getattr(scope.get("route"), "path", "other")
             state.metrics.requests(route, status, context.kind).inc()
-            state.metrics.latency(route, context.kind).observe(time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+            state.metrics.latency(route, context.kind).observe(seconds)
+            if context.model:
+                state.metrics.count_model_call(
+                    context.model, status, seconds, context.kernel_seconds
+                )
             state.metrics.received += context.body.size
 
     def _authorize(self, path: str, context: RequestContext) -> None:

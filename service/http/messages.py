@@ -67,14 +67,17 @@ class Message:
             payloads.feed(await self.body.chunk())
         if payloads.missing:
             raise header.wrong_size(size, size - payloads.missing, self.size_advice)
-        return self.arrays | dict(zip(self.pending, payloads.arrays, strict=True))
+        self.arrays = self.arrays | dict(zip(self.pending, payloads.arrays, strict=True))
+        self.pending, self.declared = {}, {}
+        return self.arrays
 
 
 async def read_message(headers: dict[str, str], body: Body, settings: Settings) -> Message:
     """JSON with or without binary tensors, a form, or a `.npz` or `.safetensors` file."""
     content_type = headers.get("content-type", "")
     if content_type.lower().startswith(multipart.MEDIA_TYPE):
-        return Message(body, *await files.read_form(content_type, body, settings))
+        parts = await files.read_parts(content_type, body, settings)
+        return Message(body, *await files.read_form(parts, body, settings))
     length = headers.get(HEADER_LENGTH)
     if length is not None:
         if not (length.isascii() and length.isdecimal() and len(length) < 19):

@@ -7,8 +7,9 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from primd.schemas.models import ModelReference
 from primd.schemas.ops import SPECS
-from primd.schemas.replies import ErrorReply, Message
+from primd.schemas.replies import ErrorReply, IndexRequest, Message
 from primd.service.formats import multipart, npy
 
 Json = dict[str, Any]
@@ -25,7 +26,7 @@ _ERRORS = {
     "400": "Unreadable.",
     "401": "No API key, or a wrong one.",
     "403": "A page on another site.",
-    "404": "An unknown id.",
+    "404": "An unknown id or name.",
     "408": "The body stalled.",
     "409": "In use.",
     "413": "Over a limit.",
@@ -88,6 +89,15 @@ VERIFY = _operation(_message(_WITH_SPEC, {"primitive": _RELU, "inputs": [_SRC, _
 UPLOAD = _operation(
     {**_message(_ref("Message"), {"inputs": [_SRC]}), npy.MEDIA_TYPE: _BINARY}, _LENGTH
 )
+_FILES = {"type": "object", "properties": {"model": _BINARY["schema"]}}
+MODEL = _operation(
+    {
+        "application/octet-stream": _BINARY,
+        multipart.MEDIA_TYPE: {"schema": {**_FILES, "additionalProperties": _BINARY["schema"]}},
+        **_json(_object({"primitive": _ref("Spec")}), {"primitive": _DENSE}),
+    }
+)
+INDEX = {"requestBody": {"content": _json(_ref("IndexRequest"), {})}}
 MEASUREMENT = _operation(
     _json(
         _object(
@@ -112,8 +122,8 @@ def document(app: FastAPI) -> Json:
     whole = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
-    specs = list(dict.fromkeys(SPECS.values()))
-    bodies: list[type[BaseModel]] = [*specs, Message, ErrorReply]
+    specs = [*dict.fromkeys(SPECS.values()), ModelReference]
+    bodies: list[type[BaseModel]] = [*specs, Message, IndexRequest, ErrorReply]
     _, models = models_json_schema(
         [(model, "validation") for model in bodies],
         ref_template="#/components/schemas/{model}",

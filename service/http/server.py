@@ -5,16 +5,23 @@ import gc
 import resource
 import socket
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import uvicorn
 
+from primd.schemas.errors import Refusal, printable
+from primd.schemas.models import name_from
+from primd.service.formats import uploads
 from primd.service.http.app import create_app
 from primd.service.http.gateway import with_direct_routes
 from primd.service.http.origins import Origins
 from primd.service.http.protocol import protocol_with_timeout
 from primd.service.settings import Settings
 from primd.service.state import ServerState
+from primd.service.stores.memory import open_memory
+from primd.service.stores.served_files import WithServedFiles
 
 _SWEEP_TICKS = 50  # uvicorn ticks ten times a second
 
@@ -27,11 +34,8 @@ class _Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _SWEEP_TICKS == 0 and (self._sweep is None or self._sweep.done()):
-            self._sweep = asyncio.create_task(self._release_deleted())
+            self._sweep = asyncio.create_task(self._state.release_deleted())
         return await super().on_tick(counter)
-
-    async def _release_deleted(self) -> None:
-        await self._state.lanes.files.run(self._state.session.release_deleted)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
@@ -39,12 +43,14 @@ class _Server(uvicorn.Server):
             await asyncio.wait(unfinished, timeout=1)
 
 
-def serve(settings: Settings, listener: socket.socket | None = None) -> None:
-    """Listens only once the engine is warm, so that an open port means ready."""
+def serve(
+    settings: Settings, listener: socket.socket | None = None, files: Sequence[Path] = ()
+) -> None:
+    """Listens only once the engine is warm and the ONNX `files` are loaded, and so is ready."""
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # each mapped tensor holds a descriptor
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    state = ServerState(settings)
+    state = _serving(settings, files) if files else ServerState(settings, settings.stores())
     app = create_app(state)
     config = uvicorn.Config(
         Origins(settings).with_cors(with_direct_routes(app, state)),
@@ -79,6 +85,25 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     finally:
         for lane in state.lanes.all:
             lane.close()
+
+
+def _serving(settings: Settings, files: Sequence[Path]) -> ServerState:
+    paths: dict[str, Path] = {}
+    for path in files:
+        if paths.setdefault(name := name_from(path.stem), path) is not path:
+            raise ValueError(f"{paths[name]} and {path} would both be named {name}; rename one")
+    stores = settings.stores()
+    models = WithServedFiles(open_memory(settings.max_store_bytes).models, stores.models)
+    state = ServerState(settings, stores._replace(models=models))
+    for name, path in paths.items():
+        try:
+            found, _ = state.session.repository.add(name, uploads.read_model(path, exact=False))
+        except Refusal as refusal:
+            raise refusal.within("model", str(path)) from None
+        inputs = ", ".join(f"{x['name']} {x['datatype']} {x['shape']}" for x in found["inputs"])
+        print(printable(f"primd serves {path} as {name}, which takes {inputs}"), file=sys.stderr)
+    models.seal()
+    return state
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -48,6 +48,7 @@ class Lanes:
         self.compile = Lane("compile", overflow=Lane("compile_large"))
         self.short, self.medium, self.long = Lane("short"), Lane("medium"), Lane("long")
         self.files, self.logs = Lane("files", 4), Lane("logs")
+        self.models = Lane("models")  # loading and deleting
         lanes = (
             self.specs,
             self.compile,
@@ -56,6 +57,7 @@ class Lanes:
             self.long,
             self.files,
             self.logs,
+            self.models,
         )
         self.all = (*lanes, *(lane.overflow for lane in lanes if lane.overflow))
 

@@ -5,19 +5,21 @@ import fcntl
 import glob
 import json
 import os
-import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+from primd.engine.cancellation import checkpoint
 from primd.engine.stores import check_room, not_stored
 from primd.schemas.errors import NotFound, StoreFull
+from primd.schemas.models import ID
 
 FORMAT = 1
-_ID = re.compile(r"[0-9a-f]{32}")
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_POLL_SECONDS = 0.002
 _ABANDONED_SECONDS = 3600  # a younger partial file may be another server's, still being written
 
 
@@ -44,12 +46,15 @@ class DataFolder:
                     path.unlink()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Against other threads and other servers, while a binding is made or a tensor deleted."""
+    def locked(self, name: str = "lock") -> Iterator[None]:
+        """Against other threads and other servers. The usual lock is for binding and deleting."""
         self._ensure_layout()
-        descriptor = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        with _refusing_when_full():
+            descriptor = os.open(self.root / name, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            while not _took_lock(descriptor):
+                checkpoint()
+                time.sleep(_POLL_SECONDS)
             yield
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
@@ -85,7 +90,9 @@ class DataFolder:
                     stream.flush()
                     os.fchmod(descriptor, 0o644)
                     os.fsync(descriptor)
-                path.parent.mkdir(exist_ok=True)
+                if not path.parent.is_dir():
+                    path.parent.mkdir(exist_ok=True)
+                    sync_folder(self.root)
                 os.replace(temporary, path)
             finally:
                 Path(temporary).unlink(missing_ok=True)
@@ -101,15 +108,22 @@ class DataFolder:
 
 
 class Directory:
-    """The files of one kind in a data folder."""
+    """The files of one kind in a data folder. Their folder is made when the first is written."""
 
-    def __init__(self, folder: DataFolder, noun: str, suffix: str) -> None:
-        self._noun, self._suffix = noun, suffix
+    def __init__(
+        self,
+        folder: DataFolder,
+        noun: str,
+        suffix: str,
+        is_id: Callable[[str], object] = ID.fullmatch,
+        unknown: Callable[[str], NotFound] | None = None,
+    ) -> None:
+        self._folder, self._suffix, self._is_id = folder, suffix, is_id
         self._path = str(folder.root / f"{noun}s")
-        os.makedirs(self._path, exist_ok=True)
+        self.unknown = unknown or partial(not_stored, noun)
 
     def path(self, id: str) -> str:
-        if not _ID.fullmatch(id):  # so an id is never a path
+        if not self._is_id(id):  # so an id is never a path
             raise self.unknown(id)
         return f"{self._path}/{id}{self._suffix}"
 
@@ -119,9 +133,26 @@ class Directory:
         except FileNotFoundError:
             raise self.unknown(id) from None
 
+    def require(self, id: str) -> None:
+        self.stat(id)
+
     def ids(self) -> list[str]:
-        stems = (name.removesuffix(self._suffix) for name in glob.iglob("*", root_dir=self._path))
-        return sorted(filter(_ID.fullmatch, stems))
+        names = glob.iglob(f"*{self._suffix}", root_dir=self._path)
+        return sorted(filter(self._is_id, (name.removesuffix(self._suffix) for name in names)))
+
+    def read(self, id: str) -> bytes:
+        try:
+            with open(self.path(id), "rb", buffering=0) as stream:
+                return stream.readall()
+        except FileNotFoundError:
+            raise self.unknown(id) from None
+
+    def write(self, id: str, content: bytes) -> None:
+        with suppress(NotFound):
+            if len(content) <= self.stat(id).st_size:  # so that a full store can still shrink
+                return self._folder.write(Path(self.path(id)), [content])
+        self._folder.reserve(len(content))
+        self._folder.write(Path(self.path(id)), [content])
 
     def delete(self, id: str) -> None:
         try:
@@ -130,8 +161,12 @@ class Directory:
             raise self.unknown(id) from None
         sync_folder(Path(self._path))
 
-    def unknown(self, id: str) -> NotFound:
-        return not_stored(self._noun, id)
+
+def _took_lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 @contextmanager

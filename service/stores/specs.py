@@ -3,20 +3,23 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from primd.engine.ir.problem import id_of
 from primd.engine.layout.dtypes import Array
-from primd.engine.stores import still_bound
+from primd.engine.stores import Stores, still_bound
 from primd.schemas.errors import Damaged, NotFound
+from primd.schemas.models import is_name
 from primd.service.stores.folder import DataFolder, Directory
+from primd.service.stores.models import ModelStore, no_model
 from primd.service.stores.tensors import TensorStore
 
 
 class SpecStore:
-    def __init__(self, folder: DataFolder, tensors: TensorStore) -> None:
-        self._folder, self._tensors = folder, tensors
+    def __init__(self, folder: DataFolder, tensors: TensorStore, models: ModelStore) -> None:
+        self._folder, self._tensors, self._models = folder, tensors, models
         self._files = Directory(folder, "primitive", ".json")
 
     def put(self, document: Mapping[str, Any], literals: Mapping[str, Array] = {}) -> None:
@@ -44,9 +47,7 @@ class SpecStore:
 
     def get(self, id: str) -> dict[str, Any]:
         try:
-            document = json.loads(Path(self._files.path(id)).read_bytes())
-        except FileNotFoundError:
-            raise self._files.unknown(id) from None
+            document = json.loads(self._files.read(id))
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict) or id_of(document) != id:
@@ -54,17 +55,26 @@ class SpecStore:
         return document
 
     def delete_tensor(self, tensor: str) -> None:
-        """Unless a stored primitive binds it."""
+        """Unless a stored primitive or a model binds it."""
         with self._folder.locked():
             self._tensors.require(tensor)
             for id in self._files.ids():
                 with suppress(NotFound, Damaged):
                     if tensor in self.get(id).get("constants", {}).values():
                         raise still_bound(tensor, id)
+            self._models.check_unbound(tensor)
             self._tensors.delete(tensor)
 
 
-def open_folder(root: Path, max_bytes: int) -> tuple[TensorStore, SpecStore]:
+def open_folder(root: Path, max_bytes: int) -> Stores:
     folder = DataFolder(root, max_bytes)
     tensors = TensorStore(folder)
-    return tensors, SpecStore(folder, tensors)
+    models = ModelStore(
+        Directory(folder, "model", ".json", is_name, no_model),
+        Directory(folder, "definition", ".json"),
+        TensorStore(folder, "weight"),
+        tensors,
+        changing=partial(folder.locked, "models.lock"),
+        binding=folder.locked,
+    )
+    return Stores(tensors, SpecStore(folder, tensors, models), models)

@@ -30,9 +30,9 @@ def _version(status: os.stat_result) -> FileVersion:
 
 
 class TensorStore:
-    def __init__(self, folder: DataFolder) -> None:
+    def __init__(self, folder: DataFolder, noun: str = "tensor") -> None:
         self._folder = folder
-        self._files = Directory(folder, "tensor", ".safetensors")
+        self._files = Directory(folder, noun, ".safetensors")
         self._verified: OrderedDict[str, FileVersion] = (
             OrderedDict()
         )  # files that matched their hash

@@ -7,7 +7,7 @@ import pytest
 
 from primd.schemas.errors import NotFound, StoreFull
 from primd.service.stores.folder import DataFolder
-from primd.service.stores.specs import SpecStore
+from primd.service.stores.specs import open_folder
 from primd.service.stores.tensors import TensorStore
 from tests.service.wire import RELU, X
 
@@ -40,8 +40,8 @@ def test_the_lock_admits_nobody_else(folder):
 
 
 def test_a_tensor_deleted_during_a_creation_is_not_bound(folder):
-    tensors = TensorStore(folder)
-    specs, constants = SpecStore(folder, tensors), tensors.put({"src": X})
+    tensors, specs, _ = open_folder(folder.root, 1 << 20)
+    constants = tensors.put({"src": X})
     specs.delete_tensor(constants["src"])
     with pytest.raises(NotFound, match=constants["src"]):
         specs.put({**RELU, "constants": constants})

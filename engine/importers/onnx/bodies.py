@@ -84,7 +84,7 @@ class Body:
     captured: list[str]  # names that it reads and does not define
 
     @staticmethod
-    def of_graph(graph: GraphProto, opsets: Opsets, bound: Attributes = {}) -> "Body":
+    def of_graph(graph: GraphProto, opsets: Opsets, bound: Attributes) -> "Body":
         initializers = {tensor.name: tensor for tensor in graph.initializer}
         # Before IR version 4, every initializer was listed as an input too.
         inputs = [x.name for x in graph.input if x.name not in initializers]

@@ -37,11 +37,13 @@ def dims_of(tensor: TensorProto) -> Dims:
     return tuple(tensor.dims)
 
 
-def array_of(tensor: TensorProto) -> Array:
-    """Of a tensor that holds its own data."""
+def array_of(tensor: TensorProto, payload: memoryview | None = None) -> Array:
+    """Of a tensor that holds its own data, or whose `raw_data` is `payload`."""
     assert tensor.data_location != TensorProto.EXTERNAL, "the library would open any path"
     dtype, dims = dtype_of(tensor.data_type), dims_of(tensor)
     try:
+        if payload is not None:
+            return np.frombuffer(payload, dtype.numpy).reshape(dims)
         return np.asarray(numpy_helper.to_array(tensor), dtype.numpy).reshape(dims)
     except (ValueError, TypeError, OverflowError):
         raise _malformed(tensor) from None

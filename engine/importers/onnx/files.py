@@ -1,7 +1,8 @@
 """Reads a `.onnx` file, and moves its weights out into a store."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import zip_longest
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -9,11 +10,12 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.importers.onnx.elements import array_of, dims_of, dtype_of
+from primd.engine.importers.onnx.framing import merge_except
 from primd.engine.layout.dtypes import Array
+from primd.engine.limits import Limits
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
 from primd.schemas.wire import raw
 
-ExternalFile = Callable[[str], memoryview]  # the content at a location that the model names
 _INLINE_BYTES = 4096  # a smaller tensor stays in the graph, where shapes can be read from it
 _DATA_FIELDS = (
     "raw_data",
@@ -25,64 +27,84 @@ _DATA_FIELDS = (
 )
 
 
-def parse(content: bytes | memoryview) -> ModelProto:
-    model = ModelProto()
-    try:
-        model.ParseFromString(content)  # type: ignore[arg-type]
-    except DecodeError:
-        found = "is cut off or damaged" if content[:1] == b"\x08" else "is not an ONNX model"
-    else:
-        if model.HasField("graph") and model.opset_import:
-            return model
-        # The opsets follow the graph, so a file may end neatly between the two.
-        found = "has no graph or no opset, so it is cut off or is not an ONNX model"
-    raise Unreadable(f"the file, of {len(content):,} bytes, {found}; send a whole .onnx file")
+class OnnxFile:
+    """The initializers' bytes stay where they are in `content`, and so are never copied."""
 
-
-def external_locations(model: ModelProto) -> list[str]:
-    external = (x for x in _tensors(model) if x.data_location == TensorProto.EXTERNAL)
-    return list(dict.fromkeys(_entries(tensor).get("location", "") for tensor in external))
-
-
-def move_weights(model: ModelProto, external: ExternalFile, store: Callable[[Array], str]) -> None:
-    """Afterwards, a tensor either holds its data or has the id that `store` gave as its location."""
-    for tensor in _tensors(model):
-        checkpoint()
-        is_external = tensor.data_location == TensorProto.EXTERNAL
-        array = _read_external(tensor, external) if is_external else array_of(tensor)
-        for field in _DATA_FIELDS:
-            tensor.ClearField(field)  # type: ignore[arg-type]
-        if array.nbytes <= _INLINE_BYTES:
-            tensor.data_location, tensor.raw_data = TensorProto.DEFAULT, bytes(raw(array))
+    def __init__(self, content: memoryview, limits: Limits) -> None:
+        self.model = model = ModelProto()
+        self._payloads: list[memoryview | None] = []  # of each initializer
+        try:
+            for graph in merge_except(model, content, "graph", limits):
+                model.graph.SetInParent()
+                for tensor in merge_except(model.graph, graph, "initializer", limits):
+                    found = merge_except(model.graph.initializer.add(), tensor, "raw_data", limits)
+                    self._payloads.append(found[-1] if found else None)
+        except DecodeError:
+            fault = "is cut off or damaged" if content[:1] == b"\x08" else "is not an ONNX model"
         else:
-            tensor.data_location = TensorProto.EXTERNAL
-            tensor.external_data.add(key="location", value=store(array))
+            if model.HasField("graph") and model.opset_import:
+                return
+            # The opsets follow the graph, so a file may end neatly between the two.
+            fault = "has no graph or no opset, so it is cut off or is not an ONNX model"
+        raise Unreadable(f"the file, of {len(content):,} bytes, {fault}; send a whole .onnx file")
+
+    def external_locations(self) -> list[str]:
+        external = (x for x in _tensors(self.model) if x.data_location == TensorProto.EXTERNAL)
+        return list(dict.fromkeys(_location(tensor) for tensor in external))
+
+    def move_weights(
+        self, external: Mapping[str, memoryview], store: Callable[[Array], str]
+    ) -> set[str]:
+        """Afterwards a tensor holds its data, or has the id that `store` gave as its location."""
+        ids = set()
+        for tensor, payload in zip_longest(_tensors(self.model), self._payloads):
+            checkpoint()
+            if tensor.data_location == TensorProto.EXTERNAL:
+                array = _read_external(tensor, external[_location(tensor)])
+            else:
+                array = array_of(tensor, payload)
+            for field in _DATA_FIELDS:
+                tensor.ClearField(field)
+            if array.nbytes <= _INLINE_BYTES:
+                tensor.data_location, tensor.raw_data = TensorProto.DEFAULT, bytes(raw(array))
+            else:
+                tensor.data_location = TensorProto.EXTERNAL
+                ids.add(id := store(array))
+                tensor.external_data.add(key="location", value=id)
+        return ids
+
+    def without_notes(self) -> Array:
+        """The model's bytes, as it is stored. Exporters' notes can be larger than the graph."""
+        self.model.ClearField("training_info")
+        self.model.graph.ClearField("value_info")
+        for node in self.model.graph.node:
+            node.ClearField("doc_string")
+            node.ClearField("metadata_props")
+        return np.frombuffer(self.model.SerializeToString(deterministic=True), np.uint8)
+
+
+def parse_stored(content: memoryview) -> ModelProto:
+    model: ModelProto = ModelProto.FromString(bytes(content))
+    return model
 
 
 def weight_id(tensor: TensorProto) -> str | None:
     """Of a tensor that `move_weights` has moved."""
     is_moved = tensor.data_location == TensorProto.EXTERNAL
-    return _entries(tensor)["location"] if is_moved else None
+    return _location(tensor) if is_moved else None
 
 
-def without_notes(model: ModelProto) -> bytes:
-    """The model as it is stored. Exporters' notes can be larger than the graph."""
-    model.ClearField("training_info")
-    model.graph.ClearField("value_info")
-    for node in model.graph.node:
-        node.ClearField("doc_string")
-        node.ClearField("metadata_props")
-    return model.SerializeToString(deterministic=True)
+def _location(tensor: TensorProto) -> str:
+    return str(_entries(tensor).get("location", ""))
 
 
 def _entries(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _read_external(tensor: TensorProto, external: ExternalFile) -> Array:
+def _read_external(tensor: TensorProto, content: memoryview) -> Array:
     entries, dims, dtype = _entries(tensor), dims_of(tensor), dtype_of(tensor.data_type)
-    location, size = entries.get("location", ""), math.prod(dims) * dtype.size
-    content = external(location)
+    location, size = _location(tensor), math.prod(dims) * dtype.size
     try:
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
     except ValueError:
@@ -97,6 +119,7 @@ def _read_external(tensor: TensorProto, external: ExternalFile) -> Array:
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The graph's initializers come first."""
     yield from _in_graph(model.graph)
     for function in model.functions:
         yield from _in_nodes(function.node)

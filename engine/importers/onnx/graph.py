@@ -117,10 +117,10 @@ class Graph:
         """It has all of the model's inputs."""
         return self._reading(*self._needed(outputs), self._inputs)
 
-    def document(self, outputs: Mapping[str, Value]) -> tuple[Json, Mapping[str, Buffer]]:
-        """The same as a graph's spec, with the constants that it binds. No size may be traced."""
+    def document(self, outputs: Mapping[str, Value]) -> tuple[Json, Reading]:
+        """The same, also as a graph's spec. No size may be traced."""
         indices, renamed = self._needed(outputs)
-        problem, constants = self._reading(indices, renamed, self._inputs)
+        problem, constants = reading = self._reading(indices, renamed, self._inputs)
         steps = zip(indices, problem.steps, strict=True)
         return {
             "kind": "graph",
@@ -128,7 +128,7 @@ class Graph:
             "constants": {name: buffer.key for name, buffer in constants.items()},
             "steps": [{**self._documents[index], "args": step.args} for index, step in steps],
             "outputs": list(outputs),
-        }, constants
+        }, reading
 
     def _computed(self, value: Value) -> Array:
         """By the engine. The trace then holds only at the sizes that went into it."""

@@ -1,6 +1,7 @@
 """An ONNX model whose weights are in a store, as the source of a primd model."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import zip_longest
 
 from onnx import FunctionProto, ModelProto, ValueInfoProto
 
@@ -12,11 +13,11 @@ from primd.engine.importers.onnx.interpreter import Interpreter
 from primd.engine.importers.onnx.values import Value
 from primd.engine.importers.source import Evaluate, NeedsValues, Reading
 from primd.engine.importers.steps import Json
-from primd.engine.ir.dims import named
+from primd.engine.ir.dims import is_named, named
 from primd.engine.ir.payloads import check_dtype
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.ir.sizes import Inputs
-from primd.engine.layout.buffers import Buffer, Constant
+from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
@@ -31,7 +32,7 @@ def checked_body(model: ModelProto, limits: Limits) -> Body:
     graph = model.graph
     count = len(graph.node) + len(graph.initializer) + sum(len(x.node) for x in model.functions)
     limits.check("max_nodes", count, "nodes and initializers")
-    body = Body.of_graph(graph, opsets_of(model.opset_import))
+    body = Body.of_graph(graph, opsets_of(model.opset_import), {})
     limits.check("max_arguments", len(body.inputs) + len(body.outputs), "inputs and outputs")
     support.check(model, body)
     body.closed()
@@ -63,6 +64,7 @@ class Network:
         }
         inputs = {x.name: _input(x) for x in model.graph.input if x.name not in body.initializers}
         outputs = {x.name: _output(x) for x in model.graph.output}
+        self._ranked = {x.name for x in model.graph.output if x.type.tensor_type.HasField("shape")}
         self.problem = Problem(GRAPH, inputs, outputs)
         vars(self.problem).update(id=id)
         self._free_dims = [
@@ -97,10 +99,25 @@ class Network:
         graph, outputs = self._interpreted(sizes, evaluate)
         return graph.reading(outputs)
 
-    def as_spec(self, sizes: Dims, evaluate: Evaluate) -> tuple[Json, Mapping[str, Buffer]]:
-        """A graph's spec at these sizes, and the constants that it binds."""
+    def as_spec(self, sizes: Dims, evaluate: Evaluate) -> tuple[Json, Reading]:
+        """A graph's spec at these sizes, and the same as `read` gives it."""
         graph, outputs = self._interpreted(sizes, evaluate)
         return graph.document(outputs)
+
+    def outputs(self, planned: Mapping[str, Memory]) -> dict[str, Memory]:
+        """As declared, unless a plan's outputs show that to be vague or wrong."""
+        outputs = dict(self.problem.outputs)
+        for name, md in outputs.items():
+            dims = planned[name].dims
+            if self.size_names:
+                declared = md.dims if md.rank == len(dims) and name in self._ranked else ()
+                pairs = enumerate(zip_longest(dims, declared))
+                dims = tuple(
+                    given if is_named([given]) or given == n else named(f"{name}[{axis}]")
+                    for axis, (n, given) in pairs
+                )
+            outputs[name] = Memory.dense(dims, md.dtype)
+        return outputs
 
     def constant(self, name: str) -> Constant:
         return self._load(name)

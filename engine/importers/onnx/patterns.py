@@ -66,8 +66,8 @@ def _over_root(product: Value) -> tuple[Value, Value] | None:
         if inverse.origin.options.get("beta") == -0.5 and (base := _operands(inverse, "pow")):
             return a, base[0]
         one, *divisor = _operands(inverse, "div") or (inverse,)
-        for root in divisor if one.scalar == 1 else _operands(inverse, "reciprocal"):
-            if under := _operands(root, "sqrt"):
+        for below in divisor if one.scalar == 1 else _operands(inverse, "reciprocal"):
+            if under := _operands(below, "sqrt"):
                 return a, under[0]
     return None
 

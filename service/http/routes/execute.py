@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 
 from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
-from primd.engine.resolver import ResolvedSpec
+from primd.engine.resolved import ResolvedSpec
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.replies import Outputs
 from primd.service.http import openapi
@@ -58,7 +58,11 @@ async def run(
 ) -> Reply:
     """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
     state, verbosity = context.state, context.verbosity
-    creation = await state.prepare(context, spec, message.types)
+    context.model = spec.model
+    if spec.network:  # whose plan may depend on an input's values
+        spec.network.sizes(message.types)
+        await message.read_tensors()
+    creation = await state.prepare(context, spec, message.arrays if spec.network else message.types)
     primitive, context.kind = creation.primitive, spec.problem.spec.kind
     selection = _selection(context, message, creation)
     inputs = await message.read_tensors()  # first, so that a sender who stalls holds nothing
@@ -66,7 +70,8 @@ async def run(
 
     def work() -> Reply:
         execution = state.session.execute(spec, creation, inputs, verbosity)
-        state.metrics.kernel(context.kind).observe(execution.milliseconds / 1e3)
+        context.kernel_seconds = execution.milliseconds / 1e3
+        state.metrics.kernel(context.kind).observe(context.kernel_seconds)
         return selection.reply(execution.outputs, fields(execution.lines))
 
     overhead = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
@@ -77,7 +82,7 @@ def _selection(context: RequestContext, message: Message, creation: Creation) ->
     """Also checks the inputs' shapes, unless the last request with this header was the same."""
     wanted, accept = context.query.get("output", ()), context.headers.get("accept", "")
     problem = creation.primitive.problem
-    key = (problem.id, accept, *wanted)
+    key = (problem.id, creation.primitive.output_shapes, accept, *wanted)
     selection: Selection | None = message.selections.get(key)
     if selection is None:
         context.state.session.check_inputs(creation, message.types)

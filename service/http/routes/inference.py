@@ -1,4 +1,4 @@
-"""The Open Inference Protocol: every stored primitive is a model, with the one version 1."""
+"""The Open Inference Protocol. A stored primitive is a model too, with the one version 1."""
 
 from typing import Any
 
@@ -6,8 +6,11 @@ from fastapi import APIRouter, Response
 
 import primd
 from primd.engine.descriptions import signature
+from primd.engine.resolved import ResolvedSpec
+from primd.schemas.base import validated
 from primd.schemas.errors import NotFound, brief
-from primd.schemas.replies import Inference, ModelMetadata
+from primd.schemas.models import ID
+from primd.schemas.replies import IndexEntry, IndexRequest, Inference, ModelMetadata
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext
 from primd.service.http.replies import json_reply
@@ -39,37 +42,50 @@ async def ready() -> dict[str, bool]:
     return {"ready": True}
 
 
+@router.post("/repository/index", response_model=list[IndexEntry], openapi_extra=openapi.INDEX)
+async def repository_index(context: Context) -> Response:
+    """Every version of every model."""
+    state, request = context.state, IndexRequest()
+    if await context.body.peek(1):
+        request = validated(IndexRequest, await context.body.json())
+    entries = await state.lanes.files.run(state.session.repository.index)
+    return json_reply([x for x in entries if x["state"] == "READY" or not request.ready])
+
+
 @router.get("/models/{id}", response_model=ModelMetadata)
 @router.get("/models/{id}/versions/{version}", response_model=ModelMetadata)
-async def model_metadata(context: Context, id: str, version: str = _VERSION) -> Response:
-    """A primitive's inputs and outputs."""
+async def model_metadata(context: Context, id: str, version: str | None = None) -> Response:
+    """The inputs and outputs of a model, or of a primitive."""
+    found = await _description(context, id, version)
     tensors = {
-        side: [{key: entry[key] for key in ("name", "datatype", "shape")} for entry in entries]
-        for side, entries in (await _arguments(context, id, version)).items()
+        side: [{key: entry[key] for key in ("name", "datatype", "shape")} for entry in found[side]]
+        for side in ("inputs", "outputs")
     }
-    return json_reply({"name": id, "versions": [_VERSION], "platform": "primd", **tensors})
+    versions = list(map(str, found["versions"]))
+    return json_reply({"name": id, "versions": versions, "platform": "primd", **tensors})
 
 
 @router.get("/models/{id}/ready")
 @router.head("/models/{id}/ready", include_in_schema=False)
 @router.get("/models/{id}/versions/{version}/ready")
 @router.head("/models/{id}/versions/{version}/ready", include_in_schema=False)
-async def model_ready(context: Context, id: str, version: str = _VERSION) -> dict[str, Any]:
-    """Compiles the primitive, if it was evicted."""
-    await _arguments(context, id, version)
+async def model_ready(context: Context, id: str, version: str | None = None) -> dict[str, Any]:
+    """Compiles it, if this server has not, or has evicted it."""
+    await context.state.prepare(context, await _resolved(context, id, version))
     return {"name": id, "ready": True}
 
 
 @router.get("/models/{id}/config")
 @router.get("/models/{id}/versions/{version}/config")
-async def model_config(context: Context, id: str, version: str = _VERSION) -> dict[str, Any]:
-    """The same, as Triton's model configuration."""
+async def model_config(context: Context, id: str, version: str | None = None) -> dict[str, Any]:
+    """The metadata, as Triton's model configuration."""
+    found = await _description(context, id, version)
     tensors = {
         side.removesuffix("s"): [
             {"name": x["name"], "data_type": f"TYPE_{x['datatype']}", "dims": x["shape"]}
-            for x in entries
+            for x in found[side]
         ]
-        for side, entries in (await _arguments(context, id, version)).items()
+        for side in ("inputs", "outputs")
     }
     return {"name": id, "platform": "primd", "backend": "primd", "max_batch_size": 0, **tensors}
 
@@ -78,14 +94,15 @@ async def model_config(context: Context, id: str, version: str = _VERSION) -> di
 @router.post(
     "/models/{id}/versions/{version}/infer", response_model=Inference, openapi_extra=openapi.MESSAGE
 )
-async def infer(context: Context, id: str, version: str = _VERSION) -> Response:
-    """Executes a stored primitive. The verbose lines are one string in `parameters.verbose`."""
-    _require_version(version)
-    spec = await context.state.stored(context, id)
+async def infer(context: Context, id: str, version: str | None = None) -> Response:
+    """Executes a model or a primitive. The verbose lines are one string in `parameters.verbose`."""
+    spec = await _resolved(context, id, version)
+    context.model = spec.model
     message = await execute.receive(context)
     message.refuse_spec()
     echoed = {"id": message.header["id"]} if isinstance(message.header.get("id"), str) else {}
-    fields = {"model_name": id, "model_version": _VERSION, **echoed}
+    version = spec.model.version if spec.model else _VERSION
+    fields = {"model_name": id, "model_version": version, **echoed}
     return await execute.run(
         context,
         message,
@@ -94,15 +111,17 @@ async def infer(context: Context, id: str, version: str = _VERSION) -> Response:
     )
 
 
-def _require_version(version: str) -> None:
-    if version != _VERSION:
-        raise NotFound(f"there is no version {brief(version)}; every model has just version 1")
+async def _resolved(context: RequestContext, id: str, version: str | None) -> ResolvedSpec:
+    if not ID.fullmatch(id):
+        return await context.state.model(context, id, version)
+    if version not in (None, _VERSION):
+        raise NotFound(f"there is no version {brief(version)}; a primitive has just version 1")
+    return await context.state.stored(context, id)
 
 
-async def _arguments(
-    context: RequestContext, id: str, version: str
-) -> dict[str, list[dict[str, Any]]]:
-    _require_version(version)
-    spec = await context.state.stored(context, id)
+async def _description(context: RequestContext, id: str, version: str | None) -> dict[str, Any]:
+    if not ID.fullmatch(id):
+        return await context.state.describe_model(id, version)
+    spec = await _resolved(context, id, version)
     await context.state.prepare(context, spec)
-    return signature(spec.problem)
+    return {"versions": [_VERSION], **signature(spec.problem)}

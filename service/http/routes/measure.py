@@ -3,7 +3,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Response
 
 from primd.engine import jobs
-from primd.engine.resolver import ResolvedSpec
+from primd.engine.resolved import ResolvedSpec
 from primd.schemas.replies import Benchmark, Comparison
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext

@@ -1,4 +1,4 @@
-"""The parameters of a list of stored things, which is in the order of their ids."""
+"""The parameters of a list of stored things, which is in the order of their ids or names."""
 
 from typing import Annotated
 

@@ -1,7 +1,7 @@
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from primd.engine.descriptions import stored_tensor
 from primd.schemas.replies import Page, StoredTensor, Uploaded
@@ -13,15 +13,16 @@ from primd.service.http.replies import Reply, json_reply
 from primd.service.http.routes.paging import After, Limit
 
 router = APIRouter(prefix="/v1/tensors", tags=["tensors"])
+KeepDtypes = Annotated[bool, Query(description="FP64, INT64 and BOOL are not narrowed.")]
 
 
 @router.post("", response_model=Uploaded, openapi_extra=openapi.UPLOAD)
-async def upload_tensors(context: Context) -> Response:
+async def upload_tensors(context: Context, keep_dtypes: KeepDtypes = False) -> Response:
     """Stores the tensors of a message, or of a `.npy`, `.npz` or `.safetensors` file."""
     state = context.state
     message = await read_upload(context.headers, context.body, state.settings)
     arrays = await message.read_tensors()
-    upload = partial(state.session.upload, arrays, list(message.stored))
+    upload = partial(state.session.upload, arrays, list(message.stored), keep_dtypes)
     return json_reply(await state.lanes.files.run(upload))
 
 
@@ -44,7 +45,7 @@ async def describe_tensor(context: Context, id: str) -> Response:
 
 @router.delete("/{id}", status_code=204)
 async def delete_tensor(context: Context, id: str) -> Response:
-    """Deletes a tensor, unless a stored primitive binds it."""
+    """Deletes a tensor, unless a stored primitive or a model binds it."""
     state = context.state
     await state.lanes.files.run(lambda: state.session.delete_tensor(id))
     return Response(status_code=204)

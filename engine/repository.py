@@ -1,0 +1,152 @@
+"""Adds, describes and deletes the versions of models."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from primd.engine.engine import Creation, Engine
+from primd.engine.ir.problem import wire_name
+from primd.engine.layout.dtypes import Array
+from primd.engine.layout.memory import Memory
+from primd.engine.model import Model
+from primd.engine.resolved import ModelVersion, ResolvedSpec
+from primd.engine.resolver import Resolver, spec_text
+from primd.engine.stores import Models
+from primd.engine.versions import lost_file
+from primd.schemas.dims import spelled
+from primd.schemas.errors import Damaged, InvalidArgument, NotFound, brief
+from primd.schemas.models import check_name
+from primd.schemas.wire import DATATYPE_OF, Json
+
+ExternalFiles = Callable[[list[str]], dict[str, memoryview]]
+
+
+def no_files(locations: list[str]) -> dict[str, memoryview]:
+    for location in locations:
+        raise InvalidArgument(
+            f"the model keeps weights in the file {brief(location)}; send a form with both, as in "
+            "curl -X PUT -F model=@model.onnx -F data=@model.onnx.data"
+        )
+    return {}
+
+
+@dataclass
+class OnnxUpload:
+    """Adding it empties it, so that the file's memory is free before weights are packed."""
+
+    content: memoryview
+    external: ExternalFiles = no_files  # the content at each location that the model names
+    exact: bool = False
+
+
+@dataclass
+class SpecUpload:
+    document: object
+    constants: Mapping[str, Array] = field(default_factory=dict)  # to bind, by name
+    exact: bool = False  # which is refused
+
+
+class Repository:
+    def __init__(self, engine: Engine, resolver: Resolver, models: Models) -> None:
+        self._engine, self._resolver, self._models = engine, resolver, models
+
+    def add(self, name: str, upload: OnnxUpload | SpecUpload) -> tuple[Json, bool]:
+        """The latest version's description, and whether it is new. Its weights are then packed."""
+        check_name(name)
+        with self._models.adding(name):
+            if isinstance(upload, OnnxUpload):
+                definition = self._stored_onnx(upload)
+            else:
+                definition = self._stored_spec(upload)
+            spec = self._resolver.versions.read(definition)
+            creation = self._resolver.create(spec, None)
+            definition |= {
+                "inputs": _tensors(spec.problem.free_inputs),
+                "outputs": _tensors(_outputs(spec, creation)),
+            }
+            try:
+                version, is_new = self._models.publish(name, definition)
+            except BaseException:
+                self._engine.cache.discard(spec.problem.id)
+                raise
+            self._resolver.versions.keep(definition, spec, ModelVersion(name, version))
+            return self.describe(name, version), is_new
+
+    def describe(self, name: str, version: str | None = None) -> Json:
+        model, id = self._resolver.versions.look_up(name, version)
+        try:
+            definition = self._models.definition(id)
+        except NotFound:
+            self._resolver.versions.look_up(*model)  # which refuses if it was deleted meanwhile
+            raise lost_file() from None
+        return {
+            "name": name,
+            "version": int(model.version),
+            "versions": list(map(int, self._models.versions(name))),
+            "format": "onnx" if "onnx" in definition else "spec",
+            **{key: definition[key] for key in ("exact", "inputs", "outputs") if key in definition},
+        }
+
+    def exists(self, model: ModelVersion) -> bool:
+        with suppress(NotFound, Damaged):
+            return model.version in self._models.versions(model.name)
+        return False
+
+    def index(self) -> list[Json]:
+        """As Triton's model repository extension lists them."""
+        entries: list[Json] = []
+        for name in self._models.names():
+            try:
+                versions = self._models.versions(name)
+                entries += [{"name": name, "version": x, "state": "READY"} for x in versions]
+            except Damaged as damage:
+                entries.append({"name": name, "state": "UNAVAILABLE", "reason": damage.message})
+            except NotFound:  # deleted meanwhile
+                continue
+        return entries
+
+    def _stored_onnx(self, upload: OnnxUpload) -> Json:
+        from primd.engine.importers.onnx import files, network  # late, as `onnx` is slow to load
+
+        file, external = files.OnnxFile(upload.content, self._engine.limits), upload.external
+        upload.content, upload.external = memoryview(b""), no_files
+        network.checked_body(file.model, self._engine.limits)
+        weights = file.move_weights(external(file.external_locations()), self._models.put_weight)
+        graph = self._models.put_weight(file.without_notes())
+        return {"onnx": graph, "exact": upload.exact, "weights": sorted({graph, *weights})}
+
+    def _stored_spec(self, upload: SpecUpload) -> Json:
+        if upload.exact:
+            message = "exact is for ONNX files; in a spec, each convolution has its own alg"
+            raise InvalidArgument(message, field="exact")
+        spec_text(upload.document)  # which refuses one that is too large
+        spec = self._resolver.read(upload.document, {}, upload.constants)
+        bound = set(spec.problem.spec.constants.values())
+        weights = {self._models.put_weight(spec.literals[id].array) for id in spec.literals}
+        upload.constants = {}
+        return {
+            "primitive": spec.problem.document,
+            "weights": sorted(weights),
+            "tensors": sorted(bound - weights),
+        }
+
+
+def _outputs(spec: ResolvedSpec, creation: Creation) -> Mapping[str, Memory]:
+    model = creation.created
+    if spec.network and isinstance(model, Model):
+        for _, planned in model.plans.items():
+            return spec.network.outputs(planned.problem.outputs)
+    return spec.problem.outputs
+
+
+def _tensors(mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": wire_name(name),
+            "datatype": DATATYPE_OF[md.dtype.numpy],
+            "shape": [n if isinstance(n, int) else -1 for n in md.shape],
+            "dims": list(map(spelled, md.shape)),
+        }
+        for name, md in mds.items()
+    ]

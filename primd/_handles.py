@@ -1,0 +1,102 @@
+"""What a client returns for a stored primitive or a model: something to call."""
+
+from primd import _calls
+from primd._calls import NO_TENSORS, AsyncTransport, Call, Reply, TensorLike, Tensors, Transport
+from primd._results import Result
+from primd.schemas.wire import Json
+
+
+class _PrimitiveHandle:
+    def __init__(self, description: Json) -> None:
+        self.description = description
+        self.id: str = description["id"]
+
+    def __repr__(self) -> str:
+        return f"<primd {self.description['kind']} {self.id}>"
+
+
+class Primitive(_PrimitiveHandle):
+    """A stored primitive. Call it as `p(src=x)`, or `p({"post_op.0.src1": b}, src=x)`."""
+
+    def __init__(self, transport: Transport, description: Json) -> None:
+        super().__init__(description)
+        self._transport = transport
+
+    def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_stored(self.id, by_name(inputs, more))
+        return result_of(self._transport.handle(call))
+
+    def delete(self) -> None:
+        self._transport.handle(Call("delete", self.id))
+
+
+class AsyncPrimitive(_PrimitiveHandle):
+    """As `Primitive`, awaited."""
+
+    def __init__(self, transport: AsyncTransport, description: Json) -> None:
+        super().__init__(description)
+        self._transport = transport
+
+    async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_stored(self.id, by_name(inputs, more))
+        return result_of(await self._transport.handle(call))
+
+    async def delete(self) -> None:
+        await self._transport.handle(Call("delete", self.id))
+
+
+class _ModelHandle:
+    def __init__(self, description: Json, *, is_pinned: bool) -> None:
+        """Unless it is pinned to the version described, it means the latest at each call."""
+        self.description = description
+        self.name: str = description["name"]
+        self.version: int = description["version"]
+        self._pinned = str(self.version) if is_pinned else None
+
+    def __repr__(self) -> str:
+        return f"<primd model {self.name}, version {self._pinned or 'latest'}>"
+
+
+class Model(_ModelHandle):
+    """A stored model. Call it as `m(input_ids=x)`, or `m({"input.1": x})`."""
+
+    def __init__(self, transport: Transport, description: Json, *, is_pinned: bool) -> None:
+        super().__init__(description, is_pinned=is_pinned)
+        self._transport = transport
+
+    def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
+        return result_of(self._transport.handle(call))
+
+    def delete(self) -> None:
+        """Its version; or all of them, if it means the latest."""
+        self._transport.handle(Call("delete_model", self.name, version=self._pinned))
+
+
+class AsyncModel(_ModelHandle):
+    """As `Model`, awaited."""
+
+    def __init__(self, transport: AsyncTransport, description: Json, *, is_pinned: bool) -> None:
+        super().__init__(description, is_pinned=is_pinned)
+        self._transport = transport
+
+    async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
+        call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
+        return result_of(await self._transport.handle(call))
+
+    async def delete(self) -> None:
+        await self._transport.handle(Call("delete_model", self.name, version=self._pinned))
+
+
+def by_name(inputs: Tensors, more: Tensors) -> Tensors:
+    if inputs is NO_TENSORS or inputs is None:
+        return more
+    if not hasattr(inputs, "keys"):  # which is all that `**` asks
+        found = type(inputs).__name__
+        raise TypeError(f"an input of type {found} has no name; pass it as in `src=x`")
+    return {**inputs, **more}
+
+
+def result_of(reply: Reply) -> Result:
+    document, outputs = reply
+    return Result(outputs, document["verbose"], document.get("assumed", ()))

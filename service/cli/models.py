@@ -1,0 +1,121 @@
+"""`primd models`: the models that a server stores."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+
+import primd
+from primd.schemas.models import name_from
+from primd.service.cli.arguments import AsJson, is_onnx_file, read_spec
+from primd.service.cli.tables import print_table
+
+app = typer.Typer()
+_LOCAL = "http://127.0.0.1:8000"
+Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {_LOCAL}.")]
+
+
+@app.callback(invoke_without_command=True)
+def _models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
+    """List, load and delete a server's models."""
+    context.obj = url or _LOCAL, as_json
+    if context.invoked_subcommand is None:
+        list_models(context)
+
+
+@app.command("list")
+def list_models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
+    """List the models, with their versions, inputs and outputs."""
+    with primd.Client(url or context.obj[0]) as client:
+        models = client.models()
+    if as_json or context.obj[1]:
+        print(json.dumps(models, indent=2))
+    elif not models:
+        print("There are no models. Load one with: primd models load FILE.onnx")
+    for model in () if as_json or context.obj[1] else models:
+        _print_model(model)
+
+
+@app.command("load")
+def load_model(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[NAME] FILE",
+            help="An ONNX file or a spec. The name is the file's, by default.",
+        ),
+    ],
+    exact: Annotated[bool, typer.Option("--exact", help="Keep convolutions direct.")] = False,
+    url: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a file as the next version of a model."""
+    if len(words) > 2:
+        raise typer.BadParameter("give one file, after its name if you like")
+    *named, source = words
+    name = named[0] if named else name_from(Path(source).stem)
+    with primd.Client(url or context.obj[0]) as client:
+        if is_onnx_file(source):
+            model = load_with_progress(client, name, Path(source), exact=exact)
+        else:
+            model = client.load(name, read_spec(source), exact=exact)
+    if as_json or context.obj[1]:
+        print(json.dumps(model.description, indent=2))
+    else:
+        _print_model(model.description)
+
+
+@app.command("delete")
+def delete_model(
+    context: typer.Context,
+    name: str,
+    version: Annotated[int | None, typer.Option(help="Just this one. Default: all.")] = None,
+    url: Server = None,
+) -> None:
+    """Delete a model, and the weights that no other holds."""
+    with primd.Client(url or context.obj[0]) as client:
+        client.delete_model(name, version)
+
+
+def load_with_progress(client: primd.Client, name: str, path: Path, *, exact: bool) -> primd.Model:
+    from primd._model_files import files_of  # late, as `onnx` is slow to load
+
+    size = sum(file.stat().st_size for file in (path, *files_of(path).values()))
+    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
+        bar = progress.add_task("sending", total=size)
+
+        def show(sent: int) -> None:
+            stage = "sending" if sent < size else "compiling"
+            progress.update(bar, completed=min(sent, size - 1), description=stage)
+
+        return client.load(name, path, exact=exact, progress=show)
+
+
+def _print_model(model: dict[str, Any]) -> None:
+    if "error" in model:
+        print_table(["model", "error"], [[model["name"], model["error"]]])
+        return
+    others = [str(number) for number in model["versions"] if number != model["version"]]
+    title = f"{model['name']}, version {model['version']}"
+    print(f"{title} (also {', '.join(others)})" if others else title)
+    print_table(
+        ["", "name", "datatype", "dims"],
+        (
+            [
+                side.removesuffix("s"),
+                x["name"],
+                x["datatype"],
+                f"[{', '.join(map(str, x['dims']))}]",
+            ]
+            for side in ("inputs", "outputs")
+            for x in model[side]
+        ),
+    )

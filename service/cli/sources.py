@@ -1,0 +1,44 @@
+"""A command's SPEC, which may be an ONNX file. That is loaded for as long as the command runs."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import primd
+from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.models import name_from
+from primd.service.cli.arguments import is_onnx_file, read_spec
+from primd.service.cli.models import load_with_progress
+
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="The size of a model's or a graph's free dim."),
+]
+
+
+@contextmanager
+def opened_spec(
+    client: primd.Client, source: str, dims: list[str] | None = None
+) -> Iterator[dict[str, Any]]:
+    sizes = dict(_size(text) for group in dims or () for text in group.split(","))
+    if not is_onnx_file(source):
+        spec = read_spec(source)
+        yield {**spec, "dims": {**spec.get("dims", {}), **sizes}} if sizes else spec
+        return
+    name = f"{name_from(Path(source).stem)}.{secrets.token_hex(3)}"  # the server may be shared
+    model = load_with_progress(client, name, Path(source), exact=False)
+    try:
+        yield {"model": name, "dims": sizes}
+    finally:
+        model.delete()
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = (word.strip() for word in text.rpartition("="))
+    if not (name and size.isascii() and size.isdecimal()):
+        raise InvalidArgument(f"found --dim {brief(text)}; give a name and a size, as in batch=8")
+    return name, int(size)
