@@ -166,7 +166,7 @@ class ModelDescription(BaseModel):
 
 
 class IndexRequest(Model):
-    ready: bool = Field(False, description="Leave out those that are damaged.")
+    ready: bool = Field(default=False, description="Leave out those that are damaged.")
 
 
 class IndexEntry(BaseModel):

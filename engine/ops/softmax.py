@@ -44,10 +44,17 @@ def plan_passes(build: Builder[SoftmaxSpec]) -> None:
     src, axes = build.chain.source("src").map_tensors(build.unblocked), [spec.axis % len(dims)]
     floor = apply("max", RESULT, -F32_MAX) if spec.inf_as_zero else RESULT
     shifted = src - load(fold_into_scratch(build, src, dims, axes, Fold.peak, floor))
-    logarithm = spec.alg == "logsoftmax"
-    norm = apply("log", RESULT) if logarithm else apply("reciprocal", RESULT)
-    total = load(fold_into_scratch(build, apply("exp", shifted), dims, axes, Fold.sum, norm))
-    y = shifted - total if logarithm else apply("exp", shifted) * total
+    e = apply("exp", shifted)
+    if spec.alg == "logsoftmax":  # as in the row kernel, the peaks are counted apart
+        peaks = load(
+            fold_into_scratch(build, apply("eq", shifted, 0), dims, axes, Fold.sum, RESULT - 1)
+        )
+        rest, norm = apply("select", e, scalar(0), shifted), apply("log1p", RESULT + peaks)
+        total = load(fold_into_scratch(build, rest, dims, axes, Fold.sum, norm))
+        y = shifted - total
+    else:
+        total = load(fold_into_scratch(build, e, dims, axes, Fold.sum, apply("reciprocal", RESULT)))
+        y = e * total
     if spec.inf_as_zero:
         y = apply("select", y, scalar(0), apply("ne", apply("abs", total), math.inf))
     build.write(y)

@@ -122,7 +122,7 @@ def document(app: FastAPI) -> Json:
     whole = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
-    specs = [*dict.fromkeys(SPECS.values()), ModelReference]
+    specs: list[type[BaseModel]] = [*dict.fromkeys(SPECS.values()), ModelReference]
     bodies: list[type[BaseModel]] = [*specs, Message, IndexRequest, ErrorReply]
     _, models = models_json_schema(
         [(model, "validation") for model in bodies],

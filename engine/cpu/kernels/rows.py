@@ -70,12 +70,21 @@ class Softmax(_Rows):
                 shifted = read(span) - peak
                 e = maths.exp(shifted)
                 saved(i, span).store(shifted if self.logarithm else e)
-                return e
+                # A peak's own 1 would swamp a small rest, which is all of that peak's logarithm.
+                return where(shifted.equals(0), 0.0, e) if self.logarithm else e
+
+            def is_peak(span: Span) -> Vec:
+                shifted = saved(i, span).load(F32.times(span.lanes))
+                return where(shifted.equals(0), shifted.like(1), 0.0)
 
             (total,) = self._fold(k, Fold.sum, exponential)
-            _statistic(k, i, _NORM).store(
-                maths.log(pack([total]))[0] if self.logarithm else 1 / total
-            )
+            if self.logarithm:
+                (peaks,) = self._fold(k, Fold.sum, is_peak)
+                rest = pack([total + (peaks - 1)])
+                norm = where((rest >= 0) & (rest <= 1), maths.log1p(rest), maths.log(rest + 1))[0]
+            else:
+                norm = 1 / total
+            _statistic(k, i, _NORM).store(norm)
         with k.loop(k.count("rows")) as i:
             norm = _statistic(k, i, _NORM).load(F32)
 

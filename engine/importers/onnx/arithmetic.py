@@ -19,7 +19,8 @@ def _quotient(a: int, b: int) -> int:
 
 
 def _each(function: Callable[..., object], count: int = 2) -> Callable[..., Any]:
-    return np.frompyfunc(function, count, 1)
+    each: Callable[..., Any] = np.frompyfunc(function, count, 1)
+    return each
 
 
 _OF_ANY: dict[str, Callable[..., Any]] = {

@@ -143,7 +143,7 @@ def _ordered(nodes: list[Node], given: Collection[str], outputs: Sequence[str]) 
                 raise InvalidArgument(f"{node.label} assigns {brief(name)} again; use a new name")
             writers[name] = index
     reads = [node.reads for node in nodes]
-    names = dict.fromkeys([*(name for each in reads for name in each), *outputs])
+    names = dict.fromkeys([*(name for each in reads for name in each), *filter(None, outputs)])
     captured = [name for name in names if name not in writers and name not in given]
     sources = {i: [writers[x] for x in each if x in writers] for i, each in enumerate(reads)}
     if all(source < index for index, each in sources.items() for source in each):

@@ -40,7 +40,9 @@ class OnnxFile:
                     found = merge_except(model.graph.initializer.add(), tensor, "raw_data", limits)
                     self._payloads.append(found[-1] if found else None)
         except DecodeError:
-            fault = "is cut off or damaged" if content[:1] == b"\x08" else "is not an ONNX model"
+            fault = (
+                "is cut off or damaged" if bytes(content[:1]) == b"\x08" else "is not an ONNX model"
+            )
         else:
             if model.HasField("graph") and model.opset_import:
                 return

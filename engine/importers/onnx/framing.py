@@ -31,14 +31,14 @@ def merge_except(
         if end > len(content):
             raise DecodeError
         if key == wanted:
-            message.MergeFromString(content[merged:position])
+            message.MergeFromString(bytes(content[merged:position]))
             found.append(content[start:end])
             merged = end
         position = end
     else:
         if field != "raw_data":  # a tensor's numbers may each be a field
             limits.check("max_nodes", limits.max_nodes + 1, "nodes and initializers, at least")
-    message.MergeFromString(content[merged:])
+    message.MergeFromString(bytes(content[merged:]))
     return found
 
 

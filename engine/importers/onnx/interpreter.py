@@ -43,7 +43,7 @@ class Interpreter:
                 message = f"{node.label} names {len(node.outputs)} outputs but gives {len(outputs)}"
                 raise InvalidArgument(f"{message}; export the model again")
             scope.update(zip(node.outputs, outputs, strict=False))
-        return [scope[name] for name in body.outputs]
+        return [scope[name] if name else None for name in body.outputs]
 
     def _outputs(
         self, node: Node, inputs: list[Value | None], scope: Scope, label: str

@@ -20,8 +20,44 @@ def simplified(product: Value) -> Value:
     """For the result of a multiplication or a division. With f64, the constants would matter."""
     if product.dtype.is_integer or product.dtype == DType.f64:
         return product
-    found = _gelu(product) or _normalization(product)
+    found = _gelu(product) or _normalization(product) or _softmax(product)
     return found.reshape(product.dims) if found and found.count == product.count else product
+
+
+def simplified_difference(difference: Value) -> Value:
+    """s - log(sum(exp(s))), where s is x - max(x)."""
+    shifted, logarithm = _operands(difference, "sub") or (None, None)
+    for total in _operands(logarithm, "log") if logarithm else ():
+        if (found := _exponentials(total)) and _operands(found[0], "exp") == (shifted,):
+            return log_softmax(*found[1:])
+    return difference
+
+
+def log_softmax(x: Value, axis: int) -> Value:
+    if x.dtype != DType.f64:
+        return x.graph.step("softmax", {"src": x}, axis=axis, alg="logsoftmax")
+    shifted = x - x.reduce("max", [axis])  # the peak's own 1 would swamp a small rest
+    peaks = shifted.combine("eq", 0, dtype=x.dtype).reduce("sum", [axis])
+    rest = shifted.apply("exp").where(shifted, 0).reduce("sum", [axis])
+    return shifted - (rest + (peaks - 1)).apply("log1p")
+
+
+def _softmax(quotient: Value) -> Value | None:
+    exponentials, total = _operands(quotient, "div") or (None, None)
+    if total and (found := _exponentials(total)) and found[0] is exponentials:
+        return quotient.graph.step("softmax", {"src": found[1]}, axis=found[2])
+    return None
+
+
+def _exponentials(total: Value) -> tuple[Value, Value, int] | None:
+    """(e, x, axis) for the sum of e = exp(x - max(x)) along one axis."""
+    axes = total.origin.options.get("axes", ())
+    for e in _operands(total, "sum") if len(axes) == 1 else ():
+        for shifted in _operands(e, "exp"):
+            x, peak = _operands(shifted, "sub") or (e, e)
+            if _operands(peak, "max") == (x,) and peak.origin.options.get("axes") == axes:
+                return e, x, axes[0]
+    return None
 
 
 def _gelu(product: Value) -> Value | None:
@@ -60,7 +96,7 @@ def _normalization(product: Value) -> Value | None:
 def _over_root(product: Value) -> tuple[Value, Value] | None:
     """(a, b) for a / sqrt(b), or for a times the reciprocal of that root."""
     if pair := _operands(product, "div"):
-        return (pair[0], *root) if (root := _operands(pair[1], "sqrt")) else None
+        return (pair[0], root[0]) if (root := _operands(pair[1], "sqrt")) else None
     pair = _operands(product, "mul")
     for a, inverse in (pair, pair[::-1]) if pair else ():
         if inverse.origin.options.get("beta") == -0.5 and (base := _operands(inverse, "pow")):

@@ -14,6 +14,7 @@ from primd.engine.importers.onnx.values import Value
 # `If` gives the branch to run.
 Function = Callable[..., Value | Sequence[Value] | Body]
 F = TypeVar("F", bound=Function)
+_LITERAL: object = Literal
 
 
 class Lowering(NamedTuple):
@@ -37,7 +38,9 @@ def operator(
         parameters = inspect.signature(function).parameters.values()
         types = inspect.get_annotations(attributes) if attributes else {}
         types |= {x.name: x.annotation for x in parameters if x.kind == x.KEYWORD_ONLY}
-        values = {key: get_args(x) if get_origin(x) is Literal else () for key, x in types.items()}
+        values = {
+            key: get_args(x) if get_origin(x) is _LITERAL else () for key, x in types.items()
+        }
         LOWERINGS[name] = Lowering(function, values, most_outputs)
         return function
 

@@ -43,6 +43,9 @@ def function_of(node: Node, types: Iterable[TypeProto]) -> Body:
     function = FunctionProto.FromString(text)
     if not function.node:
         raise Unsupported("ONNX does not spell the operator out for these attributes")
+    for index in range(len(function.output)):  # it defines only those that the node asks for
+        if not any(node.outputs[index : index + 1]):
+            function.output[index] = ""
     defaults = {name: x.default_value for name, x in schema.attributes.items()}
     given = {name: x for name, x in defaults.items() if x.type} | node.attributes
     body = Body.of_function(function, node.opsets, given)
@@ -120,7 +123,7 @@ def _check_form(node: Node, schema: defs.OpSchema, is_complete: bool) -> None:
     faults = [
         f"its attribute {name} has the wrong type"
         for name, x in node.attributes.items()
-        if name in schema.attributes and x.type != schema.attributes[name].type.value
+        if name in schema.attributes and x.type != schema.attributes[name].type.value  # type: ignore[attr-defined]
     ]
     faults += [
         f"it has no attribute {name}"

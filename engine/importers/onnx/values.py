@@ -158,7 +158,7 @@ class Value:
             function = {"sum": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
             if alg not in function or not self.dtype.is_integer:
                 return None
-            total = function[alg].reduce(x.astype(object), axes, keepdims=True)  # type: ignore[attr-defined]
+            total = function[alg].reduce(x.astype(object), axes, keepdims=True)
             return arithmetic.converted(np.asarray(total, object), dtype)
 
         folded = _folded([self], dtype, in_numpy)

@@ -19,7 +19,7 @@ _UNARY = {
         for name in (
             *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh"),
             *("Erf", "Exp", "Floor", "HardSwish", "Log", "Mish", "Reciprocal", "Relu", "Round"),
-            *("Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"),
+            *("Expm1", "Log1p", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"),
         )
     },
     "Sigmoid": "logistic",
@@ -85,7 +85,7 @@ def add(g: Graph, a: Value, b: Value) -> Value:
 
 @operator("Sub")
 def subtract(g: Graph, a: Value, b: Value) -> Value:
-    return _arithmetic("sub", a, b)
+    return patterns.simplified_difference(_arithmetic("sub", a, b))
 
 
 @operator("Mul")
@@ -261,6 +261,8 @@ def _cast(x: Value, dtype: DType) -> Value:
     kind, inputs, options = x.origin
     if (x.dtype, dtype) == (DType.s32, DType.f32) and kind in ("matmul", "convolution"):
         return x.graph.step(kind, inputs, **{**options, "dtype": dtype})  # so that scales fuse
+    if x.dtype == dtype == DType.f16 and kind == "matmul":  # fusion would skip that rounding
+        return x.graph.step(kind, inputs, **{**options, "dtype": DType.f32}).to(dtype)
     if not dtype.is_integer or dtype == DType.boolean:
         return x.to(dtype)
     if not x.dtype.is_integer:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from primd.engine.importers.onnx.graph import Graph
-from primd.engine.importers.onnx.operators.reductions import euclidean_norm, log_sum_exp
+from primd.engine.importers.onnx.operators.reductions import euclidean_norm
+from primd.engine.importers.onnx.patterns import log_softmax
 from primd.engine.importers.onnx.registry import operator
 from primd.engine.importers.onnx.values import Value
 from primd.engine.layout.dtypes import DType
@@ -24,14 +25,12 @@ def _register_along_an_axis(name: str, function: Callable[[Graph, Value, int], V
 
 def _softmax(g: Graph, x: Value, axis: int) -> Value:
     if x.dtype == DType.f64:
-        return _log_softmax(g, x, axis).apply("exp")
+        return log_softmax(x, axis).apply("exp")
+    if x.dtype == DType.f16:  # ONNX's definition, whose roundings its tests expect
+        shifted = x.combine("sub", x.reduce("max", [axis]), dtype=DType.f32).to(x.dtype)
+        exponentials = shifted.apply("exp")
+        return exponentials / exponentials.reduce("sum", [axis])
     return g.step("softmax", {"src": x}, axis=axis)
-
-
-def _log_softmax(g: Graph, x: Value, axis: int) -> Value:
-    if x.dtype == DType.f64:
-        return x - log_sum_exp(x, [axis])
-    return g.step("softmax", {"src": x}, axis=axis, alg="logsoftmax")
 
 
 def _hardmax(g: Graph, x: Value, axis: int) -> Value:
@@ -40,7 +39,7 @@ def _hardmax(g: Graph, x: Value, axis: int) -> Value:
 
 
 _register_along_an_axis("Softmax", _softmax)
-_register_along_an_axis("LogSoftmax", _log_softmax)
+_register_along_an_axis("LogSoftmax", lambda g, x, axis: log_softmax(x, axis))
 _register_along_an_axis("Hardmax", _hardmax)
 
 

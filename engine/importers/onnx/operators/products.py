@@ -52,12 +52,19 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    a, b = (x.transpose((1, 0) if flip else (0, 1)) for x, flip in ((a, transA), (b, transB)))
+    if b.rank != 2 or (a.rank != 2 and g.opset < 29):
+        raise ValueError("a factor is no matrix")
+    a, b = (_swapped(x) if flip else x for x, flip in ((a, transA), (b, transB)))
     c = c if c is None or beta == 1 else c * beta if beta else None
     if alpha == 1:
         return multiply(g, *factors_of(a, b), a.dtype, c)
     y = matmul(g, a, b) * alpha
     return y + c if c else y
+
+
+def _swapped(x: Value) -> Value:
+    axes = range(x.rank)
+    return x.transpose((*axes[:-2], *axes[-2:][::-1]))
 
 
 class _Term(NamedTuple):

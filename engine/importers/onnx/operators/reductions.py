@@ -104,7 +104,7 @@ def _log_sum(x: Value, axes: list[int]) -> Value:
 
 
 @_reduction("ReduceLogSumExp")
-def log_sum_exp(x: Value, axes: list[int]) -> Value:
+def _log_sum_exp(x: Value, axes: list[int]) -> Value:
     def stable(y: Value) -> Value:
         peak = _maximum(y, axes)
         peak = peak.where(peak.apply("abs").combine("lt", math.inf), 0)

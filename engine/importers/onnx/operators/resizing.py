@@ -103,9 +103,9 @@ class Resize(NamedTuple):
             case "tf_half_pixel_for_nn":
                 return unscaled(outputs + 0.5)
             case "align_corners":
-                return outputs * (before - 1) / (length - 1) if length > 1 else outputs * 0.0
+                return outputs * (before - 1) / (after - 1) if after > 1 else outputs * 0.0
             case "tf_crop_and_resize":
-                shares = outputs / (length - 1) if length > 1 else outputs + 0.5
+                shares = outputs / (after - 1) if after > 1 else outputs + 0.5
                 return (start + shares * (end - start)) * (before - 1)
             case "pytorch_half_pixel" if after == 1:
                 return outputs * 0.0
@@ -137,7 +137,7 @@ class Resize(NamedTuple):
 
     def _filter(self, distance: Array) -> Array:
         if self.mode == "linear":
-            return np.maximum(1 - distance, 0)
+            return np.where(distance < 1, 1 - distance, 0)
         a, d = self.cubic_coeff_a, distance
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         return np.where(d <= 1, near, np.where(d < 2, far, 0))

@@ -141,8 +141,13 @@ def pad(
     before, after, half = [0] * x.rank, [0] * x.rank, len(widths) // 2
     padded = map(x.axis, g.numbers(axes) if axes else range(x.rank))
     for axis, left, right in zip(padded, widths[:half], widths[half:], strict=True):
-        x = x.slice(axis, max(-left, 0), max(x.dims[axis] + min(right, 0), 0))
-        before[axis], after[axis] = max(left, 0), max(right, 0)
+        n = x.dims[axis]
+        x = x.slice(axis, max(-left, 0), max(n + min(right, 0), 0))
+        # What is cut off beyond the data comes out of the other side's padding.
+        before[axis], after[axis] = (
+            max(left + min(n + right, 0), 0),
+            max(right + min(n + left, 0), 0),
+        )
     if not any(before + after):
         return x
     filling = filling if filling and filling.count else g.constant(value, x.dtype)

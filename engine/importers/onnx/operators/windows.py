@@ -139,7 +139,14 @@ def max_pool(g: Graph, x: Value, *, storage_order: int = 0, **given: Any) -> Val
 
 @operator("AveragePool", attributes=Pooling)
 def average_pool(g: Graph, x: Value, *, count_include_pad: int = 0, **given: Any) -> Value:
-    return Pooling(**given).of(g, x, f"avg_{'include' if count_include_pad else 'exclude'}_padding")
+    """A last window's overhang never counts, as in PyTorch and ONNX Runtime.
+
+    ONNX's reference counts it. PyTorch has no dilations, so there nothing says which is meant.
+    """
+    pooling = Pooling(**given)
+    if count_include_pad and pooling.ceil_mode and max(pooling.dilations or [1]) > 1:
+        raise Unsupported("primd lacks AveragePool with dilations, ceil_mode and count_include_pad")
+    return pooling.of(g, x, f"avg_{'include' if count_include_pad else 'exclude'}_padding")
 
 
 @operator("LpPool", attributes=Pooling)
