@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test lint format peers examples models bench
+.PHONY: serve test conformance lint format peers examples models bench
 
 serve: .venv/base
 	$(BIN)/primd serve $(ARGS)
 
 test: .venv/test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# ONNX's own operator tests.
+conformance: .venv/test
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 lint: .venv/lint .venv/test
 	$(BIN)/ruff check .

@@ -31,7 +31,7 @@ from primd.engine.model import Model
 from primd.engine.planner import Implementations, Planner
 from primd.engine.precomputer import Load, Precomputer
 from primd.engine.primitive import Primitive
-from primd.schemas.errors import InvalidArgument, Refusal
+from primd.schemas.errors import Refusal
 
 
 @dataclass(slots=True)
@@ -192,11 +192,7 @@ class Engine:
         new = Model(source, f"jit:{self.machine.isa.name}", self.limits)
         model = self._models.setdefault(problem.id, new)
         if inputs is None:
-            try:  # a first plan packs the weights, or finds them too large
-                model.plan(self, source, None)
-            except InvalidArgument as refusal:
-                if not source.forgives(refusal):
-                    raise
+            model.warm(self, source)
             return Creation(model, self._keep(model), [])
         primitive, hit = model.plan(self, source, inputs)
         self._keep(model)

@@ -14,7 +14,7 @@ import numpy as np
 
 from primd.engine.cache import Cache
 from primd.engine.cpu.runtime.plan import Plan
-from primd.engine.importers.source import Reading, Source, needs_values
+from primd.engine.importers.source import NeedsValues, Reading, Source, needs_values
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.sizes import Inputs
 from primd.engine.ir.substitution import Substitution
@@ -27,7 +27,7 @@ from primd.engine.planner import Planner
 from primd.engine.precomputer import Load
 from primd.engine.primitive import Primitive
 from primd.engine.template import Template
-from primd.schemas.errors import Refusal
+from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.ops.graph import GraphSpec
 from primd.schemas.wire import raw
 
@@ -64,18 +64,45 @@ class Model:
         self._variants: Cache[_Variant] = Cache(_MAX_TEMPLATES)
         self._deciding: list[str] = []  # inputs whose values have decided a shape; it only grows
         self._kernels: set[object] = set()  # so that no later shape compiles one again
+        self._suits_no_size = False  # a refusal has come about without a look at any size
 
     def find(self, inputs: Inputs) -> Primitive | None:
         count = len(self._deciding)
         found = self.plans.get(self._key(self._sizes_of(inputs), inputs))
         return found if len(self._deciding) == count else None
 
-    def plan(self, engine: Linker, source: Source, inputs: Inputs | None) -> tuple[Primitive, bool]:
-        """The plan for `inputs`, or else for the trial sizes; and whether it was there."""
-        sizes = source.trial_sizes if inputs is None else self._sizes_of(inputs)
-        build = partial(self._build, engine, source, sizes, inputs or {})
+    def warm(self, engine: Linker, source: Source) -> None:
+        """Plans the trial sizes, which packs the weights. Refuses what no call could run."""
+        refusals = []
+        for sizes in source.trial_sizes:
+            try:
+                self._plan(engine, source, sizes, {})
+            except Refusal as refusal:
+                refusals.append(refusal.with_traceback(None))
+        ones = (1,) * len(source.size_names)
+        if len(refusals) < len(source.trial_sizes):
+            return
+        if ones not in source.trial_sizes:
+            try:
+                self._plan(engine, source, ones, {})
+                return
+            except Refusal as refusal:
+                refusals.append(refusal.with_traceback(None))
+        for found in refusals:
+            may_pass = isinstance(found, InvalidArgument) and source.forgives(found)
+            if self._suits_no_size or not may_pass:
+                raise found
+
+    def plan(self, engine: Linker, source: Source, inputs: Inputs) -> tuple[Primitive, bool]:
+        """The plan for `inputs`, and whether it was there."""
+        return self._plan(engine, source, self._sizes_of(inputs), inputs)
+
+    def _plan(
+        self, engine: Linker, source: Source, sizes: Dims, inputs: Inputs
+    ) -> tuple[Primitive, bool]:
+        build = partial(self._build, engine, source, sizes, inputs)
         while True:
-            count, key = len(self._deciding), self._key(sizes, inputs or {})
+            count, key = len(self._deciding), self._key(sizes, inputs)
             found = self.plans.get_or_build(key, build)
             if len(self._deciding) == count:
                 break
@@ -141,7 +168,12 @@ class Model:
             (result,) = primitive.execute(arrays).outputs.values()
             return result
 
-        signature, template, sizing = rewritten(source.read(trace.sizes, evaluate))
+        try:
+            reading = source.read(trace.sizes, evaluate)
+        except InvalidArgument as refusal:
+            self._suits_no_size |= trace.is_general and not isinstance(refusal, NeedsValues)
+            raise
+        signature, template, sizing = rewritten(reading)
         variant = _Variant(trace, digests, signature, template)
         self._variants.put(trace, variant)
         return variant, sizing

@@ -40,8 +40,8 @@ class Source(Protocol):
         """Of the free dims. A name may repeat."""
 
     @property
-    def trial_sizes(self) -> Dims:
-        """For the plan that packs the weights before any call."""
+    def trial_sizes(self) -> Sequence[Dims]:
+        """For the plans that pack the weights, and trace the graph, before any call."""
 
     def sizes(self, inputs: Inputs) -> Dims:
         """Refuses inputs that do not suit."""

@@ -91,7 +91,7 @@ class SpecSource:
         self, problem: Problem[GraphSpec], constants: Mapping[str, Constant], limits: Limits
     ) -> None:
         self.problem, self._constants, self._limits = problem, constants, limits
-        self.size_names, self.trial_sizes = problem.dim_names, (1,) * len(problem.dim_names)
+        self.size_names, self.trial_sizes = problem.dim_names, [(1,) * len(problem.dim_names)]
         self.sizes = partial(sizes_of, problem)  # a model keeps this, and so not the constants
 
     def forgives(self, refusal: InvalidArgument) -> bool:

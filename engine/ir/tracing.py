@@ -40,6 +40,11 @@ class Trace:
         self._size_count = len(self._values)
         self.sizes = cast(list[int], [shared[key] for key in zip(names, sizes, strict=True)])
 
+    @property
+    def is_general(self) -> bool:
+        """Whether it holds at all sizes of 2 or more."""
+        return not self._signs and all(isinstance(size, Traced) for size in self.sizes)
+
     def at(self, sizes: Sequence[int]) -> "Sizing | None":
         """None unless every guard holds."""
         found: dict[Size, int] = {}

@@ -129,9 +129,9 @@ def test_a_model_is_one_entry_whose_plans_share_their_weights():
 def test_a_models_plans_keep_to_the_limits_together():
     g = primd.Graph()
     x = g.input("x", ["rows", 64])
-    spec = g.spec(y=x + (g.constant(np.ones((4096, 64), "f4"))[: x.shape[0]] * 2).apply("exp"))
+    spec = g.spec(y=x + (g.constant(np.ones((2048, 64), "f4")) * 2)[: x.shape[0]])
     engine = Engine(limits=replace(DEFAULT_LIMITS, max_packed_bytes=1 << 20))
-    for count in range(1000, 1010):  # each folds a constant of its own size
+    for count in range(1000, 1010):  # all read one folded constant
         creation(engine, spec, rows(count))
     assert 0 < engine.cache.bytes <= 1 << 20 and creation(engine, spec, rows(1009)).hit
     engine = Engine(limits=replace(DEFAULT_LIMITS, max_plan_bytes=50_000))

@@ -88,7 +88,7 @@ def test_the_verbose_line(engine):
         ({**RELU, "src": [1] * 13}, "src.dims", "at most 12"),
         ({**RELU, "src": "2x3"}, "src", "[2, 3]"),
         ({"kind": "eltwise", "alg": "relu"}, "src", "no dims"),
-        (with_src(dtype="f64"), "src.dtype", "f32"),
+        (with_src(dtype="f128"), "src.dtype", "f32"),
         (with_src(tag="abc"), "src.tag", "has 3 dims"),
         (with_src(tag="aacd"), "src.tag", "each dim once"),
         (with_src(tag="nchw8c"), "src.tag", "capitals"),

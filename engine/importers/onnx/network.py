@@ -24,8 +24,6 @@ from primd.engine.limits import Limits
 from primd.schemas.base import MAX_RANK, suggestion
 from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
 
-_TRIAL_SIZE = 16  # of a free dim other than the first
-
 
 def checked_body(model: ModelProto, limits: Limits) -> Body:
     """Refuses a model that is malformed, or that has anything that primd lacks."""
@@ -74,8 +72,12 @@ class Network:
             if not isinstance(n, int)
         ]
         self.size_names = [str(inputs[name].dims[axis]) for name, axis in self._free_dims]
-        first = {str(inputs[name].dims[0]) for name, axis in self._free_dims if axis == 0}
-        self.trial_sizes = tuple(1 if x in first else _TRIAL_SIZE for x in self.size_names)
+        usual: dict[str, int] = {}
+        for size_name, (name, axis) in zip(self.size_names, self._free_dims, strict=True):
+            usual.setdefault(size_name, _usual_size(inputs[name], axis))
+        # A size of 1 is traced apart from all the others.
+        trials = [tuple(max(usual[x], least) for x in self.size_names) for least in (1, 2)]
+        self.trial_sizes = list(dict.fromkeys(trials))
 
     def sizes(self, inputs: Inputs) -> Dims:
         declared = self.problem.inputs
@@ -144,6 +146,15 @@ class Network:
             outputs[name] = value
         graph.label = "a copy into an output"
         return graph, outputs
+
+
+def _usual_size(md: Memory, axis: int) -> int:
+    """A guess at a free dim, from what such inputs tend to be: images, audio, or else tokens."""
+    if axis == 0:
+        return 1
+    if md.rank == 4 and not {1, 3}.isdisjoint([md.dims[1], md.dims[3]]):
+        return 224
+    return 16000 if md.rank == 2 and not md.dtype.is_integer else 16
 
 
 def _input(info: ValueInfoProto) -> Memory:

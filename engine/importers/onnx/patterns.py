@@ -99,8 +99,8 @@ def _over_root(product: Value) -> tuple[Value, Value] | None:
         return (pair[0], root[0]) if (root := _operands(pair[1], "sqrt")) else None
     pair = _operands(product, "mul")
     for a, inverse in (pair, pair[::-1]) if pair else ():
-        if inverse.origin.options.get("beta") == -0.5 and (base := _operands(inverse, "pow")):
-            return a, base[0]
+        if (base := _raised(inverse, -0.5)) is not None:
+            return a, base
         one, *divisor = _operands(inverse, "div") or (inverse,)
         for below in divisor if one.scalar == 1 else _operands(inverse, "reciprocal"):
             if under := _operands(below, "sqrt"):
@@ -110,6 +110,13 @@ def _over_root(product: Value) -> tuple[Value, Value] | None:
 
 def _operands(value: Value, operation: str) -> tuple[Value, ...]:
     return tuple(value.origin.inputs.values()) if value.origin.operation == operation else ()
+
+
+def _raised(value: Value, exponent: float) -> Value | None:
+    """x, if `value` is x to that power."""
+    base, *given = _operands(value, "pow") or _operands(value, "power") or (None,)
+    found = given[0].scalar if given and given[0] else value.origin.options.get("beta")
+    return base if found == exponent else None
 
 
 def _averaged(value: Value) -> Value | None:
@@ -146,7 +153,9 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial |
         return {1: 1.0}
     if value.scalar is not None:
         return {0: value.scalar}
-    if not depth or operation not in ("add", "mul", "div", "square", "pow"):
+    if depth and (base := _raised(value, 3)) and (a := _polynomial(base, x, depth - 1)):
+        return _product(a, _product(a, a))
+    if not depth or operation not in ("add", "mul", "div", "square"):
         return None
     parts = [_polynomial(operand, x, depth - 1) for operand in value.origin.inputs.values()]
     a, b = parts[0], parts[-1]
@@ -156,8 +165,6 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial |
         return {n: a.get(n, 0) + b.get(n, 0) for n in a.keys() | b.keys()}
     if operation == "div":
         return _product(a, {0: 1 / b[0]}) if b.keys() == {0} and b[0] else None
-    if operation == "pow":
-        return _product(a, _product(a, a)) if value.origin.options["beta"] == 3 else None
     return _product(a, b)
 
 

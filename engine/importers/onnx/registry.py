@@ -38,9 +38,7 @@ def operator(
         parameters = inspect.signature(function).parameters.values()
         types = inspect.get_annotations(attributes) if attributes else {}
         types |= {x.name: x.annotation for x in parameters if x.kind == x.KEYWORD_ONLY}
-        values = {
-            key: get_args(x) if get_origin(x) is _LITERAL else () for key, x in types.items()
-        }
+        values = {key: get_args(x) if get_origin(x) is _LITERAL else () for key, x in types.items()}
         LOWERINGS[name] = Lowering(function, values, most_outputs)
         return function
 

@@ -3,12 +3,14 @@
 from primd.engine.importers.onnx.operators import (  # noqa: F401
     constants,
     elementwise,
+    fourier,
     indexing,
     normalizations,
     products,
     quantization,
     reductions,
     resizing,
+    sampling,
     shapes,
     windows,
 )

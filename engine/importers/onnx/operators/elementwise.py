@@ -5,6 +5,7 @@ from functools import partial, reduce
 from typing import Literal
 
 from primd.engine.importers.onnx import patterns
+from primd.engine.importers.onnx.arithmetic import MAX_ELEMENTS
 from primd.engine.importers.onnx.elements import dtype_of
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.registry import operator
@@ -115,7 +116,11 @@ def power(g: Graph, x: Value, y: Value) -> Value:
         return _arithmetic("mul", x, x)
     if x.dtype.is_integer:
         return x.to(DType.f64).combine("power", y).apply("trunc", x.dtype)
-    if exponent and x.dtype != DType.f64 and abs(exponent) < 2**24:
+    if exponent == 0.5:
+        return x.apply("sqrt")
+    is_few = all(isinstance(n, int) for n in x.dims) and x.count <= MAX_ELEMENTS
+    # A few numbers may be cut down to a shape, so they take the formula that rounds correctly.
+    if exponent and x.dtype != DType.f64 and abs(exponent) < 2**24 and not is_few:
         return x.apply("pow", beta=float(exponent))
     return x.combine("power", y)
 

@@ -99,3 +99,27 @@ def reverse_sequence(
     )
     sources = (ends - 1 - times).where(times.combine("lt", ends), times)
     return gather_elements(g, x, sources.broadcast_to(x.dims), axis=time_axis)
+
+
+def _places_of(g: Graph, condition: Value) -> Value:
+    """Where a tensor, as if flat, is not 0. How many those are decides a shape."""
+    flags = condition.reshape((condition.count,)).combine("ne", 0, dtype=DType.s64)
+    count = g.number(flags.reduce("sum", [0]))
+    ranks = g.step("cumulative", {"src": flags}, alg="sum", axis=0, exclusive=True)
+    slots = ranks.where(flags, count)  # all the zeros go to one more slot
+    found = scatter_elements(g, g.full([count + 1], 0, DType.s64), slots, g.iota(flags.count))
+    return found.slice(0, 0, count)
+
+
+@operator("NonZero")
+def non_zero(g: Graph, x: Value) -> Value:
+    places = _places_of(g, x).with_rank(2)
+    strides = [math.prod(x.dims[axis + 1 :]) for axis in range(x.rank)]
+    quotients = places.combine("quotient", g.constant(strides, DType.s64).along(0, 2))
+    return quotients.combine("mod", g.constant(list(x.dims), DType.s64).along(0, 2))
+
+
+@operator("Compress")
+def compress(g: Graph, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    x = x.reshape((x.count,)) if axis is None else x
+    return x.take(_places_of(g, condition), x.axis(axis or 0))
