@@ -37,6 +37,7 @@ examples: .venv/examples
 # Real models beside PyTorch and ONNX Runtime. It fails if a result is wrong.
 models: .venv/examples .venv/peers
 	$(BIN)/python -m benchmarks.models $(ARGS)
+	$(BIN)/python -m benchmarks.onnx_files $(ARGS)
 
 bench: .venv/base peers
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

@@ -44,9 +44,9 @@ class _ResNet(torch.nn.Module):
         return functional.linear(pooled, self.w["fc.weight"], self.w["fc.bias"])
 
 
-def _session(model: str | bytes, threads: int) -> onnxruntime.InferenceSession:
+def runtime_session(model: str | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
@@ -57,7 +57,7 @@ def resnet_peers(path: str, example: dict[str, Array], threads: int) -> dict[str
     with warnings.catch_warnings(action="ignore"):
         images = (torch.from_numpy(example["images"]),)
         torch.onnx.export(network, images, exported, input_names=["images"], dynamo=False)
-    session = _session(exported.getvalue(), threads)
+    session = runtime_session(exported.getvalue(), threads)
     eager = torch.inference_mode()(lambda x: network(torch.from_numpy(x["images"])).numpy())
     return {"ONNX Runtime": lambda x: session.run(None, x)[0], "PyTorch": eager}
 
@@ -65,7 +65,9 @@ def resnet_peers(path: str, example: dict[str, Array], threads: int) -> dict[str
 def minilm_peers(path: str, _example: dict[str, Array], threads: int) -> dict[str, Model]:
     torch.set_num_threads(threads)
     w = load_file(path)
-    session = _session(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), threads)
+    session = runtime_session(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), threads
+    )
 
     def pooled(hidden: Array, mask: Array) -> Array:
         total = (hidden * mask[..., None]).sum(1)

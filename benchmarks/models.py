@@ -35,7 +35,7 @@ def live_activations(spec: dict[str, object]) -> int:
     problem = describe(spec)
     last = {name: i for i, step in enumerate(problem.steps) for name in step.args.values()}
     live, most = {name: md.nbytes for name, md in problem.free_inputs.items()}, 0
-    for index, (step, names) in enumerate(problem.steps):
+    for index, (step, names, _) in enumerate(problem.steps):
         live |= {names[n]: md.nbytes for n, md in step.outputs.items() if n in names}
         most = max(most, sum(live.values()))
         live = {name: size for name, size in live.items() if last[name] > index}

@@ -104,7 +104,9 @@ def outcome(index):
             is_named = getattr(error, "code", "") == "unsupported" and "primd lacks" in str(error)
             if is_named and variant is as_written:
                 return "refused"
-            return f"{variant.__name__}: {type(error).__name__}: {' '.join(str(error).split()):.300}"
+            return (
+                f"{variant.__name__}: {type(error).__name__}: {' '.join(str(error).split()):.300}"
+            )
     return "passed"
 
 

@@ -1,7 +1,7 @@
 """Goes through a model's nodes, and has each add its steps."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
@@ -13,7 +13,7 @@ from primd.engine.importers.onnx.files import weight_id
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.operators import LOWERINGS
 from primd.engine.importers.onnx.values import Value
-from primd.schemas.errors import InvalidArgument, Refusal
+from primd.schemas.errors import InvalidArgument, Refusal, Unsupported
 
 Scope = MutableMapping[str, Value | None]  # None for a function's input that its caller left out
 _MAX_DEPTH = 32
@@ -75,7 +75,10 @@ class Interpreter:
                 for name, x in node.options.items()
             }
             return lowering.function(self._graph, *inputs, **options)
-        return support.function_of(node, map(_type_of, inputs))
+        try:
+            return support.function_of(node, [_type_of(x, _unless_free) for x in inputs])
+        except Unsupported:  # some functions need sizes, and then hold only at those
+            return support.function_of(node, [_type_of(x, int) for x in inputs])
 
     def _call(self, body: Body, inputs: list[Value | None], caller: str) -> list[Value | None]:
         if self._depth == _MAX_DEPTH:
@@ -93,9 +96,11 @@ class Interpreter:
         return self._graph.constant(array_of(tensor), dtype)
 
 
-def _type_of(value: Value | None) -> TypeProto:
-    """A free dim is left open, so that the function cannot depend on its size."""
+def _type_of(value: Value | None, size: Callable[[int], int | None]) -> TypeProto:
     if value is None:
         return TypeProto()
-    dims = [n if isinstance(n, int) else None for n in value.dims]
-    return helper.make_tensor_type_proto(ELEMENT_TYPES[value.dtype], dims)
+    return helper.make_tensor_type_proto(ELEMENT_TYPES[value.dtype], list(map(size, value.dims)))
+
+
+def _unless_free(size: int) -> int | None:
+    return size if isinstance(size, int) else None

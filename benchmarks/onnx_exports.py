@@ -1,0 +1,106 @@
+"""Other people's ONNX files: from the hub, exported by stock PyTorch, and from ONNX's own package."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from huggingface_hub import hf_hub_download
+
+from primd.engine.layout.dtypes import Array
+
+FOLDER = Path(__file__).parents[1] / ".peers" / "onnx"
+MINILM = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
+Inputs = dict[str, Array]
+_RANDOM = np.random.default_rng(0)
+
+
+class OnnxFile(NamedTuple):
+    name: str
+    path: Callable[[], str | Path]
+    calls: Callable[[], list[Inputs]]  # of several shapes; the first is the one that is timed
+    tolerance: float = 1e-4  # as a share of the largest output
+
+
+def tokens(batch: int, length: int, *, types: bool = True) -> Inputs:
+    """Each sentence is shorter than the one before, and is padded."""
+    ids = _RANDOM.integers(1000, 30000, (batch, length))
+    mask = (np.arange(length) < np.linspace(length, length / 2, batch)[:, None]).astype(np.int64)
+    return {"input_ids": ids, "attention_mask": mask} | (
+        {"token_type_ids": 0 * ids} if types else {}
+    )
+
+
+def _sentences(*, types: bool = True) -> list[Inputs]:
+    return [tokens(*shape, types=types) for shape in ((1, 128), (1, 1), (3, 17), (8, 61))]
+
+
+def _noise(name: str, *shapes: tuple[int, ...]) -> list[Inputs]:
+    return [{name: _RANDOM.standard_normal(shape, np.float32)} for shape in shapes]
+
+
+def _exported(repository: str, kind: str, example: Inputs, free: dict[int, str]) -> Path:
+    path = FOLDER / f"{repository.partition('/')[2]}.onnx"
+    if path.exists():
+        return path
+    import torch  # late, as each takes seconds
+    import transformers
+
+    model = getattr(transformers, kind).from_pretrained(repository).eval()
+    model = model.encoder if kind == "WhisperModel" else model
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            return self.model(**dict(zip(example, inputs, strict=True)))[0]
+
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            FirstOutput().eval(),
+            tuple(map(torch.from_numpy, example.values())),
+            unfinished := path.with_suffix(".part"),
+            input_names=list(example),
+            dynamic_axes=dict.fromkeys(example, free),
+            dynamo=False,
+        )
+    return unfinished.rename(path)
+
+
+def _export(repository: str, kind: str, calls: Callable[[], list[Inputs]], **free: int) -> OnnxFile:
+    axes = {axis: name for name, axis in free.items()}
+    path = lambda: _exported(repository, kind, calls()[-1], axes)  # noqa: E731
+    return OnnxFile(repository.partition("/")[2], path, calls)
+
+
+def files() -> Iterator[OnnxFile]:
+    yield OnnxFile("MiniLM", partial(MINILM, "onnx/model.onnx"), _sentences)
+    # A last bit moves a value to the next of 256 levels, and each layer quantizes again.
+    yield OnnxFile(
+        "MiniLM, quantized", partial(MINILM, "onnx/model_quantized.onnx"), _sentences, 0.05
+    )
+    images = "AutoModelForImageClassification"
+    sizes = (1, 3, 224, 224), (3, 3, 97, 160), (2, 3, 224, 224)
+    free = {"batch": 0, "height": 2, "width": 3}
+    yield _export("microsoft/resnet-50", images, partial(_noise, "pixel_values", *sizes), **free)
+    squares = partial(_noise, "pixel_values", *[(n, 3, 224, 224) for n in (1, 3, 2)])
+    yield _export("google/vit-base-patch16-224", images, squares, batch=0)
+    yield _export(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "AutoModelForSequenceClassification",
+        partial(_sentences, types=False),
+        batch=0,
+        length=1,
+    )
+    audio = partial(_noise, "input_features", (1, 80, 3000), (2, 80, 3000))
+    yield _export("openai/whisper-tiny", "WhisperModel", audio, batch=0)
+    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx")):
+        graph = onnx.load(path).graph
+        (name,) = {x.name for x in graph.input} - {x.name for x in graph.initializer}
+        yield OnnxFile(path.stem, partial(Path, path), partial(_noise, name, (1, 3, 224, 224)))
