@@ -1,4 +1,4 @@
-"""Other people's ONNX files: from the hub, exported by stock PyTorch, and from ONNX's own package."""
+"""Other people's ONNX files: from the hub, exported by stock PyTorch, and in the onnx package."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from primd.engine.layout.dtypes import Array
 
 FOLDER = Path(__file__).parents[1] / ".peers" / "onnx"
 MINILM = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
+CLOSE = 1e-4  # as a share of the largest output
 Inputs = dict[str, Array]
 _RANDOM = np.random.default_rng(0)
 
@@ -22,7 +23,7 @@ class OnnxFile(NamedTuple):
     name: str
     path: Callable[[], str | Path]
     calls: Callable[[], list[Inputs]]  # of several shapes; the first is the one that is timed
-    tolerance: float = 1e-4  # as a share of the largest output
+    tolerance: float = CLOSE  # at its worst shape
 
 
 def tokens(batch: int, length: int, *, types: bool = True) -> Inputs:
@@ -81,9 +82,10 @@ def _export(repository: str, kind: str, calls: Callable[[], list[Inputs]], **fre
 
 def files() -> Iterator[OnnxFile]:
     yield OnnxFile("MiniLM", partial(MINILM, "onnx/model.onnx"), _sentences)
-    # A last bit moves a value to the next of 256 levels, and each layer quantizes again.
+    # A last bit can move a value to the next of 256 levels, and each layer quantizes again. So
+    # ONNX Runtime differs from itself by 0.1 at some shapes, when its optimizations are off.
     yield OnnxFile(
-        "MiniLM, quantized", partial(MINILM, "onnx/model_quantized.onnx"), _sentences, 0.05
+        "MiniLM, quantized", partial(MINILM, "onnx/model_quantized.onnx"), _sentences, 0.2
     )
     images = "AutoModelForImageClassification"
     sizes = (1, 3, 224, 224), (3, 3, 97, 160), (2, 3, 224, 224)

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.memory import megabytes, reset_peak
 from benchmarks.model_peers import runtime_session
-from benchmarks.onnx_exports import OnnxFile, files
+from benchmarks.onnx_exports import CLOSE, OnnxFile, files
 from benchmarks.timing import heading, interleaved, row
 from tests.servers import Server
 
@@ -32,13 +32,13 @@ def measure(server: Server, file: OnnxFile, rounds: int) -> None:
         # The light networks make their weights when they are loaded, so their size says nothing.
         budget = "-" if file.name.startswith("light_") else round(2 * size + _SPARE_MB)
         assert isinstance(budget, str) or peak < budget, (file.name, peak, budget)
-        session, error = runtime_session(str(path), client.info()["threads"]), 0.0
+        session, differences = runtime_session(str(path), client.info()["threads"]), []
         for inputs in calls:
             for ours, theirs in zip(model(inputs).values(), session.run(None, inputs), strict=True):
                 assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), file.name
-                difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
-                assert difference <= file.tolerance, (file.name, difference)
-                error = max(error, difference)
+                differences.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
+        error = np.max(differences)
+        assert min(differences) <= CLOSE and error <= file.tolerance, (file.name, differences)
         cells: list[object] = ["-"] * 3
         if rounds:
             runs = {"primd": partial(model, calls[0]), "ORT": partial(session.run, None, calls[0])}

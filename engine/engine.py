@@ -24,7 +24,7 @@ from primd.engine.ir import verbose
 from primd.engine.ir.payloads import checked_constant
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.ir.sizes import Inputs, needs_sizes
-from primd.engine.layout.buffers import Constant
+from primd.engine.layout.buffers import Constant, Tensor
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.limits import DEFAULT_LIMITS, Limits
 from primd.engine.model import Model
@@ -32,6 +32,8 @@ from primd.engine.planner import Implementations, Planner
 from primd.engine.precomputer import Load, Precomputer
 from primd.engine.primitive import Primitive
 from primd.schemas.errors import Refusal
+
+_NOT_KEPT: Cache[Tensor] = Cache(0)
 
 
 @dataclass(slots=True)
@@ -163,8 +165,8 @@ class Engine:
         planner = self.planner(bound.__getitem__)
         return self.link(problem, planner.plan(problem, bound, implementations), planner)
 
-    def planner(self, load: Load) -> Planner:
-        return Planner(self.machine, self.limits, self._precomputer, load)
+    def planner(self, load: Load, derived: Cache[Tensor] = _NOT_KEPT) -> Planner:
+        return Planner(self.machine, self.limits, self._precomputer, load, derived)
 
     def link(self, problem: Problem[Any], plan: Plan, planner: Planner) -> Primitive:
         ready = planner.evaluate([buffer for buffer in plan.buffers() if buffer.is_constant])

@@ -19,7 +19,7 @@ from primd.engine.ir.problem import Problem
 from primd.engine.ir.sizes import Inputs
 from primd.engine.ir.substitution import Substitution
 from primd.engine.ir.tracing import Sizing, Trace
-from primd.engine.layout.buffers import Constant
+from primd.engine.layout.buffers import Constant, Tensor
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
@@ -31,8 +31,8 @@ from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.ops.graph import GraphSpec
 from primd.schemas.wire import raw
 
-MAX_PLANS = 64
-_MAX_TEMPLATES = 16
+MAX_PLANS = 256
+_MAX_TEMPLATES, _MAX_DERIVED = 16, 512
 
 
 class Linker(Protocol):
@@ -40,7 +40,7 @@ class Linker(Protocol):
 
     limits: Limits
 
-    def planner(self, load: Load) -> Planner: ...
+    def planner(self, load: Load, derived: Cache[Tensor]) -> Planner: ...
 
     def check(self, problem: Problem[Any], work: int | None = None) -> None: ...
 
@@ -62,6 +62,7 @@ class Model:
         self._limits = limits
         self.plans: Cache[Primitive] = Cache(MAX_PLANS, limits.max_packed_bytes, lambda x: x.packed)
         self._variants: Cache[_Variant] = Cache(_MAX_TEMPLATES)
+        self._derived: Cache[Tensor] = Cache(_MAX_DERIVED)
         self._deciding: list[str] = []  # inputs whose values have decided a shape; it only grows
         self._kernels: set[object] = set()  # so that no later shape compiles one again
         self._suits_no_size = False  # a refusal has come about without a look at any size
@@ -115,7 +116,7 @@ class Model:
         return found
 
     @property
-    def packed(self) -> dict[Constant, int]:
+    def packed(self) -> dict[object, int]:
         return self.plans.blocks()
 
     @property
@@ -126,7 +127,7 @@ class Model:
         return (sizes, *_digests(self._deciding, inputs).values()) if self._deciding else sizes
 
     def _build(self, engine: Linker, source: Source, sizes: Dims, inputs: Inputs) -> Primitive:
-        planner = engine.planner(source.constant)
+        planner = engine.planner(source.constant, self._derived)
         try:
             variant, sizing = self._find_variant(sizes, inputs) or self._trace(
                 engine, planner, source, sizes, inputs

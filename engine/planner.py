@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
+from primd.engine.cache import Cache
 from primd.engine.catalog import KINDS
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.ir import verbose
 from primd.engine.ir.problem import Problem
-from primd.engine.layout.buffers import Argument, Buffer, Constant
+from primd.engine.layout.buffers import Argument, Buffer, Constant, Tensor
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
@@ -23,14 +24,16 @@ class Planner:
     """Serves one creation. Nested primitives are no cache entries: they go into its one plan."""
 
     def __init__(
-        self, machine: Machine, limits: Limits, precomputer: Precomputer, load: Load
+        self,
+        machine: Machine,
+        limits: Limits,
+        precomputer: Precomputer,
+        load: Load,
+        derived: Cache[Tensor],
     ) -> None:
-        self.machine, self.limits, self._precomputer, self._load = (
-            machine,
-            limits,
-            precomputer,
-            load,
-        )
+        """`derived` remembers how constants are packed. A model's shapes share one."""
+        self.machine, self.limits, self.derived = machine, limits, derived
+        self._precomputer, self._load = precomputer, load
         self._nested: dict[Hashable, Plan] = {}
 
     def plan(

@@ -49,8 +49,13 @@ class Primitive:
         ]
         buffers = (buffer for launch in plan.launches for buffer in launch.buffers)
         constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
-        self.packed = {x: x.array.nbytes for x in constants if not x.is_mapped}  # in its own memory
         self.mapped = {x for x in constants if x.is_mapped}  # stored tensors, read in place
+        # The rest, by block. Its launches' own tables count as one, as a model has thousands.
+        self.packed: dict[object, int] = {
+            x: x.array.nbytes for x in constants - self.mapped if x.key
+        }
+        if table_bytes := sum([x.array.nbytes for x in constants if not x.key]):
+            self.packed[object()] = table_bytes
 
     def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
         """Checks `inputs`, and runs into new buffers."""

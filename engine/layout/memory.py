@@ -1,7 +1,7 @@
 """Memory descriptors: where each logical element lies in a buffer."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -52,16 +52,17 @@ class Memory:
     @lru_cache(1024)
     def strided(dims: Dims, dtype: DType, strides: Dims, offset: int = 0) -> "Memory":
         # Nothing ever steps along a dim of size 1, so its stride is made canonical.
-        strides = tuple(1 if n == 1 else s for n, s in zip(dims, strides, strict=True))
+        strides = tuple([1 if n == 1 else s for n, s in zip(dims, strides, strict=True)])
         return Memory(dims, dtype, strides, dims, (0,) * len(dims), offset)
 
     def view(self, dims: Dims, offsets: Dims) -> "Memory":
-        origin = tuple(a + b for a, b in zip(self.origin, offsets, strict=True))
-        return replace(self, dims=dims, origin=origin)
+        origin = tuple([a + b for a, b in zip(self.origin, offsets, strict=True)])
+        layout, alternative = self.layout, self.alternative_shape
+        return Memory(dims, self.dtype, layout, self.parent, origin, self.offset, alternative)
 
     def slice(self, axis: int, start: int, count: int) -> "Memory":
         dims = (*self.dims[:axis], count, *self.dims[axis + 1 :])
-        return self.view(dims, tuple(start if d == axis else 0 for d in range(self.rank)))
+        return self.view(dims, (0,) * axis + (start,) + (0,) * (self.rank - axis - 1))
 
     def with_rank(self, rank: int) -> "Memory":
         """The same elements behind leading dims of size 1, as NumPy aligns them."""
@@ -97,7 +98,7 @@ class Memory:
     @cached_property
     def padded(self) -> Dims:
         """The parent's dims, rounded up to full blocks."""
-        if not isinstance(self.layout, Tag):
+        if not isinstance(self.layout, Tag) or not self.layout.blocks:
             return self.parent
         blocks = map(self.layout.block, range(self.rank))
         return tuple(ceil_div(n, b) * b for n, b in zip(self.parent, blocks, strict=True))
@@ -107,6 +108,8 @@ class Memory:
         """The buffer's shape, which is also its shape on the wire."""
         tag = self.layout
         if isinstance(tag, Tag):
+            if not tag.blocks:
+                return tuple([self.parent[d] for d in tag.order])
             outer = (self.padded[d] // tag.block(d) for d in tag.order)
             return (*outer, *(size for _, size in tag.blocks))
         if 0 in self.parent:
@@ -155,14 +158,19 @@ class Memory:
     @cached_property
     def start(self) -> int:
         """The offset of the first element."""
-        return self.offset + sum(self.offset_along(dim, 0) for dim in range(self.rank))
+        return self.offset + sum([self.offset_along(d, 0) for d, n in enumerate(self.origin) if n])
 
     @cached_property
     def strides(self) -> Dims:
         """For a layout without blocks. A dim of size 1 gets 0, so that it broadcasts."""
         assert not self.is_blocked
-        pairs = zip(self.dims, self.levels, strict=True)
-        return tuple(0 if n == 1 else levels[0].stride for n, levels in pairs)
+        layout = self.layout
+        if isinstance(layout, Tag):
+            strides, stride = [0] * self.rank, 1
+            for dim in reversed(layout.order):
+                strides[dim], stride = stride, stride * self.parent[dim]
+            layout = tuple(strides)
+        return tuple([0 if n == 1 else s for n, s in zip(self.dims, layout, strict=True)])
 
     def overlaps_itself(self) -> bool:
         if isinstance(self.layout, Tag) or self.count == 0:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from primd.engine.cancellation import checkpoint
@@ -15,12 +15,14 @@ from primd.schemas.errors import Unsupported
 MAX_BOXES = 4096
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     buffer: Buffer
     dtype: DType
     offset: int  # in elements, as are the strides
     strides: Dims
+
+    def restrided(self, strides: Dims) -> "Operand":
+        return Operand(self.buffer, self.dtype, self.offset, strides)
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,9 @@ class Space:
 
     def merged(self, groups: Sequence[Sequence[int]]) -> "Space":
         """Merges each group of axes, from `mergeable_axes`, into one. An empty one has size 1."""
-        extents = tuple(math.prod(self.extents[a] for a in group) for group in groups)
+        extents = tuple([math.prod([self.extents[a] for a in group]) for group in groups])
         operands = {
-            name: replace(op, strides=tuple(op.strides[g[-1]] if g else 0 for g in groups))
+            name: op.restrided(tuple([op.strides[g[-1]] if g else 0 for g in groups]))
             for name, op in self.operands.items()
         }
         return Space(extents, operands)

@@ -1,13 +1,15 @@
 """What an implementation plans with: the problem's tensors, scratch, and nested primitives."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from primd.engine.cache import Cache
 from primd.engine.cpu.abi import WORD
 from primd.engine.cpu.kernels.map import stream
 from primd.engine.cpu.runtime.budget import LAUNCH_BYTES, PlanBudget
@@ -34,6 +36,7 @@ S = TypeVar("S", bound=Spec)
 class Planner(Protocol):
     machine: Machine
     limits: Limits
+    derived: Cache[Tensor]
 
     def nested(
         self, problem: Problem[Any], constants: Collection[str]
@@ -112,11 +115,11 @@ class Builder(Generic[S]):
             border = _border_launches(self.machine, dst, md.dims, md.origin)
             return border + stream(self.machine, dst, expr)
 
-        return self.derived((expr.terms, expr.scalars), expr.tensors, md, launches)
+        return self.derived((expr.terms, repr(expr.scalars)), expr.tensors, md, launches)
 
     def derived(
         self,
-        recipe: object,
+        recipe: Hashable,
         sources: Sequence[Tensor],
         md: Memory,
         launches: Callable[[Tensor], list[Launch]],
@@ -125,8 +128,12 @@ class Builder(Generic[S]):
         if not all(source.buffer.is_constant for source in sources):
             self.add(*launches(dst := self.temporary(md)))
             return dst
-        dst, recipe = Tensor(Scratch(md.nbytes), md), (recipe, [x.md for x in sources], md)
-        return precomputed(recipe, [x.buffer for x in sources], launches(dst), dst)
+        recipe, buffers = (recipe, *[x.md for x in sources], md), [x.buffer for x in sources]
+        key = (recipe, *[x.key or x if isinstance(x, Constant) else x for x in buffers])
+        if (found := self.planner.derived.get(key)) is None:
+            dst = Tensor(Scratch(md.nbytes), md)
+            self.planner.derived.put(key, found := precomputed(recipe, buffers, launches(dst), dst))
+        return found
 
     def nest(
         self,
@@ -149,7 +156,7 @@ class Builder(Generic[S]):
         buffers = {**constants, **dict(zip(problem.outputs, results, strict=True))}
         include(plan := Plan(), child, buffers, blame)
         sources = [constants[name] for name in problem.inputs]
-        computation = Precomputation(_digest(problem.structure), sources, plan, results)
+        computation = Precomputation(_digest(problem.structure), sources, lambda: plan, results)
         return dict(zip(problem.outputs, computation.outputs(), strict=True))
 
     def _planned(
@@ -224,7 +231,7 @@ def precomputed(
     Results with an equal `recipe` and equal `sources` are shared, so those must decide the content.
     """
     assert isinstance(result.buffer, Scratch)
-    plan = Plan(launches=launches)
+    plan = partial(Plan, launches=launches)
     (buffer,) = Precomputation(_digest(recipe), sources, plan, {result.buffer: result.md}).outputs()
     return Tensor(buffer, result.md)
 

@@ -43,8 +43,13 @@ class _BufferMap(dict[Buffer, Buffer]):
         return own
 
     def _from_own_sources(self, old: Precomputation) -> Precomputation:
-        plan = Plan(launches=old.plan.launches_on(lambda x: self[x] if x.is_constant else x))
+        plan = partial(_on_constants, old, self._arguments)
         return Precomputation(old.recipe, [self[x] for x in old.sources], plan, old.results)
+
+
+def _on_constants(computation: Precomputation, arguments: Mapping[str, Buffer]) -> Plan:
+    own = _BufferMap(arguments)
+    return Plan(launches=computation.plan.launches_on(lambda x: own[x] if x.is_constant else x))
 
 
 def _blamed(explain: Callable[[int], Refusal], blame: Blame, value: int) -> Refusal:

@@ -9,8 +9,7 @@ from primd.engine.layout.buffers import Buffer, Scratch
 from primd.schemas.errors import Refusal
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(NamedTuple):
     """One kernel over one loop nest, encoded for the driver except for its buffers."""
 
     kernel: Kernel  # keeps the code loaded
@@ -19,10 +18,6 @@ class Launch:
     buffers: tuple[Buffer, ...]
     thread_bytes: int  # of scratch, for each thread that runs it
     nanoseconds: float  # an estimate, on one core
-
-    def rebound(self, buffers: tuple[Buffer, ...]) -> "Launch":
-        """The same work on other buffers."""
-        return Launch(self.kernel, self.words, buffers, self.thread_bytes, self.nanoseconds)
 
 
 class Section(NamedTuple):
@@ -58,7 +53,9 @@ class Plan:
     def launches_on(self, replacement: Callable[[Buffer], Buffer]) -> list[Launch]:
         """The launches, with each buffer replaced."""
         new: dict[int, tuple[Buffer, ...]] = {}
-        for launch in self.launches:
-            if id(launch.buffers) not in new:
-                new[id(launch.buffers)] = tuple(map(replacement, launch.buffers))
-        return [launch.rebound(new[id(launch.buffers)]) for launch in self.launches]
+        launches = []
+        for kernel, words, buffers, thread_bytes, nanoseconds in self.launches:
+            if (own := new.get(id(buffers))) is None:
+                own = new[id(buffers)] = tuple(map(replacement, buffers))
+            launches.append(Launch(kernel, words, own, thread_bytes, nanoseconds))
+        return launches

@@ -5,7 +5,7 @@ checked, so one plan can serve every layer of a shape whatever its weights.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from primd.engine.cpu.runtime.plan import Plan
@@ -18,11 +18,20 @@ class Precomputation:
     """`plan` writes `results`. Their content follows from `recipe` and the keys of `sources`."""
 
     def __init__(
-        self, recipe: str, sources: Sequence[Buffer], plan: Plan, results: Mapping[Scratch, Memory]
+        self,
+        recipe: str,
+        sources: Sequence[Buffer],
+        plan: Callable[[], Plan],
+        results: Mapping[Scratch, Memory],
     ) -> None:
-        self.recipe, self.sources, self.plan, self.results = recipe, sources, plan, results
+        self.recipe, self.sources, self._plan, self.results = recipe, sources, plan, results
         content = " ".join([recipe, *[source.key for source in sources]])
         self.key = hashlib.sha256(content.encode()).hexdigest()
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Made late: at a model's later shapes, the results are there already."""
+        return self._plan()
 
     def outputs(self) -> list["Precomputed"]:
         return [Precomputed(self, result, i) for i, result in enumerate(self.results)]

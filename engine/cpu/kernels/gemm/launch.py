@@ -107,7 +107,7 @@ def _with_row_axis(space: Space) -> tuple[Space, dict[str, int]]:
         operand = space.operands[name]
         for i, stride in enumerate(by_level.operands[name].strides):
             params[f"{name}_stride{i}"] = stride * operand.dtype.size
-        space.operands[name] = replace(operand, strides=(*operand.strides[:-2], 0, 0))
+        space.operands[name] = operand.restrided((*operand.strides[:-2], 0, 0))
     return space, params
 
 
