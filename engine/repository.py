@@ -16,7 +16,7 @@ from primd.engine.stores import Models
 from primd.engine.versions import lost_file
 from primd.schemas.dims import spelled
 from primd.schemas.errors import Damaged, InvalidArgument, NotFound, brief
-from primd.schemas.models import check_name
+from primd.schemas.names import check_name
 from primd.schemas.wire import DATATYPE_OF, Json
 
 ExternalFiles = Callable[[list[str]], dict[str, memoryview]]

@@ -28,7 +28,7 @@ from primd._http import AsyncHTTPTransport, HTTPTransport
 from primd._results import Result, StoredTensor
 from primd._value import Value
 from primd.schemas.errors import Refusal
-from primd.schemas.models import check_name
+from primd.schemas.names import check_name
 from primd.schemas.wire import Json
 
 ModelSource = str | os.PathLike[str] | Spec

@@ -30,13 +30,13 @@ def local_client(kind, settings=None, **options):
 
 
 class Server:
-    def __init__(self, folder, *, preexec_fn=None, **settings):
+    def __init__(self, folder, *files, preexec_fn=None, **settings):
         folder.mkdir(exist_ok=True)
         self.data_dir = Path(settings.setdefault("data_dir", folder / "data"))
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(
-                [*PRIMD, "serve"],
+                [*PRIMD, "serve", *files],
                 env=environment(**{"port": 0, **settings}),
                 stdout=out,
                 stderr=err,

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
 
 import primd
-from primd.schemas.models import name_from
+from primd.schemas.names import name_from
 from primd.service.cli.arguments import AsJson, is_onnx_file, read_spec
 from primd.service.cli.tables import print_table
 

@@ -10,7 +10,7 @@ import typer
 
 import primd
 from primd.schemas.errors import InvalidArgument, brief
-from primd.schemas.models import name_from
+from primd.schemas.names import name_from
 from primd.service.cli.arguments import is_onnx_file, read_spec
 from primd.service.cli.models import load_with_progress
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvicorn
 
 from primd.schemas.errors import Refusal, printable
-from primd.schemas.models import name_from
+from primd.schemas.names import name_from
 from primd.service.formats import uploads
 from primd.service.http.app import create_app
 from primd.service.http.gateway import with_direct_routes

@@ -15,7 +15,7 @@ from pathlib import Path
 from primd.engine.cancellation import checkpoint
 from primd.engine.stores import check_room, not_stored
 from primd.schemas.errors import NotFound, StoreFull
-from primd.schemas.models import ID
+from primd.schemas.names import ID
 
 FORMAT = 1
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

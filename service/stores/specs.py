@@ -11,7 +11,7 @@ from primd.engine.ir.problem import id_of
 from primd.engine.layout.dtypes import Array
 from primd.engine.stores import Stores, still_bound
 from primd.schemas.errors import Damaged, NotFound
-from primd.schemas.models import is_name
+from primd.schemas.names import is_name
 from primd.service.stores.folder import DataFolder, Directory
 from primd.service.stores.models import ModelStore, no_model
 from primd.service.stores.tensors import TensorStore

@@ -119,10 +119,8 @@ def test_a_model_is_one_entry_whose_plans_share_their_weights():
     for count in range(3, MAX_PLANS + 9):
         assert not creation(engine, dense(), rows(count)).hit
     assert creation(engine, dense(), rows(MAX_PLANS)).hit
-    assert (len(engine.cache), engine.cache.misses) == (
-        1,
-        1,
-    ) and engine.cache.bytes < 2 * DENSE.nbytes
+    assert (len(engine.cache), engine.cache.misses) == (1, 1)
+    assert sum(size >= DENSE.nbytes for size in engine.cache.blocks().values()) == 1
     assert len(model.plans) == MAX_PLANS and first() is None
 
 

@@ -74,8 +74,9 @@ def test_bf16_and_nan(tritons, client, model):
 def test_errors(tritons, model):
     with pytest.raises(InferenceServerException, match=r"need \[2, 3\]"):
         tritons.infer(model, source(X.T))
-    with pytest.raises(InferenceServerException, match="no primitive"):
-        tritons.infer("absent", source())
+    for absent, words in (("absent", "no model"), ("0" * 32, "no primitive")):
+        with pytest.raises(InferenceServerException, match=words):
+            tritons.infer(absent, source())
 
 
 def test_hints_pass_and_what_we_lack_is_refused(tritons, model):
@@ -103,11 +104,12 @@ def test_the_document_is_complete_and_its_examples_run(http):
     assert set(re.findall(r"#/components/schemas/([\w-]+)", text)) <= schemas.keys()
     assert all(repr(kind) in text for kind in KINDS)
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
+    spec = {**RELU, "src": [2, 2]}
+    id = http.post("/v1/primitives", json=spec).json()["id"]
+    http.put("/v1/models/example", json={"primitive": spec})
     for path, operation in posts.items():
         media_type, content = next(iter(operation["requestBody"]["content"].items()))
-        path = path.format(
-            id=http.post("/v1/primitives", json={**RELU, "src": [2, 2]}).json()["id"], version=1
-        )
+        path = path.format(id=id, name="example", version=1)
         body = {"json" if "json" in media_type else "content": content["example"]}
         assert http.post(path, **body).is_success, path
 

@@ -9,7 +9,7 @@ from primd.engine.descriptions import signature
 from primd.engine.resolved import ResolvedSpec
 from primd.schemas.base import validated
 from primd.schemas.errors import NotFound, brief
-from primd.schemas.models import ID
+from primd.schemas.names import ID
 from primd.schemas.replies import IndexEntry, IndexRequest, Inference, ModelMetadata
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Query, Response
 
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.models import check_name
+from primd.schemas.names import check_name
 from primd.schemas.replies import ModelDescription, Outputs, Page
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext

@@ -1,0 +1,57 @@
+"""f64, s64 and bool, which a tensor keeps only where a descriptor names them."""
+
+import numpy as np
+import pytest
+
+import primd
+
+LARGE = np.int64([2**62 + 1, -(2**53) - 1, 3_000_000_019])
+
+
+def binary(client, alg, dtype, a, b, **more):
+    md = {"dtype": dtype}
+    return client.execute(
+        {"kind": "binary", "alg": alg, "src0": md, "src1": md, **more}, src0=a, src1=b
+    )["dst"]
+
+
+@pytest.mark.parametrize(
+    ("alg", "function"),
+    [("add", np.add), ("sub", np.subtract), ("mul", np.multiply), ("div", np.divide)],
+)
+def test_f64_arithmetic_has_numpys_bits(in_process, alg, function):
+    a, b = np.random.default_rng(0).standard_normal((2, 99)) * [[1e200], [1e-3]]
+    np.testing.assert_array_equal(binary(in_process, alg, "f64", a, b), function(a, b), strict=True)
+
+
+def test_s64_arithmetic_is_exact_and_saturates(each_client):
+    assert (binary(each_client, "add", "s64", LARGE, [1, -1, 1]) == np.add(LARGE, [1, -1, 1])).all()
+    found = binary(each_client, "mul", "s64", LARGE, [2, 3, 3_000_000_019])
+    assert found.tolist() == [2**63 - 1, -3 * 2**53 - 3, 3_000_000_019**2]
+    found = binary(each_client, "gt", "s64", LARGE, LARGE - [1, 0, 1], dst={"dtype": "bool"})
+    np.testing.assert_array_equal(found, [True, False, True], strict=True)
+
+
+def test_without_a_descriptor_they_narrow(in_process):
+    for dtype, narrow in (("f8", "f4"), ("i8", "i4"), ("?", "u1")):
+        assert in_process.execute({"kind": "reorder"}, src=np.ones(2, dtype))["dst"].dtype == narrow
+
+
+def test_an_upload_keeps_them_on_request(each_client):
+    assert each_client.upload({"x": np.ones(2)})["x"].datatype == "FP32"
+    stored = each_client.upload({"x": LARGE}, keep_dtypes=True)["x"]
+    assert stored.datatype == "INT64"
+    assert (binary(each_client, "max", "s64", stored, stored) == LARGE).all()
+
+
+@pytest.mark.parametrize("count", [3, 3000], ids=["literal", "uploaded"])
+def test_a_wide_constant_loses_nothing(each_client, count):
+    values = np.resize(LARGE, count)
+    spec = {"kind": "reorder", "src": {"dims": [count], "dtype": "s64"}}
+    np.testing.assert_array_equal(each_client.create(spec, {"src": values})()["dst"], values)
+
+
+def test_a_kind_without_them_says_so(in_process):
+    with pytest.raises(primd.Error, match="f64") as error:
+        in_process.execute({"kind": "softmax", "src": {"dtype": "f64"}}, src=np.ones(2))
+    assert error.value.code == "unsupported"
