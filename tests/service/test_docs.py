@@ -38,13 +38,10 @@ def blocks(page, language):
 
 
 def test_each_kind_has_a_request_that_runs(http):
-    requests = [
-        json.loads(block)
-        for page in ("primitives.md", "graphs.md")
-        for block in blocks(page, "json")
-    ]
+    pages = ("primitives.md", "graphs.md", "tensors.md")
+    requests = [json.loads(block) for page in pages for block in blocks(page, "json")]
     assert {request["primitive"]["kind"] for request in requests} == KINDS.keys()
-    expected = re.findall(r"^gives `(.*?)`", PAGES["primitives.md"] + PAGES["graphs.md"], re.M)
+    expected = re.findall(r"^gives `(.*?)`", "".join(map(PAGES.get, pages)), re.M)
     for request, values in zip(requests, expected, strict=True):
         reply = http.post("/v1/execute", json=request)
         assert reply.is_success, reply.text
