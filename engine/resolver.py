@@ -21,7 +21,7 @@ from primd.engine.resolved import Loading, ResolvedSpec
 from primd.engine.stores import Stores, tensor_id
 from primd.engine.versions import Versions
 from primd.schemas.base import validated
-from primd.schemas.descriptor import wide_dtype_named
+from primd.schemas.dtype_names import wide_dtype_named
 from primd.schemas.errors import InvalidArgument, OverLimit, Refusal, brief
 from primd.schemas.json_values import dumps
 from primd.schemas.models import ModelReference

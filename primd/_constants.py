@@ -8,7 +8,7 @@ from primd._arrays import as_array
 from primd._calls import Spec, Tensors, to_json
 from primd._errors import from_refusal
 from primd._results import StoredTensor
-from primd.schemas.descriptor import wide_dtype_named
+from primd.schemas.dtype_names import wide_dtype_named
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import DATATYPES, MAX_SPEC_BYTES, Array, Json, literal
 

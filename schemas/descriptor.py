@@ -1,6 +1,5 @@
 """Memory descriptors as a request spells them."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -8,25 +7,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from primd.schemas.base import MAX_RANK, FieldError, Model, Size, Sizes
 from primd.schemas.dims import DeclaredExtent, Extent
+from primd.schemas.dtype_names import DTYPE_NAMES, DTYPE_SPELLINGS
 from primd.schemas.errors import brief
-
-DTYPE_SPELLINGS = {
-    "f32": ("float32", "fp32"),
-    "bf16": ("bfloat16",),
-    "f16": ("float16", "fp16"),
-    "s32": ("int32",),
-    "s8": ("int8",),
-    "u8": ("uint8",),
-    "f64": ("float64", "fp64"),
-    "s64": ("int64",),
-    "bool": (),
-}
-_CANONICAL = {alias: name for name, more in DTYPE_SPELLINGS.items() for alias in (name, *more)}
 
 
 def _dtype_name(found: Any) -> str:
-    if isinstance(found, str) and found.lower() in _CANONICAL:
-        return _CANONICAL[found.lower()]
+    if isinstance(found, str) and found.lower() in DTYPE_NAMES:
+        return DTYPE_NAMES[found.lower()]
     raise ValueError(f"{brief(found)} is not a dtype; use one of: {', '.join(DTYPE_SPELLINGS)}")
 
 
@@ -113,18 +100,3 @@ def _shorthand_for(dtype: str, spellings: object = Descriptor | Sizes) -> Before
 Md = Annotated[Descriptor, _shorthand_for("f32")]
 IndexMd = Annotated[Descriptor, _shorthand_for("s32")]
 InputMd = Annotated[InputDescriptor, _shorthand_for("f32", InputDescriptor | _DeclaredExtents)]
-
-
-def wide_dtype_named(spec: object, argument: str) -> str | None:
-    """The f64, s64 or bool that a spec, as it was written, gives an input."""
-    is_graph = isinstance(spec, Mapping) and spec.get("kind") == "graph"
-    first, *rest = ("inputs", argument) if is_graph else argument.split(".")
-    path = [f"{first}s" if rest and first in ("src", "post_op") else first, *rest]
-    for key in path:
-        if isinstance(spec, list | tuple):
-            spec = {str(index): entry for index, entry in enumerate(spec)}
-        spec = spec.get(key) if isinstance(spec, Mapping) else None
-        dtype = spec.get("dtype") if isinstance(spec, Mapping) else None  # a post-op may have it
-        if (name := _CANONICAL.get(str(dtype).lower())) in ("f64", "s64", "bool"):
-            return name
-    return None

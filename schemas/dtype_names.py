@@ -1,0 +1,31 @@
+"""How a spec spells dtypes. Clients import this, so it needs no pydantic."""
+
+from collections.abc import Mapping
+
+DTYPE_SPELLINGS = {
+    "f32": ("float32", "fp32"),
+    "bf16": ("bfloat16",),
+    "f16": ("float16", "fp16"),
+    "s32": ("int32",),
+    "s8": ("int8",),
+    "u8": ("uint8",),
+    "f64": ("float64", "fp64"),
+    "s64": ("int64",),
+    "bool": (),
+}
+DTYPE_NAMES = {alias: name for name, more in DTYPE_SPELLINGS.items() for alias in (name, *more)}
+
+
+def wide_dtype_named(spec: object, argument: str) -> str | None:
+    """The f64, s64 or bool that a spec, as it was written, gives an input."""
+    is_graph = isinstance(spec, Mapping) and spec.get("kind") == "graph"
+    first, *rest = ("inputs", argument) if is_graph else argument.split(".")
+    path = [f"{first}s" if rest and first in ("src", "post_op") else first, *rest]
+    for key in path:
+        if isinstance(spec, list | tuple):
+            spec = {str(index): entry for index, entry in enumerate(spec)}
+        spec = spec.get(key) if isinstance(spec, Mapping) else None
+        dtype = spec.get("dtype") if isinstance(spec, Mapping) else None  # a post-op may have it
+        if (name := DTYPE_NAMES.get(str(dtype).lower())) in ("f64", "s64", "bool"):
+            return name
+    return None
