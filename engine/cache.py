@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
@@ -70,7 +70,6 @@ class Cache(Generic[T]):
 
     def put(self, key: Hashable, entry: T) -> None:
         with self._lock:
-            self._remove(key)
             self._insert(key, entry)
 
     def get_or_build(self, key: Hashable, build: Callable[[], T]) -> tuple[T, bool]:
@@ -101,7 +100,6 @@ class Cache(Generic[T]):
             raise
         with self._lock:
             self._building.pop(key, None)
-            self._remove(key)  # which `put` may have added meanwhile
             self._insert(key, entry)
         future.set_result(entry)
         return entry, False
@@ -123,23 +121,30 @@ class Cache(Generic[T]):
         return entry
 
     def _insert(self, key: Hashable, entry: T) -> None:
+        """In place of any entry of that key. A model's blocks are mostly those that it had."""
         self._entries[key] = entry
-        blocks = self._blocks[key] = self._blocks_of(entry)
-        for block, size in blocks.items():
-            self.bytes += 0 if block in self._holders else size
-            self._sizes[block] = size
-            self._holders[block] = self._holders.get(block, 0) + 1
+        self._entries.move_to_end(key)
+        old, blocks = self._blocks.get(key, {}), self._blocks_of(entry)
+        self._blocks[key] = blocks
+        self._release(old.keys() - blocks.keys())
+        for block in blocks.keys() - old.keys():
+            if block not in self._holders:
+                self._holders[block], self._sizes[block] = 0, blocks[block]
+                self.bytes += blocks[block]
+            self._holders[block] += 1
         while len(self._entries) > self.capacity or self.bytes > self.max_bytes:
             self._remove(next(iter(self._entries)))
             self.evictions += 1
 
     def _remove(self, key: Hashable) -> bool:
-        entry = self._entries.pop(key, None)
-        if entry is None:
+        if self._entries.pop(key, None) is None:
             return False
-        for block, size in self._blocks.pop(key).items():
+        self._release(self._blocks.pop(key))
+        return True
+
+    def _release(self, blocks: Iterable[object]) -> None:
+        for block in blocks:
             self._holders[block] -= 1
             if not self._holders[block]:
-                del self._holders[block], self._sizes[block]
-                self.bytes -= size
-        return True
+                del self._holders[block]
+                self.bytes -= self._sizes.pop(block)

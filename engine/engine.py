@@ -40,7 +40,18 @@ _NOT_KEPT: Cache[Tensor] = Cache(0)
 class Creation:
     created: Primitive | Model  # a model, if no inputs gave sizes to its named dims
     hit: bool
-    lines: list[str]  # those of nested primitives come first
+    own_lines: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        """Those of nested primitives come first."""
+        if self.hit or isinstance(self.created, Model):
+            return self.own_lines
+        return self.created.lines.created + self.own_lines
+
+    @property
+    def dispatch(self) -> list[str]:
+        return [] if isinstance(self.created, Model) else self.created.lines.dispatch
 
     @property
     def primitive(self) -> Primitive:
@@ -104,7 +115,7 @@ class Engine:
             return Creation(found, True, []) if found else None
         if entry is None:
             return None
-        return Creation(entry, True, verbose.created(entry.line, start, hit=True) if lines else [])
+        return _timed(entry, start, hit=True) if lines else Creation(entry, True, [])
 
     def discard_readers(self, stale: Set[Constant]) -> None:
         """Forgets each plan that reads one of these stored tensors in place."""
@@ -126,8 +137,7 @@ class Engine:
         self.check(problem)
         primitive, hit = self.cache.get_or_build(problem.id, lambda: self.build(problem, constants))
         assert isinstance(primitive, Primitive)
-        nested = [] if hit else primitive.plan.created
-        return Creation(primitive, hit, nested + verbose.created(primitive.line, start, hit=hit))
+        return _timed(primitive, start, hit=hit)
 
     def sized(self, problem: Problem[Any], sizes: Dims) -> Problem[Any]:
         """The problem with these sizes for its named dims, checked."""
@@ -198,7 +208,7 @@ class Engine:
             return Creation(model, self._keep(model), [])
         primitive, hit = model.plan(self, source, inputs)
         self._keep(model)
-        return Creation(primitive, hit, [] if hit else primitive.plan.created)
+        return Creation(primitive, hit, [])
 
     def _keep(self, model: Model) -> bool:
         """Puts it in the cache at its new weight. Returns whether it was there."""
@@ -206,3 +216,10 @@ class Engine:
         self.cache.misses += not was_cached
         self.cache.put(model.problem.id, model)
         return was_cached
+
+
+def _timed(primitive: Primitive, start: float, *, hit: bool) -> Creation:
+    line = primitive.lines.line
+    return Creation(
+        primitive, hit, verbose.created(line, verbose.milliseconds_since(start), hit=hit)
+    )

@@ -61,6 +61,7 @@ class Model:
         self.problem, self.impl, self._sizes_of = source.problem, impl, source.sizes
         self._limits = limits
         self.plans: Cache[Primitive] = Cache(MAX_PLANS, limits.max_packed_bytes, lambda x: x.packed)
+        self._plan_bytes = 0  # at least what the plans take
         self._variants: Cache[_Variant] = Cache(_MAX_TEMPLATES)
         self._derived: Cache[Tensor] = Cache(_MAX_DERIVED)
         self._deciding: list[str] = []  # inputs whose values have decided a shape; it only grows
@@ -108,12 +109,20 @@ class Model:
             if len(self._deciding) == count:
                 break
             self.plans.discard(key)  # which says too little; `found` keeps the weights packed
-        total = 0
-        for key, primitive in reversed(self.plans.items()):
-            total += primitive.plan.nbytes
-            if total > self._limits.max_plan_bytes:
-                self.plans.discard(key)
+        self._plan_bytes += 0 if found[1] else found[0].plan.nbytes
+        if self._plan_bytes > self._limits.max_plan_bytes:
+            self._trim()
         return found
+
+    def _trim(self) -> None:
+        """Leaves some room, as counting visits every plan."""
+        total, most = 0, self._limits.max_plan_bytes
+        for key, primitive in reversed(self.plans.items()):
+            if total and total + primitive.plan.nbytes > most - most // 8:
+                self.plans.discard(key)
+            else:
+                total += primitive.plan.nbytes
+        self._plan_bytes = total
 
     @property
     def packed(self) -> dict[object, int]:

@@ -1,6 +1,5 @@
 """From a problem to a plan: tries its kind's implementations, fastest first."""
 
-import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from primd.engine.cache import Cache
 from primd.engine.catalog import KINDS
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Plan
-from primd.engine.ir import verbose
+from primd.engine.ir.plan_lines import Choice, PlanLines
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Tensor
 from primd.engine.limits import Limits
@@ -61,35 +60,19 @@ class Planner:
             reasons = "; ".join(f"{impl}: {reason}" for impl, reason in declined.items())
             raise Unsupported(f"no implementation takes this problem ({reasons})")
         plan.nbytes = build.machine.budget.spent
-        _add_verbose_lines(plan, problem, kind.summarize(problem), declined, build.notes)
+        kernels = " ".join({launch.kernel.name: None for launch in plan.launches})
+        choice = Choice(problem, kind.summarize, plan.impl, declined, build.notes, kernels)
+        plan.lines = PlanLines(choice, build.nested)
         return plan
 
-    def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, list[str]]:
-        """A plan for any buffers, of which these are constant; and the lines of its creation."""
-        start, key = time.perf_counter(), (problem.structure, *constants)
+    def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]:
+        """A plan for any buffers, of which these are constant; and whether it was there."""
+        key = (problem.structure, *constants)
         if plan := self._nested.get(key):
-            return plan, verbose.created(plan.line, start, hit=True)
+            return plan, True
         placeholders = {name: Argument(name, is_constant=True) for name in constants}
         plan = self._nested[key] = self.plan(problem, placeholders)
-        return plan, plan.created + verbose.created(plan.line, start, hit=False)
+        return plan, False
 
     def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]:
         return self._precomputer.evaluate(buffers, self._load)
-
-
-def _add_verbose_lines(
-    plan: Plan,
-    problem: Problem[Any],
-    summary: verbose.Summary,
-    declined: Mapping[str, str],
-    notes: list[str],
-) -> None:
-    kind, body = problem.spec.kind, verbose.body(problem, plan.impl, summary)
-    for impl, reason in declined.items():
-        plan.dispatch.append(verbose.dispatch(kind, body.replace(plan.impl, impl, 1), reason))
-    kernels = " ".join({launch.kernel.name: None for launch in plan.launches})
-    chosen = f"chosen: runs {kernels or 'no kernel'}"
-    plan.dispatch += [verbose.dispatch(kind, body, note) for note in (*notes, chosen)]
-    if summary.has_line:  # whose time includes that of its sections
-        plan.line = body
-        plan.sections = [x._replace(line=verbose.nested(x.line)) for x in plan.sections]

@@ -31,7 +31,7 @@ class Execution:
 
 class Primitive:
     def __init__(self, problem: Problem[Any], plan: Plan, pool: Pool) -> None:
-        self.problem, self.plan, self.impl, self.line = problem, plan, plan.impl, plan.line
+        self.problem, self.plan, self.impl, self.lines = problem, plan, plan.impl, plan.lines
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
@@ -47,8 +47,7 @@ class Primitive:
             (name, md, md.shape, md.dtype.numpy, _allocator(md), md.has_gaps)
             for name, md in problem.outputs.items()
         ]
-        buffers = (buffer for launch in plan.launches for buffer in launch.buffers)
-        constants = {buffer for buffer in buffers if isinstance(buffer, Constant)}
+        constants = {x for x in plan.buffers() if isinstance(x, Constant)}
         self.mapped = {x for x in constants if x.is_mapped}  # stored tensors, read in place
         # The rest, by block. Its launches' own tables count as one, as a model has thousands.
         self.packed: dict[object, int] = {
@@ -61,13 +60,13 @@ class Primitive:
         """Checks `inputs`, and runs into new buffers."""
         start = perf_counter()
         arrays, outputs = self._buffers(inputs)
-        is_sectioned = lines and self.plan.sections
+        is_sectioned = lines and self.lines.sections
         times = np.empty(len(self.plan.launches) + 1, np.int64) if is_sectioned else None
         self.program.run(arrays, times)
         milliseconds = 1e3 * (perf_counter() - start)
         logged = [] if times is None else self._section_lines(times.tolist())
-        if lines and self.line:
-            logged.append(verbose.timed("exec", self.line, milliseconds))
+        if lines and self.lines.line:
+            logged.append(verbose.timed("exec", self.lines.line, milliseconds))
         return Execution(outputs, milliseconds, logged)
 
     def arguments(self, inputs: Mapping[str, Array]) -> list[Array]:
@@ -94,7 +93,7 @@ class Primitive:
     def _section_lines(self, nanoseconds: list[int]) -> list[str]:
         return [
             verbose.timed("exec", x.line, (nanoseconds[x.stop] - nanoseconds[x.start]) / 1e6)
-            for x in self.plan.sections
+            for x in self.lines.sections
         ]
 
 

@@ -19,7 +19,7 @@ from primd.engine.ir.payloads import check_payload, converted, expected_inputs
 from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
-from primd.engine.primitive import Execution, Primitive
+from primd.engine.primitive import Execution
 from primd.engine.repository import Repository
 from primd.engine.resolved import ModelVersion, ResolvedSpec
 from primd.engine.resolver import Resolver
@@ -98,15 +98,17 @@ class Session:
         body = verbose.model_body(*model, primitive.problem, primitive.impl)
         whole = [verbose.timed("exec", body, execution.milliseconds)]
 
-        def selected(level: Verbosity, dispatch: list[str]) -> list[str]:
+        def selected(level: Verbosity, *, with_dispatch: bool) -> list[str]:
             if level.execute and not level.dispatch:
                 return whole
+            created = creation.lines if level.create and not creation.hit else []
+            dispatch = creation.dispatch if level.dispatch and with_dispatch else []
             steps = list(map(verbose.nested_line, execution.lines))
-            return level.select([] if creation.hit else creation.lines, dispatch, steps + whole)
+            return level.select(created, dispatch, steps + whole)
 
         if self._logged:
-            _log(selected(logged, [] if creation.hit else primitive.plan.dispatch))
-        execution.lines = selected(wanted, primitive.plan.dispatch)
+            _log(selected(logged, with_dispatch=not creation.hit))
+        execution.lines = selected(wanted, with_dispatch=True)
         return execution
 
     def describe(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
@@ -241,11 +243,10 @@ class Session:
     def _report(
         self, wanted: Verbosity, creation: Creation, created: list[str], executed: list[str]
     ) -> list[str]:
-        found = creation.created
-        dispatch = found.plan.dispatch if isinstance(found, Primitive) else []
-        if self._logged:
-            _log(self._logged.select(created, [] if creation.hit else dispatch, executed))
-        return wanted.select(created, dispatch, executed)
+        if logged := self._logged:
+            is_new = logged.dispatch and not creation.hit
+            _log(logged.select(created, creation.dispatch if is_new else [], executed))
+        return wanted.select(created, creation.dispatch if wanted.dispatch else [], executed)
 
     def _forget_inputs(self, unwanted: Callable[[Constant], bool]) -> None:
         kept = [x for x in self._recent_inputs.copy() if not unwanted(x)]

@@ -34,11 +34,11 @@ def checked(engine, spec):
 
 
 def kinds(primitive):
-    return [section.line.split(",")[1] for section in primitive.plan.sections]
+    return [section.line.split(",")[1] for section in primitive.lines.sections]
 
 
 def notes(primitive):
-    return "\n".join(line.rpartition(",")[2] for line in primitive.plan.dispatch)
+    return "\n".join(line.rpartition(",")[2] for line in primitive.lines.dispatch)
 
 
 def _as_stored(array):

@@ -128,7 +128,7 @@ class Problem(Generic[S_co]):
         """The type of its float arithmetic."""
         return DType.f64 if DType.f64 in self.dtypes else DType.f32
 
-    @property
+    @cached_property
     def is_wide(self) -> bool:
         """Whether it computes its integers in s64, and if it has an f64, its floats in that."""
         algs = (getattr(x, "alg", "") for x in (self.spec, *self.spec.post_ops))

@@ -48,10 +48,14 @@ def timed(operation: str, body: str, milliseconds: float) -> str:
     return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
 
 
-def created(body: str, start: float, *, hit: bool) -> list[str]:
-    """The line of a creation that began at `start`, unless its primitive has no lines."""
+def milliseconds_since(start: float) -> float:
+    return 1e3 * (time.perf_counter() - start)
+
+
+def created(body: str, milliseconds: float, *, hit: bool) -> list[str]:
+    """The line of a creation, unless its primitive has no lines."""
     operation = "create:cache_hit" if hit else "create:cache_miss"
-    return [timed(operation, body, 1e3 * (time.perf_counter() - start))] if body else []
+    return [timed(operation, body, milliseconds)] if body else []
 
 
 def nested(body: str) -> str:

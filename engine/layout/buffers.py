@@ -2,6 +2,7 @@
 
 import mmap
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
@@ -24,7 +25,7 @@ class Argument(Buffer):
     is_constant: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # not frozen, which would triple the time to make one
 class Scratch(Buffer):
     """Lives from the first launch that names it to the last."""
 
@@ -65,8 +66,7 @@ class Sizes(Buffer):
     dtype: DType
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(NamedTuple):
     buffer: Buffer
     md: Memory
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -19,7 +20,9 @@ from primd.engine.cpu.runtime.plan import Check, Launch, Plan
 from primd.engine.cpu.runtime.precomputed import Precomputation
 from primd.engine.ir.chain import Chain
 from primd.engine.ir.expression import Expr, load, scalar
+from primd.engine.ir.plan_lines import Nested
 from primd.engine.ir.problem import Problem
+from primd.engine.ir.verbose import milliseconds_since
 from primd.engine.layout.buffers import Argument, Buffer, Constant, Scratch, Tensor
 from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
@@ -38,9 +41,7 @@ class Planner(Protocol):
     limits: Limits
     derived: Cache[Tensor]
 
-    def nested(
-        self, problem: Problem[Any], constants: Collection[str]
-    ) -> tuple[Plan, list[str]]: ...
+    def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]: ...
 
     def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]: ...
 
@@ -50,10 +51,11 @@ class Builder(Generic[S]):
         self, planner: Planner, problem: Problem[S], constants: Mapping[str, Buffer]
     ) -> None:
         self.planner, self.problem, self.spec = planner, problem, problem.spec
-        self.machine = replace(planner.machine, budget=PlanBudget(planner.limits))
         self.isa = planner.machine.isa
+        self.machine = Machine(self.isa, planner.machine.threads, PlanBudget(planner.limits))
         self.plan = Plan()
         self.notes: list[str] = []  # for `dispatch` lines
+        self.nested: list[Nested] = []
         self.tensors = {
             name: Tensor(constants.get(name) or Argument(name), md)
             for name, md in (*problem.inputs.items(), *problem.outputs.items())
@@ -142,10 +144,11 @@ class Builder(Generic[S]):
         blame: Blame = lambda refusal: refusal,
     ) -> None:
         """Runs another primitive on `buffers`, by argument."""
-        child, lines = self._planned(problem, buffers, blame)
+        began, start = perf_counter(), len(self.plan.launches)
+        child, hit = self._planned(problem, buffers, blame)
+        milliseconds = milliseconds_since(began)
         include(self.plan, child, buffers, blame)
-        self.plan.created += lines
-        self.plan.dispatch += child.dispatch
+        self.nested.append(Nested(child.lines, start, len(self.plan.launches), hit, milliseconds))
 
     def precomputed_outputs(
         self, problem: Problem[Any], constants: Mapping[str, Buffer], blame: Blame
@@ -161,14 +164,14 @@ class Builder(Generic[S]):
 
     def _planned(
         self, problem: Problem[Any], buffers: Mapping[str, Buffer], blame: Blame
-    ) -> tuple[Plan, list[str]]:
+    ) -> tuple[Plan, bool]:
         constants = [name for name in problem.inputs if buffers[name].is_constant]
         try:
-            child, lines = self.planner.nested(problem, constants)
+            child, hit = self.planner.nested(problem, constants)
             self.machine.budget.spend(child.nbytes, "its steps")
         except Refusal as refusal:
             raise blame(refusal) from None
-        return child, lines
+        return child, hit
 
     def reorder(self, src: Tensor, dst: Tensor, quantized: Mapping[str, str] = {}) -> None:
         """Nests a reorder, which takes the scales and zero points that `quantized` names.

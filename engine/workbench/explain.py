@@ -8,7 +8,7 @@ from primd.engine.primitive import Primitive
 
 def decisions(primitive: Primitive) -> list[dict[str, str]]:
     """The dispatch lines, as fields."""
-    rows = (line.split(",") for line in primitive.plan.dispatch)
+    rows = (line.split(",") for line in primitive.lines.dispatch)
     return [{"kind": row[4], "impl": row[7], "reason": row[-1]} for row in rows]
 
 

@@ -46,7 +46,7 @@ def test_each_path_across_its_tiles(engine, tag, src, weights, options):
 def test_taps_in_the_padding_are_skipped_across_blocks_and_passes(engine, tag, dtype):
     spec = conv([3, 700, 11, 13], {"dims": [70, 700, 3, 3], "dtype": dtype}, tag, padding_l=[1, 4])
     spec["src"]["dtype"] = dtype
-    assert "are skipped" in "".join(create(engine, spec).plan.dispatch)
+    assert "are skipped" in "".join(create(engine, spec).lines.dispatch)
     check(engine, spec)
 
 
@@ -59,7 +59,7 @@ def test_channels_last_src_is_not_copied_for_its_padding(engine):
 def test_a_kernel_with_too_many_edge_cases_gets_a_padded_copy(engine, dtype):
     spec = conv([2, 3, 30, 31], {"dims": [5, 3, 25, 25], "dtype": dtype}, padding_l=12)
     spec["src"]["dtype"] = dtype
-    assert "are skipped" not in "".join(create(engine, spec).plan.dispatch)
+    assert "are skipped" not in "".join(create(engine, spec).lines.dispatch)
     check(engine, spec)
 
 
@@ -68,7 +68,7 @@ def test_scratch_stays_within_src_plus_dst(engine):
     for spec in [wide, *(case.spec for case in CONVOLUTION)]:
         problem = describe(spec)
         primitive = create(engine, spec, {"weights": np.zeros(problem["weights"].shape, "f4")})
-        nested = (describe({"problem": timed("exec", x.line, 0)}) for x in primitive.plan.sections)
+        nested = (describe({"problem": timed("exec", x.line, 0)}) for x in primitive.lines.sections)
         reordered = sum(reorder["dst"].nbytes for reorder in nested)
         budget = problem["src"].nbytes + problem["dst"].nbytes
         assert primitive.program.scratch_bytes - reordered <= budget

@@ -96,4 +96,4 @@ def test_one_row_reads_unbound_weights_in_place(engine):
     assert create(engine, matmul(1, 64, 64)).plan.impl.startswith("jit_gemv:")
     packed = create(engine, matmul(64, 64, 64))
     assert packed.plan.impl == f"jit:{engine.machine.isa.name}"
-    assert "64 rows share the weights" in packed.plan.dispatch[0]
+    assert "64 rows share the weights" in packed.lines.dispatch[0]

@@ -204,7 +204,7 @@ def test_nested_primitives_live_with_their_parent_and_not_in_the_cache(engine):
 
 
 def chosen_kernels(engine, spec):
-    return create(engine, spec).plan.dispatch[-1].rpartition("chosen: runs ")[2]
+    return create(engine, spec).lines.dispatch[-1].rpartition("chosen: runs ")[2]
 
 
 @pytest.mark.parametrize("dims", [[2, 3, 40, 5], [1, 1, 1, 1]])

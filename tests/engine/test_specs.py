@@ -64,7 +64,7 @@ def test_broadcast_strategies(mask, name):
 
 def test_the_verbose_line(engine):
     ops = [{"kind": "binary", "alg": "add", "mask": 2}, {"kind": "eltwise", "alg": "relu"}]
-    assert create(engine, {**MATMUL, "post_ops": ops}).line == (
+    assert create(engine, {**MATMUL, "post_ops": ops}).lines.line == (
         f"cpu,matmul,jit:{engine.machine.isa.name},undef,src:f32::blocked:ab::f0 "
         "wei:f32::blocked:ab::f0 dst:f32::blocked:ab::f0,"
         "attr-post-ops:binary_add:f32:2+eltwise_relu,,16x32:32x64"

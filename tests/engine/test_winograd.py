@@ -72,14 +72,14 @@ def test_auto_chooses_by_the_image_and_not_by_the_batch(engine):
     for batch in (1, 9):
         assert "wino" in bound_plan(engine, conv([batch, 64, 28, 28], 64, alg="auto")).impl
         assert "wino" not in bound_plan(engine, conv([batch, 64, 7, 7], 64, alg="auto")).impl
-    sent = create(engine, conv([1, 64, 28, 28], 64, alg="auto")).plan
+    sent = create(engine, conv([1, 64, 28, 28], 64, alg="auto")).lines
     assert "not bound" in sent.dispatch[0] and "alg:convolution_auto" in sent.line
 
 
 def test_what_winograd_cannot_do_is_direct_and_says_why(engine):
     spec = conv([1, 4, 9, 9], 4, strides=2)
     plan = create(engine, spec).plan
-    assert plan.impl.startswith("jit:") and "strides and dilations of 1" in plan.dispatch[0]
+    assert plan.impl.startswith("jit:") and "strides and dilations of 1" in plan.lines.dispatch[0]
     direct = check(engine, {**spec, "alg": "direct"})["dst"]
     assert check(engine, spec)["dst"].tobytes() == direct.tobytes()
 
@@ -96,5 +96,5 @@ def test_direct_is_the_default_and_changes_no_id():
 def test_benchdnn_and_verbose_lines_carry_the_alg(engine, flag, alg):
     problem = describe({"problem": f"--conv --alg={flag} mb1ic4oc4ih9kh3ph1"})
     assert problem.spec.alg == alg
-    line = timed("exec", create(engine, problem.document).plan.line, 0)
+    line = timed("exec", create(engine, problem.document).lines.line, 0)
     assert describe({"problem": line}).id == problem.id

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +76,14 @@ def entry_points(
     microkernel: Microkernel, isa: Isa, columns: int, heights: Iterable[int]
 ) -> EntryPoints:
     """Compiles just what a product of these `columns` and `heights` calls. It is never unloaded."""
+    within_two_panels = min(columns, microkernel.nr + columns % microkernel.nr)
+    return _entry_points(microkernel, isa, within_two_panels, frozenset(heights))
+
+
+@lru_cache(1024)
+def _entry_points(
+    microkernel: Microkernel, isa: Isa, columns: int, heights: frozenset[int]
+) -> EntryPoints:
     last = microkernel.for_last_panel(columns, isa)
     both = (last if columns < microkernel.nr else microkernel, last)
     table = np.zeros((len(both), microkernel.mr), np.int64)

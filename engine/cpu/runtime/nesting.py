@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from primd.engine.cpu.runtime.plan import Check, Plan, Section
+from primd.engine.cpu.runtime.plan import Check, Plan
 from primd.engine.cpu.runtime.precomputed import Precomputation, Precomputed
 from primd.engine.layout.buffers import Argument, Buffer, Scratch
 from primd.schemas.errors import Refusal
@@ -14,15 +14,11 @@ Blame = Callable[[Refusal], Refusal]  # says where in the parent a child's refus
 def include(plan: Plan, child: Plan, arguments: Mapping[str, Buffer], blame: Blame) -> None:
     """Appends a copy of `child`'s launches, so that equal steps can share one `child`."""
     own = _BufferMap(arguments)
-    start = len(plan.launches)
     plan.launches += child.launches_on(own.__getitem__)
     for check in child.checks:
         slot = own[check.slot]
         assert isinstance(slot, Scratch)
         plan.checks.append(Check(slot, partial(_blamed, check.explain, blame)))
-    for line, first, stop in (*child.sections, (child.line, 0, len(child.launches))):
-        if line:
-            plan.sections.append(Section(line, start + first, start + stop))
 
 
 class _BufferMap(dict[Buffer, Buffer]):

@@ -31,9 +31,9 @@ def _conflicts(buffers: Sequence[Lifetime], most_pairs: int) -> list[list[int]] 
     """For each buffer, the others whose lifetimes meet its own; None if there are too many."""
     conflicts: list[list[int]] = []
     alive: list[int] = []
-    pairs = 0
-    for index, buffer in enumerate(buffers):
-        alive = [other for other in alive if buffers[other].last >= buffer.first]
+    lasts, pairs = [buffer.last for buffer in buffers], 0
+    for index, (_, first, _) in enumerate(buffers):
+        alive = [other for other in alive if lasts[other] >= first]
         pairs += len(alive)
         if pairs > most_pairs:
             return None
@@ -46,16 +46,18 @@ def _conflicts(buffers: Sequence[Lifetime], most_pairs: int) -> list[list[int]] 
 
 def _largest_first(buffers: Sequence[Lifetime], conflicts: list[list[int]]) -> list[int]:
     """Each buffer takes the lowest gap between the larger ones that it conflicts with."""
-    ranges: dict[int, tuple[int, int]] = {}
-    for index in sorted(range(len(buffers)), key=lambda i: -buffers[i].nbytes):
-        checkpoint()
-        nbytes, start = buffers[index].nbytes, 0
-        for low, high in sorted([ranges[other] for other in conflicts[index] if other in ranges]):
+    sizes, ranges = [buffer.nbytes for buffer in buffers], [(0, 0)] * len(buffers)
+    for index in sorted(range(len(buffers)), key=sizes.__getitem__, reverse=True):
+        if len(conflicts[index]) > _MAX_PAIRS_PER_BUFFER or not index % 256:
+            checkpoint()
+        nbytes, start = sizes[index], 0
+        for low, high in sorted(filter(any, map(ranges.__getitem__, conflicts[index]))):
             if start + nbytes <= low:
                 break
-            start = max(start, high)
+            if high > start:
+                start = high
         ranges[index] = (start, start + nbytes)
-    return [ranges[index][0] for index in range(len(buffers))]
+    return [start for start, _ in ranges]
 
 
 def _in_order_of_use(buffers: Sequence[Lifetime]) -> list[int]:

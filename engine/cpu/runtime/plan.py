@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from primd.engine.cpu.jit.kernel import Kernel
+from primd.engine.ir.plan_lines import PlanLines
 from primd.engine.layout.buffers import Buffer, Scratch
 from primd.schemas.errors import Refusal
 
@@ -20,12 +23,7 @@ class Launch(NamedTuple):
     nanoseconds: float  # an estimate, on one core
 
 
-class Section(NamedTuple):
-    """The launches that a nested primitive contributed, for its verbose line."""
-
-    line: str
-    start: int
-    stop: int
+_new_launch = partial(tuple.__new__, Launch)  # which runs no Python code
 
 
 @dataclass(frozen=True)
@@ -42,13 +40,10 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     nbytes: int = 0  # as its budget counted them
-    line: str = ""  # the body of its verbose lines; empty if only its sections are logged
-    sections: list[Section] = field(default_factory=list)
-    created: list[str] = field(default_factory=list)  # the `create` lines of nested primitives
-    dispatch: list[str] = field(default_factory=list)  # the `create:dispatch` lines
+    lines: PlanLines = field(init=False, repr=False)  # which the planner adds last
 
     def buffers(self) -> list[Buffer]:
-        return list({buffer: None for launch in self.launches for buffer in launch.buffers})
+        return list(dict.fromkeys(chain.from_iterable([x.buffers for x in self.launches])))
 
     def launches_on(self, replacement: Callable[[Buffer], Buffer]) -> list[Launch]:
         """The launches, with each buffer replaced."""
@@ -57,5 +52,5 @@ class Plan:
         for kernel, words, buffers, thread_bytes, nanoseconds in self.launches:
             if (own := new.get(id(buffers))) is None:
                 own = new[id(buffers)] = tuple(map(replacement, buffers))
-            launches.append(Launch(kernel, words, own, thread_bytes, nanoseconds))
+            launches.append(_new_launch((kernel, words, own, thread_bytes, nanoseconds)))
         return launches

@@ -1,5 +1,6 @@
 """Links a plan: places its scratch buffers, and lays its launches out for the driver."""
 
+import struct
 import threading
 from array import array
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from primd.engine.layout.dtypes import CACHE_LINE, Array, address, aligned_empty
 
 _KEPT_SCRATCH = 128 << 20  # fresh pages fault, so each calling thread keeps up to this much
 _PAGE = 4096
+_LAUNCHES_PER_CHECKPOINT = 256
+_BINDING = struct.Struct(f"={len(Binding.fields)}Q")
 
 
 class _Arena(threading.local):
@@ -35,10 +38,8 @@ class Program:
         self._plan, self._pool = plan, pool  # kept alive: the table holds addresses inside them
         self._checks = list({check.slot: check for check in plan.checks}.values())
         self._argument_count = len(arguments)
-        last_use = {
-            buffer: index for index, launch in enumerate(plan.launches) for buffer in launch.buffers
-        }
-        offsets, shared_bytes = _place_scratch(plan, last_use, [x.slot for x in self._checks])
+        buffers = plan.buffers()
+        offsets, shared_bytes = _place_scratch(plan, buffers, [x.slot for x in self._checks])
         # A multiple of a page, so that no thread's prefetcher runs into another's part.
         thread_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), _PAGE)
         header = ProgramHeader.of(
@@ -52,12 +53,13 @@ class Program:
         self.scratch_bytes: int = header.thread_scratch_at + pool.threads * thread_bytes
 
         slots = {name: Call.nbytes + WORD * index for index, name in enumerate(arguments)}
-        bindings = {buffer: _binding(buffer, slots, offsets) for buffer in last_use}
+        bindings = _bindings(buffers, slots, offsets).__getitem__
         parts = [encoded(header)]
-        for launch in plan.launches:
-            checkpoint()
+        for index, launch in enumerate(plan.launches):
+            if not index % _LAUNCHES_PER_CHECKPOINT:
+                checkpoint()
             parts.append(launch.words)
-            parts += map(bindings.__getitem__, launch.buffers)
+            parts += map(bindings, launch.buffers)
         self._table = array("q", b"".join(parts))
         self._address, _ = self._table.buffer_info()
 
@@ -90,28 +92,34 @@ class Program:
                     raise check.explain(fault)
 
 
-def _binding(buffer: Buffer, slots: dict[str, int], offsets: dict[Scratch, int]) -> bytes:
-    if isinstance(buffer, Argument):
-        return encoded(Binding.of(slot=slots[buffer.name], offset=0))
-    if isinstance(buffer, Constant):
-        return encoded(Binding.of(slot=Call.zero, offset=address(buffer.array)))
-    assert isinstance(buffer, Scratch), "a precomputed buffer has not been evaluated"
-    return encoded(Binding.of(slot=Call.scratch, offset=offsets[buffer]))
+def _bindings(
+    buffers: list[Buffer], slots: dict[str, int], offsets: dict[Buffer, int]
+) -> dict[Buffer, bytes]:
+    bindings = {x: _BINDING.pack(Call.scratch, offset) for x, offset in offsets.items()}
+    for x in buffers:
+        if isinstance(x, Constant):
+            bindings[x] = _BINDING.pack(Call.zero, address(x.array))
+        elif isinstance(x, Argument):
+            bindings[x] = _BINDING.pack(slots[x.name], 0)
+    assert bindings.keys() >= set(buffers), "a precomputed buffer has not been evaluated"
+    return bindings
 
 
 def _place_scratch(
-    plan: Plan, last_use: dict[Buffer, int], faults: list[Scratch]
-) -> tuple[dict[Scratch, int], int]:
-    """Each buffer's offset, and the bytes that all take. `last_use` is in order of first use."""
-    offsets = {slot: WORD * index for index, slot in enumerate(faults)}
+    plan: Plan, buffers: list[Buffer], faults: list[Scratch]
+) -> tuple[dict[Buffer, int], int]:
+    """Each scratch buffer's offset, and the bytes that all take. `buffers` are by first use."""
+    offsets: dict[Buffer, int] = {slot: WORD * index for index, slot in enumerate(faults)}
     base = round_up(WORD * len(faults), CACHE_LINE)
-    backwards = reversed(list(enumerate(plan.launches)))
-    first_use = {buffer: index for index, launch in backwards for buffer in launch.buffers}
-    lifetimes = {
-        buffer: Lifetime(round_up(buffer.nbytes, CACHE_LINE), first_use[buffer], last)
-        for buffer, last in last_use.items()
-        if isinstance(buffer, Scratch) and buffer not in offsets
-    }
-    for buffer, offset in zip(lifetimes, place(list(lifetimes.values())), strict=True):
-        offsets[buffer] = base + offset
-    return offsets, max((offsets[b] + x.nbytes for b, x in lifetimes.items()), default=base)
+    numbered = list(enumerate(plan.launches))
+    last_use = {x: index for index, launch in numbered for x in launch.buffers}
+    first_use = {x: index for index, launch in reversed(numbered) for x in launch.buffers}
+    scratch = [x for x in buffers if isinstance(x, Scratch) and x not in offsets]
+    lifetimes = [
+        Lifetime(round_up(x.nbytes, CACHE_LINE), first_use[x], last_use[x]) for x in scratch
+    ]
+    starts = [base + offset for offset in place(lifetimes)]
+    offsets.update(zip(scratch, starts, strict=True))
+    return offsets, max(
+        [at + x.nbytes for at, x in zip(starts, lifetimes, strict=True)], default=base
+    )

@@ -160,9 +160,8 @@ def _summation(
     build: Builder[Any], a: Rows, b: Panels, largest_product: int, a_panel_bytes: int
 ) -> Summation:
     """K for one launch. It starts as one tap's channels, and gains the dims from the inside out."""
-    panel_steps, zero = math.prod(b.kernel) * b.tap_steps, np.zeros(1, np.int64)
-    whole_run = (zero[None], zero[None] + b.tap_steps)
-    k = Summation(zero, zero, b.tap_steps, panel_steps, largest_product, a_panel_bytes, *whole_run)
+    panel_steps = math.prod(b.kernel) * b.tap_steps
+    k = Summation.plain(b.tap_steps, panel_steps, largest_product, a_panel_bytes)
     # Vectors that run along K step back at the end of a segment, so it may not be cut short.
     may_trim = b.microkernel.nr % build.isa.lanes == 0
     may_merge = not b.microkernel.groups

@@ -63,25 +63,36 @@ def best_block(machine: Machine, gemm: Gemm, shape: Shape) -> Block:
     heights = {
         max(even_step(shape.rows, ceil_div(shape.rows, cuts), multiple), lanes) for cuts in all_cuts
     }
-    blocks = (
-        Block(h, panels * nr)
-        for h in sorted(heights)
-        for panels in range(most_panels, least_panels - 1, -1)
+    widths = range(most_panels, least_panels - 1, -1)
+    cycles = {
+        Block(height, panels * nr): estimate
+        for height in sorted(heights)
+        for panels, estimate in zip(widths, _cycles(machine, shape, height, widths), strict=True)
+    }
+    return min(cycles, key=cycles.__getitem__)
+
+
+def _cycles(machine: Machine, shape: Shape, height: int, widths: range) -> list[float]:
+    """For blocks of each number of panels, an estimate of the cycles until the last thread ends.
+
+    It serves only to compare blocks.
+    """
+    microkernel, threads, rows = shape.microkernel, machine.threads, min(height, shape.rows)
+    products = rows * microkernel.nr / machine.isa.lanes / 2  # two FMA units
+    # A line's first use misses L2, in B and in A.
+    per_panel = shape.steps * (products + microkernel.b_step_bytes / 32)
+    calls = shape.passes * ceil_div(rows, microkernel.mr)
+    per_block = shape.steps * rows / 8 + _CALL_CYCLES * calls + _BLOCK_CYCLES
+    down, across = (
+        shape.batches * ceil_div(shape.rows, rows),
+        ceil_div(shape.columns, microkernel.nr),
     )
-    return min(blocks, key=lambda block: _cycles(machine, shape, block))
-
-
-def _cycles(machine: Machine, shape: Shape, block: Block) -> float:
-    """An estimate of the cycles until the last thread ends. It serves only to compare blocks."""
-    microkernel = shape.microkernel
-    rows, panels = min(block.rows, shape.rows), block.columns // microkernel.nr
-    count = shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, block.columns)
-    products = rows * block.columns / machine.isa.lanes / 2  # two FMA units
-    fetches = panels * microkernel.b_step_bytes / 32 + rows / 8  # a line's first use misses L2
-    microkernel_calls = shape.passes * ceil_div(rows, microkernel.mr)
-    each = shape.steps * (products + fetches) + _CALL_CYCLES * microkernel_calls + _BLOCK_CYCLES
-    # Threads never run quite in step, and then a part of one block is waited for.
-    return each * (ceil_div(count, machine.threads) + 0.2 * (machine.threads > 1))
+    wait = 0.2 * (threads > 1)  # for a part of one block, as threads never run quite in step
+    return [
+        (per_panel * panels + per_block)
+        * (ceil_div(down * ceil_div(across, panels), threads) + wait)
+        for panels in widths
+    ]
 
 
 def nanoseconds_of(machine: Machine, gemm: Gemm, shape: Shape) -> float:

@@ -1,7 +1,6 @@
 """Binds the gemm kernel to a matrix product: its rows, its recipe, its tables and its params."""
 
 import math
-from dataclasses import replace
 
 from primd.engine.cpu.injectors.access import Access
 from primd.engine.cpu.injectors.injector import Epilogue
@@ -128,7 +127,7 @@ def _with_tables(space: Space, **tables: Constant) -> Space:
     """Adds operands with no strides, so that every tile gets the start of each table."""
     strides = (0,) * len(space.extents)
     operands = {name: Operand(table, DType.u8, 0, strides) for name, table in tables.items()}
-    return replace(space, operands=space.operands | operands)
+    return Space(space.extents, space.operands | operands)
 
 
 def _recipe(

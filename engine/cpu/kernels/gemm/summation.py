@@ -1,6 +1,7 @@
 """Cuts the K of a matrix product into segments, and groups those into passes of up to KC steps."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from primd.engine.cpu.runtime.launch import even_step
 from primd.engine.layout.dtypes import Array, ceil_div
 
 MAX_F32_PASSES = 128  # adding more than these in f32 would round past the numeric contract
+_ZERO = np.zeros(1, np.int64)
+_Tables = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,21 @@ class Summation:
     # [classes of rows, runs]: the first step that such a row has, and the one after its last.
     firsts: Array
     stops: Array
+
+    @staticmethod
+    def plain(
+        steps: int, panel_steps: int, largest_product: int, a_panel_bytes: int
+    ) -> "Summation":
+        """One run, which every row has whole."""
+        sizes = (steps, panel_steps, largest_product, a_panel_bytes)
+        return Summation(_ZERO, _ZERO, *sizes, _ZERO[None], np.array([[steps]]))
+
+    @property
+    def is_plain(self) -> bool:
+        if self.firsts.size > 1:
+            return False
+        ends = (self.a_starts, self.b_starts, self.firsts, self.stops)
+        return [x.item() for x in ends] == [0, 0, 0, self.run_steps]
 
     @property
     def classes(self) -> int:
@@ -89,13 +107,20 @@ def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudg
         largest_step = product.k_per_step * summation.largest_product
         assert kc * largest_step < 2**31, "KC is so deep that the s32 sums of a pass could wrap"
         overflows_s32 = sums_in_f64 = summation.steps * largest_step >= 2**31
-    tables = _tables(summation, microkernel, depth, segments_each)
+    if summation.is_plain and segments_each == 1 and total <= MAX_F32_PASSES:
+        tables = _plain_tables(summation.run_steps, microkernel.b_step_bytes, depth)
+    else:
+        tables = _tables(summation, microkernel.b_step_bytes, depth, segments_each)
     return Passes(*tables, total, overflows_s32, sums_in_f64)
 
 
-def _tables(
-    summation: Summation, microkernel: Microkernel, depth: int, segments_each: int
-) -> tuple[Array, Array, Array]:
+@lru_cache(1024)
+def _plain_tables(steps: int, b_step_bytes: int, depth: int) -> _Tables:
+    """A model has few depths of matmul, whatever its shape."""
+    return _tables(Summation.plain(steps, steps, 0, 0), b_step_bytes, depth, 1)
+
+
+def _tables(summation: Summation, b_step_bytes: int, depth: int, segments_each: int) -> _Tables:
     """Cuts each run every `depth` steps, and keeps of each piece what each class of rows has."""
     cuts = np.arange(0, summation.run_steps, depth)
     # These have the dims [classes, runs, cuts].
@@ -105,7 +130,7 @@ def _tables(
     row_class, run, cut = kept.nonzero()
     fields = Segment.of(
         a_offset=summation.a_starts[run] + A_STEP_BYTES * firsts[kept],
-        b_offset=(summation.b_starts[run] + firsts[kept]) * microkernel.b_step_bytes,
+        b_offset=(summation.b_starts[run] + firsts[kept]) * b_step_bytes,
         depth=depths[kept],
     )
     pass_offsets = np.add.outer(summation.b_starts, cuts).ravel()[::segments_each]
@@ -114,4 +139,4 @@ def _tables(
     order = its_list.argsort(kind="stable")
     starts = its_list[order].searchsorted(np.arange(len(pass_offsets) * summation.classes + 1))
     segments = np.stack(fields, axis=1)[order]
-    return segments, starts * Segment.nbytes, pass_offsets * microkernel.b_step_bytes
+    return segments, starts * Segment.nbytes, pass_offsets * b_step_bytes
