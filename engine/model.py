@@ -109,7 +109,7 @@ class Model:
             if len(self._deciding) == count:
                 break
             self.plans.discard(key)  # which says too little; `found` keeps the weights packed
-        self._plan_bytes += 0 if found[1] else found[0].plan.nbytes
+        self._plan_bytes += 0 if found[1] else found[0].plan_bytes
         if self._plan_bytes > self._limits.max_plan_bytes:
             self._trim()
         return found
@@ -118,10 +118,10 @@ class Model:
         """Leaves some room, as counting visits every plan."""
         total, most = 0, self._limits.max_plan_bytes
         for key, primitive in reversed(self.plans.items()):
-            if total and total + primitive.plan.nbytes > most - most // 8:
+            if total and total + primitive.plan_bytes > most - most // 8:
                 self.plans.discard(key)
             else:
-                total += primitive.plan.nbytes
+                total += primitive.plan_bytes
         self._plan_bytes = total
 
     @property

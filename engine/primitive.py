@@ -14,7 +14,6 @@ from primd.engine.cpu.runtime.program import Program
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import as_payload, expected_inputs
 from primd.engine.ir.problem import Problem, wire_name
-from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, Dims, aligned_empty
 from primd.engine.layout.memory import Memory
 
@@ -31,7 +30,8 @@ class Execution:
 
 class Primitive:
     def __init__(self, problem: Problem[Any], plan: Plan, pool: Pool) -> None:
-        self.problem, self.plan, self.impl, self.lines = problem, plan, plan.impl, plan.lines
+        self.problem, self.impl, self.lines = problem, plan.impl, plan.lines
+        self.plan_bytes = plan.nbytes
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
@@ -47,7 +47,7 @@ class Primitive:
             (name, md, md.shape, md.dtype.numpy, _allocator(md), md.has_gaps)
             for name, md in problem.outputs.items()
         ]
-        constants = {x for x in plan.buffers() if isinstance(x, Constant)}
+        constants = set(self.program.constants)
         self.mapped = {x for x in constants if x.is_mapped}  # stored tensors, read in place
         # The rest, by block. Its launches' own tables count as one, as a model has thousands.
         self.packed: dict[object, int] = {
@@ -61,7 +61,7 @@ class Primitive:
         start = perf_counter()
         arrays, outputs = self._buffers(inputs)
         is_sectioned = lines and self.lines.sections
-        times = np.empty(len(self.plan.launches) + 1, np.int64) if is_sectioned else None
+        times = np.empty(len(self.program.kernels) + 1, np.int64) if is_sectioned else None
         self.program.run(arrays, times)
         milliseconds = 1e3 * (perf_counter() - start)
         logged = [] if times is None else self._section_lines(times.tolist())

@@ -70,8 +70,8 @@ def create(engine, spec, bound={}):  # noqa: B006
 
 
 def microkernels(primitive):
-    """The first that each gemm launch calls."""
-    called = (microkernels_of(launch.buffers) for launch in primitive.plan.launches)
+    """The first that each table of entry points has."""
+    called = (microkernels_of([x]) for x in primitive.program.constants)
     return [found[0] for found in called if found]
 
 

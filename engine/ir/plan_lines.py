@@ -27,16 +27,18 @@ class Choice(NamedTuple):
     kernels: str  # their names
 
 
-class Nested(NamedTuple):
-    lines: "PlanLines"
-    start: int  # of its launches, among the parent's
-    stop: int
-    hit: bool  # whether an earlier step had made its plan
-    milliseconds: float  # to create it
+class Nested:
+    """The plans inside one. Records are bare tuples, which the garbage collector soon ignores."""
+
+    def __init__(self) -> None:
+        self.lines: list[PlanLines] = []
+        self.launches: list[tuple[int, int]] = []  # the start and stop of each, among the parent's
+        # Whether an earlier step had made the plan, and the milliseconds to get it.
+        self.creations: list[tuple[bool, float]] = []
 
 
 class PlanLines:
-    def __init__(self, choice: Choice, nested: Sequence[Nested]) -> None:
+    def __init__(self, choice: Choice, nested: Nested) -> None:
         self._choice, self._nested = choice, nested
 
     @cached_property
@@ -55,7 +57,7 @@ class PlanLines:
         return [
             # A primitive that has a line counts the time of its sections in that.
             Section(verbose.nested(line) if self.line else line, start + first, start + last)
-            for child, start, stop, *_ in self._nested
+            for child, (start, stop) in zip(self._nested.lines, self._nested.launches, strict=True)
             for line, first, last in (*child.sections, (child.line, 0, stop - start))
             if line
         ]
@@ -64,7 +66,9 @@ class PlanLines:
     def created(self) -> list[str]:
         """The `create` lines of nested primitives."""
         lines = []
-        for child, _, _, hit, milliseconds in self._nested:
+        for child, (hit, milliseconds) in zip(
+            self._nested.lines, self._nested.creations, strict=True
+        ):
             lines += [] if hit else child.created
             lines += verbose.created(child.line, milliseconds, hit=hit)
         return lines
@@ -74,7 +78,7 @@ class PlanLines:
         """The `create:dispatch` lines."""
         problem, _, impl, declined, notes, kernels = self._choice
         kind, (body, _) = problem.spec.kind, self._written
-        lines = [line for child, *_ in self._nested for line in child.dispatch]
+        lines = [line for child in self._nested.lines for line in child.dispatch]
         for other, reason in declined.items():
             lines.append(verbose.dispatch(kind, body.replace(impl, other, 1), reason))
         chosen = f"chosen: runs {kernels or 'no kernel'}"

@@ -55,7 +55,7 @@ class Builder(Generic[S]):
         self.machine = Machine(self.isa, planner.machine.threads, PlanBudget(planner.limits))
         self.plan = Plan()
         self.notes: list[str] = []  # for `dispatch` lines
-        self.nested: list[Nested] = []
+        self.nested = Nested()
         self.tensors = {
             name: Tensor(constants.get(name) or Argument(name), md)
             for name, md in (*problem.inputs.items(), *problem.outputs.items())
@@ -146,9 +146,10 @@ class Builder(Generic[S]):
         """Runs another primitive on `buffers`, by argument."""
         began, start = perf_counter(), len(self.plan.launches)
         child, hit = self._planned(problem, buffers, blame)
-        milliseconds = milliseconds_since(began)
+        self.nested.creations.append((hit, milliseconds_since(began)))
         include(self.plan, child, buffers, blame)
-        self.nested.append(Nested(child.lines, start, len(self.plan.launches), hit, milliseconds))
+        self.nested.lines.append(child.lines)
+        self.nested.launches.append((start, len(self.plan.launches)))
 
     def precomputed_outputs(
         self, problem: Problem[Any], constants: Mapping[str, Buffer], blame: Blame

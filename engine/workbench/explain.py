@@ -1,7 +1,6 @@
 """What a created primitive runs, and what that costs."""
 
 from primd.engine.cpu.jit.compiler import assembly
-from primd.engine.cpu.jit.kernel import Kernel
 from primd.engine.cpu.microkernels.registry import microkernels_of
 from primd.engine.primitive import Primitive
 
@@ -20,11 +19,8 @@ def bytes_touched(primitive: Primitive) -> int:
 
 def listings(primitive: Primitive) -> dict[str, str]:
     """The assembly of each kernel, by name. A gemm kernel's microkernels come with it."""
-    found = {}
-    for kernel in dict.fromkeys(launch.kernel for launch in primitive.plan.launches):
-        assert isinstance(kernel, Kernel)
-        found[kernel.name] = assembly(kernel.source())
-    for launch in primitive.plan.launches:
-        for inner in microkernels_of(launch.buffers):
-            found[inner.name] = found.get(inner.name) or assembly(inner.source(launch.kernel.isa))
+    kernels = dict.fromkeys(primitive.program.kernels)
+    found = {kernel.name: assembly(kernel.source()) for kernel in kernels}
+    for inner in dict.fromkeys(microkernels_of(primitive.program.constants)):
+        found[inner.name] = assembly(inner.source(next(iter(kernels)).isa))
     return found

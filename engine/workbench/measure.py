@@ -121,7 +121,7 @@ def _timed(
                 taken.append(1e3 * (now - start))
     warm = [taken[1:] or taken for taken in times]
     return [
-        Timing(min(taken), statistics.median(taken), len(taken), primitive.plan.impl)
+        Timing(min(taken), statistics.median(taken), len(taken), primitive.impl)
         for primitive, taken in zip(primitives, warm, strict=True)
     ]
 

@@ -23,7 +23,7 @@ def chain(length, n=64):
 
 
 def kernels(primitive):
-    return {launch.kernel for launch in primitive.plan.launches}
+    return set(primitive.program.kernels)
 
 
 def test_the_least_recently_used_goes_first():
@@ -79,7 +79,7 @@ def test_bound_weights_are_packed_once(engine):
         for m in (1, 50)
     )
     assert sum(first.packed[c] for c in first.packed.keys() & second.packed.keys()) >= 25600
-    assert len(first.plan.launches) == len(second.plan.launches) == 1
+    assert len(first.program.kernels) == len(second.program.kernels) == 1
 
 
 def test_eviction_frees_code(engine):
@@ -129,7 +129,7 @@ def test_eviction_never_hurts_a_running_call(engine):
 
 def test_a_program_keeps_its_code_loaded(engine):
     primitive = create(Engine(capacity=0), chain(30))
-    program, kernel = primitive.program, weakref.ref(primitive.plan.launches[0].kernel)
+    program, kernel = primitive.program, weakref.ref(primitive.program.kernels[0])
     del primitive
     gc.collect()
     assert program and kernel() is not None

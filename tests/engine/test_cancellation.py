@@ -73,7 +73,7 @@ def test_a_deep_product_stops_inside_its_only_tile(engine):
     with poisoned_scratch(primitive.program.scratch_bytes):
         # The flag is a word of the kernel's own scratch, which it writes as the tile begins.
         program._arena.memory[:] = 0
-        frame_bytes = primitive.plan.launches[0].kernel.frame_bytes
+        frame_bytes = primitive.program.kernels[0].frame_bytes
         cancellation.address = program._arena.start + frame_bytes
         cancellation.run(lambda: primitive.program.run([inputs["src"], dst]))
         assert program._arena.memory[frame_bytes:].any()

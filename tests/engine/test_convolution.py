@@ -52,7 +52,9 @@ def test_taps_in_the_padding_are_skipped_across_blocks_and_passes(engine, tag, d
 
 def test_channels_last_src_is_not_copied_for_its_padding(engine):
     spec = conv([1, 64, 56, 56], [64, 64, 3, 3], "nhwc", padding_l=1)
-    assert len(create(engine, spec, {"weights": np.ones((64, 64, 3, 3), "f4")}).plan.launches) == 1
+    assert (
+        len(create(engine, spec, {"weights": np.ones((64, 64, 3, 3), "f4")}).program.kernels) == 1
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f32", "s8"])

@@ -51,7 +51,7 @@ def test_a_new_batch_size_repacks_nothing_and_compiles_nothing(engine):
         {c for c, size in p.packed.items() if size >= FILTERS[0].nbytes} for p in (first, second)
     ]
     assert len(packed[0]) == 2 and packed[0] == packed[1]
-    assert {x.kernel for x in first.plan.launches} == {x.kernel for x in second.plan.launches}
+    assert set(first.program.kernels) == set(second.program.kernels)
 
 
 def test_an_encoder_layer(each_isa):

@@ -126,7 +126,7 @@ def test_each_wide_group_has_the_row_sums_of_its_own_zero_points(with_byte_dot):
 def test_many_phases_do_not_each_plan_a_compensation(with_byte_dot):
     spec = typed("deconvolution", "s8", "s8", strides=17, zero_points={"src": 2, "weights": 0})
     spec["src"]["dims"], spec["weights"]["dims"] = [1, 6, 2, 2], [4, 3, 17, 17]
-    assert len(create(with_byte_dot, spec).plan.launches) < 2 * 17 * 17
+    assert len(create(with_byte_dot, spec).program.kernels) < 2 * 17 * 17
     check(with_byte_dot, spec)
 
 

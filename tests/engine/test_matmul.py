@@ -93,7 +93,7 @@ def test_bits_do_not_depend_on_the_thread_count(engine, size):
 
 
 def test_one_row_reads_unbound_weights_in_place(engine):
-    assert create(engine, matmul(1, 64, 64)).plan.impl.startswith("jit_gemv:")
+    assert create(engine, matmul(1, 64, 64)).impl.startswith("jit_gemv:")
     packed = create(engine, matmul(64, 64, 64))
-    assert packed.plan.impl == f"jit:{engine.machine.isa.name}"
+    assert packed.impl == f"jit:{engine.machine.isa.name}"
     assert "64 rows share the weights" in packed.lines.dispatch[0]

@@ -230,5 +230,5 @@ def test_strides_and_views_stay_vectorised(engine, src1):
         "src1": src1,
     }
     check(engine, spec)
-    (launch,) = create(engine, spec).plan.launches
-    assert launch.kernel.recipe.epilogue.lanes >= 4
+    (kernel,) = create(engine, spec).program.kernels
+    assert kernel.recipe.epilogue.lanes >= 4

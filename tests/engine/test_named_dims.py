@@ -136,7 +136,7 @@ def test_a_models_plans_keep_to_the_limits_together():
     plans = creation(engine, dense()).created.plans
     for count in range(2, 30):
         creation(engine, dense(), rows(count))
-    assert 0 < sum(x.plan.nbytes for _, x in plans.items()) <= 50_000
+    assert 0 < sum(x.plan_bytes for _, x in plans.items()) <= 50_000
 
 
 def test_a_refused_call_leaves_nothing_and_harms_no_other():

@@ -54,6 +54,6 @@ def test_every_family_compiles_without_calling_a_library(engine, isa):
     primitives = [create(engine, spec) for spec in PROBLEMS.values()]
     winograd = {"kind": "convolution", "src": [1, 16, 12, 12], "weights": [16, 16, 3, 3]}
     primitives.append(create(engine, {**winograd, "alg": "winograd"}))
-    for recipe in {launch.kernel.recipe for p in primitives for launch in p.plan.launches}:
+    for recipe in {kernel.recipe for p in primitives for kernel in p.program.kernels}:
         recipe.emit(code := KernelCode(isa))
         assert not re.findall(r"\t(?:callq?|bl)\t[a-z_]", assembly(code)), recipe

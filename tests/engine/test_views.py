@@ -117,7 +117,7 @@ def test_an_expression_that_reads_a_product_twice_fuses_into_it(engine, activati
     h = g.input("x", [9, 20]) @ weights(20, 37) + weights(37)
     primitive = checked(engine, g.spec(y=activation(h)))
     assert kinds(primitive) == ["matmul"], notes(primitive)
-    assert len(primitive.plan.launches) == 1
+    assert len(primitive.program.kernels) == 1
 
 
 def test_rank_0_goes_in_and_comes_out(engine):

@@ -42,7 +42,7 @@ def test_rows_of_any_width_and_padding(each_isa, kernel, stride, dilation):
 @pytest.mark.parametrize("dst", ["s32", "u8", "s8"])
 def test_bytes_stay_on_the_window_kernel_with_any_dst_and_zero_point(engine, dst, mask):
     spec = depthwise(70, [4, 9], [3, 3], ("u8", "s8", dst), padding_l=1, zero_points={"src": mask})
-    assert create(engine, spec).plan.impl.startswith("jit_dw:")
+    assert create(engine, spec).impl.startswith("jit_dw:")
     check(engine, spec)
 
 
@@ -72,7 +72,7 @@ def test_depthwise_sums_that_f32_could_round_are_exact(each_isa):
 )
 def test_planes_are_pooled_where_they_lie(each_isa, alg, dims, options):
     spec = pooling(alg, dims, post_ops=[{"kind": "binary", "alg": "add", "mask": 2}], **options)
-    assert create(each_isa, spec).plan.impl.startswith("jit_planes:")
+    assert create(each_isa, spec).impl.startswith("jit_planes:")
     check(each_isa, spec)
 
 

@@ -17,7 +17,7 @@ def conv(src, outputs, tag="nhwc", alg="winograd", **more):
 
 
 def bound_plan(engine, spec):
-    return create(engine, spec, {"weights": sample_inputs(describe(spec))["weights"]}).plan
+    return create(engine, spec, {"weights": sample_inputs(describe(spec))["weights"]})
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_auto_chooses_by_the_image_and_not_by_the_batch(engine):
 
 def test_what_winograd_cannot_do_is_direct_and_says_why(engine):
     spec = conv([1, 4, 9, 9], 4, strides=2)
-    plan = create(engine, spec).plan
+    plan = create(engine, spec)
     assert plan.impl.startswith("jit:") and "strides and dilations of 1" in plan.lines.dispatch[0]
     direct = check(engine, {**spec, "alg": "direct"})["dst"]
     assert check(engine, spec)["dst"].tobytes() == direct.tobytes()

@@ -94,7 +94,7 @@ def _entry_points(
 
 
 def microkernels_of(buffers: Iterable[Buffer]) -> list[Microkernel]:
-    """Those that a launch on these buffers calls."""
+    """Those that launches on these buffers call."""
     tables = (buffer for buffer in buffers if isinstance(buffer, EntryPoints))
     return [microkernel for table in tables for microkernel in table.microkernels]
 

@@ -35,10 +35,13 @@ class Program:
     """A call's scratch holds a word for each check, the plan's buffers, and each thread's part."""
 
     def __init__(self, plan: Plan, arguments: Sequence[str], pool: Pool) -> None:
-        self._plan, self._pool = plan, pool  # kept alive: the table holds addresses inside them
+        # The table holds addresses inside these. The plan's other objects are let go, as each full
+        # garbage collection would visit them.
+        buffers = plan.buffers()
+        self._pool, self.kernels = pool, [launch.kernel for launch in plan.launches]
+        self.constants = [x for x in buffers if isinstance(x, Constant)]
         self._checks = list({check.slot: check for check in plan.checks}.values())
         self._argument_count = len(arguments)
-        buffers = plan.buffers()
         offsets, shared_bytes = _place_scratch(plan, buffers, [x.slot for x in self._checks])
         # A multiple of a page, so that no thread's prefetcher runs into another's part.
         thread_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), _PAGE)

@@ -44,6 +44,9 @@ def checked_body(model: ModelProto, limits: Limits) -> Body:
     return body
 
 
+_TOKENS, _LENGTHS = 16, (7, 11, 23, 43, 77)
+
+
 class Network:
     def __init__(
         self,
@@ -77,6 +80,10 @@ class Network:
             usual.setdefault(size_name, _usual_size(inputs[name], axis))
         # A size of 1 is traced apart from all the others.
         trials = [tuple(max(usual[x], least) for x in self.size_names) for least in (1, 2)]
+        # Rows of tokens need other kernels at each of these lengths, so no call has to compile one.
+        for length in _LENGTHS if _TOKENS in usual.values() else ():
+            sizes = {1: 3, _TOKENS: length}
+            trials.append(tuple(sizes.get(usual[x], usual[x]) for x in self.size_names))
         self.trial_sizes = list(dict.fromkeys(trials))
 
     def sizes(self, inputs: Inputs) -> Dims:
@@ -154,7 +161,7 @@ def _usual_size(md: Memory, axis: int) -> int:
         return 1
     if md.rank == 4 and not {1, 3}.isdisjoint([md.dims[1], md.dims[3]]):
         return 224
-    return 16000 if md.rank == 2 and not md.dtype.is_integer else 16
+    return 16000 if md.rank == 2 and not md.dtype.is_integer else _TOKENS
 
 
 def _input(info: ValueInfoProto) -> Memory:
