@@ -190,6 +190,7 @@ class Prefetch(Record):
 class MicrokernelArguments(Record):
     """For C = A @ B or C += A @ B, on a strip of C that is at most MR rows high."""
 
+    rows: int  # for a function that takes several heights
     a_rows: Address  # of a table with the address of each row of A
     a_panel_bytes: int  # from one panel's channels of A to the next's, if panels hold groups
     segments: Address  # of the first `Segment` to sum over

@@ -26,11 +26,12 @@ class Isa:
     is_emulated: bool = False
 
 
+AMX = "amx-int8"
 _AVX2 = ("avx2", "fma", "f16c", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # Best first. NumPy itself needs x86-64-v2, so nothing older can get this far.
 ISAS = (
-    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, optional=("avx512vnni",)),
+    Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, optional=("avx512vnni", AMX)),
     Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, optional=("avxvnni",)),
     Isa("baseline", "x86_64", "x86-64-v2", (), 4, 16, converts_f16=False),
     Isa("neon", "aarch64", "generic", (), 4, 32, optional=("dotprod",)),
@@ -39,6 +40,7 @@ ISAS = (
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
 _AT_HWCAP = 16  # linux/auxvec.h
 _HWCAP_ASIMDDP = 1 << 20  # arm64's asm/hwcap.h
+_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA = 158, 0x1023, 18  # of Linux on x86-64
 
 
 @cache
@@ -65,9 +67,18 @@ def _host_features() -> set[str]:
     if HOST_ARCH == "aarch64" and sys.platform == "linux":  # where LLVM never reports dotprod
         return {"dotprod"} if _hardware_capabilities() & _HWCAP_ASIMDDP else set()
     try:
-        return {name for name, on in llvm.get_host_cpu_features().items() if on}
+        features = {name for name, on in llvm.get_host_cpu_features().items() if on}
     except RuntimeError:  # some systems do not tell
         return set()
+    if AMX in features and not ("avx512vnni" in features and _may_use_tiles()):
+        features.remove(AMX)
+    return features
+
+
+def _may_use_tiles() -> bool:
+    """Linux gives a process AMX's registers only on request. Its forks inherit them."""
+    words = map(ctypes.c_long, (_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*words) == 0
 
 
 def _hardware_capabilities() -> int:
@@ -77,7 +88,7 @@ def _hardware_capabilities() -> int:
 
 
 def best_isa(cap: str | None = None) -> Isa:
-    """The best ISA of this CPU that is no wider than the one named `cap`."""
+    """The best ISA of this CPU that is no wider than the one named `cap`, as AMX is."""
     if not host_isas():
         raise ValueError(f"primd runs on x86-64 and AArch64, not on {HOST_ARCH}")
     if cap is None:
@@ -88,7 +99,8 @@ def best_isa(cap: str | None = None) -> Isa:
         raise ValueError(f"{cap!r} is not an ISA; {suggestion(cap, lanes)}")
     if name == "baseline":
         return host_isas()[-1]
-    return next(isa for isa in host_isas() if isa.lanes <= lanes[name])
+    found = next(isa for isa in host_isas() if isa.lanes <= lanes[name])
+    return replace(found, extras=tuple(x for x in found.extras if x != AMX))
 
 
 @cache

@@ -222,6 +222,12 @@ class Value:
     def load(self, type_: Type) -> "Value":
         return self.code.emit(type_, f"load {type_}, {self}, align 1")
 
+    def load_where(self, mask: "Value", element: Type) -> "Value":
+        """The other lanes are 0, and their addresses are not touched."""
+        type_ = element.times(mask.lanes)
+        arguments = (self, constant(self.code, I32, 1), mask, constant(self.code, type_, 0))
+        return self.code.intrinsic(f"llvm.masked.load.{type_.suffix}.p0", type_, *arguments)
+
     def store(self, value: "Value") -> None:
         self.code.effect(f"store {value}, {self}, align 1")
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from primd.engine.cpu.abi import WORD, Address, MicrokernelArguments, Segment
+from primd.engine.cpu.abi import WORD, Address, MicrokernelArguments, Prefetch, Segment
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import I64, PTR, Number, Value, at_least
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES, Product
-from primd.engine.layout.dtypes import Dims, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, Dims, round_up
 from primd.engine.layout.memory import Memory
 
-MAX_MR = 16
+MAX_MR = 32
 KC_MULTIPLE = 16  # K is cut at multiples of this many steps, a cache line of A
 
 
@@ -42,6 +42,9 @@ class Microkernel:
     # and each panel reads its own channels of A.
     groups: int = 0
     skipped_columns: int = 0  # at the right of a panel, which hold only padding
+    heights: tuple[int, ...] = ()  # if given, the function for each also takes the ones below it
+    steps_at_once: int = 1  # a segment takes the time and the room of a multiple of these
+    speed: int = 1  # of its products, against those of vectors
 
     def __post_init__(self) -> None:
         assert self.mr <= MAX_MR
@@ -63,6 +66,9 @@ class Microkernel:
         if self.groups or not columns % self.nr:
             return self
         return replace(self, skipped_columns=self.nr - round_up(columns % self.nr, isa.lanes))
+
+    def function_height(self, rows: int) -> int:
+        return next((height for height in self.heights if height >= rows), rows)
 
     def source(self, isa: Isa, height: int | None = None) -> Function:
         """For strips of `height` rows, or else of MR."""
@@ -99,6 +105,23 @@ class Strip(Function):
                 for at in (Segment.a_offset, Segment.b_offset, Segment.depth)
             )
             yield a_offset, b_offset, depth
+
+    def start_prefetching(self) -> None:
+        self._entry_at = self.variable(self.given.prefetches)
+        self._next_line, self._end = map(self.variable, self._prefetch_entry())
+
+    def prefetch(self, nbytes: int) -> None:
+        """The next part of the list."""
+        with self.when(self._next_line.value < self._end.value):
+            for offset in range(0, nbytes, CACHE_LINE):
+                (self._next_line.value + offset).to(PTR).prefetch()
+            self._next_line.value += nbytes
+            with self.when(self._next_line.value >= self._end.value):
+                self._entry_at.value += Prefetch.nbytes
+                self._next_line.value, self._end.value = self._prefetch_entry()
+
+    def _prefetch_entry(self) -> list[Value]:
+        return [(self._entry_at.value + at).load(I64) for at in (Prefetch.start, Prefetch.end)]
 
     def store(self, cells: Sequence[tuple[Value, int, int]], left: Number = 0) -> None:
         """Finishes each (sums, row, columns past `left`), and writes it to C."""

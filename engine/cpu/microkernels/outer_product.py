@@ -1,9 +1,8 @@
 """The usual microkernel: each step adds the outer product of a column of A and a row of B."""
 
-from primd.engine.cpu.abi import Prefetch
 from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.values import I64, PTR, Value
+from primd.engine.cpu.jit.values import Value
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.layout.dtypes import CACHE_LINE, Dims
@@ -15,10 +14,10 @@ _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
 
 def outer_product(mr: int, nr: int, kc: int = 512, unroll: int = 4) -> Microkernel:
     """`nr` is a multiple of the ISA's lanes."""
-    return Microkernel("tile", mr, nr, kc, unroll, emit=_OuterProducts, pack=_in_panels)
+    return Microkernel("tile", mr, nr, kc, unroll, emit=OuterProducts, pack=in_panels)
 
 
-def _in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
+def in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
     """A block of NR columns, in which each column has the elements of one step side by side."""
     product, k_axis = microkernel.product, len(dims) - 1
     blocks = [(n_axis, microkernel.nr)]
@@ -27,13 +26,12 @@ def _in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
     return Memory.dense(dims, product.b, Tag(tuple(range(len(dims))), tuple(blocks)))
 
 
-class _OuterProducts(Strip):
+class OuterProducts(Strip):
     def __init__(self, microkernel: Microkernel, isa: Isa, height: int) -> None:
         super().__init__(microkernel, isa, height)
         self._vectors, spare = divmod(microkernel.nr - microkernel.skipped_columns, isa.lanes)
         assert not spare
-        self._entry_at = self.variable(self.given.prefetches)
-        self._next_line, self._end = map(self.variable, self._prefetch_entry())
+        self.start_prefetching()
         panels, done = self.given.panels, self.integer(0)
         # A strip of few rows takes several panels at once, to have enough accumulators.
         together = _BUSY_ACCUMULATORS // (height * self._vectors)
@@ -60,7 +58,8 @@ class _OuterProducts(Strip):
             ]
             unrolled_depth = depth - depth % microkernel.unroll
             with self.loop(unrolled_depth, step=microkernel.unroll) as step:
-                self._prefetch()
+                # As many lines as a row of B has, so that `unroll` strips can fetch all of a pass.
+                self.prefetch(max(microkernel.b_step_bytes, 2 * CACHE_LINE))
                 self._steps(accumulators, a_rows, panels, step, microkernel.unroll)
             with self.loop(depth, start=unrolled_depth) as step:
                 self._steps(accumulators, a_rows, panels, step, 1)
@@ -70,20 +69,6 @@ class _OuterProducts(Strip):
             for j, c in enumerate(c_row)
         ]
         self.store(cells, first_panel * microkernel.nr)
-
-    def _prefetch_entry(self) -> list[Value]:
-        return [(self._entry_at.value + at).load(I64) for at in (Prefetch.start, Prefetch.end)]
-
-    def _prefetch(self) -> None:
-        """As many lines as a row of B has, so that `unroll` strips can fetch all of a pass."""
-        nbytes = max(self.microkernel.b_step_bytes, 2 * CACHE_LINE)
-        with self.when(self._next_line.value < self._end.value):
-            for offset in range(0, nbytes, CACHE_LINE):
-                (self._next_line.value + offset).to(PTR).prefetch()
-            self._next_line.value += nbytes
-            with self.when(self._next_line.value >= self._end.value):
-                self._entry_at.value += Prefetch.nbytes
-                self._next_line.value, self._end.value = self._prefetch_entry()
 
     def _steps(
         self,

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from primd.engine.cpu.jit.compiler import Code
-from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.isa import AMX, Isa
 from primd.engine.cpu.jit.locks import fork_safe_lock
 from primd.engine.cpu.microkernels.inner_products import few_columns, small_groups
+from primd.engine.cpu.microkernels.matrix_tiles import CHUNK_STEPS, matrix_tiles
 from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import F32_PRODUCT, Product
@@ -45,11 +46,17 @@ MICROKERNELS = [
 
 
 def microkernel_for(
-    isa: Isa, product: Product = F32_PRODUCT, columns: float = math.inf, steps: int = 0
+    isa: Isa,
+    product: Product = F32_PRODUCT,
+    columns: float = math.inf,
+    steps: int = 0,
+    taps: int = 1,
 ) -> Microkernel:
-    """For a B of so many `columns`, whose K comes in runs of at least `steps`."""
+    """For a B of so many `columns`, whose K is `taps` runs of `steps`."""
     if columns <= min(FEW_COLUMNS, isa.lanes // 2) and steps >= isa.lanes:
         return few_columns(isa, product, int(columns))
+    if AMX in isa.extras and product.k_per_step == 4 and steps * taps >= CHUNK_STEPS:
+        return replace(matrix_tiles(), product=product)
     for entry in MICROKERNELS:
         if entry.isa == isa.name and columns <= entry.most_columns and entry.accepts(product):
             return replace(entry.microkernel, product=product)
@@ -61,7 +68,9 @@ def microkernel_for_groups(isa: Isa, product: Product, columns: int, steps: int)
     if max(columns, steps) <= isa.lanes // 2:
         return small_groups(isa, product, columns, steps)
     microkernel = microkernel_for(isa, product, columns, steps)
-    fills_a_panel = columns == microkernel.nr and columns % isa.lanes == 0
+    fills_a_panel = (
+        columns == microkernel.nr and columns % isa.lanes == 0 and microkernel.speed == 1
+    )
     return replace(microkernel, groups=1) if fills_a_panel else microkernel
 
 
@@ -89,7 +98,9 @@ def _entry_points(
     table = np.zeros((len(both), microkernel.mr), np.int64)
     for height in heights:
         with _lock:
-            table[:, height - 1] = [_compiled(x, isa, height).address for x in both]
+            table[:, height - 1] = [
+                _compiled(x, isa, x.function_height(height)).address for x in both
+            ]
     return EntryPoints(table, microkernels=tuple(dict.fromkeys(both)))
 
 

@@ -68,8 +68,11 @@ def _packed_weights(
         b, n_axis = factors.b.map_tensors(arrange), build["src"].md.rank
         dims = b.tensors[0].md.dims
         steps = ceil_div(dims[-1], factors.product.k_per_step)
-        choose = microkernel_for_groups if build.spec.groups > 1 else microkernel_for
-        microkernel = choose(build.isa, factors.product, dims[n_axis], steps)
+        sizes = (build.isa, factors.product, dims[n_axis], steps)
+        if build.spec.groups > 1:
+            microkernel = microkernel_for_groups(*sizes)
+        else:
+            microkernel = microkernel_for(*sizes, taps=math.prod(dims[n_axis + 1 : -1]))
         return Panels.of(build, b, dims, n_axis, microkernel), factors.b_offset.map_tensors(arrange)
 
     shared = cache(lambda: pack(partial(_by_column, build)))

@@ -78,7 +78,7 @@ def _cycles(machine: Machine, shape: Shape, height: int, widths: range) -> list[
     It serves only to compare blocks.
     """
     microkernel, threads, rows = shape.microkernel, machine.threads, min(height, shape.rows)
-    products = rows * microkernel.nr / machine.isa.lanes / 2  # two FMA units
+    products = rows * microkernel.nr / machine.isa.lanes / 2 / microkernel.speed  # two FMA units
     # A line's first use misses L2, in B and in A.
     per_panel = shape.steps * (products + microkernel.b_step_bytes / 32)
     calls = shape.passes * ceil_div(rows, microkernel.mr)
@@ -99,7 +99,8 @@ def nanoseconds_of(machine: Machine, gemm: Gemm, shape: Shape) -> float:
     """On one core. With under three rows, the time goes to reading B."""
     padded_columns = round_up(shape.columns, min(shape.microkernel.nr, machine.isa.lanes))
     vectors = shape.batches * shape.rows * padded_columns / machine.isa.lanes
-    return vectors * (shape.steps / min(shape.rows, 3) / 2 + gemm.epilogue.cost / 8)
+    rows_at_once = min(shape.rows, 3 * shape.microkernel.speed)
+    return vectors * (shape.steps / rows_at_once / 2 + gemm.epilogue.cost / 8)
 
 
 def scratch_layout(machine: Machine, gemm: Gemm, shape: Shape, block: Block) -> ScratchLayout:

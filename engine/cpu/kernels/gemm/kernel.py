@@ -79,6 +79,7 @@ class Gemm:
                     prefetches.add_next_rows(segments, segments_end)
                 prefetches.add_next_pass(this_pass, is_last_pass, panels)
                 arguments = MicrokernelArguments.of(
+                    rows=height,
                     a_rows=rows.a_rows(top),
                     a_panel_bytes=k.param("a_panel_bytes"),
                     segments=segments,

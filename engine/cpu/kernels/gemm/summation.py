@@ -11,7 +11,7 @@ from primd.engine.cpu.microkernels.microkernel import KC_MULTIPLE, Microkernel
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.launch import even_step
-from primd.engine.layout.dtypes import Array, ceil_div
+from primd.engine.layout.dtypes import Array, ceil_div, round_up
 
 MAX_F32_PASSES = 128  # adding more than these in f32 would round past the numeric contract
 _ZERO = np.zeros(1, np.int64)
@@ -99,7 +99,8 @@ def passes_over(summation: Summation, microkernel: Microkernel, budget: PlanBudg
     depth = segment_depth(summation.run_steps, microkernel)
     count = len(summation.a_starts) * ceil_div(summation.run_steps, depth)
     budget.spend(summation.classes * count * Segment.nbytes, "the segments of its sums")
-    segments_each = even_step(count, kc // min(depth, summation.run_steps))
+    room = round_up(min(depth, summation.run_steps), microkernel.steps_at_once)
+    segments_each = even_step(count, kc // room)
     total = ceil_div(count, segments_each)
 
     overflows_s32, sums_in_f64 = False, total > MAX_F32_PASSES
