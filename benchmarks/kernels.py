@@ -20,6 +20,7 @@ from benchmarks.random_problems import random_groups
 from benchmarks.shape_files import sampled_layers
 from benchmarks.timing import geomean, heading, interleaved, row
 from primd.engine.catalog import describe, expected, operations
+from primd.engine.cpu.jit.isa import AMX
 from primd.engine.engine import Engine
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Constant
@@ -136,7 +137,11 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if isa.name == "avx2":  # so that PRIMD_MAX_ISA caps both sides
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2_VNNI" if isa.extras else "AVX2"
-    print(f"{isa.name}, {threads} threads, oneDNN {onednn.library().version}")
+    elif isa.name == "avx512" and AMX not in isa.extras:
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_FP16"
+    print(
+        f"{isa.name} {' '.join(isa.extras)}, {threads} threads, oneDNN {onednn.library().version}"
+    )
     every = {}
     for group, listed in _chosen_groups(options).items():
         cases = [case for case in listed if options.only in case.name]

@@ -78,7 +78,7 @@ def test_a_zero_point_that_could_not_be_exact_is_refused(engine):
 def with_byte_dot(request):
     """This CPU if it has that instruction, and otherwise an emulation, so every run tests both."""
     name, extra = request.param
-    native = best_isa()
+    native = best_isa("avx512")
     return Engine(native if extra in native.extras else emulated(name, extra), cache_dir=CACHE_DIR)
 
 

@@ -22,11 +22,15 @@ from primd.engine.cpu.jit.values import (
     Value,
     Vec,
     at_most,
+    fma,
     lane_indices,
     pack,
+    where,
 )
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Operand
+
+_MODERATE = 2.0**64  # of a divisor, so that no remainder underflows
 
 
 class Pattern(StrEnum):
@@ -109,11 +113,28 @@ class Row:
         if self._pattern == Pattern.broadcast:  # loaded once for the row; LLVM drops it if unused
             self._stored = pack([pointer.load(self._type)])
             self._as_f32 = widen(self._stored, self.dtype)
+            self._reciprocal, size = 1.0 / self._as_f32, abs(self._as_f32[0])
+            self._is_moderate = (size > 1 / _MODERATE) & (size < _MODERATE)
 
     def load(self, span: Span, element: Type = F32) -> Vec:
         if self._pattern == Pattern.broadcast and element == F32:
             return self._as_f32.shuffle([0] * span.lanes)
         return widen(self.load_stored(span), self.dtype, element)
+
+    def divide(self, x: Vec) -> Vec:
+        """x / this row's one value, by its reciprocal and Markstein's correction, which is exact.
+
+        Only a quotient that underflows may differ, so this is for one that becomes an integer.
+        """
+        quotient = x.code.variable(x)
+        divisor, reciprocal = (y.shuffle([0] * x.lanes) for y in (self._as_f32, self._reciprocal))
+        with x.code.when(self._is_moderate):
+            first = x * reciprocal
+            corrected = fma(fma(-first, divisor, x), reciprocal, first)
+            quotient.value = where(corrected.is_nan(), first, corrected)  # as after an overflow
+        with x.code.when(self._is_moderate.equals(0)):
+            quotient.value = x / divisor
+        return quotient.value
 
     def load_stored(self, span: Span) -> Value:
         if self._pattern == Pattern.broadcast:

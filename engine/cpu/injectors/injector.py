@@ -9,7 +9,7 @@ from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_
 from primd.engine.cpu.injectors.formula_table import FORMULAS, cost
 from primd.engine.cpu.injectors.precision import TypedTerm, is_wide, typed
 from primd.engine.cpu.jit.convert import STORAGE, narrow
-from primd.engine.cpu.jit.isa import Isa
+from primd.engine.cpu.jit.isa import AMX, Isa
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Type, Value, Vec
 from primd.engine.ir.expression import IN_F64, IN_S64, INTEGER, LOAD, SCALAR, Expr, Term
@@ -58,6 +58,7 @@ class Injector:
         result: Value | None = None,
         element: Type = F32,
         exact: bool = False,
+        for_byte: bool = False,
     ) -> Vec:
         """The expression's value as `element`. `result` is the kernel's own, such as a sum.
 
@@ -65,16 +66,29 @@ class Injector:
         """
         if is_wide(self.terms):
             return self.evaluate_wide(k, rows, span, result).to(element)
+        root = self.root(result)
+        # On the cores that have AMX, a division takes longer than all the rest of an epilogue.
+        by_scale = self._division_by_scale(root) if for_byte and AMX in k.isa.extras else None
 
         @cache  # a node that is used twice is emitted once
         def emit(node: TypedTerm, element: Type, exact: bool) -> Vec:
             if not node.arguments:
                 return self._leaf(k, rows, span, result, node, element)
+            if node is by_scale:
+                x, scale = node.arguments
+                return rows[scale.index].divide(emit(x, F32, False)).to(element)
             needs_f64 = node.needs_f64(exact)
             arguments = [emit(x, F64 if needs_f64 else F32, needs_f64) for x in node.arguments]
             return (node.in_f64 if needs_f64 else FORMULAS[node.operation])(*arguments).to(element)
 
-        return emit(self.root(result), element, exact or element != F32)
+        return emit(root, element, exact or element != F32)
+
+    def _division_by_scale(self, root: TypedTerm) -> TypedTerm | None:
+        """In x / scale + zero_point, if the scale is one f32 for the whole row."""
+        node = root.arguments[0] if root.operation == "add" else root
+        if node.operation != "div" or (scale := node.arguments[1]).operation != LOAD:
+            return None
+        return node if self.accesses[scale.index] == Access(DType.f32, Pattern.broadcast) else None
 
     def evaluate_wide(
         self, k: KernelCode, rows: list[Row], span: Span, result: Value | None
@@ -171,7 +185,10 @@ class Epilogue:
             element = STORAGE[dtype] if dtype.size == 8 else F32
             if dtype == DType.s32 and self.injector.root(result).needs_f64(exact=True):
                 element = F64
-            value = self.injector.evaluate(k, operands, span, result, element, not saturates_early)
+            for_byte = dtype in (DType.s8, DType.u8)
+            value = self.injector.evaluate(
+                k, operands, span, result, element, not saturates_early, for_byte
+            )
             dst.store(span, value)
 
         return write

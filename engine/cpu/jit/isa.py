@@ -78,7 +78,7 @@ def _host_features() -> set[str]:
 def _may_use_tiles() -> bool:
     """Linux gives a process AMX's registers only on request. Its forks inherit them."""
     words = map(ctypes.c_long, (_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA))
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*words) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*words)
 
 
 def _hardware_capabilities() -> int:

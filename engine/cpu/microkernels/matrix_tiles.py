@@ -19,7 +19,8 @@ from primd.engine.layout.dtypes import CACHE_LINE
 
 CHUNK_STEPS = ROW_BYTES // A_STEP_BYTES
 _TILE_COLUMNS = ROW_BYTES // ACCUMULATOR_BYTES
-_FEW_ROWS = 2  # which wait only for B, and so are as fast in vectors
+# These go in vectors. They wait only for B, and a compensation's one row may take just a tap of it.
+_FEW_ROWS = 2
 _SUMS, _A, _B = ((0, 1), (2, 3)), (4, 5), (6, 7)  # the numbers of the tiles
 
 
@@ -35,7 +36,6 @@ def matrix_tiles(kc: int = 256) -> Microkernel:
         pack=in_panels,
         heights=(*range(1, _FEW_ROWS + 1), TILE_ROWS, 2 * TILE_ROWS),
         steps_at_once=CHUNK_STEPS,
-        speed=8,
     )
 
 
@@ -81,16 +81,17 @@ class _MatrixTiles(Strip):
         """Of the tile of A whose rows have these `addresses`."""
         most = self.microkernel.kc // CHUNK_STEPS
         chunks, copies = self.stack(most * _Chunk.nbytes), self.stack(most * TILE_ROWS * ROW_BYTES)
-        origin, pitch, is_even = self._spacing(addresses, rows)
+        addresses, origin, pitch, is_even = self._rows(addresses, rows)
         count, lane = self.variable(0), lane_indices(self, CHUNK_STEPS)
         with self._windows() as (a_offset, b_offset, first, stop):
             start, copy = origin + a_offset, copies + count.value * (TILE_ROWS * ROW_BYTES)
             is_aligned = ((start | pitch) % CACHE_LINE).equals(0)
             in_place = is_even & is_aligned & (stop - first).equals(CHUNK_STEPS)
-            with self.when(in_place.equals(0)), self.loop(rows) as i:
-                row = (addresses + WORD * i).load(PTR) + a_offset
+            with self.when(in_place.equals(0)):
                 wanted = (lane >= first.to(I32)) & (lane < stop.to(I32))
-                (copy + ROW_BYTES * i).store(row.load_where(wanted, I32))
+                for i in range(TILE_ROWS):
+                    row = (addresses + WORD * i).load(PTR) + a_offset
+                    (copy + ROW_BYTES * i).store(row.load_where(wanted, I32))
             chunk = chunks + count.value * _Chunk.nbytes
             (chunk + _Chunk.a).store(where(in_place, start, copy.to(I64)))
             (chunk + _Chunk.a_pitch).store(where(in_place, pitch, ROW_BYTES))
@@ -99,13 +100,15 @@ class _MatrixTiles(Strip):
         self._lists_bytes.value = count.value * _Chunk.nbytes
         return chunks
 
-    def _spacing(self, addresses: Value, rows: Value) -> tuple[Value, Value, Value]:
-        """The first address, the pitch to the next, and whether all keep to that."""
-        lane = lane_indices(self, TILE_ROWS).to(I64)
+    def _rows(self, addresses: Value, rows: Value) -> tuple[Value, Value, Value, Value]:
+        """A table of 16 addresses; the first, the pitch to the next, and whether all keep to it."""
+        lane, table = lane_indices(self, TILE_ROWS).to(I64), self.stack(TILE_ROWS * WORD)
         is_row = lane < rows
         found = addresses.load_where(is_row, I64)
         origin, pitch = found[0], where(rows > 1, found[1] - found[0], 0)
-        return origin, pitch, (is_row & found.differs(lane * pitch + origin)).any().equals(0)
+        table.store(where(is_row, found, origin))
+        is_uneven = (is_row & found.differs(lane * pitch + origin)).any()
+        return table, origin, pitch, is_uneven.equals(0)
 
     @contextmanager
     def _windows(self) -> Iterator[_Window]:

@@ -44,7 +44,6 @@ class Microkernel:
     skipped_columns: int = 0  # at the right of a panel, which hold only padding
     heights: tuple[int, ...] = ()  # if given, the function for each also takes the ones below it
     steps_at_once: int = 1  # a segment takes the time and the room of a multiple of these
-    speed: int = 1  # of its products, against those of vectors
 
     def __post_init__(self) -> None:
         assert self.mr <= MAX_MR
@@ -55,6 +54,10 @@ class Microkernel:
     def name(self) -> str:
         columns = self.nr - self.skipped_columns
         return f"{self.family}_{self.mr}x{columns}_{self.product.a}_{self.product.b}"
+
+    @property
+    def is_tiled(self) -> bool:
+        return self.steps_at_once > 1
 
     @property
     def b_step_bytes(self) -> int:

@@ -69,7 +69,7 @@ def microkernel_for_groups(isa: Isa, product: Product, columns: int, steps: int)
         return small_groups(isa, product, columns, steps)
     microkernel = microkernel_for(isa, product, columns, steps)
     fills_a_panel = (
-        columns == microkernel.nr and columns % isa.lanes == 0 and microkernel.speed == 1
+        columns == microkernel.nr and columns % isa.lanes == 0 and not microkernel.is_tiled
     )
     return replace(microkernel, groups=1) if fills_a_panel else microkernel
 

@@ -55,7 +55,7 @@ class Pixels:
         self._padded = (round_up(groups, b.microkernel.groups or 1), b.packed.md.padded[-1])
         self._indices = list(map(reached, bands_by_dim, md.dims[2:]))  # of src, that it holds
         is_unpadded = tuple(map(len, self._indices)) == md.dims[2:]
-        self._skips_taps = not is_unpadded and self._is_worth_skipping(bands_by_dim)
+        self._skips_taps = not is_unpadded and self._is_worth_skipping(bands_by_dim, b)
         if self._skips_taps:
             build.notes.append("taps that fall in the padding are skipped")
             self._indices = list(map(range, md.dims[2:]))
@@ -86,7 +86,7 @@ class Pixels:
         first = self._tensor.restrided(tuple(dims), tuple(strides), shift)
         return Rows(first, taps, is_padded=not self._skips_taps)
 
-    def _is_worth_skipping(self, bands_by_dim: list[list[Band]]) -> bool:
+    def _is_worth_skipping(self, bands_by_dim: list[list[Band]], b: Panels) -> bool:
         """Whether to skip the taps in the padding, or else to copy src inside a border of zeros.
 
         It is judged on one image, since the order of a sum must not depend on the batch.
@@ -101,6 +101,8 @@ class Pixels:
             return False
         if math.prod((*src.dims[:2], *map(len, self._indices))) > src.count + dst.count:
             return True  # the copy would be mostly padding
+        if b.microkernel.is_tiled:
+            return False  # tiles would be left with few rows, at uneven pitches
         firsts = [along[0] for along in classes]  # the other phases are much the same
         rows = reduce(np.multiply.outer, [x.outputs.astype(float) for x in firsts])
         taps = reduce(np.multiply.outer, [(x.stops - x.firsts).astype(float) for x in firsts])

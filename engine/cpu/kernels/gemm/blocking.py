@@ -14,6 +14,7 @@ from primd.engine.layout.space import Space
 
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 256, 512
 _CALL_CYCLES, _BLOCK_CYCLES = 60, 300  # the overheads of a microkernel's call, and of a block
+_TILE_SPEED, _TILED_BLOCK_CYCLES = 8, 5000  # of AMX, which waits for each block's new A
 
 
 class Shape(NamedTuple):
@@ -78,11 +79,13 @@ def _cycles(machine: Machine, shape: Shape, height: int, widths: range) -> list[
     It serves only to compare blocks.
     """
     microkernel, threads, rows = shape.microkernel, machine.threads, min(height, shape.rows)
-    products = rows * microkernel.nr / machine.isa.lanes / 2 / microkernel.speed  # two FMA units
+    products = rows * microkernel.nr / machine.isa.lanes / 2  # two FMA units
+    products /= _TILE_SPEED if microkernel.is_tiled else 1
     # A line's first use misses L2, in B and in A.
     per_panel = shape.steps * (products + microkernel.b_step_bytes / 32)
     calls = shape.passes * ceil_div(rows, microkernel.mr)
     per_block = shape.steps * rows / 8 + _CALL_CYCLES * calls + _BLOCK_CYCLES
+    per_block += _TILED_BLOCK_CYCLES * microkernel.is_tiled
     down, across = (
         shape.batches * ceil_div(shape.rows, rows),
         ceil_div(shape.columns, microkernel.nr),
@@ -99,7 +102,7 @@ def nanoseconds_of(machine: Machine, gemm: Gemm, shape: Shape) -> float:
     """On one core. With under three rows, the time goes to reading B."""
     padded_columns = round_up(shape.columns, min(shape.microkernel.nr, machine.isa.lanes))
     vectors = shape.batches * shape.rows * padded_columns / machine.isa.lanes
-    rows_at_once = min(shape.rows, 3 * shape.microkernel.speed)
+    rows_at_once = min(shape.rows, 6 if shape.microkernel.is_tiled else 3)
     return vectors * (shape.steps / rows_at_once / 2 + gemm.epilogue.cost / 8)
 
 
@@ -133,9 +136,11 @@ def prefetch_params(machine: Machine, space: Space, shape: Shape) -> dict[str, i
     row_bytes = shape.columns * dst.dtype.size + shape.steps * A_STEP_BYTES
     pass_bytes = ceil_div(shape.steps, shape.passes) * microkernel.b_step_bytes
     b_bytes = shape.batches * _b_bytes(shape)
+    # Tiles use all of L2's bandwidth, so a prefetch of what is there already slows them.
+    held = level2_bytes() * (3 * machine.threads if microkernel.is_tiled else 2) // 4
     return {
         "streams": shape.batches * shape.rows * row_bytes > 2 * level2_bytes() * machine.threads,
-        "pass_bytes": pass_bytes if b_bytes > level2_bytes() // 2 and microkernel.unroll > 1 else 0,
+        "pass_bytes": pass_bytes if b_bytes > held and microkernel.unroll > 1 else 0,
         # Blocks above this row are followed by one that has the same panels.
         "next_block_from_row": 0 if shape.inner_batches else shape.rows,
     }
