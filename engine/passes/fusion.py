@@ -20,6 +20,7 @@ _POINTWISE = ("eltwise", "binary", "prelu")
 _ROLES = {"src": "src0", "src0": "src0", "src1": "src1", "src2": "src2", "weights": "weights"}
 _MIRRORED = {alg: alg for alg in ("add", "mul", "min", "max", "eq", "ne")}
 _MIRRORED |= {"ge": "le", "le": "ge", "gt": "lt", "lt": "gt"}
+_LONG_INTEGERS = (DType.s32, DType.s64)
 _PRELU = PreluPostOp(kind="prelu")
 
 
@@ -50,13 +51,21 @@ def why_stored(producer: Node, node: Node) -> str | None:
         return "the value between them is quantized"
     if _has_f64(producer) != _has_f64(node):
         return "only one of them computes in f64"
-    if producer.kind == "reorder" and written.md.dtype not in (DType.f32, DType.boolean):
+    if producer.kind == "reorder" and _rounds_as_meant(producer, node):
         return "the first is a cast, whose rounding is meant"
     if ADDEND in producer.reads:
         return "a sum post-op ties the first to its own dst"
     if any(x.value.uses for name, x in producer.writes.items() if name != "dst"):
         return "the first has other outputs that are read"
     return None
+
+
+def _rounds_as_meant(cast: Node, node: Node) -> bool:
+    """A chain rounds to f32 by itself, unless it goes from integers to integers."""
+    if cast.writes["dst"].md.dtype not in (DType.f32, DType.boolean):
+        return True
+    src, dst = cast.reads["src"].md.dtype, node.writes["dst"].md.dtype
+    return cast.writes["dst"].md.dtype == DType.f32 and all(x in _LONG_INTEGERS for x in (src, dst))
 
 
 def _has_f64(node: Node) -> bool:

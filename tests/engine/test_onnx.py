@@ -183,3 +183,81 @@ def test_log_softmax_keeps_a_small_rest(load):
     proto = model("(float[2] x) => (float[2] y) { y = LogSoftmax(x) }")
     found = load(proto)(x=f32([0, -30]))["y"]
     np.testing.assert_allclose(found, [-np.exp(-30), -30], rtol=1e-5)
+
+
+LOOK_ALIKES = {
+    "a product of a row": "p = ReduceProd<axes = [1]>(x)  y = Mul(p, x)",
+    "no RMS norm": f"p = ReduceProd<axes = [0]>(x)  m = {MEAN}(p)  r = Sqrt(m)  y = Div(x, r)",
+    "a scatter that adds": """i = Constant<value = int64[1, 2] {0, 0}>()
+        u = Constant<value = float[1, 2] {3, 4}>()  s = ScatterElements<reduction = "add">(x, i, u)
+        r = Sqrt(s)  y = Div(x, r)""",
+    "no softmax": "m = Max(x, x)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e)  y = Div(e, s)",
+}
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_a_reduction_or_a_scatter_is_not_taken_for_arithmetic(load, name):
+    proto = model(f"(float[2, 2] x) => (float[2, 2] y) {{ {LOOK_ALIKES[name]} }}")
+    x = f32([[1, 2], [3, 4]])
+    assert_agrees(load(proto)(x=x), proto, x=x)
+
+
+NEAREST = '<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
+EDGES = {
+    "a third, as PyTorch resizes": (
+        "(float[9] x) => (float[n] y) <float[1] s = {0.333333333}> "
+        f"{{ y = Resize{NEAREST}(x, , s) }}",
+        np.arange(9, dtype=f32),
+        [0, 3, 6],
+    ),
+    "half of an integer product": (
+        "(int32[2, 2] x) => (int32[2, 2] y) { y = Gemm<alpha = 0.5>(x, x) }",
+        np.int32([[2, 4], [6, 8]]),
+        [[14, 20], [30, 44]],
+    ),
+    "a cast through f32": (
+        "(int64[1] x) => (int64[1] y) { f = Cast<to = 1>(x)  y = Cast<to = 7>(f) }",
+        np.int64([2**24 + 1]),
+        [2**24],
+    ),
+    "an overflow of f16": (
+        "(float16[2] x) => (bool[2] y) { e = Exp(x)  y = IsInf(e) }",
+        np.float16([11, 20]),
+        [False, True],
+    ),
+    "a size as a byte": (
+        "(float[n] x) => (uint8[1] y) { s = Shape(x)  y = Cast<to = 2>(s) }",
+        np.zeros(300, f32),
+        [44],
+    ),
+    "a range across all of s32": (
+        "(int32 x) => (int32[n] y) <int32 d = {1500000000}> { a = Neg(x)  y = Range(a, x, d) }",
+        np.array(2 * 10**9, "i4"),
+        [-2 * 10**9, -5 * 10**8, 10**9],
+    ),
+    "nothing to quantize": (
+        "(float[n] x) => (float y) { q, y, z = DynamicQuantizeLinear(x) }",
+        np.zeros(0, f32),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edges_have_their_known_values(load, name):
+    text, x, wanted = EDGES[name]
+    assert load(model(text))(x=x)["y"].tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LayerNormalization(x, g, g)",
+        "InstanceNormalization(x, g, g)",
+        "BatchNormalization(x, g, g, g, g)",
+    ],
+)
+def test_normalizations_take_f64(load, node):
+    proto = model(f"(double[2, 3, 3] x) => (double[2, 3, 3] y) {{ y = {node} }}", g=[1.0, 2.0, 3.0])
+    x = weights(2, 3, 3).astype("f8")
+    assert_agrees(load(proto)(x=x), proto, x=x)

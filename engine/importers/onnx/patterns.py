@@ -9,6 +9,7 @@ from primd.engine.importers.onnx.values import Value
 from primd.engine.layout.dtypes import DType
 
 _MAX_DEPTH = 6
+_ROUNDINGS = {DType.f32: 1e-6, DType.f16: 2e-3, DType.bf16: 1e-2}  # of a few constants together
 Polynomial = dict[int, float]  # coefficients by power
 _GELUS: dict[str, tuple[str, Polynomial]] = {
     "erf": ("gelu_erf", {1: math.sqrt(0.5)}),
@@ -52,10 +53,10 @@ def _softmax(quotient: Value) -> Value | None:
 def _exponentials(total: Value) -> tuple[Value, Value, int] | None:
     """(e, x, axis) for the sum of e = exp(x - max(x)) along one axis."""
     axes = total.origin.options.get("axes", ())
-    for e in _operands(total, "sum") if len(axes) == 1 else ():
+    for e in _operands(total, "reduction sum") if len(axes) == 1 else ():
         for shifted in _operands(e, "exp"):
             x, peak = _operands(shifted, "sub") or (e, e)
-            if _operands(peak, "max") == (x,) and peak.origin.options.get("axes") == axes:
+            if _operands(peak, "reduction max") == (x,) and peak.origin.options.get("axes") == axes:
                 return e, x, axes[0]
     return None
 
@@ -70,9 +71,8 @@ def _gelu(product: Value) -> Value | None:
         if addend == 1 and curve.origin.operation in _GELUS:
             alg, wanted = _GELUS[curve.origin.operation]
             found = _polynomial(curve.origin.inputs["src"], x) or {}
-            tolerance = 1e-6 if x.dtype == DType.f32 else 1e-2  # constants are rounded to the dtype
             if found.keys() == wanted.keys() and all(
-                math.isclose(found[n], c, rel_tol=tolerance) for n, c in wanted.items()
+                math.isclose(found[n], c, rel_tol=_ROUNDINGS[x.dtype]) for n, c in wanted.items()
             ):
                 return x.apply(alg)
     return None
@@ -122,7 +122,7 @@ def _raised(value: Value, exponent: float) -> Value | None:
 def _averaged(value: Value) -> Value | None:
     """x, if `value` is the mean of x along its last axis."""
     is_last = value.origin.options.get("axes") == (value.rank - 1,)
-    return next(iter(_operands(value, "mean")), None) if is_last else None
+    return next(iter(_operands(value, "reduction mean")), None) if is_last else None
 
 
 def _plus_number(value: Value) -> tuple[float, Value]:

@@ -22,7 +22,9 @@ class Origin(NamedTuple):
 
     @property
     def operation(self) -> str:
-        return str(self.options.get("alg", self.kind))
+        """The alg alone only if it goes element by element: a reduction's "mul" is no product."""
+        alg = self.options.get("alg", "")
+        return str(alg) if self.kind in ("binary", "eltwise") else f"{self.kind} {alg}"
 
 
 class Steps(Protocol):

@@ -51,8 +51,8 @@ def numbers(g: Graph, start: Value, limit: Value, delta: Value, *, stash_type: i
         length = math.ceil((float(end) - float(first)) / float(step))
     else:
         length = ceil_div(end - first, step)
-    is_short = start.dtype in (DType.f16, DType.bf16)
-    y = g.iota(max(length, 0), DType.f32 if is_short else start.dtype)
+    wider = {DType.f16: DType.f32, DType.bf16: DType.f32, DType.s32: DType.s64}
+    y = g.iota(max(length, 0), wider.get(start.dtype, start.dtype))
     y = y if step == 1 else y * delta.reshape(())
     return (y if first == 0 else y + start.reshape(())).to(start.dtype)
 

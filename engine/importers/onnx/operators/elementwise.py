@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Literal
 
 from primd.engine.importers.onnx import patterns
-from primd.engine.importers.onnx.arithmetic import MAX_ELEMENTS
+from primd.engine.importers.onnx.arithmetic import MAX_ELEMENTS, is_traced
 from primd.engine.importers.onnx.elements import dtype_of
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.registry import operator
@@ -39,6 +39,8 @@ _BINARY = {
     "Or": "max",
     "Xor": "ne",
 }
+# What would round to infinity. A fused chain holds it in f32, where it is still finite.
+_OVERFLOWS = {DType.f16: 2.0**16 - 2.0**4, DType.bf16: 2.0**128 - 2.0**119}
 
 
 def _register_unary(name: str, alg: str) -> None:
@@ -63,7 +65,8 @@ def _alike(first: Value, *others: Value) -> Value:
 
 def _wrapped(x: Value, dtype: DType) -> Value:
     """The low bits of an integer. ONNX's integers wrap, where the engine's would saturate."""
-    if x.known is not None or dtype == DType.s64:
+    few = x.known if x.known is not None and x.known.size <= MAX_ELEMENTS else None
+    if dtype == DType.s64 or (few is not None and (dtype == DType.s32 or not is_traced(few))):
         return x.to(dtype)
     if dtype == DType.u8:
         return x.combine("bit_and", x.graph.constant(255, DType.s64), dtype=dtype)
@@ -172,11 +175,10 @@ def is_nan(g: Graph, x: Value) -> Value:
 
 @operator("IsInf")
 def is_inf(g: Graph, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    if detect_negative and detect_positive:
-        return x.apply("abs").combine("eq", math.inf)
-    return x.combine(
-        "eq", -math.inf if detect_negative else math.inf if detect_positive else math.nan
-    )
+    overflow = _OVERFLOWS.get(x.dtype, math.inf) if detect_negative or detect_positive else math.nan
+    if detect_negative and not detect_positive:
+        return x.combine("le", -overflow)
+    return (x.apply("abs") if detect_negative else x).combine("ge", overflow)
 
 
 @operator("Clip")

@@ -48,6 +48,11 @@ def _vectors(**given: Value | None) -> dict[str, Value]:
     return {name: x.reshape((x.count,)).to(DType.f32) for name, x in given.items() if x}
 
 
+def _stashed(x: Value) -> Value:
+    """ONNX's `stash_type` says that statistics are in f32, even those of f64."""
+    return x.to(DType.f32) if x.dtype == DType.f64 else x
+
+
 @operator("BatchNormalization", most_outputs=1)
 def batch_normalization(
     g: Graph,
@@ -63,6 +68,9 @@ def batch_normalization(
     training_mode: Literal[0] = 0,
 ) -> Value:
     images = x if x.rank > 1 else x.reshape((x.count, 1))
+    if x.dtype == DType.f64:
+        m, v, a, b = (y.to(x.dtype).along(1, images.rank) for y in (mean, variance, scale, shift))
+        return ((images - m) / (v + epsilon).apply("sqrt") * a + b).reshape(x.dims)
     inputs = {"src": images, **_vectors(scale=scale, shift=shift, mean=mean, variance=variance)}
     flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
     return g.step("batch_normalization", inputs, epsilon=epsilon, **flags).reshape(x.dims)
@@ -82,15 +90,21 @@ def group_normalization(
     if scale.count == num_groups:  # opset 18 had one for each group
         channels = (num_groups, x.dims[1] // num_groups)
         scale, shift = (y.along(0, 2).broadcast_to(channels) for y in (scale, shift))
-    inputs = {"src": x, **_vectors(scale=scale, shift=shift)}
+    inputs = {"src": _stashed(x), **_vectors(scale=scale, shift=shift)}
     flags = {"use_scale": True, "use_shift": True}
-    return g.step("group_normalization", inputs, groups=num_groups, epsilon=epsilon, **flags)
+    y = g.step("group_normalization", inputs, groups=num_groups, epsilon=epsilon, **flags)
+    return y.to(x.dtype)
 
 
 @operator("InstanceNormalization")
 def instance_normalization(
     g: Graph, x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5
 ) -> Value:
+    if x.dtype == DType.f64:
+        axes = range(2, x.rank)
+        deviation = x - x.reduce("mean", axes)
+        root = ((deviation * deviation).reduce("mean", axes) + epsilon).apply("sqrt")
+        return deviation / root * scale.along(1, x.rank) + shift.along(1, x.rank)
     return group_normalization(g, x, scale, shift, num_groups=int(x.dims[1]), epsilon=epsilon)
 
 
@@ -106,12 +120,12 @@ def _by_row(
     """All axes from `axis` on count as one."""
     axis = x.axis(axis)
     row = x.dims[axis:]
-    is_usual = all(y.dims == row for y in (scale, shift) if y)
+    is_usual = all(y.dims == row and y.dtype != DType.f64 for y in (scale, shift) if y)
     parameters = _vectors(scale=scale, shift=shift) if is_usual else {}
-    inputs = {"src": x.reshape((*x.dims[:axis], math.prod(row))), **parameters}
+    inputs = {"src": _stashed(x).reshape((*x.dims[:axis], math.prod(row))), **parameters}
     options |= {f"use_{name}": True for name in parameters}
     y, *statistics = g.step_giving(outputs, "layer_normalization", inputs, **options)
-    y = y.reshape(x.dims)
+    y = y.reshape(x.dims).to(scale.dtype)
     if not is_usual:
         y = y * scale + shift if shift else y * scale
     return [y, *(z.reshape((*x.dims[:axis], *[1] * len(row))) for z in statistics)]
@@ -143,9 +157,9 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: Literal[1] = 1,
 ) -> Value:
-    return _by_row(g, x, scale, None, axis, ["dst"], epsilon=epsilon, rms=True, dtype=scale.dtype)[
-        0
-    ]
+    dtype = DType.f32 if scale.dtype == DType.f64 else scale.dtype
+    (y,) = _by_row(g, x, scale, None, axis, ["dst"], epsilon=epsilon, rms=True, dtype=dtype)
+    return y
 
 
 @operator("LpNormalization")

@@ -55,6 +55,9 @@ def gemm(
     if b.rank != 2 or (a.rank != 2 and g.opset < 29):
         raise ValueError("a factor is no matrix")
     a, b = (_swapped(x) if flip else x for x, flip in ((a, transA), (b, transB)))
+    if a.dtype.is_integer and not (alpha.is_integer() and beta.is_integer()):
+        y = matmul(g, a, b).to(DType.f64) * alpha
+        return (y + c.to(DType.f64) * beta if c else y).apply("trunc", a.dtype)
     c = c if c is None or beta == 1 else c * beta if beta else None
     if alpha == 1:
         return multiply(g, *factors_of(a, b), a.dtype, c)

@@ -77,7 +77,7 @@ def quantize(
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(g: Graph, x: Value) -> list[Value]:
-    flat = x.with_rank(1)
+    flat = x.with_rank(1) if x.count else g.constant([0], x.dtype)
     low, high = (flat.reduce(alg, range(flat.rank)).combine(alg, 0) for alg in ("min", "max"))
     width = high - low
     scale = (width / 255).where(width, 1)

@@ -95,6 +95,8 @@ class Resize(NamedTuple):
         outputs, length = np.arange(after), scale * before if scale else after
 
         def unscaled(x: Array) -> Array:
+            if scale and self.mode == "nearest":  # in f32, where 1 / (1/3) is 3 and not just under
+                return x.astype(np.float32) / np.float32(scale)
             return x / scale if scale else x * before / max(after, 1)
 
         match self.coordinate_transformation_mode:
