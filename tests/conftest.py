@@ -78,3 +78,15 @@ def each_client(request):
 
 def pytest_collection_finish():
     gc.freeze()  # as the server does: every full collection would go through Numba's objects
+
+
+# These start and kill servers of their own, a proxy, a browser or commands.
+_SYSTEM_TESTS = {
+    *("cancellation", "docs", "durability", "fork", "model_clients", "model_storage"),
+    *("overload", "page", "replicas", "standard_clients"),
+}
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "service" and item.path.stem.removeprefix("test_") in _SYSTEM_TESTS:
+        item.add_marker(pytest.mark.system)

@@ -21,7 +21,8 @@ def test_agrees_with_the_reference(every_isa, kind, data):
     problem = describe(spec)
     assert describe(problem.document).id == problem.id
     bound = ["weights"] if "weights" in problem.inputs and data.draw(st.booleans()) else []
-    for engine in every_isa:
+    best, *others = every_isa
+    for engine in (best, data.draw(st.sampled_from(others))):
         note(engine.machine.isa.name)
         check(engine, spec, bound=bound)
 

@@ -16,7 +16,7 @@ def conv(src, outputs, tag="nhwc", alg="winograd", **more):
     return {**spec, "weights": [outputs, src[1], 3, 3], "padding_l": 1, "alg": alg, **more}
 
 
-def bound_plan(engine, spec):
+def with_bound_weights(engine, spec):
     return create(engine, spec, {"weights": sample_inputs(describe(spec))["weights"]})
 
 
@@ -30,7 +30,7 @@ def bound_plan(engine, spec):
     ids=["F4", "F2", "thin"],
 )
 def test_tiles_that_overhang_the_image(each_isa, spec):
-    assert bound_plan(each_isa, spec).impl.startswith("jit_wino:")
+    assert with_bound_weights(each_isa, spec).impl.startswith("jit_wino:")
     check(each_isa, spec)
 
 
@@ -38,7 +38,7 @@ def test_tiles_that_overhang_the_image(each_isa, spec):
 def test_chunks_of_images_and_of_rows(engine, monkeypatch, src):
     monkeypatch.setattr(winograd, "level2_bytes", lambda: 25_000)
     spec = conv(src, 8, post_ops=POST_OPS)
-    assert len(bound_plan(engine, spec).launches) >= 9
+    assert len(with_bound_weights(engine, spec).program.kernels) >= 9
     check(engine, spec, bound=["weights"])
 
 
@@ -70,8 +70,10 @@ def test_an_infinity_spoils_only_its_tiles(engine):
 
 def test_auto_chooses_by_the_image_and_not_by_the_batch(engine):
     for batch in (1, 9):
-        assert "wino" in bound_plan(engine, conv([batch, 64, 28, 28], 64, alg="auto")).impl
-        assert "wino" not in bound_plan(engine, conv([batch, 64, 7, 7], 64, alg="auto")).impl
+        assert "wino" in with_bound_weights(engine, conv([batch, 64, 28, 28], 64, alg="auto")).impl
+        assert (
+            "wino" not in with_bound_weights(engine, conv([batch, 64, 7, 7], 64, alg="auto")).impl
+        )
     sent = create(engine, conv([1, 64, 28, 28], 64, alg="auto")).lines
     assert "not bound" in sent.dispatch[0] and "alg:convolution_auto" in sent.line
 
