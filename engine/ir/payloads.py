@@ -97,7 +97,7 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
         return array
     if dtype.is_integer and array.size:
         low, high = dtype.limits
-        advice = "let a reorder round and saturate"
+        advice = "true and false" if dtype == DType.boolean else "let a reorder round and saturate"
         if dtype == DType.s64 and array.dtype.kind == "f":  # a larger one may have been rounded
             low, high, advice = 1 - 2**53, 2**53 - 1, "give the datatype INT64"
         unfit = (array < low) | (array > high) if array.dtype.kind != "b" else np.False_

@@ -54,7 +54,7 @@ def load_model(
     as_json: AsJson = False,
 ) -> None:
     """Store a file as the next version of a model."""
-    if len(words) > 2:
+    if len(words) > 2 or (len(words) == 2 and is_onnx_file(words[0])):
         raise typer.BadParameter("give one file, after its name if you like")
     *named, source = words
     name = named[0] if named else name_from(Path(source).stem)

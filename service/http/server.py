@@ -90,6 +90,8 @@ def serve(
 def _serving(settings: Settings, files: Sequence[Path]) -> ServerState:
     paths: dict[str, Path] = {}
     for path in files:
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder; give the .onnx file that is in it")
         if paths.setdefault(name := name_from(path.stem), path) is not path:
             raise ValueError(f"{paths[name]} and {path} would both be named {name}; rename one")
     stores = settings.stores()

@@ -55,3 +55,21 @@ def test_a_kind_without_them_says_so(in_process):
     with pytest.raises(primd.Error, match="f64") as error:
         in_process.execute({"kind": "softmax", "src": {"dtype": "f64"}}, src=np.ones(2))
     assert error.value.code == "unsupported"
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", ["s32", "s64", "f64"])
+@pytest.mark.parametrize("alg", ["sum", "mul", "max", "min"])
+def test_every_fold_of_wide_numbers(in_process, alg, dtype, axis):
+    x = np.random.default_rng(0).choice([-3, -2, -1, 1, 2, 5], (19, 21))
+    wide = "f64" if dtype == "f64" else "s64"
+    spec = {"kind": "reduction", "alg": alg, "axes": [axis], "dst": {"dtype": wide}}
+    found = in_process.execute(spec | {"src": {"dtype": dtype}}, src=x)["dst"]
+    wanted = getattr(np, alg.replace("mul", "prod"))(x, axis, keepdims=True)
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("alg", ["sum", "mul"])
+def test_a_fold_past_s64_saturates(in_process, alg):
+    spec = {"kind": "reduction", "alg": alg, "axes": [0], "src": {"dtype": "s64"}}
+    assert in_process.execute(spec, src=np.full(5, 2**62))["dst"].tolist() == [2**63 - 1]

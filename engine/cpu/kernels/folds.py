@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from enum import StrEnum
 
+from primd.engine.cpu.injectors import integers
 from primd.engine.cpu.injectors.access import Span, spans
 from primd.engine.cpu.jit import maths
 from primd.engine.cpu.jit.function import Function, Variable
@@ -43,8 +44,11 @@ class Fold(StrEnum):
             totals[1].value = fma(x, x, totals[1].value)
 
     def combine(self, total: Vec, term: Vec) -> Vec:
-        combine = _COMBINE if total.type.is_float else _COMBINE_INTEGERS
-        return combine.get(self, Value.__add__)(total, term)
+        if total.type.is_float:
+            return _COMBINE.get(self, Value.__add__)(total, term)
+        if self == Fold.sum and total.type.bits < 64:  # which is chosen only if the sum fits
+            return total + term
+        return integers.FORMULAS["add" if self == Fold.sum else self](total, term)
 
 
 _COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
@@ -53,7 +57,6 @@ _COMBINE: dict[Fold, Callable[[Vec, Vec], Vec]] = {
     Fold.min: maths.minimum,
     Fold.peak: at_least,
 }
-_COMBINE_INTEGERS: dict[Fold, Callable[[Vec, Vec], Vec]] = {Fold.max: at_least, Fold.min: at_most}
 
 
 def fold_row(

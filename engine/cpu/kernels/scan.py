@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from primd.engine.cpu.injectors import integers
 from primd.engine.cpu.injectors.access import spans
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F64, I64, Value
+from primd.engine.cpu.jit.values import F64, I64
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
@@ -35,14 +34,9 @@ class Scan:
                     k.leave_if_cancelled()
                 rows, before = self.source.rows(k, "cols", {"line": i}), total.value
                 x = self.source.evaluate(k, rows, span, element=element)
-                total.value = after = self._combine(before, x)
+                total.value = after = self.fold.combine(before, x)
                 write = self.epilogue.writer(k, "cols", {"line": i})
                 write(span, before if self.exclusive else after)
-
-    def _combine(self, total: Value, x: Value) -> Value:
-        if self.in_integers:
-            return integers.FORMULAS["add" if self.fold == Fold.sum else "mul"](total, x)
-        return self.fold.combine(total, x)
 
 
 def scan(

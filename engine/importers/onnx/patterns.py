@@ -37,6 +37,8 @@ def simplified_difference(difference: Value) -> Value:
 def log_softmax(x: Value, axis: int) -> Value:
     if x.dtype != DType.f64:
         return x.graph.step("softmax", {"src": x}, axis=axis, alg="logsoftmax")
+    if not x.count:
+        return x
     shifted = x - x.reduce("max", [axis])  # the peak's own 1 would swamp a small rest
     peaks = shifted.combine("eq", 0, dtype=x.dtype).reduce("sum", [axis])
     rest = shifted.apply("exp").where(shifted, 0).reduce("sum", [axis])

@@ -74,7 +74,9 @@ def check(model: ModelProto, body: Body) -> None:
 
 def refuse(lacking: Iterable[str]) -> None:
     if listed := "; ".join(sorted(set(lacking))):
-        raise Unsupported(f"primd lacks what this model uses: {listed}")
+        is_quantized = any(f"com.microsoft.{x}" in listed for x in ("QLinear", "QGemm"))
+        advice = "; quantize it with quant_format=QuantFormat.QDQ instead" * is_quantized
+        raise Unsupported(f"primd lacks what this model uses: {listed}{advice}")
 
 
 def lacking_in(body: Body, own: Container[object], *, is_complete: bool = True) -> Iterator[str]:

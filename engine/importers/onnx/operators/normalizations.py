@@ -24,6 +24,8 @@ def _register_along_an_axis(name: str, function: Callable[[Graph, Value, int], V
 
 
 def _softmax(g: Graph, x: Value, axis: int) -> Value:
+    if x.dtype != DType.f32 and not x.count:  # which has no maximum
+        return x
     if x.dtype == DType.f64:
         return log_softmax(x, axis).apply("exp")
     if x.dtype == DType.f16:  # ONNX's definition, whose roundings its tests expect
