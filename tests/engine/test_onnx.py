@@ -261,3 +261,10 @@ def test_normalizations_take_f64(load, node):
     proto = model(f"(double[2, 3, 3] x) => (double[2, 3, 3] y) {{ y = {node} }}", g=[1.0, 2.0, 3.0])
     x = weights(2, 3, 3).astype("f8")
     assert_agrees(load(proto)(x=x), proto, x=x)
+
+
+def test_an_operator_without_a_name_is_refused(load):
+    proto = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    proto.graph.node[0].op_type = ""
+    with pytest.raises(primd.Error, match="without a name"):
+        load(proto)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import primd
+from tests.harness import check
 
 LARGE = np.int64([2**62 + 1, -(2**53) - 1, 3_000_000_019])
 
@@ -73,3 +74,10 @@ def test_every_fold_of_wide_numbers(in_process, alg, dtype, axis):
 def test_a_fold_past_s64_saturates(in_process, alg):
     spec = {"kind": "reduction", "alg": alg, "axes": [0], "src": {"dtype": "s64"}}
     assert in_process.execute(spec, src=np.full(5, 2**62))["dst"].tolist() == [2**63 - 1]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "u8", "bf16"])
+def test_a_narrow_piece_is_transposed_beside_a_wide_one(engine, dtype):
+    src = {"dims": [8, 10], "dtype": dtype, "tag": "ba"}
+    dsts = [{"dtype": dtype, "tag": "ab"}, {"dtype": "f64"}]
+    check(engine, {"kind": "split", "axis": 1, "sizes": [8, 2], "src": src, "dsts": dsts})

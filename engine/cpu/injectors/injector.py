@@ -168,7 +168,7 @@ class Epilogue:
         """A function that finishes and stores a span of one row. `rows` replaces the operands."""
         operands = self.injector.rows(k, along, at) if rows is None else rows
         dst = self.dst.row(k, "dst", along, at)
-        if self.is_copy:
+        if self.is_copy and operands[0].dtype == dst.dtype:  # unless `rows` are widened
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
         if (
             self.injector.terms in _SIGN_FLIPS

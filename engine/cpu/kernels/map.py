@@ -31,7 +31,7 @@ class Map:
     one_span: bool = False  # each row is exactly one or two vectors, as in a blocked layout
 
     def emit(self, k: KernelCode) -> None:
-        if self.transposed and self.epilogue.injector.is_load:
+        if self.transposed and (self.epilogue.injector.is_load or self.epilogue.is_copy):
             self._transpose(k, 0, lambda i: self.epilogue.dst.row(k, "dst", "cols", {"rows": i}))
             return
         for position, operand in enumerate(self.transposed):

@@ -94,6 +94,7 @@ def lacking_in(body: Body, own: Container[object], *, is_complete: bool = True) 
 
 def _lacking_for(node: Node, is_complete: bool) -> Iterator[str]:
     name = brief(f"{node.domain}.{node.operator}" if node.domain else node.operator)[1:-1]
+    name = name or "an operator without a name"
     schema = None if node.domain else schema_of(node.operator, node.opset)
     if schema is None:
         exists = not node.domain and schema_of(node.operator, LAST_OPSET)
