@@ -105,3 +105,8 @@ def test_prelu_with_a_zero_slope_gives_the_limit(each_isa):
     }
     expected = [[0, 0, np.nan, 3], [-np.inf, -1, np.nan, 3]]
     np.testing.assert_array_equal(check(each_isa, spec, inputs)["dst"], expected)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_function_that_is_computed_in_f64_reaches_f16(each_isa, count):
+    check(each_isa, {"kind": "eltwise", "alg": "asin", "src": [count], "dst": {"dtype": "f16"}})

@@ -79,7 +79,10 @@ def narrow(x: Vec, dtype: DType) -> Value:
         rounded = _rounded_to_even(bits, _BF16_DROPPED)
         return (where(x.is_nan(), bits | _F32_QUIET_NAN_BIT, rounded) >> _BF16_DROPPED).to(I16)
     if dtype == DType.f16:
-        return x.to(F16).bits(I16) if x.code.isa.converts_f16 else _to_f16(x)
+        if not x.code.isa.converts_f16:
+            return _to_f16(x)
+        # Or LLVM may convert an earlier f64 straight to f16, by a library that is not linked.
+        return x.apply("arithmetic.fence").to(F16).bits(I16)
     if dtype == DType.s16:  # these are always integers, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     return _to_integer(x, dtype)
