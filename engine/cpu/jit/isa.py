@@ -88,7 +88,7 @@ def _hardware_capabilities() -> int:
 
 
 def best_isa(cap: str | None = None) -> Isa:
-    """The best ISA of this CPU that is no wider than the one named `cap`, as AMX is."""
+    """The best ISA of this CPU that is no wider than `cap`. Any cap leaves AMX out."""
     if not host_isas():
         raise ValueError(f"primd runs on x86-64 and AArch64, not on {HOST_ARCH}")
     if cap is None:

@@ -24,13 +24,13 @@ _FEW_ROWS = 2
 _SUMS, _A, _B = ((0, 1), (2, 3)), (4, 5), (6, 7)  # the numbers of the tiles
 
 
-def matrix_tiles(kc: int = 256) -> Microkernel:
+def matrix_tiles() -> Microkernel:
     """For u8 by s8. A panel must have a chunk's steps or more."""
     return Microkernel(
         "amx",
         mr=2 * TILE_ROWS,
         nr=2 * _TILE_COLUMNS,
-        kc=kc,
+        kc=256,
         unroll=4,
         emit=_emit,
         pack=in_panels,

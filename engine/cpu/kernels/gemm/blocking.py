@@ -86,10 +86,8 @@ def _cycles(machine: Machine, shape: Shape, height: int, widths: range) -> list[
     calls = shape.passes * ceil_div(rows, microkernel.mr)
     per_block = shape.steps * rows / 8 + _CALL_CYCLES * calls + _BLOCK_CYCLES
     per_block += _TILED_BLOCK_CYCLES * microkernel.is_tiled
-    down, across = (
-        shape.batches * ceil_div(shape.rows, rows),
-        ceil_div(shape.columns, microkernel.nr),
-    )
+    down = shape.batches * ceil_div(shape.rows, rows)
+    across = ceil_div(shape.columns, microkernel.nr)
     wait = 0.2 * (threads > 1)  # for a part of one block, as threads never run quite in step
     return [
         (per_panel * panels + per_block)
