@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import primd
 from primd.engine.importers.onnx.network import Network
@@ -268,3 +269,11 @@ def test_an_operator_without_a_name_is_refused(load):
     proto.graph.node[0].op_type = ""
     with pytest.raises(primd.Error, match="without a name"):
         load(proto)
+
+
+@pytest.mark.parametrize("element", ["FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"])
+def test_softmax_of_an_empty_axis_is_empty(load, element):
+    code = getattr(TensorProto, element)
+    text = f"""(float[2, n] x) => (float[2, n] y) {{ c = Cast<to = {code}>(x)
+        s = Softmax(c)  y = Cast<to = 1>(s) }}"""
+    assert load(model(text))(x=np.zeros((2, 0), f32))["y"].shape == (2, 0)

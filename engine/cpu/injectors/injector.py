@@ -67,7 +67,7 @@ class Injector:
         if is_wide(self.terms):
             return self.evaluate_wide(k, rows, span, result).to(element)
         root = self.root(result)
-        # On the cores that have AMX, a division takes longer than all the rest of an epilogue.
+        # Beside AMX's products, the divider is slow enough to be worth five other instructions.
         by_scale = self._division_by_scale(root) if for_byte and AMX in k.isa.extras else None
 
         @cache  # a node that is used twice is emitted once

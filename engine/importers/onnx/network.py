@@ -24,6 +24,9 @@ from primd.engine.limits import Limits
 from primd.schemas.base import MAX_RANK, suggestion
 from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
 
+_TOKENS = 16  # the guess at a sequence's length
+_LENGTHS = (7, 11, 23, 43, 77)  # each of which needs other kernels
+
 
 def checked_body(model: ModelProto, limits: Limits) -> Body:
     """Refuses a model that is malformed, or that has anything that primd lacks."""
@@ -42,9 +45,6 @@ def checked_body(model: ModelProto, limits: Limits) -> Body:
     if not body.outputs:
         raise InvalidArgument("the model has no outputs; export it again")
     return body
-
-
-_TOKENS, _LENGTHS = 16, (7, 11, 23, 43, 77)
 
 
 class Network:
@@ -80,9 +80,9 @@ class Network:
             usual.setdefault(size_name, _usual_size(inputs[name], axis))
         # A size of 1 is traced apart from all the others.
         trials = [tuple(max(usual[x], least) for x in self.size_names) for least in (1, 2)]
-        # Rows of tokens need other kernels at each of these lengths, so no call has to compile one.
+        # So that few calls have to compile a kernel.
         for length in _LENGTHS if _TOKENS in usual.values() else ():
-            sizes = {1: 3, _TOKENS: length}
+            sizes = {1: 3, _TOKENS: length}  # the batch, and the sequence
             trials.append(tuple(sizes.get(usual[x], usual[x]) for x in self.size_names))
         self.trial_sizes = list(dict.fromkeys(trials))
 

@@ -24,11 +24,9 @@ def _register_along_an_axis(name: str, function: Callable[[Graph, Value, int], V
 
 
 def _softmax(g: Graph, x: Value, axis: int) -> Value:
-    if x.dtype != DType.f32 and not x.count:  # which has no maximum
-        return x
     if x.dtype == DType.f64:
         return log_softmax(x, axis).apply("exp")
-    if x.dtype == DType.f16:  # ONNX's definition, whose roundings its tests expect
+    if x.dtype == DType.f16 and x.count:  # ONNX's definition, whose roundings its tests expect
         shifted = x.combine("sub", x.reduce("max", [axis]), dtype=DType.f32).to(x.dtype)
         exponentials = shifted.apply("exp")
         return exponentials / exponentials.reduce("sum", [axis])
