@@ -25,8 +25,8 @@ from primd.engine.engine import Engine
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array
-from primd.engine.reference.evaluate import mismatches
 from primd.engine.reference.layouts import logical
+from primd.engine.reference.rounding import mismatches
 from primd.engine.workbench.samples import sample_inputs
 from primd.service.settings import Settings
 

@@ -68,7 +68,7 @@ def _arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[Json]:
         {
             "name": wire_name(name),
             "datatype": DATATYPE_OF[md.dtype.numpy],
-            "shape": [n if isinstance(n, int) else -1 for n in md.shape],
+            "shape": [n if isinstance(n, int) else -1 for n in md.wire_shape],
             "md": md.to_json(),
             **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),
         }

@@ -13,6 +13,7 @@ from primd.engine.layout.buffers import Argument, Buffer, Constant, Tensor
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
+from primd.engine.ops.lowering.narrow_types import surroundings
 from primd.engine.precomputer import Load, Precomputer
 from primd.schemas.errors import Unsupported
 
@@ -44,26 +45,28 @@ class Planner:
         """`constants` has the buffer of each input that is known before any call."""
         kind = KINDS[problem.spec.kind]
         build = Builder(self, problem, constants)
-        for name in problem.outputs:
-            build.zero_padding(build[name])
+        with surroundings(build, is_own=implementations is None):
+            declined = self._implement(build, implementations or kind.implementations)
         plan = build.plan
-        declined: dict[str, str] = {}
-        for name, implementation in (implementations or kind.implementations).items():
-            plan.impl = f"{name}:{self.machine.isa.name}"
-            try:
-                if any(md.count for md in problem.outputs.values()):
-                    implementation(build)
-                break
-            except Declined as reason:
-                declined |= {plan.impl: str(reason)} if reason.args else {}
-        else:
-            reasons = "; ".join(f"{impl}: {reason}" for impl, reason in declined.items())
-            raise Unsupported(f"no implementation takes this problem ({reasons})")
         plan.nbytes = build.machine.budget.spent
         kernels = " ".join({launch.kernel.name: None for launch in plan.launches})
         choice = Choice(problem, kind.summarize, plan.impl, declined, build.notes, kernels)
         plan.lines = PlanLines(choice, build.nested)
         return plan
+
+    def _implement(self, build: Builder[Any], implementations: Implementations) -> dict[str, str]:
+        """Returns the reasons of those that declined."""
+        declined: dict[str, str] = {}
+        for name, implementation in implementations.items():
+            build.plan.impl = f"{name}:{self.machine.isa.name}"
+            try:
+                if any(build[x].md.count for x in build.problem.outputs if x in build.tensors):
+                    implementation(build)
+                return declined
+            except Declined as reason:
+                declined |= {build.plan.impl: str(reason)} if reason.args else {}
+        reasons = "; ".join(f"{impl}: {reason}" for impl, reason in declined.items())
+        raise Unsupported(f"no implementation takes this problem ({reasons})")
 
     def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]:
         """A plan for any buffers, of which these are constant; and whether it was there."""

@@ -66,7 +66,9 @@ class Precomputer:
         actual = sources | {x: found[x.key] for x in computation.dependencies}
         for output in outputs:
             md = computation.results[output.result]
-            actual[output.result] = Constant(aligned_empty(md.shape, md.dtype.numpy), output.key)
+            actual[output.result] = Constant(
+                aligned_empty(md.wire_shape, md.dtype.numpy), output.key
+            )
             if md.has_gaps:
                 actual[output.result].array.fill(0)
         linked = Plan(launches=plan.launches_on(lambda x: actual.get(x, x)), checks=plan.checks)

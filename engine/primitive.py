@@ -35,16 +35,16 @@ class Primitive:
         self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
-        self.output_shapes = tuple(md.shape for md in outputs)
+        self.output_shapes = tuple(md.wire_shape for md in outputs)
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
         self._inputs = [
-            (wire_name(name), md, md.shape, md.dtype.numpy)
+            (wire_name(name), md, md.wire_shape, md.dtype.numpy)
             for name, md in problem.free_inputs.items()
         ]
         self._input_names = {name for name, *_ in self._inputs}
         self._outputs = [
-            (name, md, md.shape, md.dtype.numpy, _allocator(md), md.has_gaps)
+            (name, md, md.wire_shape, md.dtype.numpy, _allocator(md), md.has_gaps)
             for name, md in problem.outputs.items()
         ]
         constants = set(self.program.constants)

@@ -145,8 +145,8 @@ def _tensors(mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
         {
             "name": wire_name(name),
             "datatype": DATATYPE_OF[md.dtype.numpy],
-            "shape": [n if isinstance(n, int) else -1 for n in md.shape],
-            "dims": list(map(spelled, md.shape)),
+            "shape": [n if isinstance(n, int) else -1 for n in md.wire_shape],
+            "dims": list(map(spelled, md.wire_shape)),
         }
         for name, md in mds.items()
     ]

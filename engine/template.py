@@ -18,6 +18,7 @@ from primd.engine.ir.graph import Graph, Node, Value
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.ir.substitution import Substitution, is_traced
 from primd.engine.layout.buffers import Buffer, Scratch, Sizes, Tensor
+from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.engine.ops import STEP_KINDS
 from primd.engine.ops.builder import Builder, table
@@ -127,6 +128,6 @@ def _gaps(node: Node) -> list[_Gaps]:
     for argument, (value, md, is_piece) in node.writes.items():
         around = node.reads.get(ADDEND) if argument == "dst" else None
         if md.has_gaps and not is_piece and (around or not value.is_output):
-            flat = Memory.dense((math.prod(md.shape),), md.dtype)
+            flat = Memory.dense((math.prod(md.wire_shape),), DType.exactly(md.dtype.numpy))
             gaps.append(_Gaps(flat, _buffer(value), _buffer(around.value) if around else None))
     return gaps

@@ -1,14 +1,22 @@
 """What callers pass as a tensor, turned into an array. PyTorch is understood but never imported."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from primd._errors import from_refusal
 from primd.schemas import wire
+from primd.schemas.dtype_names import DTYPE_NAMES, dtype_named
 from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.wire import DATATYPE_OF, Array
+
+_NOT_IN_NUMPY = {
+    "torch.bfloat16": "BF16",
+    "torch.float8_e4m3fn": "FP8_E4M3",
+    "torch.float8_e5m2": "FP8_E5M2",
+}
 
 
 def is_tensor(x: object) -> bool:
@@ -23,10 +31,23 @@ def as_array(name: str, tensor: Any) -> Array:
             array = tensor
         else:
             array = _from_torch(name, tensor) if _is_torch(tensor) else _from_other(name, tensor)
-        is_ready = array.dtype in DATATYPE_OF and array.flags.c_contiguous
-        return array if is_ready else wire.as_wire_array(name, array)
+        if array.dtype in DATATYPE_OF and array.flags.c_contiguous:
+            return array
+        if array.dtype in wire.SENT_AS_BYTES:
+            return wire.as_bytes(array)
+        return wire.as_wire_array(name, array)
     except Refusal as refusal:
         raise from_refusal(refusal) from None
+
+
+def check_dtypes_are_named(spec: Mapping[str, Any], tensors: Mapping[str, object]) -> None:
+    """A 4-bit or e8m0 array travels as bytes, which the server would otherwise take for u8."""
+    for name, x in tensors.items():
+        if isinstance(x, np.ndarray) and x.dtype in wire.SENT_AS_BYTES and "kind" in spec:
+            dtype = DTYPE_NAMES[x.dtype.name]
+            if dtype_named(spec, name) != dtype:
+                message = f'{name} is {x.dtype}; give its dims and "dtype": "{dtype}" in the spec'
+                raise from_refusal(InvalidArgument(message, field=name))
 
 
 def is_torch_dtype(x: object) -> bool:
@@ -56,8 +77,9 @@ def _from_torch(name: str, tensor: Any) -> Array:
         plain = tensor.detach() if tensor.requires_grad else tensor
         if plain.is_neg():  # a lazy negation, such as the imaginary part of a conjugate
             plain = plain.resolve_neg()
-        if plain.dtype is torch.bfloat16:  # which NumPy itself lacks
-            return np.asarray(plain.view(torch.int16).numpy()).view(wire.DATATYPES["BF16"])
+        if datatype := _NOT_IN_NUMPY.get(str(plain.dtype)):
+            words = plain.view(torch.int16 if plain.element_size() == 2 else torch.uint8)
+            return np.asarray(words.numpy()).view(wire.DATATYPES[datatype])
         return np.asarray(plain.numpy())
     except (TypeError, RuntimeError, ValueError) as error:
         raise _why_unreadable(name, tensor, error) from None

@@ -12,7 +12,7 @@ from primd._dims import Dim
 from primd._errors import Error
 from primd._results import StoredTensor
 from primd._value import Operand, Value, check_operand, is_argument, is_number
-from primd.schemas.wire import Array
+from primd.schemas.wire import SENT_AS_BYTES, Array
 
 if TYPE_CHECKING:
     from primd._shapes import Shapes
@@ -45,6 +45,8 @@ class Graph:
     def constant(self, tensor: ArrayLike | StoredTensor) -> Value:
         name = f"%c{len(self._constants)}"
         self._constants[name] = tensor
+        if isinstance(tensor, np.ndarray) and tensor.dtype in SENT_AS_BYTES:
+            return self.input(name, tensor.shape or (1,), dtype=tensor.dtype.name)
         return Value(self, name)
 
     def step(self, kind: str, args: Mapping[str, Operand] = {}, /, **fields: Any) -> Value:

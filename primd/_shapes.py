@@ -103,7 +103,7 @@ class Shapes:
         return self._faults.get(name)
 
     def _given(self, name: str) -> Memory:
-        if name in self._constants:
+        if name not in self._inputs:
             return _of_constant(self._constants[name])
         md = validated(InputDescriptor, _plain(self._inputs[name]))
         if md.dims is None:

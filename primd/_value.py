@@ -37,7 +37,7 @@ class Value:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._memory.dtype.numpy
+        return self._memory.dtype.element
 
     @property
     def T(self) -> "Value":

@@ -41,6 +41,7 @@ _OTHER_NAMES = {
     "conv": "convolution",
     "linear": "inner_product",
     "gemm": "matmul",
+    "sdpa": "attention",
 }
 
 

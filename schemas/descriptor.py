@@ -18,7 +18,8 @@ def _dtype_name(found: Any) -> str:
 
 
 DTypeName = Annotated[
-    Literal["f32", "bf16", "f16", "s32", "s8", "u8", "f64", "s64", "bool"],
+    Literal["f32", "bf16", "f16", "s32", "s8", "u8", "f64", "s64", "bool"]
+    | Literal["f8_e4m3", "f8_e5m2", "s4", "u4", "f4_e2m1", "e8m0"],
     BeforeValidator(_dtype_name),
 ]
 

@@ -12,12 +12,23 @@ DTYPE_SPELLINGS = {
     "f64": ("float64", "fp64"),
     "s64": ("int64",),
     "bool": (),
+    "f8_e4m3": ("float8_e4m3fn", "fp8_e4m3"),
+    "f8_e5m2": ("float8_e5m2", "fp8_e5m2"),
+    "s4": ("int4",),
+    "u4": ("uint4",),
+    "f4_e2m1": ("float4_e2m1fn",),
+    "e8m0": ("float8_e8m0fnu",),
 }
 DTYPE_NAMES = {alias: name for name, more in DTYPE_SPELLINGS.items() for alias in (name, *more)}
 
 
 def wide_dtype_named(spec: object, argument: str) -> str | None:
-    """The f64, s64 or bool that a spec, as it was written, gives an input."""
+    name = dtype_named(spec, argument)
+    return name if name in ("f64", "s64", "bool") else None
+
+
+def dtype_named(spec: object, argument: str) -> str | None:
+    """The dtype that a spec, as it was written, gives an input."""
     is_graph = isinstance(spec, Mapping) and spec.get("kind") == "graph"
     first, *rest = ("inputs", argument) if is_graph else argument.split(".")
     path = [f"{first}s" if rest and first in ("src", "post_op") else first, *rest]
@@ -26,6 +37,6 @@ def wide_dtype_named(spec: object, argument: str) -> str | None:
             spec = {str(index): entry for index, entry in enumerate(spec)}
         spec = spec.get(key) if isinstance(spec, Mapping) else None
         dtype = spec.get("dtype") if isinstance(spec, Mapping) else None  # a post-op may have it
-        if (name := DTYPE_NAMES.get(str(dtype).lower())) in ("f64", "s64", "bool"):
+        if name := DTYPE_NAMES.get(str(dtype).lower()):
             return name
     return None

@@ -1,18 +1,26 @@
 """Where an argument's scales or zero points vary, and their dtype."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, PlainSerializer, TypeAdapter
+from pydantic import BeforeValidator, Field, PlainSerializer, TypeAdapter
 
-from primd.schemas.base import Mask, Model
+from primd.schemas.base import MAX_RANK, Mask, Model, Positive, one_of
 from primd.schemas.descriptor import DTypeName
 
 _MASK: TypeAdapter[int] = TypeAdapter(Mask)
+_Mode = Literal["given", "mx", "dynamic_fp"]
 
 
 class Quantization(Model):
     mask: Mask
+    groups: Annotated[tuple[Positive, ...], Field(max_length=MAX_RANK)] = Field(
+        default=(), description="How many indices of each of the last dims share one value."
+    )
     dtype: DTypeName | None = None
+    mode: Annotated[_Mode, one_of(get_args(_Mode))] = Field(
+        default="given",
+        description="For dst's scales: mx and dynamic_fp compute them, as an output.",
+    )
 
 
 def _expand_mask(found: Any) -> Any:
@@ -21,7 +29,9 @@ def _expand_mask(found: Any) -> Any:
 
 
 def _shortest(entry: Quantization) -> Any:
-    return {"mask": entry.mask, "dtype": entry.dtype} if entry.dtype else entry.mask
+    fields = Quantization.model_fields
+    given = {name: x for name, x in entry if x != fields[name].default}
+    return given if len(given) > 1 else entry.mask
 
 
 MaskOrQuantization = Annotated[

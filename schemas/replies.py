@@ -100,7 +100,9 @@ class InputParameters(BaseModel):
 class Input(BaseModel):
     name: str
     datatype: (
-        Literal["FP32", "BF16", "FP16", "INT32", "INT8", "UINT8", "FP64", "INT64", "BOOL"] | None
+        Literal["FP32", "BF16", "FP16", "INT32", "INT8", "UINT8", "FP64", "INT64", "BOOL"]
+        | Literal["FP8_E4M3", "FP8_E5M2"]
+        | None
     ) = None
     shape: list[Annotated[int, Field(ge=0)]] | None = None
     data: list[Any] | None = Field(None, description="Numbers, flat or nested.")

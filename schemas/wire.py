@@ -25,8 +25,13 @@ DATATYPES: dict[str, np.dtype[Any]] = {
     "FP64": np.dtype("<f8"),
     "INT64": np.dtype("<i8"),
     "BOOL": np.dtype("?"),
+    "FP8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "FP8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
 }
 DATATYPE_OF = {dtype: name for name, dtype in DATATYPES.items()}
+# These have no datatype. They travel as UINT8, and only a descriptor says what the bytes are.
+FOUR_BIT = [np.dtype(x) for x in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)]
+SENT_AS_BYTES = [*FOUR_BIT, np.dtype(ml_dtypes.float8_e8m0fnu)]
 _SLICE = 1 << 20
 
 
@@ -49,6 +54,16 @@ def as_wire_array(name: str, array: Array) -> Array:
     if dtype not in DATATYPE_OF:
         raise unknown_dtype(name, array.dtype)
     return np.asarray(array, dtype, order="C")
+
+
+def as_bytes(array: Array) -> Array:
+    """One of `SENT_AS_BYTES`. 4-bit elements go flat, two a byte, the first in the low half."""
+    codes = np.ascontiguousarray(array).view(np.uint8)
+    if array.dtype not in FOUR_BIT:
+        return codes
+    pairs = codes.reshape(-1)[::2] & 15
+    pairs[: codes.size // 2] |= codes.reshape(-1)[1::2] << 4
+    return pairs
 
 
 def unknown_dtype(name: str, dtype: object) -> InvalidArgument:

@@ -11,8 +11,8 @@ from primd.engine.cpu.microkernels.registry import microkernels_of
 from primd.engine.cpu.runtime import program
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import address, round_up
-from primd.engine.reference.evaluate import mismatches
 from primd.engine.reference.layouts import laid_out, logical
+from primd.engine.reference.rounding import mismatches
 from primd.engine.stores import tensor_id
 from primd.engine.workbench.samples import sample_inputs
 

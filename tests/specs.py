@@ -313,7 +313,32 @@ def lrn(draw):
     return draw(finished({**spec, "src": draw(descriptors(draw(shapes(2))))}))
 
 
+@st.composite
+def attention(draw):
+    batch, key_heads, group = (draw(st.sampled_from([1, 2, 3])) for _ in range(3))
+    queries = draw(st.sampled_from([1, 1, 2, 5, 9, 17, 70]))
+    keys = draw(st.sampled_from([5, 1, 48, 51, 130, 300, 0]))
+    depth, width = (draw(st.sampled_from([16, 1, 3, 8, 20, 64])) for _ in range(2))
+    scores = [batch, key_heads * group, queries, keys]
+    spec = {
+        "kind": "attention",
+        "query": draw(descriptors([*scores[:3], depth], dtype=FLOATS)),
+        "key": draw(descriptors([batch, key_heads, keys, depth], dtype=FLOATS | dtypes)),
+        "value": draw(descriptors([batch, key_heads, keys, width])),
+        "causal": draw(st.sampled_from(["none", "top_left", "bottom_right"])),
+        "scale": draw(st.sampled_from([None, 0.01, -0.5])),
+    }
+    if draw(st.booleans()):
+        dims = [n if draw(st.booleans()) else 1 for n in scores][draw(st.integers(0, 3)) :]
+        spec["mask"] = draw(descriptors(dims, dtype=FLOATS | st.just("bool")))
+    if draw(st.booleans()):
+        spec["lengths"] = draw(descriptors([batch], dtype=st.just("s32")))
+    return draw(finished(spec))
+
+
+FLOATS = st.sampled_from(["f32", "bf16", "f16"])
 SPECS = {
+    "attention": attention(),
     **{kind: convolution(kind) for kind in ("convolution", "deconvolution")},
     **{f"{kind}_normalization": normalization(kind) for kind in ("batch", "group", "layer")},
     "inner_product": inner_product(),

@@ -8,12 +8,15 @@ from primd.engine.catalog import describe
 from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 
 DTYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")
+SCALE_DTYPES = ("f32", "bf16", "f16", "f8_e4m3", "f8_e5m2", "e8m0")
+ZERO_POINT_DTYPES = ("s32", "s8", "u8", "s4", "u4")
+QUANTIZED = ("src", "weights", "key", "dst")
 ONEDNN_ELTWISE = ELTWISE_ALGS[: ELTWISE_ALGS.index("tanh") + 1]
 ONEDNN_BINARY = BINARY_ALGS[: BINARY_ALGS.index("select") + 1]
 # Around the vector lengths and the tiles of every ISA.
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65)
 
-dtypes = st.sampled_from(("f32",) * 4 + DTYPES)
+dtypes = st.sampled_from((("f32",) * 4 + DTYPES) * 2 + ("f8_e4m3", "f8_e5m2"))
 
 
 @st.composite
@@ -108,22 +111,31 @@ def finished(draw, spec):
         "dst": draw(descriptors(dims, output=True)),
         "post_ops": draw(st.lists(post_ops(dims), max_size=3)),
     }
-    names = [n for n in (*problem.inputs, "dst") if n.startswith(("src", "weights", "dst"))]
+    names = [n for n in (*problem.inputs, "dst") if n.startswith(QUANTIZED)]
     for field in ("scales", "zero_points"):
         if draw(st.sampled_from([False] * 3 + [True])):
             chosen = draw(st.lists(st.sampled_from(names), max_size=2, unique=True))
-            usual, *others = DTYPES[:3] if field == "scales" else DTYPES[3:]
             spec[field] = {
-                name: {
-                    "mask": draw(st.integers(0, 2 ** _rank(spec, name, problem) - 1)),
-                    "dtype": draw(st.sampled_from([usual, usual, *others])),
-                }
+                name: draw(quantization(field, problem[name].dims[-_rank(spec, name, problem) :]))
                 for name in chosen
             }
     for op in spec["post_ops"]:
         if op["kind"] == "sum" and spec["dst"]["dtype"] in ("s8", "u8"):
             op["dtype"] = draw(st.sampled_from(["s8", "u8"]))
     return spec
+
+
+@st.composite
+def quantization(draw, field, dims, grouped=st.booleans()):  # noqa: B008
+    usual, *others = SCALE_DTYPES if field == "scales" else ZERO_POINT_DTYPES
+    entry = {
+        "mask": draw(st.integers(0, 2 ** len(dims) - 1)),
+        "dtype": draw(st.sampled_from([usual, usual, *others])),
+    }
+    if draw(grouped):
+        divisors = ([size for size in (32, 8, 4, 3, 2, 5, 1) if n % size == 0] for n in dims[-3:])
+        entry["groups"] = [draw(st.sampled_from(sizes)) for sizes in divisors]
+    return entry
 
 
 def _rank(spec, name, problem):

@@ -10,6 +10,7 @@ from primd.engine.ir.dims import is_named
 from primd.engine.ir.problem import ADDEND, Problem, Step
 from primd.engine.ir.signature import Signature
 from primd.engine.layout.cached import cached_property
+from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
@@ -21,7 +22,7 @@ from primd.schemas.ops.base import Spec
 from primd.schemas.ops.views import ViewSpec
 
 Json = Mapping[str, Any]
-_WRITTEN = re.compile(r"dst(\.\d+)?|dst_indices|mean|variance")
+_WRITTEN = re.compile(r"dst(\.\d+)?|dst_indices|mean|variance|scales\.dst")
 _SOURCE = re.compile(r"src\.?\d*")
 
 
@@ -149,9 +150,13 @@ def _without_added_dim(problem: Problem[Any], scalars: set[str]) -> Memory:
 
 def _check_read(argument: str, md: Memory, name: str, value: Memory) -> None:
     have, need = math.prod(value.shape), math.prod(md.shape)
-    if md.dtype != value.dtype or have < need or (have > need and isinstance(md.layout, Tag)):
+    counts = f"{need} elements of {md.dtype} but {brief(name)} has {have} of {value.dtype}"
+    reads_bytes = md.dtype.is_sent_as_bytes and value.dtype == DType.u8
+    need = md.nbytes if reads_bytes else need
+    is_alike = md.dtype == value.dtype or reads_bytes
+    if not is_alike or have < need or (have > need and isinstance(md.layout, Tag)):
         raise InvalidArgument(
-            f"{argument} reads {need} elements of {md.dtype} but {brief(name)} has {have} of "
-            f"{value.dtype}; change the descriptor, use a view for a part, or add a reorder",
+            f"{argument} reads {counts}; change the descriptor, use a view for a part, or add a "
+            "reorder",
             field=f"args.{argument}",
         )

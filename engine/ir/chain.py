@@ -25,12 +25,16 @@ class Chain:
             x *= scale
         return x
 
-    def finish(self, x: Expr, name: str = "dst") -> Expr:
-        """What an output stores for the result `x`: post_ops(x) / scale + zero_point."""
-        results = [x]
-        for op in self._problem.spec.post_ops if name == "dst" else ():
+    def post_ops(self, x: Expr, start: int = 0, stop: int | None = None) -> Expr:
+        """Those from `start` to `stop`, applied to `x`."""
+        results = [x] * (start + 1)
+        for op in self._problem.spec.post_ops[start:stop]:
             results.append(self._post_op(op, results))
-        x = results[-1]
+        return results[-1]
+
+    def finish(self, x: Expr, name: str = "dst", first_post_op: int = 0) -> Expr:
+        """What an output stores for the result `x`: post_ops(x) / scale + zero_point."""
+        x = self.post_ops(x, first_post_op) if name == "dst" else x
         if scale := self.parameter("scales", name):
             x /= scale
         if zero_point := self.parameter("zero_points", name):
@@ -49,7 +53,8 @@ class Chain:
         if flat is None:
             return None
         dims = dims_of_mask(self._problem.mask(field, name), self._problem[name].dims, field)
-        return load(Tensor(flat.buffer, Memory.dense(dims, flat.md.dtype)))
+        md = Memory.grouped(dims, flat.md.dtype, self._problem.groups(field, name))
+        return load(Tensor(flat.buffer, md))
 
     def _post_op(self, op: AnyPostOp, results: list[Expr]) -> Expr:
         """`results` has the primitive's own result, and then that of each earlier post-op."""

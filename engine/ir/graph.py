@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import ADDEND, Problem, Step
 from primd.engine.layout.addressing import same_elements, translated
-from primd.engine.layout.buffers import Buffer
+from primd.engine.layout.buffers import Buffer, Constant
 from primd.engine.layout.memory import Memory
 from primd.schemas.errors import Refusal
 from primd.schemas.ops.base import Spec
@@ -28,6 +28,12 @@ class Value:
     @property
     def is_constant(self) -> bool:
         return self.buffer is not None and self.buffer.is_constant
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether it is known to be one number, which is +0."""
+        array = self.buffer.array if isinstance(self.buffer, Constant) else None
+        return array is not None and array.size == 1 and not any(array.tobytes())
 
 
 class Use:

@@ -27,7 +27,7 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
             raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)
     for name, md in required.items():
         if name not in sent:
-            message = f"{name} is missing; send it as {md.dtype} of shape {list(md.shape)}"
+            message = f"{name} is missing; send it as {md.dtype} of shape {list(md.wire_shape)}"
             raise InvalidArgument(message, field=name)
     return {name: allowed[name] for name in sent}
 
@@ -35,18 +35,26 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
 def check_dtype(name: str, md: Memory, dtype: np.dtype[Any]) -> None:
     is_zero_point = name.startswith("zero_points.") and dtype.kind in "iu"
     if dtype != md.dtype.numpy and dtype not in CONVERTIBLE and not is_zero_point:
+        advice = "send its bytes as UINT8" if md.dtype.is_sent_as_bytes else "convert it"
         raise InvalidArgument(
-            f"{name} is {dtype} but its descriptor says {md.dtype}; convert it, or change that",
+            f"{name} is {dtype} but its descriptor says {md.dtype}; {advice}, or change that",
             field=name,
         )
 
 
 def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
     check_dtype(name, md, dtype)
-    if shape == md.shape:
+    if shape == md.wire_shape:
         return
-    count, needed = math.prod(shape), math.prod(md.shape)
-    if not isinstance(md.layout, Tag):
+    count, needed = math.prod(shape), math.prod(md.wire_shape)
+    if md.dtype.bits == 4:
+        if count < needed or (count > needed and isinstance(md.layout, Tag)):
+            raise InvalidArgument(
+                f"{name} has {count} bytes but its {math.prod(md.shape)} elements of {md.dtype} "
+                f"take {needed}; send two in each byte, the first in the low half",
+                field=name,
+            )
+    elif not isinstance(md.layout, Tag):
         if count < needed:
             raise InvalidArgument(
                 f"{name} has {count} elements but its strides and offset reach {needed}; "
@@ -86,7 +94,8 @@ def check_binding(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
 
 def as_payload(name: str, md: Memory, array: Array) -> Array:
     """`array`, checked, converted from NumPy's default types, and safe to hand to a kernel."""
-    if array.shape == md.shape and array.dtype is md.dtype.numpy and array.flags.c_contiguous:
+    is_ready = array.shape == md.wire_shape and array.dtype is md.dtype.numpy
+    if is_ready and array.flags.c_contiguous:
         return array
     check_payload(name, md, array.dtype, array.shape)
     return np.ascontiguousarray(converted(name, array, md.dtype))
@@ -95,6 +104,9 @@ def as_payload(name: str, md: Memory, array: Array) -> Array:
 def converted(name: str, array: Array, dtype: DType) -> Array:
     if array.dtype == dtype.numpy:
         return array
+    if dtype == DType.e8m0:
+        return _as_exponents(name, array)
+    dtype = DType.u8 if dtype.bits == 4 else dtype
     if dtype.is_integer and array.size:
         low, high = dtype.limits
         advice = "true and false" if dtype == DType.boolean else "let a reorder round and saturate"
@@ -111,13 +123,25 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
             )
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = array.astype(dtype.numpy)
-        if not dtype.is_integer and (overflowed := np.isinf(narrow) & np.isfinite(array)).any():
+        if not dtype.is_integer and (overflowed := ~np.isfinite(narrow) & np.isfinite(array)).any():
             raise InvalidArgument(
                 f"{name} holds {array[overflowed].flat[0]}, which is too large for {dtype}; "
                 "scale it down, or send an infinity if that is meant",
                 field=name,
             )
     return narrow
+
+
+def _as_exponents(name: str, numbers: Array) -> Array:
+    with np.errstate(all="ignore"):
+        powers = numbers.astype(np.float32).astype(DType.e8m0.element)
+    if (unfit := (powers.astype(np.float64) != numbers) & ~np.isnan(numbers)).any():
+        raise InvalidArgument(
+            f"{name} holds {numbers[unfit].flat[0]}, which e8m0 does not have; send powers of two, "
+            "or their bytes as UINT8",
+            field=name,
+        )
+    return powers.view(np.uint8)
 
 
 def _squeezed(shape: Dims) -> Dims:

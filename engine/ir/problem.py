@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from primd.engine.ir.dims import Dim, is_named
-from primd.engine.layout.broadcast import axes_of_mask
+from primd.engine.ir.quantization import group_sizes
+from primd.engine.layout.broadcast import axes_of_mask, dims_of_mask
 from primd.engine.layout.cached import cached_property
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.schemas.algorithms import BITWISE_ALGS, DIVISIONS
 from primd.schemas.dims import spelled
@@ -142,6 +143,16 @@ class Problem(Generic[S_co]):
         """The dims of an argument along which its "scales" or "zero_points" vary, if any."""
         entry = getattr(self.spec, field).get(name)
         return int(entry.mask) if entry else 0
+
+    def groups(self, field: str, name: str) -> Dims:
+        """For each dim of an argument, how many indices share one of its "scales", or such."""
+        entry, rank = getattr(self.spec, field).get(name), self[name].rank
+        return group_sizes(entry, rank) if entry else (1,) * rank
+
+    def group_counts(self, field: str, name: str) -> Dims:
+        """The dims of the values, which are sent flat."""
+        dims = dims_of_mask(self.mask(field, name), self[name].dims, field)
+        return tuple(n // size for n, size in zip(dims, self.groups(field, name), strict=True))
 
     def varies_along(self, field: str, name: str, axis: int) -> bool:
         """Whether an argument has other "scales" or "zero_points" at each index of `axis`."""

@@ -1,12 +1,12 @@
 """Collects a primitive's arguments while its shape rules run, and checks what all kinds share."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.ir import quantization
 from primd.engine.ir.problem import ADDEND, Problem, Step, wire_name
 from primd.engine.layout import broadcast
 from primd.engine.layout.descriptors import dims_of_payload, resolve
@@ -88,6 +88,9 @@ class Signature:
             raise InvalidArgument(message, field=field)
         elif md is None:
             memory = known
+        elif md.dtype and DType(md.dtype).bits == 4 != known.dtype.bits:
+            message = f"the bytes of {name} do not tell the dims of its {md.dtype}; give them"
+            raise InvalidArgument(message, field=f"{field}.dims")
         else:
             with _blaming(field):
                 memory = resolve(md, dims_of_payload(md, known.shape), known.dtype)
@@ -100,7 +103,7 @@ class Signature:
         self.inputs[name] = self.inputs[name].with_rank(rank)
         return self.inputs[name]
 
-    def broadcast(self, name: str, dims: Dims) -> Memory:
+    def broadcast(self, name: str, dims: Dims, target: str = "dst") -> Memory:
         """Aligns the input `name` to the right of `dims`, to which it must broadcast."""
         given, field = self.inputs[name], self._fields[name]
         memory = self.align(name, len(dims))
@@ -108,8 +111,8 @@ class Signature:
             n not in (1, full) for n, full in zip(memory.dims, dims, strict=True)
         ):
             raise InvalidArgument(
-                f"{field} {list(given.dims)} does not broadcast to dst {list(dims)}; aligned on "
-                "the right, each of its dims must be dst's or 1",
+                f"{field} {list(given.dims)} does not broadcast to {target} {list(dims)}; aligned "
+                "on the right, each of its dims must be the same or 1",
                 field=field,
             )
         self._broadcasts[name] = broadcast.strategy(memory.dims, dims)
@@ -163,11 +166,13 @@ class Signature:
         spec = spec.model_copy(
             update={
                 "post_ops": tuple(self._post_op(i, op) for i, op in enumerate(spec.post_ops)),
-                "scales": self._quantization("scales", spec.scales, DType.f32),
-                "zero_points": self._quantization("zero_points", spec.zero_points, DType.s32),
+                "scales": self._quantization("scales", spec.scales),
+                "zero_points": self._quantization("zero_points", spec.zero_points),
             }
         )
         self._check_wide_dtypes(spec)
+        self._check_narrow_dtypes(spec)
+        quantization.check_computed_scales(spec, self.outputs)
         bindable = dict.fromkeys(map(wire_name, self.inputs))
         for name in spec.constants:
             if name not in bindable:
@@ -186,15 +191,26 @@ class Signature:
         )
 
     def _check_wide_dtypes(self, spec: Spec) -> None:
-        """Any kind may write s64 and bool, and have them in its post-ops."""
+        """Any kind may write s64 and bool, and have them in its post-ops or a mask."""
         if spec.takes_wide_dtypes:
             return
         for name, md in (*self.inputs.items(), *self.outputs.items()):
-            is_in_epilogue = name.startswith(("post_op.", "dst"))
+            is_in_epilogue = name.startswith(("post_op.", "dst")) or name in ("mask", "lengths")
             if md.dtype == DType.f64 or (md.dtype.is_wide and not is_in_epilogue):
                 raise Unsupported(
                     f"this {spec.kind} takes no {md.dtype} {name}; use a reorder to or from f32",
                     field=self._fields.get(name, name),
+                )
+
+    def _check_narrow_dtypes(self, spec: Spec) -> None:
+        for name, field in self._fields.items():
+            dtype = (self.outputs.get(name) or self.inputs[name]).dtype
+            takes_it = spec.takes_narrow_dtypes and name in ("src", "weights", "dst")
+            is_product = dtype == DType.e8m0 and "weights" in self.inputs
+            if dtype.is_sent_as_bytes and (is_product or not takes_it):
+                raise Unsupported(
+                    f"this {spec.kind} takes no {dtype} {name}; use a reorder to or from f32",
+                    field=field,
                 )
 
     def _post_op(self, index: int, op: AnyPostOp) -> AnyPostOp:
@@ -203,7 +219,9 @@ class Signature:
         dst = self.outputs["dst"]
         name, field = f"post_op.{index}", f"post_ops.{index}"
         if isinstance(op, SumPostOp):
-            if op.dtype and DType(op.dtype).size != dst.dtype.size:
+            read_as = DType(op.dtype or dst.dtype)
+            is_coded = read_as.is_sent_as_bytes or dst.dtype.is_sent_as_bytes
+            if read_as.size != dst.dtype.size or (is_coded and read_as != dst.dtype):
                 raise InvalidArgument(
                     f"a sum cannot read dst's {dst.dtype} as {op.dtype}; use a dtype of its size",
                     field=f"{field}.dtype",
@@ -225,43 +243,24 @@ class Signature:
         return op.model_copy(update={"mask": None, "dtype": None})
 
     def _quantization(
-        self, field: str, entries: dict[str, Quantization], usual: DType
+        self, field: str, entries: dict[str, Quantization]
     ) -> dict[str, Quantization]:
         canonical = {}
         for name, entry in sorted(entries.items()):
+            argument = f"{field}.{name}"
             if name not in self._quantizable:
                 raise InvalidArgument(
                     f"{field} names {brief(name)}, which cannot be quantized here; "
                     f"{suggestion(name, self._quantizable)}",
-                    field=f"{field}.{name}",
+                    field=argument,
                 )
             memory = self.outputs.get(name) or self.inputs[name]
-            argument = f"{field}.{name}"
-            dims = self._parameter_dims(name, memory, entry.mask, argument)
-            dtype = self._parameter_dtype(argument, entry, usual)
-            self.fixed(argument, (math.prod(dims),), dtype)
-            named = None if dtype == usual else str(dtype)
-            canonical[name] = entry.model_copy(
-                update={"mask": broadcast.mask_of_dims(dims), "dtype": named}
+            rank = self._ranks.get(name, memory.rank)
+            canonical[name], md = quantization.checked(
+                argument, entry, memory, rank, self.known.get(argument)
             )
+            self.fixed(argument, md.dims, md.dtype, output=entry.mode != "given")
         return canonical
-
-    def _parameter_dtype(self, argument: str, entry: Quantization, usual: DType) -> DType:
-        """Scales are any float and zero points any integer: as declared, or as the tensor is."""
-        if entry.dtype is None:
-            known = self.known.get(argument)
-            suits = known and known.dtype.is_integer == usual.is_integer and not known.dtype.is_wide
-            return known.dtype if known and suits else usual
-        if DType(entry.dtype).is_integer != usual.is_integer or DType(entry.dtype).is_wide:
-            choices = "s32, s8 or u8" if usual.is_integer else "f32, bf16 or f16"
-            message = f"{argument} cannot be {entry.dtype}; use {choices}"
-            raise InvalidArgument(message, field=f"{argument}.dtype")
-        return DType(entry.dtype)
-
-    def _parameter_dims(self, name: str, memory: Memory, mask: int, field: str) -> Dims:
-        """The dims of scales or zero points. A mask counts the spec's dims, before `align`."""
-        given = memory.dims[-self._ranks.get(name, memory.rank) :]
-        return (1,) * (memory.rank - len(given)) + broadcast.dims_of_mask(mask, given, field)
 
 
 def checked_axis(axis: int, rank: int, field: str = "axis") -> int:

@@ -13,6 +13,7 @@ from primd.engine.layout.tags import Tag
 from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
 
 PREFIX = "onednn_verbose,v1,primitive"
+_MODES = {"given": "", "mx": ":dynamic_mx", "dynamic_fp": ":dynamic_fp"}
 _QUANTIZED_NAMES = {"src": "src0", "weights": "wei"}
 
 
@@ -126,6 +127,8 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
         entries = [
             f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
             f":{problem[f'{attribute}.{name}'].dtype}"
+            + (f":{format_dims(entry.groups)}" if entry.groups else "")
+            + _MODES[entry.mode]
             for name, entry in getattr(spec, attribute).items()
         ]
         if entries:

@@ -44,7 +44,7 @@ def translated(read: Memory, declared: Memory, actual: Memory) -> Memory | None:
         return actual
     if any(md.is_blocked or not md.count for md in (read, declared, actual)):
         return None
-    if not is_dense(declared):
+    if not is_dense(declared) or read.dtype != declared.dtype:  # such as bytes that are read as s4
         return None
     axes = _merged_axes(declared, actual)
     first = [read.start // axis.declared_stride % axis.extent for axis in axes]

@@ -14,6 +14,8 @@ from primd.engine.layout.cached import cached_property
 Array = NDArray[Any]
 Dims = tuple[int, ...]
 CACHE_LINE = 64
+_FINFO: Any = ml_dtypes.finfo
+_IINFO: Any = ml_dtypes.iinfo
 ARRAY_DATA = object.__basicsize__  # where NumPy's C struct has the address of the elements
 
 
@@ -27,19 +29,54 @@ class DType(StrEnum):
     f64 = "f64"
     s64 = "s64"
     boolean = "bool"
+    f8_e4m3 = "f8_e4m3"
+    f8_e5m2 = "f8_e5m2"
+    s4 = "s4"
+    u4 = "u4"
+    f4_e2m1 = "f4_e2m1"
+    e8m0 = "e8m0"  # a power of two, for scales
     s16 = "s16"  # never in a spec: 8-bit values minus their zero points
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        """That of a payload."""
+        return _NUMPY[DType.u8 if self.is_sent_as_bytes else self]
+
+    @property
+    def element(self) -> np.dtype[Any]:
+        """The type of an array that has one value in each element."""
         return _NUMPY[self]
 
     @cached_property
     def size(self) -> int:
+        """In bytes. No kernel addresses a 4-bit element, for which this is 1."""
         return _NUMPY[self].itemsize
 
-    @property
+    @cached_property
+    def bits(self) -> int:
+        return 4 if self in (DType.s4, DType.u4, DType.f4_e2m1) else 8 * self.size
+
+    @cached_property
+    def is_sent_as_bytes(self) -> bool:
+        return self.bits == 4 or self == DType.e8m0
+
+    @cached_property
     def is_integer(self) -> bool:
-        return _NUMPY[self].kind in "iub"
+        return _NUMPY[self].kind in "iub" or self in (DType.s4, DType.u4)
+
+    @property
+    def is_byte(self) -> bool:
+        return self in (DType.s8, DType.u8)
+
+    @property
+    def largest(self) -> float:
+        """Finite value."""
+        return self.limits[1] if self.is_integer else float(_FINFO(self.element).max)
+
+    @property
+    def least_scale(self) -> float:
+        """That `dynamic_fp` gives: a float's epsilon, as in oneDNN."""
+        return 2.0**-126 if self == DType.e8m0 else float(_FINFO(self.element).eps)
 
     @property
     def is_wide(self) -> bool:
@@ -51,7 +88,8 @@ class DType(StrEnum):
         """The lowest and the highest value of an integer type."""
         if self == DType.boolean:
             return 0, 1
-        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+        info = _IINFO(self.element)
+        return int(info.min), int(info.max)
 
     @property
     def default_product_dtype(self) -> "DType":
@@ -79,6 +117,12 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.s64: np.dtype(np.int64),
     DType.f64: np.dtype(np.float64),
     DType.boolean: np.dtype(np.bool_),
+    DType.f8_e4m3: np.dtype(ml_dtypes.float8_e4m3fn),
+    DType.f8_e5m2: np.dtype(ml_dtypes.float8_e5m2),
+    DType.s4: np.dtype(ml_dtypes.int4),
+    DType.u4: np.dtype(ml_dtypes.uint4),
+    DType.f4_e2m1: np.dtype(ml_dtypes.float4_e2m1fn),
+    DType.e8m0: np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 CONVERTIBLE: dict[np.dtype[Any], DType] = {
     np.dtype(np.float64): DType.f32,

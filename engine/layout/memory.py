@@ -1,7 +1,7 @@
 """Memory descriptors: where each logical element lies in a buffer."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,9 @@ class Level(NamedTuple):
     stride: int
 
 
+Levels = tuple[tuple[Level, ...], ...]  # for each dim, most significant first
+
+
 @dataclass(frozen=True)
 class Memory:
     """A tensor of `dims` that starts at the index `origin` in one of `parent` dims.
@@ -41,6 +44,8 @@ class Memory:
     offset: int = 0
     # A second shape in which a call may send the tensor.
     alternative_shape: Dims | None = field(default=None, compare=False, repr=False)
+    # In the place of `layout`, for what no tag can say. No spec has such a descriptor.
+    own_levels: Levels = ()
 
     # A plan meets the same few layouts at every step, so they share their cached properties.
     @staticmethod
@@ -55,10 +60,27 @@ class Memory:
         strides = tuple([1 if n == 1 else s for n, s in zip(dims, strides, strict=True)])
         return Memory(dims, dtype, strides, dims, (0,) * len(dims), offset)
 
+    @staticmethod
+    def of_levels(dims: Dims, dtype: DType, levels: Levels, offset: int = 0) -> "Memory":
+        strided = Memory.strided(dims, dtype, tuple(x[0].stride for x in levels), offset)
+        return replace(strided, own_levels=levels) if max(map(len, levels)) > 1 else strided
+
+    @staticmethod
+    def grouped(dims: Dims, dtype: DType, groups: Dims) -> "Memory":
+        """A row-major tensor with one element for each group, repeated to fill `dims`."""
+        counts = tuple([n // size for n, size in zip(dims, groups, strict=True)])
+        if counts == dims:
+            return Memory.dense(dims, dtype)
+        levels = tuple(
+            (Level(size, stride), Level(1, 0)) if size > 1 else (Level(1, stride),)
+            for size, stride in zip(groups, Memory.dense(counts).strides, strict=True)
+        )
+        return Memory.of_levels(dims, dtype, levels)
+
     def view(self, dims: Dims, offsets: Dims) -> "Memory":
         origin = tuple([a + b for a, b in zip(self.origin, offsets, strict=True)])
-        layout, alternative = self.layout, self.alternative_shape
-        return Memory(dims, self.dtype, layout, self.parent, origin, self.offset, alternative)
+        rest = (self.offset, self.alternative_shape, self.own_levels)
+        return Memory(dims, self.dtype, self.layout, self.parent, origin, *rest)
 
     def slice(self, axis: int, start: int, count: int) -> "Memory":
         dims = (*self.dims[:axis], count, *self.dims[axis + 1 :])
@@ -69,6 +91,7 @@ class Memory:
         extra = rank - self.rank
         if extra <= 0:
             return self
+        assert not self.own_levels
         ones = (1,) * extra
         layout = self.layout
         if isinstance(layout, Tag):
@@ -93,7 +116,7 @@ class Memory:
 
     @property
     def is_blocked(self) -> bool:
-        return isinstance(self.layout, Tag) and bool(self.layout.blocks)
+        return bool(self.layout.blocks if isinstance(self.layout, Tag) else self.own_levels)
 
     @cached_property
     def padded(self) -> Dims:
@@ -105,7 +128,7 @@ class Memory:
 
     @cached_property
     def shape(self) -> Dims:
-        """The buffer's shape, which is also its shape on the wire."""
+        """The buffer's shape, in elements."""
         tag = self.layout
         if isinstance(tag, Tag):
             if not tag.blocks:
@@ -117,8 +140,12 @@ class Memory:
         return (self.offset + 1 + sum((n - 1) * s for n, s in zip(self.parent, tag, strict=True)),)
 
     @cached_property
+    def wire_shape(self) -> Dims:
+        return ((math.prod(self.shape) + 1) // 2,) if self.dtype.bits == 4 else self.shape
+
+    @cached_property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.size
+        return math.prod(self.wire_shape) * self.dtype.size
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -128,10 +155,9 @@ class Memory:
         return self.count != self.shape[0]
 
     @cached_property
-    def levels(self) -> tuple[tuple[Level, ...], ...]:
-        """For each dim, the digits of its index, most significant first."""
+    def levels(self) -> Levels:
         if not isinstance(self.layout, Tag):
-            return tuple((Level(1, stride),) for stride in self.layout)
+            return self.own_levels or tuple((Level(1, stride),) for stride in self.layout)
         owners = (*self.layout.order, *(dim for dim, _ in self.layout.blocks))
         levels: list[list[Level]] = [[] for _ in self.dims]
         units, stride = [1] * self.rank, 1

@@ -3,6 +3,7 @@
 from typing import Any
 
 from primd.engine.ops import (
+    attention,
     binary,
     concat,
     convolution,
@@ -32,6 +33,7 @@ from primd.engine.ops import (
 from primd.engine.ops.kind import Kind
 
 KINDS: dict[str, Kind[Any]] = {
+    "attention": attention.KIND,
     "batch_normalization": normalization.BY_CHANNEL,
     "binary": binary.KIND,
     "concat": concat.KIND,

@@ -201,7 +201,7 @@ class Builder(Generic[S]):
         """`tensor` itself if strides can describe it, and otherwise a copy that they can."""
         if not tensor.md.is_blocked:
             return tensor
-        if tensor.buffer.is_constant:
+        if tensor.buffer.is_constant or tensor.md.own_levels:
             return self.packed(load(tensor), _without_blocks(tensor.md, innermost))
         self.notes.append(f"an operand blocked as {tensor.md.layout} is reordered first")
         copy = self.temporary(_without_blocks(tensor.md, innermost))
@@ -246,7 +246,7 @@ def _digest(recipe: object) -> str:
 
 def _without_blocks(md: Memory, innermost: int | None) -> Memory:
     """Unless another dim is asked for, blocked dims go innermost, as their blocks were."""
-    order = sorted(md.order, key=lambda dim: dim == innermost)
+    order = sorted(range(md.rank) if md.own_levels else md.order, key=lambda dim: dim == innermost)
     return Memory.dense(md.dims, md.dtype, Tag(tuple(order)))
 
 

@@ -14,7 +14,7 @@ from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.kind import Kind
+from primd.engine.ops.kind import Declined, Kind
 from primd.engine.ops.lowering.factors import Factors
 from primd.engine.ops.lowering.matrices import Matrices
 from primd.engine.reference.estimate import Estimate, sum_of_products
@@ -65,6 +65,12 @@ class _Flattened(Matrices):
         return tensor.expanded(0)
 
 
+def plan_narrow(build: Builder[InnerProductSpec]) -> None:
+    if build["weights"].md.rank > 2:
+        raise Declined
+    _Flattened(build).multiply_narrow(1, 0)
+
+
 def plan_unpacked(build: Builder[InnerProductSpec]) -> None:
     matrices = _Flattened(build)
     matrices.multiply_unpacked(1, matrices.depth)
@@ -91,7 +97,7 @@ def summarize(problem: Problem[InnerProductSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_gemv": plan_unpacked, "jit": plan_packed},
+    {"jit_narrow": plan_narrow, "jit_gemv": plan_unpacked, "jit": plan_packed},
     reference,
     summarize,
     lambda problem: 2 * math.prod(problem["src"].dims[1:]),

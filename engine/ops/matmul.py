@@ -51,6 +51,11 @@ def _matrices(build: Builder[MatmulSpec]) -> Matrices:
     return Matrices(build, Factors(build, [rank - 1], [rank - 2]))
 
 
+def plan_narrow(build: Builder[MatmulSpec]) -> None:
+    rank = build["dst"].md.rank
+    _matrices(build).multiply_narrow(rank - 2, rank - 1)
+
+
 def plan_unpacked(build: Builder[MatmulSpec]) -> None:
     *batch, depth, _ = build["weights"].md.dims
     _matrices(build).multiply_unpacked(math.prod(batch), depth)
@@ -76,7 +81,7 @@ def summarize(problem: Problem[MatmulSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_gemv": plan_unpacked, "jit": plan_packed},
+    {"jit_narrow": plan_narrow, "jit_gemv": plan_unpacked, "jit": plan_packed},
     reference,
     summarize,
     lambda problem: 2 * problem["src"].dims[-1],

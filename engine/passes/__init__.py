@@ -4,6 +4,7 @@ from typing import Any
 
 from primd.engine.ir.graph import Graph
 from primd.engine.ops.builder import Builder
+from primd.engine.passes.attention import fuse_attention
 from primd.engine.passes.batch_normalization import fold_batch_normalization
 from primd.engine.passes.channels_last import keep_channels_last, reorder_inputs_once
 from primd.engine.passes.concat import concatenate_in_place
@@ -25,6 +26,7 @@ def rewrite(graph: Graph, build: Builder[Any], *, fuse: bool) -> None:
     fold_constants(graph, build)
     fold_batch_normalization(graph, build)
     fuse_post_ops(graph)
+    fuse_attention(graph)
     write_through_views(graph)
     reorder_inputs_once(graph)
     keep_channels_last(graph)

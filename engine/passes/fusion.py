@@ -47,7 +47,8 @@ def why_stored(producer: Node, node: Node) -> str | None:
         same_elements(use.md, written.md) for use in written.value.uses
     ):
         return "the value between them is reshaped or broadcast"
-    if (written.md.dtype.is_integer and not _is_a_flag(producer)) or producer.is_quantized("dst"):
+    is_coarse = written.md.dtype.is_integer or written.md.dtype.bits <= 8
+    if (is_coarse and not _is_a_flag(producer)) or producer.is_quantized("dst"):
         return "the value between them is quantized"
     if _has_f64(producer) != _has_f64(node):
         return "only one of them computes in f64"

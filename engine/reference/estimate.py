@@ -176,7 +176,7 @@ def sum_of_products(
     bias: Array | None,
 ) -> Estimate:
     total = product(src, weights)
-    are_bytes = all(problem[name].dtype.size == 1 for name in ("src", "weights"))
+    are_bytes = all(problem[name].dtype.is_byte for name in ("src", "weights"))
     names = [name for name in ("src", "weights", "bias") if name in problem.inputs]
     if are_bytes and all(is_integer(problem, name) for name in names):
         return Integers.exact(total if bias is None else total + bias)

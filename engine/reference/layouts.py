@@ -8,11 +8,23 @@ from numpy.lib.stride_tricks import as_strided
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
+from primd.schemas.wire import as_bytes
 
 
 def logical(md: Memory, payload: Array) -> Array:
     """The elements that `md` describes, in an array of its dims."""
-    parent = _parent(md, payload.reshape(-1))
+    return _selected(md, _elements(md, payload))
+
+
+def _elements(md: Memory, payload: Array) -> Array:
+    flat = payload.reshape(-1)
+    if md.dtype.bits == 4:
+        flat = np.stack([flat & 15, flat >> 4], axis=1).reshape(-1)[: math.prod(md.shape)]
+    return flat.view(md.dtype.element) if md.dtype.is_sent_as_bytes else flat
+
+
+def _selected(md: Memory, flat: Array) -> Array:
+    parent = _parent(md, flat)
     return parent[tuple(slice(at, at + n) for at, n in zip(md.origin, md.dims, strict=True))]
 
 
@@ -23,9 +35,9 @@ def laid_out(md: Memory, values: Array, around: Array | None = None) -> Array:
     buffer = np.zeros(size, values.dtype)
     if around is not None:
         kept = _parent(md, places) if isinstance(md.layout, Tag) else places
-        buffer[kept] = around.reshape(-1)[kept]
-    buffer[logical(md, places)] = values
-    return buffer.reshape(md.shape)
+        buffer[kept] = _elements(md, around)[kept]
+    buffer[_selected(md, places)] = values
+    return (as_bytes(buffer) if md.dtype.is_sent_as_bytes else buffer).reshape(md.wire_shape)
 
 
 def _parent(md: Memory, flat: Array) -> Array:

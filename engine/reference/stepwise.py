@@ -10,8 +10,9 @@ from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import ADDEND, Problem, wire_name
 from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.reference.estimate import Estimate, Integers
-from primd.engine.reference.evaluate import Formula, rounded
+from primd.engine.reference.evaluate import Formula
 from primd.engine.reference.layouts import laid_out
+from primd.engine.reference.rounding import rounded
 from primd.schemas.ops.graph import GraphSpec
 
 _MARGIN = 2

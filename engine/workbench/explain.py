@@ -14,7 +14,7 @@ def decisions(primitive: Primitive) -> list[dict[str, str]]:
 def bytes_touched(primitive: Primitive) -> int:
     """If each element of each argument moves once."""
     mds = (*primitive.problem.inputs.values(), *primitive.problem.outputs.values())
-    return sum(min(md.count * md.dtype.size, md.nbytes) for md in mds)
+    return sum(min((md.count * md.dtype.bits + 7) // 8, md.nbytes) for md in mds)
 
 
 def listings(primitive: Primitive) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.ir.quantization import COMPUTED_SCALES
 from primd.engine.ir.sizes import needs_sizes
 from primd.engine.layout.buffers import Buffer, Constant
 from primd.engine.layout.dtypes import Array, DType
@@ -160,6 +161,10 @@ def _plan_chain(build: Builder[Any]) -> None:
         step = _as_binary(build, op, buffers) if op["kind"] == "sum" else dict(op)
         source = "src0" if step["kind"] == "binary" else "src"
         step[source], buffers[source] = between.to_json(), value.buffer
+    if dst.md.dtype.is_sent_as_bytes or COMPUTED_SCALES in problem.outputs:  # only a reorder can
+        value = build.temporary(between)
+        _nest(build, {**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
+        step, buffers = {"kind": "reorder", "src": between.to_json()}, {"src": value.buffer}
     for name in filter(build.tensors.__contains__, dst_quantization):
         field = name.removesuffix(".dst")
         step[field] = {**step.get(field, {}), "dst": problem.document[field]["dst"]}
@@ -179,6 +184,10 @@ def _as_binary(build: Builder[Any], op: dict[str, Any], buffers: dict[str, Any])
         "src1": build[ADDEND].read_as(op.get("dtype")).md.to_json(),
     }
     buffers["src1"] = build[ADDEND].buffer
+    if build[ADDEND].md.dtype.is_sent_as_bytes:
+        addend = build.temporary(Memory.dense(build[ADDEND].md.dims))
+        build.reorder(build[ADDEND], addend)
+        step["src1"], buffers["src1"] = addend.md.to_json(), addend.buffer
     for field, option, dtype in (
         ("scales", "scale", np.float32),
         ("zero_points", "zero_point", np.int32),

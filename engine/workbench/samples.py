@@ -9,6 +9,7 @@ from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array, DType, aligned_empty
 from primd.engine.layout.memory import Memory
 from primd.schemas.ops.views import ViewSpec
+from primd.schemas.wire import as_bytes
 
 _CHUNK = 1 << 20
 
@@ -24,6 +25,9 @@ def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
         # In a graph, any s32 or s64 input may reach a gather, by way of other steps.
         is_index = role == "indices" or (problem.steps and md.dtype in (DType.s32, DType.s64))
         samples[wire_name(name)] = _sample(md, role, extent if is_index else 0, random)
+        if role == "lengths":  # every key exists
+            keys = (x["key"].dims[2] for x in problem.parts if "lengths" in x.inputs)
+            samples[name].fill(min(*keys, md.dtype.largest))
     return samples
 
 
@@ -42,15 +46,19 @@ def roles_of(problem: Problem[Any]) -> dict[str, str]:
 
 
 def _sample(md: Memory, name: str, extent: int, random: np.random.Generator) -> Array:
-    payload = aligned_empty(md.shape, md.dtype.numpy)
+    payload = aligned_empty(md.shape, md.dtype.element)
     for start in range(0, payload.size, _CHUNK):
         checkpoint()
         part = payload.reshape(-1)[start : start + _CHUNK]
         part[:] = _values(md.dtype, name, extent, random, part.size)
-    return payload
+    return as_bytes(payload) if md.dtype.is_sent_as_bytes else payload
 
 
 def _values(dtype: DType, name: str, extent: int, random: np.random.Generator, count: int) -> Array:
+    if dtype == DType.e8m0:
+        return random.choice(np.float32(2) ** np.arange(-2, 2, dtype=np.float32), count)
+    if dtype.bits == 4 and dtype.is_integer:
+        return random.integers(*dtype.limits, count, np.int8, endpoint=True)
     if name.startswith("scales.") or name == "variance":
         return random.uniform(0.5, 1.5, count)
     if extent:

@@ -14,8 +14,8 @@ from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
 from primd.engine.reference.estimate import Estimate
-from primd.engine.reference.evaluate import as_numbers, mismatches, rounded, unjudged
 from primd.engine.reference.layouts import laid_out, logical
+from primd.engine.reference.rounding import as_numbers, mismatches, rounded, unjudged
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
 

@@ -8,7 +8,7 @@ from primd.schemas.base import F32_MAX, suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
 from primd.schemas.notation.draft import Draft, Json
 from primd.schemas.notation.policies import operand_mask, quantization_mask
-from primd.schemas.notation.tokens import bounded, extended_real, integer, real
+from primd.schemas.notation.tokens import bounded, dims, extended_real, integer, real
 from primd.schemas.post_ops import MAX_POST_OPS
 
 _FLAGS = {"G": "use_global_stats", "C": "use_scale", "H": "use_shift", "M": "rms"}
@@ -18,6 +18,7 @@ _DEFAULT_DTYPES = {"scales": "f32", "zero_points": "s32"}
 _NEXT_POST_OP = re.compile(r"\+(?![0-9])|;")
 _NEXT_ARGUMENT = re.compile(r"\+(?![0-9])|;|_(?=src|wei|dst)")
 _GROUPS = re.compile(r"[0-9]++x[0-9x]++")
+_MODES = {"mx": "mx", "dynamic_mx": "mx", "dynamic_fp": "dynamic_fp"}
 _VALUE = re.compile(r"[-+.0-9*]")
 
 
@@ -40,7 +41,9 @@ def add(draft: Draft, name: str, value: str) -> bool:
             pass  # the default
         case "dropout" if value in ("0", "0.0"):
             pass
-        case "rounding_mode" | "dropout" | "precomputed_reductions":
+        case "precomputed_reductions":
+            draft.assumed.append(f"src's sums are computed from src, in spite of {name}")
+        case "rounding_mode" | "dropout":
             raise Unsupported(f"{name} is not supported; remove it")
         case "scratchpad" | "scratchpad_mode" | "deterministic":
             pass  # primd owns its scratch, and is always deterministic
@@ -148,29 +151,32 @@ def _add_operand(
 
 
 def _add_quantization(draft: Draft, field: str, entry: str) -> None:
-    """ARGUMENT:MASK, and then any of a value, a dtype and groups."""
+    """ARGUMENT:MASK, and then any of a value, a dtype, groups and a mode."""
     label, policy, *rest = entry.split(":", 6) if ":" in entry else (entry, "0")
     source = {"src": "src0"} if draft.kind == "binary" else {"src0": "src"}
     name = {"wei": "weights", **source}.get(label, label.replace("msrc", "src."))
     if name not in draft.mds:
         hint = suggestion(label, (x.replace("weights", "wei") for x in draft.mds))
         raise InvalidArgument(f"{field} names {brief(label)}, which is no argument here; {hint}")
-    mask = quantization_mask(draft, name, policy)
-    dtypes = []
+    if policy.lower() in _MODES:
+        policy, rest = "per_tensor", [*rest, policy.lower()]
+    given: Json = {"mask": quantization_mask(draft, name, policy)}
     note = f"the values of the {field.replace('_', ' ')} are any"
     for part in filter(None, rest):
-        if part.startswith("dynamic_") or (_GROUPS.fullmatch(part) and part != "1x1"):
-            raise Unsupported(
-                f"the grouped quantization of {brief(entry)} is not supported; use a mask"
-            )
         if part in ("*", "1x1", "host_scalar"):
             continue
-        if _VALUE.match(part):
+        if part in _MODES:
+            given["mode"] = _MODES[part]
+        elif _GROUPS.fullmatch(part):
+            given["groups"] = dims(part)
+        elif _VALUE.match(part):
             note = f"{field}.{name} is an input; send {real(part):.9g} for it"
+        elif "dtype" in given:
+            message = f"{brief(entry)} has several dtypes; give ARGUMENT:MASK:VALUE:DT"
+            raise InvalidArgument(message)
         else:
-            dtypes.append(part)
-    if len(dtypes) > 1:
-        raise InvalidArgument(f"{brief(entry)} has several dtypes; give ARGUMENT:MASK:VALUE:DT")
-    draft.assumed.append(note)
-    is_default = dtypes in ([], [_DEFAULT_DTYPES[field]])
-    draft.quantization[field][name] = mask if is_default else {"mask": mask, "dtype": dtypes[0]}
+            given["dtype"] = part
+    draft.assumed += [note] * ("mode" not in given)
+    if given.get("dtype") == _DEFAULT_DTYPES[field]:
+        del given["dtype"]
+    draft.quantization[field][name] = given if len(given) > 1 else given["mask"]

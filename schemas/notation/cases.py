@@ -4,7 +4,7 @@ import itertools
 import re
 
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.notation import attributes
+from primd.schemas.notation import attributes, sdpa
 from primd.schemas.notation.command import Case
 from primd.schemas.notation.draft import Draft, Json
 from primd.schemas.notation.drivers import ATTRIBUTES, DRIVERS, UNSUPPORTED
@@ -26,7 +26,7 @@ _DEFAULT_ALGS = {
     "resampling": "nearest",
     "softmax": "softmax",
 }
-_CONFIGURED_DTYPE = re.compile(r"bf16|[fsu][0-9]{1,2}")
+_CONFIGURED_DTYPE = re.compile(r"bf16|f[48]_e[0-9]m[0-9]|[fsu][0-9]{1,2}")
 _UNSET_TAGS = ("", "any", "undef", "abx")
 
 
@@ -40,6 +40,8 @@ def read(case: Case) -> tuple[Json, list[str]]:
     if batch := integer(options.get("mb", "0")):
         draft.dims |= {name: [batch, *draft.dims[name][1:]] for name in ("src", "dst")}
     _lay_out(draft, options)
+    if draft.kind == "attention":
+        sdpa.restate(draft, options)
     draft.complete_dims()
     _add_bias(draft, options)
     attributes.add_flags(draft, options.get("flags", ""))
@@ -125,12 +127,12 @@ def _lay_out(draft: Draft, options: dict[str, str]) -> None:
 
 def _configured_dtypes(draft: Draft, configuration: str) -> str:
     """The older --cfg=u8s8f32, as --dt spells it."""
-    dtypes, _, variant = configuration.partition("_")
-    found = _CONFIGURED_DTYPE.findall(dtypes[:20])
+    dtypes, *variant = re.split("(?<!f[48])_", configuration, maxsplit=1)
+    found = _CONFIGURED_DTYPE.findall(dtypes[:24])
     if "".join(found) != dtypes:
         raise InvalidArgument(f"--cfg={brief(configuration)} is not known; use --dt=u8:s8:f32")
     if variant:
-        draft.assumed.append(f"the variant {brief(variant)} of --cfg is ignored")
+        draft.assumed.append(f"the variant {brief(variant[0])} of --cfg is ignored")
     return ":".join(found)
 
 

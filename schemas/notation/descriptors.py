@@ -10,6 +10,7 @@ from primd.schemas.notation.tokens import integer
 
 _NAMES = {"src": "src", "data": "src", "in": "src", "wei": "weights", "bia": "bias"}
 _NAMES |= {"out": "dst", **{x: x for x in ("dst", "dst_indices", "indices", "updates", "value")}}
+_NAMES |= {x: x for x in ("query", "key", "mask", "lengths")}
 _SOURCE_NAMES = {"binary": "src{}", "concat": "src.{}", "sum": "src.{}"}
 # Since v1.0: src_f32::blocked:ab:f0, then src:f32::blocked:ab:8x1:f0. A wrapped line may have lost
 # the space between two. Matches start only where a word does, so that a search takes linear time.
@@ -86,6 +87,8 @@ def _lay_out(draft: Draft, name: str, md: Md) -> None:
     if not md.dtype:
         draft.assumed.append("the tensors are f32")
     draft.lay_out(name, md.dtype, tag, strides)
+    if name == "lengths" and draft.kind == "attention":
+        draft.dims[name] = draft.dims["query"][:1]
     if name == "bias" and draft.kind == "matmul":
         if not md.mask:
             draft.assumed.append("bias has one value for each column")

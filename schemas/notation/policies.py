@@ -1,7 +1,7 @@
 """benchdnn's names for masks. What a name means depends on the driver and the argument."""
 
 from primd.schemas.base import suggestion
-from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.notation.draft import Draft
 from primd.schemas.notation.tokens import integer
 
@@ -42,8 +42,6 @@ def quantization_mask(draft: Draft, name: str, policy: str) -> int:
 
 def _usual_mask(policy: str) -> int:
     name = policy.lower()
-    if name in ("mx", "dynamic_fp"):
-        raise Unsupported(f"the policy {name} computes grouped scales, which are not supported")
     if name in _MASKS:
         return _MASKS[name]
     if not name.removeprefix("-").isdecimal():

@@ -139,6 +139,11 @@ def _listed(text: str, **places: int) -> Shape:
     return Shape({name: listed[place] for name, place in places.items()}, {})
 
 
+def _attention(text: str) -> Shape:
+    listed = dict(zip(("query", "key", "value", "mask"), shapes(text, 3, 4), strict=False))
+    return Shape(listed | {"dst": [*listed["query"][:-1], listed["value"][-1]]}, {})
+
+
 def _concat(text: str) -> Shape:
     sources = _padded(shapes(text.partition(" ")[0], 1, _MAX_PIECES))
     return Shape({f"src.{i}": dims for i, dims in enumerate(sources)}, {})
@@ -152,6 +157,7 @@ def _any_notation(text: str) -> Shape:
 
 
 READERS: dict[str, Callable[[str], Shape]] = {
+    "attention": _attention,
     "batch_normalization": lambda text: _by_channel(text, "eps"),
     "binary": _binary,
     "concat": _concat,

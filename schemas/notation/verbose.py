@@ -101,6 +101,9 @@ def _read_options(draft: Draft, words: dict[str, str]) -> None:
         extents = zip(draft.dims["dst"], draft.dims["src"], before, strict=False)
         options["padding_r"] = [padded - n - width for padded, n, width in extents]
         draft.dims["value"] = [1] * len(before)
+    elif kind == "attention":
+        options["causal"] = words.pop("causal", "none")
+        options |= {"scale": real(words.pop("scale"))} if "scale" in words else {}
     elif kind == "top_k":
         options["k"] = integer(words.pop("k", ""))
     elif kind == "sum" and "coefficients" in words:

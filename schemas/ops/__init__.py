@@ -5,6 +5,7 @@ from typing import get_args
 
 from primd.schemas.base import suggestion, validated
 from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.ops.attention import AttentionSpec
 from primd.schemas.ops.base import Spec
 from primd.schemas.ops.binary import BinarySpec
 from primd.schemas.ops.concat import ConcatSpec
@@ -37,6 +38,7 @@ from primd.schemas.ops.top_k import TopKSpec
 from primd.schemas.ops.views import VIEW_SPECS
 
 _MODELS: tuple[type[Spec], ...] = (
+    AttentionSpec,
     BatchNormalizationSpec,
     BinarySpec,
     ConcatSpec,

@@ -13,10 +13,11 @@ _ByArgument = Annotated[
     dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")
 ]
 
+_VIEWS = ("broadcast", "reshape", "slice", "transpose")
 _WIDE_KINDS = (
     *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "graph", "iota"),
     *("pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
-    *("broadcast", "reshape", "slice", "transpose"),
+    *_VIEWS,
 )
 
 
@@ -31,6 +32,11 @@ class Spec(Model):
     def takes_wide_dtypes(self) -> bool:
         """Whether it computes on f64, s64 and bool."""
         return self.kind in _WIDE_KINDS
+
+    @property
+    def takes_narrow_dtypes(self) -> bool:
+        """Whether its src, weights and dst may be 4-bit or e8m0."""
+        return self.kind in ("inner_product", "matmul", "reorder", *_VIEWS)
 
 
 class UnarySpec(Spec):

@@ -61,7 +61,8 @@ def read(name: str, content: bytes | memoryview) -> Array:
 def header(array: Array) -> bytes:
     """What precedes `array`'s bytes in its file."""
     stream = io.BytesIO()
-    descr = "<V2" if array.dtype.name == "bfloat16" else array.dtype.str
+    is_foreign = array.dtype.type.__module__ != "numpy"  # bf16 and f8, which are just bytes there
+    descr = f"<V{array.itemsize}" if is_foreign else array.dtype.str
     npy.write_array_header_1_0(
         stream, {"descr": descr, "fortran_order": False, "shape": array.shape}
     )

@@ -4,6 +4,8 @@ The library of that name copies every tensor that it reads. With just the header
 into its buffers and a stored file is mapped.
 """
 
+import math
+
 from primd.engine.layout.dtypes import CACHE_LINE, Array
 from primd.engine.limits import Limits
 from primd.engine.literals import read_shape
@@ -14,9 +16,10 @@ from primd.service.formats import json_text
 
 LENGTH_BYTES = 8
 IF_WRONG_SIZE = "that the file is whole, and sent as binary"  # what to check
-_NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL")
+_NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL", "F8_E4M3", "F8_E5M2")
 _DTYPES = dict(zip(_NAMES, DATATYPES.values(), strict=True))
 _NAME_OF = {dtype: name for name, dtype in _DTYPES.items()}
+_DTYPES |= dict.fromkeys(("F8_E8M0", "F4"), DATATYPES["UINT8"])  # as they travel in a message
 
 
 def starts_like(prefix: bytes) -> bool:
@@ -50,11 +53,12 @@ def read_header(text: bytes, limits: Limits | None = None) -> dict[str, TensorTy
     types, end = {}, 0
     for name, dtype, shape, offsets in fields:
         if not isinstance(dtype, str) or dtype not in _DTYPES:
-            message = (
-                f"{brief(name)} has dtype {brief(dtype)}; convert it to one of: {', '.join(_NAMES)}"
-            )
+            names = ", ".join(_DTYPES)
+            message = f"{brief(name)} has dtype {brief(dtype)}; convert it to one of: {names}"
             raise InvalidArgument(message, field=name)
-        types[name] = TensorType(_DTYPES[dtype], read_shape(name, shape))
+        dims = read_shape(name, shape)
+        dims = ((math.prod(dims) + 1) // 2,) if dtype == "F4" else dims
+        types[name] = TensorType(_DTYPES[dtype], dims)
         wanted = [end, end := end + types[name].nbytes]
         if offsets != wanted:
             message = (

@@ -91,7 +91,7 @@ class Selection:
             raise InvalidArgument("a .npy file holds one output; select just one", field="outputs")
         self.json_elements = self.memory = self.nanoseconds = self._strings = 0
         for name, encoding in self._encodings.items():
-            self._add_costs(outputs[name].shape, encoding)
+            self._add_costs(outputs[name].wire_shape, encoding)
 
     def check(self, max_json_elements: int) -> None:
         if self._strings > max_json_elements:
@@ -147,6 +147,8 @@ class Selection:
             fault = f"classification is {brief(classes)}; give a count of classes"
         elif classes and self._as_file:
             fault = "a classification is strings, which no .npy reply holds; leave out Accept"
+        elif classes and md.dtype.is_sent_as_bytes:
+            fault = f"a classification would rank the bytes that {md.dtype} travels as; use f32"
         elif classes and (md.is_blocked or md.has_gaps):
             fault = "a classification would rank this layout's padding; give the output a plain tag"
         else:

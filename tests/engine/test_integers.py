@@ -8,8 +8,8 @@ import pytest
 from primd.engine.catalog import describe, expected
 from primd.engine.cpu.jit.isa import best_isa, emulated
 from primd.engine.engine import Engine
-from primd.engine.reference.evaluate import rounded
 from primd.engine.reference.layouts import logical
+from primd.engine.reference.rounding import rounded
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import Unsupported
 from tests.harness import check, create, microkernels

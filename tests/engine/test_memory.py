@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
-from primd.engine.reference.evaluate import rounded
+from primd.engine.reference.rounding import rounded
 from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create, run_guarded
 from tests.strategies import DTYPES, descriptors, shapes, strides

@@ -172,7 +172,8 @@ class Epilogue:
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span))
         if (
             self.injector.terms in _SIGN_FLIPS
-            and operands[0].dtype.size == self.dst.dtype.size == 1
+            and operands[0].dtype.is_byte
+            and self.dst.dtype.is_byte
         ):
             return lambda span, _: dst.store_stored(span, operands[0].load_stored(span) ^ 0x80)
         if is_wide(self.injector.terms):

@@ -1,5 +1,7 @@
 """Stored element types to f32 and back: round half to even, saturate, and NaN becomes integer 0."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from primd.engine.cpu.jit.values import (
@@ -30,16 +32,33 @@ STORAGE: dict[DType, Type] = {
     DType.s16: I16,
     DType.s64: I64,
     DType.f64: F64,
-    DType.boolean: I8,
+    **dict.fromkeys((DType.boolean, DType.f8_e4m3, DType.f8_e5m2, DType.e8m0), I8),
+    **dict.fromkeys((DType.s4, DType.u4, DType.f4_e2m1), I8),  # in the low half; the rest is 0
 }
 _LAST_BELOW_2_31 = 2.0**31 - 128  # of the values that f32 has
 
 # The fields of the float formats. A bf16 is the upper half of an f32.
-_F32_EXPONENT, _F32_QUIET_NAN_BIT, _F32_BITS_OF_HALF = 0x7F800000, 0x400000, 0x3F000000
+_F32_EXPONENT, _F32_QUIET_NAN_BIT, _F32_MANTISSA_BITS, _F32_BIAS = 0x7F800000, 0x400000, 23, 127
 _F16_SIGN, _F16_EXPONENT, _F16_MANTISSA, _F16_NAN = 0x8000, 0x7C00, 0x3FF, 0x7E00
 _F16_LEAST_NORMAL = 0x400
 _BF16_DROPPED, _F16_DROPPED = 16, 13  # the bits of an f32's mantissa that each has no room for
 _F16_REBIAS = (127 - 15) << 23  # the difference of the exponents' biases, in an f32's bits
+
+
+class _Format(NamedTuple):
+    mantissa_bits: int
+    bias: int
+    overflow: float  # every larger magnitude gets the bits that this one would have
+    nan: int
+
+
+# An overflow gives an infinity, but NaN in e4m3, which has none. e2m1 has neither, and saturates.
+_FORMATS = {
+    DType.f16: _Format(10, 15, 2.0**16, _F16_NAN),
+    DType.f8_e5m2: _Format(2, 15, 2.0**16, 0x7E),
+    DType.f8_e4m3: _Format(3, 7, 480, 0x7F),
+    DType.f4_e2m1: _Format(1, 1, 6, 0),
+}
 
 
 def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
@@ -48,10 +67,18 @@ def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
         stored = (stored.to(I32, signed=False) << _BF16_DROPPED).bits(F32)
     elif dtype == DType.f16:
         stored = stored.bits(F16).to(F32) if stored.code.isa.converts_f16 else _from_f16(stored)
+    elif dtype in _FORMATS:
+        stored = _from_small_float(stored, dtype)
+    elif dtype == DType.e8m0:  # whose least value is subnormal in f32, and whose last is NaN
+        bits = stored.to(I32, signed=False) << _F32_MANTISSA_BITS
+        is_extreme = bits.equals(0) | bits.equals(_F32_EXPONENT)
+        stored = where(is_extreme, bits | _F32_QUIET_NAN_BIT, bits).bits(F32)
+    elif dtype == DType.s4:
+        stored = (stored.to(I32) << 28).signed("ashr", 28)
     elif dtype == DType.boolean:  # any byte but 0 is true
         stored = stored.differs(0).to(I32, signed=False)
     elif dtype.size < 4:
-        stored = stored.to(I32, signed=dtype != DType.u8)
+        stored = stored.to(I32, signed=dtype not in (DType.u8, DType.u4))
     return stored.to(element)
 
 
@@ -78,11 +105,15 @@ def narrow(x: Vec, dtype: DType) -> Value:
         bits = x.bits(I32)
         rounded = _rounded_to_even(bits, _BF16_DROPPED)
         return (where(x.is_nan(), bits | _F32_QUIET_NAN_BIT, rounded) >> _BF16_DROPPED).to(I16)
-    if dtype == DType.f16:
-        if not x.code.isa.converts_f16:
-            return _to_f16(x)
+    if dtype == DType.f16 and x.code.isa.converts_f16:
         # Or LLVM may convert an earlier f64 straight to f16, by a library that is not linked.
         return x.apply("arithmetic.fence").to(F16).bits(I16)
+    if dtype in _FORMATS:
+        return _to_small_float(x, dtype)
+    if dtype == DType.e8m0:  # as in oneDNN, the sign and the mantissa are dropped
+        return (x.bits(I32) >> _F32_MANTISSA_BITS).to(I8)
+    if dtype.bits == 4:
+        return _to_integer(clamp(x, *dtype.limits), DType.s8) & 15
     if dtype == DType.s16:  # these are always integers, and fit
         return clamp(x.to(I32), -(2**15), 2**15 - 1).to(I16)
     return _to_integer(x, dtype)
@@ -125,7 +156,7 @@ def _rounded_to_even(bits: Value, dropped: int, plus: int = 0) -> Value:
 
 
 def _from_f16(stored: Value) -> Vec:
-    """For a CPU that has no instruction for it, as is `_to_f16`."""
+    """For a CPU that has no instruction for it."""
     bits = stored.to(I32, signed=False)
     magnitude = (bits & (_F16_EXPONENT | _F16_MANTISSA)) << _F16_DROPPED
     subnormal = ((bits & _F16_MANTISSA).to(F32) * 2.0**-24).bits(I32)
@@ -137,10 +168,25 @@ def _from_f16(stored: Value) -> Vec:
     return (value | sign).bits(F32)
 
 
-def _to_f16(x: Vec) -> Value:
-    a = at_most(abs(x), 65536.0)  # which becomes an infinity
-    normal = _rounded_to_even(a.bits(I32), _F16_DROPPED, plus=-_F16_REBIAS) >> _F16_DROPPED
-    subnormal = (a + 0.5).bits(I32) - _F32_BITS_OF_HALF  # 0.5's last place is f16's smallest step
-    magnitude = where(x.is_nan(), _F16_NAN, where(a < 2.0**-14, subnormal, normal))
-    sign = (x.bits(I32) >> 16) & _F16_SIGN
-    return (magnitude | sign).to(I16)
+def _from_small_float(stored: Value, dtype: DType) -> Vec:
+    """The same fields in an f16 differ only by the bias, subnormal numbers included."""
+    mantissa_bits, bias, _, nan = _FORMATS[dtype]
+    words, gap = stored.to(I16) << (16 - dtype.bits), 6 - dtype.bits + mantissa_bits
+    if not gap:
+        return widen(words, DType.f16)
+    half = words.signed("ashr", gap) & (_F16_SIGN | 0x7FFF >> gap)
+    if nan:
+        half = where((stored & nan).equals(nan), _F16_NAN, half)
+    return widen(half, DType.f16) * 2.0 ** (15 - bias)
+
+
+def _to_small_float(x: Vec, dtype: DType) -> Value:
+    mantissa_bits, bias, overflow, nan = _FORMATS[dtype]
+    a, dropped = at_most(abs(x), overflow), _F32_MANTISSA_BITS - mantissa_bits
+    rebias = (_F32_BIAS - bias) << _F32_MANTISSA_BITS
+    normal = _rounded_to_even(a.bits(I32), dropped, plus=-rebias) >> dropped
+    rounder = a.like(2.0 ** (dropped + 1 - bias))  # its last place is the format's smallest step
+    subnormal = (a + rounder).bits(I32) - rounder.bits(I32)
+    magnitude = where(x.is_nan(), nan, where(a < 2.0 ** (1 - bias), subnormal, normal))
+    sign = (x.bits(I32) >> 31) << (dtype.bits - 1)
+    return (magnitude | sign).to(STORAGE[dtype])

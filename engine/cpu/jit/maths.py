@@ -54,6 +54,13 @@ def exp(x: Vec) -> Vec:
     return polynomial(r, [2 * c for c in (1, 1, *_EXP)]) * half_scale
 
 
+def decay(x: Vec) -> Vec:
+    """exp for x <= 0, in fewer instructions. Relative error under 2e-6; 0 below 2e-38."""
+    x, rounder = at_least(x, -88.0), _ROUNDER + _EXPONENT_BIAS
+    shifted = fma(x, 1 / math.log(2), rounder)
+    return polynomial(fma(x, 1 / math.log(2), rounder - shifted), _EXP2) * _power_of_two(shifted)
+
+
 @_or_f64
 def expm1(x: Vec) -> Vec:
     """Relative error under 1e-6, for x <= 0."""

@@ -84,11 +84,11 @@ def fold_row(
             fold.accumulate(x, by_width[span.lanes])
         for subtotals in by_width.values():
             for total, subtotal in zip(totals, subtotals, strict=True):
-                total.value = fold.combine(total.value, _halved(fold, subtotal.value, lanes))
-    return [_halved(fold, total.value, 1)[0] for total in totals]
+                total.value = fold.combine(total.value, folded_to(fold, subtotal.value, lanes))
+    return [folded_to(fold, total.value, 1)[0] for total in totals]
 
 
-def _halved(fold: Fold, vector: Vec, lanes: int) -> Vec:
+def folded_to(fold: Fold, vector: Vec, lanes: int) -> Vec:
     """Folds the two halves of `vector` together, until it has `lanes` lanes."""
     while vector.lanes > lanes:
         half = vector.lanes // 2

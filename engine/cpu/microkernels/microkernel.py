@@ -36,7 +36,7 @@ class Microkernel:
     kc: int
     unroll: int  # steps in a turn of its loop
     emit: Callable[["Microkernel", Isa, int], Function] = field(repr=False)
-    pack: Callable[["Microkernel", Dims, int], Memory] = field(repr=False)
+    pack: Callable[["Microkernel", Dims, int], Memory] | None = field(repr=False)
     product: Product = field(default_factory=Product)
     # Of a grouped convolution, in a panel. Unless it is 0, the last batch dim of B is the groups,
     # and each panel reads its own channels of A.
@@ -62,7 +62,7 @@ class Microkernel:
     @property
     def b_step_bytes(self) -> int:
         """From one step's row of a panel to the next."""
-        return self.nr * self.product.b_step_bytes
+        return self.nr * self.product.k_per_step * self.product.b.bits // 8
 
     def for_last_panel(self, columns: int, isa: Isa) -> "Microkernel":
         """Leaves out the vectors of the last panel that a product of `columns` does not reach."""
@@ -78,6 +78,7 @@ class Microkernel:
         return self.emit(self, isa, height or self.mr)
 
     def packed_layout(self, dims: Dims, n_axis: int) -> Memory:
+        assert self.pack, "its panels hold more than one tensor"
         return self.pack(self, dims, n_axis)
 
 

@@ -20,6 +20,9 @@ class Product:
 
     a: DType = DType.f32
     b: DType = DType.f32
+    # Those that narrow weights are packed with.
+    scales: DType | None = None
+    zero_points: DType | None = None
 
     @property
     def accumulator(self) -> Type:

@@ -102,7 +102,9 @@ def _with_flat_weights(spec: ConvolutionSpec, args: Signature, rank: int) -> Con
             f: x for f in ("scales", "zero_points") if (x := getattr(spec, f).get("weights"))
         }
         order, channel_bits = md.layout.order, mask_of_dims(md.dims[:2])
-        mergeable = all(x.mask & channel_bits in (0, channel_bits) for x in entries.values())
+        mergeable = all(
+            x.mask & channel_bits in (0, channel_bits) and not x.groups for x in entries.values()
+        )
         if mergeable and order.index(1) == order.index(0) + 1:
             tag = Tag(tuple(d - 1 for d in order if d))
             md = args.inputs["weights"] = Memory.dense(

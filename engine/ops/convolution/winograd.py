@@ -88,7 +88,7 @@ def obstacle(problem: Problem[ConvolutionSpec]) -> str:
     shapes = [(w.kernel, w.stride, w.dilation) for w in windows(problem)]
     if problem.spec.kind != "convolution" or shapes != [(3, 1, 1)] * 2 or problem.spec.groups > 1:
         return "it is not a 3x3 convolution with one group, and with strides and dilations of 1"
-    if problem["src"].dtype.size == problem["weights"].dtype.size == 1:
+    if problem["src"].dtype.is_byte and problem["weights"].dtype.is_byte:
         return "8-bit products stay exact"
     return "" if problem["src"].count else "there is nothing to multiply"
 

@@ -61,7 +61,9 @@ class Factors:
             for name, axes in self._summed.items()
             for axis in axes
         )
-        self.is_integer = src in _BYTES and weights in _BYTES and not scale_varies_along_sum
+        # 4-bit weights are not held as bytes.
+        are_bytes = src in _BYTES and build.problem["weights"].dtype in _BYTES
+        self.is_integer = are_bytes and not scale_varies_along_sum
         read = self._minus_zero_point if self.is_integer else build.chain.source
         self.src, self.weights = read("src"), read("weights")
         self.a, self.b, self.a_offset, self.b_offset = self.src, self.weights, Offset(), Offset()
@@ -116,7 +118,7 @@ class Factors:
         chain, result = self._build.chain, INTEGER_RESULT if self.is_integer else RESULT
         for name, transform in (("src", of_src), ("weights", of_weights)):
             if self.is_integer and (scale := chain.parameter("scales", name)):
-                result *= scale.map_tensors(transform)
+                result *= scale.map_tensors(self._build.unblocked).map_tensors(transform)
         if "bias" in self._build.tensors:
             result += chain.source("bias").map_tensors(self._build.unblocked).map_tensors(of_bias)
         return chain.finish(result).map_tensors(self._build.unblocked)

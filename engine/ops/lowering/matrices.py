@@ -15,6 +15,7 @@ from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.compensation import Multiplier
 from primd.engine.ops.lowering.factors import Factors
+from primd.engine.ops.lowering.narrow_panels import NarrowPanels
 from primd.engine.ops.lowering.operands import Panels, Rows
 
 _FEW_ROWS = 3  # above this, packing the weights pays for itself within the call
@@ -35,6 +36,17 @@ class Matrices:
     def as_bias(self, tensor: Tensor) -> Tensor:
         return tensor
 
+    def multiply_narrow(self, k_axis: int, n_axis: int) -> None:
+        """The axes are those of the weights, which are widened in registers."""
+        build = self.build
+        if self.factors.is_integer:
+            raise Declined
+        panels = NarrowPanels(build, k_axis, n_axis)
+        a = self._rows_of_a(self.factors.src.map_tensors(self._as_a))
+        finish = self._finish()
+        with build.unblocked_output() as dst:
+            build.add(panels.multiply(a, dst, finish))
+
     def multiply_unpacked(self, batches: int, depth: int) -> None:
         """For a few rows: reads the weights where they lie."""
         build, factors, dims = self.build, self.factors, self.build["dst"].md.dims
@@ -51,7 +63,7 @@ class Matrices:
         pass_depth = segment_depth(depth, microkernel)
         if microkernel.nr % build.isa.lanes or ceil_div(depth, pass_depth) > MAX_F32_PASSES:
             raise Declined("more rows would be summed in another order, and so get other bits")
-        a = self._rows_of_a(factors.src.map_tensors(lambda t: self.as_src(build.unblocked(t))))
+        a = self._rows_of_a(factors.src.map_tensors(self._as_a))
         b = factors.weights.map_tensors(
             lambda t: self.as_weights(build.unblocked(t)).expanded(rank - 2)
         )
@@ -67,16 +79,13 @@ class Matrices:
             return
         factors.check_zero_points()
 
-        def as_a(tensor: Tensor) -> Tensor:
-            return self.as_src(build.unblocked(tensor))
-
         def as_b(tensor: Tensor) -> Tensor:
             return self._as_n_by_k(build.unblocked(tensor)).expanded(rank - 2)
 
-        a, b = Rows(self._rows_of_a(factors.a.map_tensors(as_a))), factors.b.map_tensors(as_b)
+        a, b = Rows(self._rows_of_a(factors.a.map_tensors(self._as_a))), factors.b.map_tensors(as_b)
         panels = Panels.of(build, b, b.tensors[0].md.dims, rank - 1, self._microkernel(depth))
         multiplier = Multiplier(
-            build, a, factors.a_offset.map_tensors(as_a), factors.largest_gemm_term
+            build, a, factors.a_offset.map_tensors(self._as_a), factors.largest_gemm_term
         )
         finish = self._finish()
         with build.unblocked_output() as dst:
@@ -90,6 +99,9 @@ class Matrices:
 
     def _finish(self) -> Expr:
         return self.factors.finish(self.as_src, self.as_weights, self.as_bias)
+
+    def _as_a(self, tensor: Tensor) -> Tensor:
+        return self.as_src(self.build.unblocked(tensor))
 
     def _as_n_by_k(self, tensor: Tensor) -> Tensor:
         matrix = self.as_weights(tensor)

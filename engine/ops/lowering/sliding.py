@@ -54,4 +54,4 @@ def _zero_point_by_channel(src: Expr) -> Tensor | None:
         return None
     values, zero_point = src.tensors
     is_by_channel = zero_point.md.count == zero_point.md.dims[1]
-    return zero_point if values.md.dtype.size == 1 and is_by_channel else None
+    return zero_point if values.md.dtype.is_byte and is_by_channel else None
