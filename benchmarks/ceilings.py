@@ -1,4 +1,4 @@
-"""What the machine can do at best, on the engine's threads: a bare copy, and bare FMAs."""
+"""What the machine can do at best, on the engine's threads: bare copies, reads and FMAs."""
 
 import ctypes
 from collections.abc import Callable
@@ -6,22 +6,37 @@ from dataclasses import dataclass
 from functools import partial
 
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, fma
+from primd.engine.cpu.jit.values import F32, I32, fma
 from primd.engine.cpu.runtime.launch import Loop
 from primd.engine.cpu.runtime.plan import Launch, Plan
 from primd.engine.cpu.runtime.program import Program
 from primd.engine.engine import Engine
 from primd.engine.layout.buffers import Argument
-from primd.engine.layout.dtypes import DType, aligned_empty, ceil_div
+from primd.engine.layout.dtypes import CACHE_LINE, DType, aligned_empty, ceil_div
 from primd.engine.layout.space import Operand, Space
 
-_CHAINS = 12
+_CHAINS, _PREFETCH_BYTES = 12, 4096
 
 
 @dataclass(frozen=True)
 class _Copy:
     def emit(self, k: KernelCode) -> None:
         k.call(k.param("memcpy"), k.pointer("dst"), k.pointer("src"), k.count("bytes"))
+
+
+@dataclass(frozen=True)
+class _Read:
+    streams: int  # that go through a tile side by side
+
+    def emit(self, k: KernelCode) -> None:
+        vector, part = I32.times(CACHE_LINE // 4), k.count("bytes") // self.streams
+        total = k.variable(k.constant(0, vector))
+        with k.loop(part, step=CACHE_LINE) as at:
+            for stream in range(self.streams):
+                line = k.pointer("src") + part * stream + at
+                (line + _PREFETCH_BYTES).prefetch()
+                total.value |= line.load(vector)
+        k.scratch.store(total.value)
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,17 @@ def plain_copy(engine: Engine, nbytes: int) -> Callable[[], None]:
     arrays = [aligned_empty((nbytes,), "u1") for _ in names]
     arrays[0][:] = 1
     return partial(_program(engine, launch, names).run, arrays)
+
+
+def plain_reads(engine: Engine, nbytes: int) -> list[Callable[[], None]]:
+    """A few ways to read so many bytes, since the fastest depends on the CPU."""
+    space = Space((nbytes,), {"src": Operand(Argument("src"), DType.u8, 0, (1,))})
+    array, loops = aligned_empty((nbytes,), "u1"), [Loop(0, 1 << 20, "bytes")]
+    array[:] = 1
+    launches = (
+        engine.machine.launch(_Read(n), space, loops, {}, nbytes, CACHE_LINE) for n in (1, 2, 4, 8)
+    )
+    return [partial(_program(engine, launch, ["src"]).run, [array]) for launch in launches]
 
 
 def fma_loop(engine: Engine, operations: int) -> Callable[[], None]:

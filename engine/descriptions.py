@@ -60,6 +60,7 @@ def signature(problem: Problem[Any]) -> dict[str, list[Json]]:
     return {
         "inputs": _arguments(problem, problem.free_inputs),
         "outputs": _arguments(problem, problem.outputs),
+        **({"state": _arguments(problem, problem.state)} if problem.state else {}),
     }
 
 

@@ -158,6 +158,8 @@ class Engine:
             return
         size = sum(md.nbytes for md in outputs.values())
         limits.check("max_output_bytes", size, "bytes of output", next(iter(outputs), None))
+        size = sum(md.nbytes for md in problem.state.values())
+        limits.check("max_state_bytes", size, "bytes of state", "state")
         limits.check("max_work", operations(problem) if work is None else work, "operations")
 
     def build(
@@ -169,8 +171,7 @@ class Engine:
         """A new primitive, outside the cache."""
         bound = {
             name: checked_constant(wire_name(name), md, constants[wire_name(name)])
-            for name, md in problem.inputs.items()
-            if name not in problem.free_inputs
+            for name, md in problem.bound_inputs.items()
         }
         planner = self.planner(bound.__getitem__)
         return self.link(problem, planner.plan(problem, bound, implementations), planner)

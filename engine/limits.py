@@ -11,6 +11,7 @@ class Limits:
     max_scratch_bytes: int = 4 << 30
     max_plan_bytes: int = 256 << 20
     max_packed_bytes: int = 4 << 30
+    max_state_bytes: int = 4 << 30  # of all sequences together
     max_work: int = 4 * 10**12  # floating-point operations
     max_arguments: int = 1024
     max_steps: int = 4096

@@ -13,8 +13,9 @@ from primd.engine.cpu.runtime.pool import Pool
 from primd.engine.cpu.runtime.program import Program
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import as_payload, expected_inputs
-from primd.engine.ir.problem import Problem, wire_name
-from primd.engine.layout.dtypes import Array, Dims, aligned_empty
+from primd.engine.ir.problem import NEXT, Problem, wire_name
+from primd.engine.layout.buffers import Argument
+from primd.engine.layout.dtypes import Array, Dims, aligned_empty, aligned_zeros
 from primd.engine.layout.memory import Memory
 
 _FILLED_AT_ONCE = 1 << 22
@@ -28,13 +29,29 @@ class Execution:
     lines: list[str]
 
 
+@dataclass(slots=True)
+class State:
+    """A sequence's tensors. An execution updates it."""
+
+    arrays: dict[str, Array]
+    is_torn: bool = False  # an execution that writes in place has begun, and has not finished
+
+
 class Primitive:
     def __init__(self, problem: Problem[Any], plan: Plan, pool: Pool) -> None:
         self.problem, self.impl, self.lines = problem, plan.impl, plan.lines
         self.plan_bytes = plan.nbytes
-        self.program = Program(plan, [*problem.free_inputs, *problem.outputs], pool)
+        used = plan.buffers() if problem.state else ()
+        written = {x.name for x in used if isinstance(x, Argument)}
+        self._replaced = {name: md for name, md in problem.state.items() if NEXT + name in written}
+        self.writes_in_place = len(self._replaced) < len(problem.state)
+        self.state_types = [(md.wire_shape, md.dtype.numpy) for md in problem.state.values()]
+        following = [NEXT + name for name in self._replaced]
+        arguments = [*problem.free_inputs, *problem.outputs, *problem.state, *following]
+        self.program = Program(plan, arguments, pool)
         outputs = problem.outputs.values()
         self.memory = self.program.scratch_bytes + sum(md.nbytes for md in outputs)  # of a call
+        self.memory += sum(md.nbytes for md in self._replaced.values())
         self.output_shapes = tuple(md.wire_shape for md in outputs)
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
@@ -56,13 +73,22 @@ class Primitive:
         if table_bytes := sum([x.array.nbytes for x in constants if not x.key]):
             self.packed[object()] = table_bytes
 
-    def execute(self, inputs: Mapping[str, Array], *, lines: bool = False) -> Execution:
-        """Checks `inputs`, and runs into new buffers."""
+    def new_state(self) -> State:
+        types = zip(self.problem.state, self.state_types, strict=True)
+        return State({name: aligned_zeros(*x) for name, x in types})
+
+    def execute(
+        self, inputs: Mapping[str, Array], state: State | None = None, *, lines: bool = False
+    ) -> Execution:
+        """Checks `inputs`, and runs into new buffers. `state` has `state_types`, or is new."""
         start = perf_counter()
         arrays, outputs = self._buffers(inputs)
         is_sectioned = lines and self.lines.sections
         times = np.empty(len(self.program.kernels) + 1, np.int64) if is_sectioned else None
-        self.program.run(arrays, times)
+        if self.state_types:
+            self._run_on(state or self.new_state(), arrays, times)
+        else:
+            self.program.run(arrays, times)
         milliseconds = 1e3 * (perf_counter() - start)
         logged = [] if times is None else self._section_lines(times.tolist())
         if lines and self.lines.line:
@@ -70,8 +96,21 @@ class Primitive:
         return Execution(outputs, milliseconds, logged)
 
     def arguments(self, inputs: Mapping[str, Array]) -> list[Array]:
-        """The program's buffers: the inputs, checked, and then new outputs."""
-        return self._buffers(inputs)[0]
+        """The program's buffers: the inputs, checked, then new outputs, and any new state."""
+        state = self.new_state().arrays | {NEXT + x: y for x, y in self._replacements().items()}
+        return [*self._buffers(inputs)[0], *state.values()]
+
+    def _run_on(self, state: State, arrays: list[Array], times: Array | None) -> None:
+        replacements = self._replacements()
+        checkpoint()
+        state.is_torn = self.writes_in_place
+        self.program.run([*arrays, *state.arrays.values(), *replacements.values()], times)
+        state.arrays.update(replacements)
+        state.is_torn = False
+
+    def _replacements(self) -> dict[str, Array]:
+        mds = self._replaced.items()
+        return {name: aligned_empty(md.wire_shape, md.dtype.numpy) for name, md in mds}
 
     def _buffers(self, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
         """A tiny call spends its time here, so the usual case calls no Python function."""

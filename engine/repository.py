@@ -19,6 +19,7 @@ from primd.schemas.errors import Damaged, InvalidArgument, NotFound, brief
 from primd.schemas.names import check_name
 from primd.schemas.wire import DATATYPE_OF, Json
 
+_DESCRIBED = ("exact", "inputs", "outputs", "state")
 ExternalFiles = Callable[[list[str]], dict[str, memoryview]]
 
 
@@ -64,6 +65,7 @@ class Repository:
             definition |= {
                 "inputs": _tensors(spec.problem.free_inputs),
                 "outputs": _tensors(_outputs(spec, creation)),
+                **({"state": _tensors(spec.problem.state)} if spec.problem.state else {}),
             }
             try:
                 version, is_new = self._models.publish(name, definition)
@@ -85,7 +87,7 @@ class Repository:
             "version": int(model.version),
             "versions": list(map(int, self._models.versions(name))),
             "format": "onnx" if "onnx" in definition else "spec",
-            **{key: definition[key] for key in ("exact", "inputs", "outputs") if key in definition},
+            **{key: definition[key] for key in _DESCRIBED if key in definition},
         }
 
     def exists(self, model: ModelVersion) -> bool:

@@ -88,9 +88,8 @@ class Resolver:
             name: Memory.dense(x.shape or (1,), DType.exactly(x.dtype)) for name, x in types.items()
         }
         problem = describe(document, known, self._engine.limits)
-        for name, md in problem.inputs.items():
-            if name not in problem.free_inputs:
-                check_binding(wire_name(name), md, *types[wire_name(name)])
+        for name, md in problem.bound_inputs.items():
+            check_binding(wire_name(name), md, *types[wire_name(name)])
         self._engine.check(problem)
         bound = set(problem.spec.constants.values())
         return ResolvedSpec(problem, {id: x for id, x in literals.items() if id in bound})

@@ -5,11 +5,13 @@ A call resolves its spec (`resolver`), prepares a primitive, and executes it. A 
 the method after it does the work, and stops at the calling thread's `Cancellation`.
 """
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from primd.engine import descriptions, jobs
 from primd.engine.cpu.jit.kernel import loaded_kernels
@@ -19,16 +21,18 @@ from primd.engine.ir.payloads import check_payload, converted, expected_inputs
 from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
-from primd.engine.primitive import Execution
+from primd.engine.primitive import Execution, State
 from primd.engine.repository import Repository
 from primd.engine.resolved import ModelVersion, ResolvedSpec
 from primd.engine.resolver import Resolver
+from primd.engine.sequences import Key, Request, Sequences
 from primd.engine.stores import Stores
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench import explain
 from primd.schemas.base import validated
-from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Refusal
+from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Refusal, Unsupported
 from primd.schemas.replies import Measurement
+from primd.schemas.sequences import SequenceCall
 from primd.schemas.wire import Json
 
 _RECENT_INPUTS = 32  # stored tensors that stay mapped after a call
@@ -47,6 +51,9 @@ class Session:
         """`limits` has the `max_...` settings. The `logged` lines go to standard output."""
         self.engine, self.resolver = engine, Resolver(engine, stores)
         self.repository = Repository(engine, self.resolver, stores.models)
+        self.sequences = Sequences(
+            engine.limits.max_state_bytes, limits.get("max_sequence_idle_seconds", math.inf)
+        )
         self._tensors, self._specs, self._models = stores
         self._version, self._limits = version, limits
         self._logged = logged if any(logged) else None
@@ -73,13 +80,36 @@ class Session:
             check_payload(name, md, inputs[name].dtype, inputs[name].shape)
 
     def execute(
-        self, spec: ResolvedSpec, creation: Creation, inputs: Mapping[str, Array], wanted: Verbosity
+        self,
+        spec: ResolvedSpec,
+        creation: Creation,
+        inputs: Mapping[str, Array],
+        wanted: Verbosity,
+        sequence: SequenceCall | None = None,
+        stored: Mapping[str, str] = {},
     ) -> Execution:
-        """Its `lines` are the `wanted` ones, of the creation too."""
+        """Its `lines` are the `wanted` ones, of the creation too. `stored` has inputs' ids."""
+        if sequence is None and not spec.problem.state:
+            return self._execute(spec, creation, inputs, wanted, None)
+        check_sequence(spec, sequence)
+        assert sequence
+        version = spec.model.version if spec.model else None
+        request = Request(sequence_key(spec, sequence.id), sequence, version, {**inputs, **stored})
+        execute = partial(self._execute, spec, creation, inputs, wanted)
+        return self.sequences.run(request, creation.primitive, execute)
+
+    def _execute(
+        self,
+        spec: ResolvedSpec,
+        creation: Creation,
+        inputs: Mapping[str, Array],
+        wanted: Verbosity,
+        state: State | None,
+    ) -> Execution:
         if spec.model:
-            return self._execute_model(spec.model, creation, inputs, wanted)
+            return self._execute_model(spec.model, creation, inputs, wanted, state)
         timed = wanted.execute or (self._logged is not None and self._logged.execute)
-        execution = creation.primitive.execute(inputs, lines=timed)
+        execution = creation.primitive.execute(inputs, state, lines=timed)
         # Executing by id is no creation, unless the primitive had to be compiled again.
         created = [] if spec.by_id and creation.hit else creation.lines
         execution.lines = self._report(wanted, creation, created, execution.lines)
@@ -91,10 +121,11 @@ class Session:
         creation: Creation,
         inputs: Mapping[str, Array],
         wanted: Verbosity,
+        state: State | None,
     ) -> Execution:
         primitive, logged = creation.primitive, self._logged or Verbosity()
         timed = any(x.execute and x.dispatch for x in (wanted, logged))
-        execution = primitive.execute(inputs, lines=timed)
+        execution = primitive.execute(inputs, state, lines=timed)
         body = verbose.model_body(*model, primitive.problem, primitive.impl)
         whole = [verbose.timed("exec", body, execution.milliseconds)]
 
@@ -160,6 +191,7 @@ class Session:
         """Calls that are running finish."""
         self._specs.delete(id)
         self.engine.cache.discard(id)
+        self.sequences.end_all(id)
 
     def list_models(self, limit: int, after: str) -> Json:
         return _page(self._models.names(), limit, after, self.repository.describe, key="name")
@@ -167,6 +199,7 @@ class Session:
     def delete_model(self, name: str, version: str | None) -> None:
         """Calls that are running finish."""
         self._models.delete(name, version)
+        self.sequences.end_all(name, version)
         self.release_deleted()
 
     def upload(
@@ -213,7 +246,8 @@ class Session:
         self.release_deleted()
 
     def release_deleted(self) -> None:
-        """Unmaps tensors that any server has deleted. Until then their disk space is not free."""
+        """Frees idle sequences, and unmaps tensors that any server has deleted."""
+        self.sequences.expire()
         self.resolver.versions.release_deleted()
         if deleted := self._tensors.deleted_while_mapped() | self._models.deleted_while_mapped():
             self._forget_inputs(deleted.__contains__)
@@ -232,11 +266,13 @@ class Session:
                 **{name: getattr(cache, name) for name in counters},
                 "kernels": loaded_kernels(),
             },
+            "sequences": {"count": len(self.sequences), "bytes": self.sequences.bytes},
         }
 
     def close(self) -> None:
         """Frees what is cached. Calls that are running finish."""
         self._recent_inputs.clear()
+        self.sequences.end_all()
         self.resolver.clear()
         self.engine.close()
 
@@ -258,6 +294,24 @@ class Session:
                 if opened(mapped.key) is mapped:
                     return True
         return False
+
+
+def sequence_key(spec: ResolvedSpec, id: str) -> Key:
+    return Key(spec.model.name if spec.model else spec.problem.id, id)
+
+
+def check_sequence(spec: ResolvedSpec, sequence: SequenceCall | None) -> None:
+    field = "parameters.sequence_id"
+    if sequence and not spec.problem.state:
+        raise Unsupported(
+            "this keeps no state, so it has no sequences; leave them out", field=field
+        )
+    if spec.problem.state and not sequence:
+        raise InvalidArgument(
+            "this graph keeps state, so a call needs parameters.sequence_id, and the first also "
+            "sequence_start; in Python, use `with model.sequence() as s`",
+            field=field,
+        )
 
 
 def _log(lines: list[str]) -> None:

@@ -3,7 +3,6 @@
 One that was made at traced sizes can be planned at any sizes at which the trace holds.
 """
 
-import math
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from primd.engine.ir.graph import Graph, Node, Value
 from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.ir.substitution import Substitution, is_traced
 from primd.engine.layout.buffers import Buffer, Scratch, Sizes, Tensor
-from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.engine.ops import STEP_KINDS
 from primd.engine.ops.builder import Builder, table
@@ -127,7 +125,8 @@ def _gaps(node: Node) -> list[_Gaps]:
     gaps = []
     for argument, (value, md, is_piece) in node.writes.items():
         around = node.reads.get(ADDEND) if argument == "dst" else None
-        if md.has_gaps and not is_piece and (around or not value.is_output):
-            flat = Memory.dense((math.prod(md.wire_shape),), DType.exactly(md.dtype.numpy))
-            gaps.append(_Gaps(flat, _buffer(value), _buffer(around.value) if around else None))
+        is_zeroed = value.is_output and not value.is_state
+        if md.has_gaps and not is_piece and (around or not is_zeroed):
+            filling = _buffer(around.value) if around else None
+            gaps.append(_Gaps(md.flat_payload, _buffer(value), filling))
     return gaps

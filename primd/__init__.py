@@ -5,6 +5,7 @@ from primd._errors import Error
 from primd._graph import Graph
 from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive
 from primd._results import Result, StoredTensor
+from primd._sequences import AsyncSequence, Sequence
 from primd._value import Value
 
 __version__ = "0.1.0"
@@ -12,12 +13,14 @@ __all__ = [
     "AsyncClient",
     "AsyncModel",
     "AsyncPrimitive",
+    "AsyncSequence",
     "Client",
     "Error",
     "Graph",
     "Model",
     "Primitive",
     "Result",
+    "Sequence",
     "StoredTensor",
     "Value",
 ]

@@ -16,6 +16,7 @@ from primd._arrays import as_array, check_dtypes_are_named, is_tensor, is_torch_
 from primd._errors import from_refusal
 from primd._results import StoredTensor
 from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.sequences import SequenceCall
 from primd.schemas.wire import Array, Json
 
 Spec = Mapping[str, Any]
@@ -45,6 +46,8 @@ Operation = Literal[
     "list_models",
     "delete_model",
     "execute_model",
+    "end_sequence",
+    "end_model_sequence",
 ]
 
 
@@ -58,6 +61,7 @@ class Call:
     progress: Progress | None = None  # gets the bytes of `file` read so far
     version: str | None = None  # of the model
     query: tuple[tuple[str, str], ...] = ()
+    sequence: SequenceCall | None = None
 
 
 Reply = tuple[Json, dict[str, Array]]  # the document, and an execution's outputs
@@ -187,3 +191,12 @@ def analyze_log(log: Log, progress: Progress | None) -> Call:
         return Call("analyze_log", file=Path(log), progress=progress)
     text = log if isinstance(log, bytes) else log.encode(errors="replace")
     return Call("analyze_log", text=text)
+
+
+def by_name(inputs: Tensors, more: Tensors) -> Tensors:
+    if inputs is NO_TENSORS or inputs is None:
+        return more
+    if not hasattr(inputs, "keys"):  # which is all that `**` asks
+        found = type(inputs).__name__
+        raise TypeError(f"an input of type {found} has no name; pass it as in `src=x`")
+    return {**inputs, **more}

@@ -19,13 +19,14 @@ from primd._calls import (
     Tensors,
     Transport,
     Upload,
+    by_name,
 )
 from primd._constants import apart, batches, with_literals, with_uploads
 from primd._errors import from_refusal
 from primd._graph import Graph
-from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive, by_name, result_of
+from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive
 from primd._http import AsyncHTTPTransport, HTTPTransport
-from primd._results import Result, StoredTensor
+from primd._results import Result, StoredTensor, result_of
 from primd._value import Value
 from primd.schemas.errors import Refusal
 from primd.schemas.names import check_name

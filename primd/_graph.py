@@ -32,6 +32,7 @@ class Graph:
         self._inputs: dict[str, Any] = {}
         self._constants: dict[str, ArrayLike | StoredTensor] = {}
         self._steps: list[dict[str, Any]] = []
+        self._state: dict[str, str] = {}
 
     def input(self, name: str, dims: Sequence[Dim] | None = None, **md: Any) -> Value:
         """A dim may be a name. Without `dims`, `Client.execute` takes them from the array."""
@@ -69,6 +70,14 @@ class Graph:
         src0, src1, src2 = self._operands(x, y, condition, integers_stay=True)
         return self._checked_step("binary", alg="select", src0=src0, src1=src1, src2=src2)
 
+    def keep(self, input: Value, value: Value) -> None:
+        """Makes `input` state: it stays on the server, and after each call it holds `value`."""
+        for x in (input, value):
+            self._check_is_own(x)
+        if input._name not in self._inputs or input._md:
+            raise ValueError("only an input can be state; pass what `Graph.input` returned")
+        self._state[input._name] = (self.step("reorder", src=value) if value._md else value)._name
+
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
         """For `Client.create` and the others, with the outputs under the names given here."""
         copies, names = [], {}
@@ -91,6 +100,11 @@ class Graph:
                 for step in self._steps + copies
             ],
             "outputs": [*outputs, *more],
+            **(
+                {"state": {x: names.get(y, y) for x, y in self._state.items()}}
+                if self._state
+                else {}
+            ),
         }
 
     @cached_property

@@ -1,8 +1,12 @@
 """What a client returns for a stored primitive or a model: something to call."""
 
+from collections.abc import Callable
+from functools import partial
+
 from primd import _calls
-from primd._calls import NO_TENSORS, AsyncTransport, Call, Reply, TensorLike, Tensors, Transport
-from primd._results import Result
+from primd._calls import NO_TENSORS, AsyncTransport, Call, TensorLike, Tensors, Transport, by_name
+from primd._results import Result, result_of
+from primd._sequences import AsyncSequence, Sequence
 from primd.schemas.wire import Json
 
 
@@ -13,6 +17,9 @@ class _PrimitiveHandle:
 
     def __repr__(self) -> str:
         return f"<primd {self.description['kind']} {self.id}>"
+
+    def _sequence_calls(self) -> tuple[Callable[[Tensors], Call], Call]:
+        return partial(_calls.execute_stored, self.id), Call("end_sequence", self.id)
 
 
 class Primitive(_PrimitiveHandle):
@@ -25,6 +32,10 @@ class Primitive(_PrimitiveHandle):
     def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         call = _calls.execute_stored(self.id, by_name(inputs, more))
         return result_of(self._transport.handle(call))
+
+    def sequence(self) -> Sequence:
+        """For a graph with state: `with model.sequence() as s: s(x=x)`."""
+        return Sequence(self._transport, *self._sequence_calls())
 
     def delete(self) -> None:
         self._transport.handle(Call("delete", self.id))
@@ -41,6 +52,9 @@ class AsyncPrimitive(_PrimitiveHandle):
         call = _calls.execute_stored(self.id, by_name(inputs, more))
         return result_of(await self._transport.handle(call))
 
+    def sequence(self) -> AsyncSequence:
+        return AsyncSequence(self._transport, *self._sequence_calls())
+
     async def delete(self) -> None:
         await self._transport.handle(Call("delete", self.id))
 
@@ -56,6 +70,10 @@ class _ModelHandle:
     def __repr__(self) -> str:
         return f"<primd model {self.name}, version {self._pinned or 'latest'}>"
 
+    def _sequence_calls(self) -> tuple[Callable[[Tensors], Call], Call]:
+        call_of = partial(_calls.execute_model, self.name, self._pinned)
+        return call_of, Call("end_model_sequence", self.name)
+
 
 class Model(_ModelHandle):
     """A stored model. Call it as `m(input_ids=x)`, or `m({"input.1": x})`."""
@@ -67,6 +85,10 @@ class Model(_ModelHandle):
     def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
         call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
         return result_of(self._transport.handle(call))
+
+    def sequence(self) -> Sequence:
+        """For a graph with state: `with model.sequence() as s: s(x=x)`."""
+        return Sequence(self._transport, *self._sequence_calls())
 
     def delete(self) -> None:
         """Its version; or all of them, if it means the latest."""
@@ -84,19 +106,8 @@ class AsyncModel(_ModelHandle):
         call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
         return result_of(await self._transport.handle(call))
 
+    def sequence(self) -> AsyncSequence:
+        return AsyncSequence(self._transport, *self._sequence_calls())
+
     async def delete(self) -> None:
         await self._transport.handle(Call("delete_model", self.name, version=self._pinned))
-
-
-def by_name(inputs: Tensors, more: Tensors) -> Tensors:
-    if inputs is NO_TENSORS or inputs is None:
-        return more
-    if not hasattr(inputs, "keys"):  # which is all that `**` asks
-        found = type(inputs).__name__
-        raise TypeError(f"an input of type {found} has no name; pass it as in `src=x`")
-    return {**inputs, **more}
-
-
-def result_of(reply: Reply) -> Result:
-    document, outputs = reply
-    return Result(outputs, document["verbose"], document.get("assumed", ()))

@@ -45,6 +45,9 @@ class _BaseTransport:
         self, call: Call, body: RequestBody, cookies: httpx.Cookies, trace: Any
     ) -> httpx.Request:
         method, url = self._target(call.operation, call.id, call.version, call.query)
+        if call.sequence and method == "DELETE":
+            path, mark, query = url.raw_path.partition(b"?")
+            url = url.copy_with(raw_path=path + call.sequence.id.encode() + mark + query)
         return httpx.Request(
             method,
             url,
@@ -55,7 +58,10 @@ class _BaseTransport:
         )
 
     def _pause_after_reply(self, attempt: int, reader: ResponseReader) -> float | None:
-        """Seconds before another attempt, or None if the reply is final. Calls are idempotent."""
+        """Seconds before another attempt, or None if the reply is final.
+
+        Calls are idempotent. Those of a sequence are too, since they are numbered.
+        """
         if reader.response.status_code not in (502, 503, 504) or attempt >= self._retries:
             return None
         if reader.code == "timed_out":  # it would only take as long again

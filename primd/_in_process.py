@@ -19,7 +19,7 @@ from primd._operations import Operations, Work
 from primd.engine import forks
 from primd.engine.cancellation import Cancellation, Cancelled
 from primd.engine.deadlines import Deadlines
-from primd.schemas.errors import Refusal, out_of_memory, timed_out
+from primd.schemas.errors import Refusal, TimedOut, out_of_memory, timed_out
 from primd.service.settings import Settings, first_error
 
 T = TypeVar("T")
@@ -71,8 +71,9 @@ class _BaseTransport:
             return closed()
         if self._timeout < self._settings.max_call_seconds:
             message = f"the call was stopped after {self._timeout} s; raise the client's `timeout`"
-            return Error(message, code="unreachable")
-        return from_refusal(timed_out(self._settings.max_call_seconds))
+            return Error("; ".join([message, *error.args]), code="unreachable")
+        message = timed_out(self._settings.max_call_seconds).message
+        return from_refusal(TimedOut("; ".join([message, *error.args])))
 
     def _close(self, end_threads: Callable[[], None]) -> None:
         """Calls that are still running stop at their next checkpoint."""

@@ -33,6 +33,8 @@ _ROUTES = {
     "list_models": ("GET", "/v1/models"),
     "delete_model": ("DELETE", "/v1/models/{}"),
     "execute_model": ("POST", "/v1/models/{}/execute"),
+    "end_sequence": ("DELETE", "/v1/primitives/{}/sequences/"),
+    "end_model_sequence": ("DELETE", "/v1/models/{}/sequences/"),
 }
 _WITH_TENSORS = {"execute", "execute_stored", "execute_model", "load_model", "upload", "verify"}
 _HEADER_LENGTH = wire.HEADER_LENGTH.encode()
@@ -80,9 +82,15 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
                 self._arrays.append(tensor)
                 entries.append(wire.entry(name, tensor))
         spec = b'"primitive":%b,' % self._call.text if self._call.text else b""
-        is_call = self._call.operation != "load_model"
-        parameters = b',"parameters":{"binary_data_output":true}' if is_call else b""
-        return b'{%b"inputs":%b%b}' % (spec, to_json(entries), parameters)
+        parameters = b'"parameters":{"binary_data_output":true},'
+        if sequence := self._call.sequence:
+            parameters = b'"parameters":%b,' % to_json(
+                {"binary_data_output": True, **sequence.parameters()}
+            )
+        elif self._call.operation == "load_model":
+            parameters = b""
+        # The parameters come first, where a balancer finds them in the part that it has buffered.
+        return b'{%b%b"inputs":%b}' % (parameters, spec, to_json(entries))
 
     def __iter__(self) -> Iterator[Any]:
         if not self._files:

@@ -18,6 +18,7 @@ from primd.engine.literals import read_shape
 from primd.engine.repository import OnnxUpload, SpecUpload
 from primd.engine.resolved import ResolvedSpec
 from primd.engine.resolver import NO_INPUTS, spec_text
+from primd.engine.sequences import Key
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.base import validated
@@ -71,19 +72,32 @@ class Operations:
         if spec is None or creation is None:
             return Work(partial(self._create_and_execute, call))
         nanoseconds = creation.primitive.nanoseconds + _NS_PER_BYTE * size
-        if nanoseconds > _QUICK_NS:
-            return Work(partial(self._execute, spec, creation, inputs), nanoseconds)
-        return self._execute(spec, creation, inputs)
+        if nanoseconds > _QUICK_NS or call.sequence:  # which may have to wait for its turn
+            return Work(partial(self._execute, call, spec, creation, inputs), nanoseconds)
+        return self._execute(call, spec, creation, inputs)
 
     def _find_named(self, call: Call) -> ResolvedSpec | None:
         if call.operation == "execute_model":
-            return self._resolver.versions.find(call.id, call.version)
+            return self._resolver.versions.find(call.id, self._version(call))
         return self._resolver.find_stored(call.id)
 
-    def _execute(self, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]) -> Reply:
-        verbosity = Verbosity.parse(self._verbose)
+    def _version(self, call: Call) -> str | None:
+        if call.version or not call.sequence:
+            return call.version
+        return self._session.sequences.version_of(Key(call.id, call.sequence.id), call.sequence)
+
+    def _execute(
+        self, call: Call, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]
+    ) -> Reply:
+        verbosity, tensors = (
+            Verbosity.parse(self._verbose),
+            call.tensors.items() if call.sequence else (),
+        )
+        stored = {name: x.id for name, x in tensors if isinstance(x, StoredTensor)}
         try:
-            execution = self._session.execute(spec, creation, inputs, verbosity)
+            execution = self._session.execute(
+                spec, creation, inputs, verbosity, call.sequence, stored
+            )
         except InvalidArgument:
             self._session.check_inputs(creation, inputs)  # so that the error is the server's
             raise
@@ -97,10 +111,13 @@ class Operations:
             inputs = self._inputs(call)
             spec = self._resolve(call.text, inputs)
         elif call.operation == "execute_model":
-            spec, inputs = self._resolver.versions.load(call.id, call.version), self._inputs(call)
+            spec, inputs = (
+                self._resolver.versions.load(call.id, self._version(call)),
+                self._inputs(call),
+            )
         else:
             spec, inputs = self._stored(call.id), self._inputs(call)
-        return self._execute(spec, self._prepare(spec, inputs), inputs)
+        return self._execute(call, spec, self._prepare(spec, inputs), inputs)
 
     def _document(self, call: Call) -> Reply:
         """Through JSON, so that it shares nothing with the session."""
@@ -149,6 +166,9 @@ class Operations:
                 return session.list_models(100, dict(call.query)["after"])
             case "delete_model":
                 session.delete_model(call.id, call.version)
+            case "end_sequence" | "end_model_sequence":
+                assert call.sequence
+                session.sequences.end(Key(call.id, call.sequence.id), "it was deleted")
         return {}
 
     def _model(self, call: Call) -> OnnxUpload | SpecUpload:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from primd.schemas.wire import Array
+from primd.schemas.wire import Array, Json
 
 
 class Result(Mapping[str, Array]):
@@ -33,3 +33,8 @@ class StoredTensor:
     id: str
     datatype: str
     shape: tuple[int, ...]
+
+
+def result_of(reply: tuple[Json, dict[str, Array]]) -> Result:
+    document, outputs = reply
+    return Result(outputs, document["verbose"], document.get("assumed", ()))

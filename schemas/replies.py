@@ -46,6 +46,7 @@ class Description(ToProblem):
     cache: Literal["hit", "miss"]
     inputs: list[Argument]
     outputs: list[Argument]
+    state: list[Argument] | None = Field(None, description="What stays between a sequence's calls.")
     spec: dict[str, Any] = Field(description="The canonical spec, whose hash is the id.")
     verbose: list[str]
     alternatives: list[str] | None = Field(None, description="All that a problem string lists.")
@@ -123,6 +124,12 @@ class WantedOutput(BaseModel):
 
 class MessageParameters(BaseModel):
     binary_data_output: bool | None = Field(None, description="The default for `binary_data`.")
+    sequence_id: int | str | None = Field(None, description="For a graph that has state.")
+    sequence_start: bool | None = Field(None, description="The state begins as zeros.")
+    sequence_end: bool | None = Field(None, description="The state is freed after this call.")
+    sequence_step: int | None = Field(
+        None, ge=0, description="Counts the calls. A repeat of the last gets the same reply."
+    )
     priority: int | None = Field(None, description="A hint, which has no effect.")
     timeout: int | None = Field(None, description="A hint, which has no effect.")
 
@@ -165,6 +172,7 @@ class ModelDescription(BaseModel):
     exact: bool | None = Field(None, description="Whether an ONNX file's convolutions are direct.")
     inputs: list[ModelTensor]
     outputs: list[ModelTensor]
+    state: list[ModelTensor] | None = None
 
 
 class IndexRequest(Model):

@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from primd.engine.cpu.jit.kernel import loaded_kernels
-from primd.engine.engine import Engine
 from primd.engine.resolved import ModelVersion
+from primd.engine.session import Session
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.lanes import Lanes
 
@@ -24,8 +24,8 @@ class _ModelSeries(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(self, engine: Engine, admission: Admission, lanes: Lanes) -> None:
-        self._engine, self._admission, self._lanes = engine, admission, lanes
+    def __init__(self, session: Session, admission: Admission, lanes: Lanes) -> None:
+        self._session, self._admission, self._lanes = session, admission, lanes
         self.received = self.sent = 0
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -84,7 +84,7 @@ class Metrics(Collector):
                 histogram.remove(*model)
 
     def collect(self) -> Iterator[Metric]:
-        primitives = self._engine.cache
+        primitives, sequences = self._session.engine.cache, self._session.sequences
         for name, text, count in (
             ("cache_hits", "Primitives found compiled.", primitives.hits),
             ("cache_misses", "Primitives built.", primitives.misses),
@@ -103,6 +103,8 @@ class Metrics(Collector):
                 self._admission.requests,
             ),
             ("bytes_in_flight", "Memory reserved for them.", self._admission.bytes),
+            ("sequences", "Sequences that have begun and not ended.", len(sequences)),
+            ("state_bytes", "Their state, and the replies kept for retries.", sequences.bytes),
         ):
             yield GaugeMetricFamily(f"primd_{name}", text, count)
         queues = GaugeMetricFamily("primd_queue_depth", "Jobs waiting or running.", labels=["lane"])

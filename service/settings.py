@@ -80,6 +80,12 @@ class Settings(BaseSettings):
     cache_capacity: int = Field(1024, ge=0, description="Primitives kept compiled.")
     max_packed_bytes: PositiveInt = Field(4 << 30, description="Packed weights in the cache.")
 
+    max_state_bytes: PositiveInt = Field(
+        Limits.max_state_bytes, description="The state of all sequences."
+    )
+    max_sequence_idle_seconds: PositiveFloat = Field(
+        600, allow_inf_nan=False, description="A sequence with no call for this long ends."
+    )
     max_body_bytes: PositiveInt = Field(1 << 30, description="A request body, once decompressed.")
     max_json_bytes: PositiveInt = Field(64 << 20, description="The JSON part of a request.")
     max_json_depth: PositiveInt = Field(32, description="Nesting in a request's JSON.")

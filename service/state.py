@@ -1,17 +1,27 @@
 """What all requests share: the session, and the lanes, admission and metrics around it."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
 from primd.engine.engine import Creation
 from primd.engine.ir.sizes import Inputs
 from primd.engine.layout.dtypes import Array
 from primd.engine.resolved import ResolvedSpec
 from primd.engine.resolver import NO_INPUTS, spec_text
+from primd.engine.sequences import ENDED, Key
 from primd.engine.stores import Stores
+from primd.schemas.errors import NotFound, TimedOut
 from primd.schemas.wire import Json
 from primd.service.metrics import Metrics
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.caller import Caller
-from primd.service.scheduler.lanes import Lanes
+from primd.service.scheduler.lanes import Lane, Lanes
 from primd.service.settings import Settings
+
+T = TypeVar("T")
 
 
 class ServerState:
@@ -22,7 +32,8 @@ class ServerState:
         self.session = settings.session(stores)
         self.lanes = Lanes()
         self.admission = Admission(settings.max_queue, settings.max_bytes_in_flight)
-        self.metrics = Metrics(self.session.engine, self.admission, self.lanes)
+        self.metrics = Metrics(self.session, self.admission, self.lanes)
+        self._turns: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
 
     async def resolve(
         self, caller: Caller, document: object, inputs: Inputs = NO_INPUTS
@@ -65,6 +76,24 @@ class ServerState:
         return self.session.find_primitive(spec, inputs) or await caller.compute(
             self.lanes.compile, lambda: self.session.prepare(spec, inputs)
         )
+
+    async def in_turn(self, caller: Caller, key: Key, lane: Lane, work: Callable[[], T]) -> T:
+        """A sequence's calls wait here in the order of their coming, so they hold up no lane."""
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            caller.check_present()
+            try:
+                return await caller.compute(lane, work)
+            except TimedOut as refusal:  # which leaves it open whether the call was applied
+                with suppress(NotFound):
+                    await self._end(key, "a call timed out")
+                raise TimedOut(f"{refusal.message}; {ENDED}") from None
+
+    async def end_sequence(self, key: Key) -> None:
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            await self._end(key, "it was deleted")
+
+    async def _end(self, key: Key, why: str) -> None:
+        await self.lanes.files.run(lambda: self.session.sequences.end(key, why))
 
     async def stored_input(self, name: str, id: str) -> Array:
         constant = self.session.find_input(name, id) or await self.lanes.files.run(

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.importers.source import Evaluate, Reading
+from primd.engine.importers.state import check_state
 from primd.engine.importers.steps import StepReader
 from primd.engine.ir.dims import is_named, named
 from primd.engine.ir.payloads import checked_constant
@@ -46,7 +47,8 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
             message = f"output {brief(name)} {why}; {suggestion(name, choices)}"
             raise InvalidArgument(message, field=f"outputs.{index}")
         args.outputs[name] = reader.values[name]
-    used = {name for step in reader.steps for name in step.args.values()}
+    check_state(spec, inputs, reader.values)
+    used = {name for step in reader.steps for name in step.args.values()} | {*spec.state.values()}
     constants = {name: id for name, id in spec.constants.items() if name in used}
     args.inputs |= {x: md for x, md in inputs.items() if x in constants or x not in spec.constants}
     args.steps += reader.steps
@@ -54,7 +56,9 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
     descriptor = cache(lambda md: InputDescriptor(**md.to_json()))
     descriptors = {name: descriptor(md) for name, md in args.inputs.items()}
     canonical = {"inputs": descriptors, "constants": constants, "steps": reader.documents()}
-    return spec.model_copy(update={**canonical, "dims": {}})
+    return spec.model_copy(
+        update={**canonical, "dims": {}, "state": dict(sorted(spec.state.items()))}
+    )
 
 
 def _sizes(spec: GraphSpec) -> dict[str, int]:
@@ -78,6 +82,7 @@ def at_sizes(
         for name, md in spec.inputs.items()
     }
     reader = _read(spec, inputs, sizes, limits)
+    check_state(spec, inputs, reader.values)
     outputs = {name: reader.values[name] for name in spec.outputs}
     sized = replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
     vars(sized).update(document=problem.document, id=problem.id)  # too slow to work out again

@@ -24,6 +24,11 @@ def is_named(dims: Iterable[int]) -> bool:
     return any(isinstance(n, Dim) for n in dims)
 
 
+def differ(a: int, b: int) -> bool:
+    """Whatever the sizes. Named dims may be neither equal nor known to differ."""
+    return a < b or a > b
+
+
 class Dim:
     """A sum of products of names, each with an integer coefficient."""
 

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.ir.problem import ADDEND, Problem, Step
+from primd.engine.ir.problem import ADDEND, NEXT, Problem, Step
 from primd.engine.layout.addressing import same_elements, translated
-from primd.engine.layout.buffers import Buffer, Constant
+from primd.engine.layout.buffers import Argument, Buffer, Constant
 from primd.engine.layout.memory import Memory
 from primd.schemas.errors import Refusal
 from primd.schemas.ops.base import Spec
@@ -22,6 +22,7 @@ class Value:
 
     buffer: Buffer | None = None  # None for one that will be scratch
     is_output: bool = False
+    is_state: bool = False  # an output that is not returned, but is a state's next content
     producer: "Node | None" = None  # the node whose dst is all of it
     uses: dict["Use", None] = field(default_factory=dict)
 
@@ -60,6 +61,12 @@ class Place(NamedTuple):
     value: Value
     md: Memory
     is_piece: bool = False  # other nodes write the rest of the buffer
+
+
+class State(NamedTuple):
+    value: Value  # as the call finds it
+    following: Value  # as the call leaves it
+    md: Memory
 
 
 @dataclass(eq=False, slots=True)
@@ -151,9 +158,23 @@ class Graph:
         self.notes: list[str] = []  # for `dispatch` lines
         self._nodes: dict[Node, None] = {}
         self._steps = problem.steps
+        self.state: list[State] = []
+        copies = []
+        for name, md in problem.state.items():
+            if (following := problem.spec.state[name]) != name:
+                state = State(values[name], Value(Argument(NEXT + name), True, True), md)
+                self.state.append(state)
+                if values.setdefault(following, state.following) is not state.following:
+                    copies.append((following, state))
         for index, step in enumerate(problem.steps):
             checkpoint()
             self._nodes[_node_of(index, step, values)] = None
+        last = len(problem.steps) - 1
+        for position, (name, state) in enumerate(copies):
+            flat = state.md.flat_payload
+            self.add_copy(
+                last, (last + 1, position), Place(values[name], flat), Place(state.following, flat)
+            )
 
     def nodes(self, *, backwards: bool = False) -> Iterator[Node]:
         """In running order. The caller may add and remove nodes meanwhile."""

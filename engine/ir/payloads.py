@@ -22,6 +22,10 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
     for name in sent:
         if name in problem.spec.constants:
             raise InvalidArgument(f"{name} is bound to a constant; do not send it", field=name)
+        if name in problem.state:
+            raise InvalidArgument(
+                f"{name} is state, which the server keeps; do not send it", field=name
+            )
         if name not in allowed:
             hint = suggestion(name, required) if required else "it takes none"
             raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)

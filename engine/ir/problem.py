@@ -20,6 +20,7 @@ S_co = TypeVar("S_co", bound=Spec, covariant=True)
 
 # A sum post-op reads what the caller sends as `dst`, which is not the buffer being written.
 ADDEND = "dst.in"
+NEXT = "next:"  # before a state's name, the buffer that will take its place
 
 
 def wire_name(name: str) -> str:
@@ -98,7 +99,7 @@ class Problem(Generic[S_co]):
     @cached_property
     def named_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The wire shape of each input that has a named dim."""
-        mds = self.inputs.items()
+        mds = self.free_inputs.items()
         return {name: tuple(map(spelled, md.shape)) for name, md in mds if is_named(md.dims)}
 
     def __getitem__(self, name: str) -> Memory:
@@ -107,8 +108,18 @@ class Problem(Generic[S_co]):
     @cached_property
     def free_inputs(self) -> dict[str, Memory]:
         """The inputs that each execution must supply."""
+        given = {*self.bound_inputs, *self.state}
+        return {name: md for name, md in self.inputs.items() if name not in given}
+
+    @property
+    def bound_inputs(self) -> dict[str, Memory]:
         bound = self.spec.constants
-        return {name: md for name, md in self.inputs.items() if wire_name(name) not in bound}
+        return {name: md for name, md in self.inputs.items() if wire_name(name) in bound}
+
+    @cached_property
+    def state(self) -> dict[str, Memory]:
+        """The inputs of a graph that stay on the server from one call of a sequence to the next."""
+        return {name: self.inputs[name] for name in getattr(self.spec, "state", ())}
 
     @property
     def parts(self) -> list["Problem[Any]"]:

@@ -137,6 +137,12 @@ def address(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA).value
 
 
+def aligned_zeros(shape: Dims, dtype: DTypeLike) -> Array:
+    """A large one takes memory only as its pages are written."""
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+
+
 def aligned_empty(shape: Dims, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no vector straddles two."""
     dtype = np.dtype(dtype)

@@ -143,6 +143,11 @@ class Memory:
     def wire_shape(self) -> Dims:
         return ((math.prod(self.shape) + 1) // 2,) if self.dtype.bits == 4 else self.shape
 
+    @property
+    def flat_payload(self) -> "Memory":
+        """All of the buffer, gaps and padding included, in elements that a kernel can copy."""
+        return Memory.dense((math.prod(self.wire_shape),), DType.exactly(self.dtype.numpy))
+
     @cached_property
     def nbytes(self) -> int:
         return math.prod(self.wire_shape) * self.dtype.size

@@ -3,7 +3,7 @@ from collections.abc import Callable, Mapping
 
 from primd.engine.cpu.kernels.attention.blocks import EmptyRows
 from primd.engine.cpu.kernels.attention.launch import AXES, Attention
-from primd.engine.ir.dims import is_named
+from primd.engine.ir.dims import differ, is_named
 from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
@@ -47,7 +47,7 @@ def infer(spec: AttentionSpec, args: Signature) -> AttentionSpec:
         args.broadcast("mask", (*query[:3], key[2]), "the scores")
     if args.has("lengths", spec.lengths):
         dims = args.indices("lengths", spec.lengths).dims
-        if len(dims) != 1 or _differ(dims[0], query[0]):
+        if len(dims) != 1 or differ(dims[0], query[0]):
             message = f"lengths has dims {list(dims)}; give [{query[0]}], one for each of the batch"
             raise InvalidArgument(message, field="lengths.dims")
     dtype = args.inputs["query"].dtype.default_product_dtype
@@ -65,10 +65,11 @@ def _check_dims(query: Dims, key: Dims, value: Dims) -> None:
                 f"{name} has dims {list(dims)}; give {_FORMS[name]}, with a tag for another order"
             )
             raise InvalidArgument(message, field=f"{name}.dims")
-    if _differ(key[0], query[0]) or _differ(key[3], query[3]):
-        message = f"key {list(key)} does not suit query {list(query)}; they are {_FORMS['key']} and {_FORMS['query']}"
+    if differ(key[0], query[0]) or differ(key[3], query[3]):
+        forms = f"{_FORMS['key']} and {_FORMS['query']}"
+        message = f"key {list(key)} does not suit query {list(query)}; they are {forms}"
         raise InvalidArgument(message, field="key.dims")
-    if any(map(_differ, value[:3], key[:3])):
+    if any(map(differ, value[:3], key[:3])):
         message = f"value {list(value)} does not suit key {list(key)}; only the last dim may differ"
         raise InvalidArgument(message, field="value.dims")
     if query[1] % key[1] if key[1] != 0 else query[1] != 0:
@@ -78,11 +79,6 @@ def _check_dims(query: Dims, key: Dims, value: Dims) -> None:
         raise InvalidArgument(
             "query's heads are empty; give them 1 element or more", field="query.dims"
         )
-
-
-def _differ(a: int, b: int) -> bool:
-    """Named dims may be neither equal nor known to differ."""
-    return a < b or a > b
 
 
 def _keeps(mask: DType) -> bool:

@@ -27,6 +27,12 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 }
 
 
+class ScatterInPlace(ScatterSpec):
+    """What a pass makes of a scatter into a state, whose src and dst are then one buffer."""
+
+    in_place: bool = True  # so that it shares no plan with a scatter that copies
+
+
 def infer(spec: ScatterSpec, args: Signature) -> ScatterSpec:
     src, updates = args.source("src", spec.src), args.source("updates", spec.updates)
     axis = checked_axis(spec.axis, src.rank)
@@ -51,15 +57,23 @@ def plan(build: Builder[ScatterSpec]) -> None:
     are_integers = integer_bound(src) is not None and integer_bound(updates) is not None
     accumulates = build.spec.alg in ("add", "mul")
     dtype = DType.s64 if are_integers else DType.f64 if accumulates else problem.floats
-    has_attributes = build.spec.post_ops or build.spec.scales or build.spec.zero_points
-    is_alike = problem["src"].dtype == problem["updates"].dtype == dst.md.dtype
-    in_place = is_alike and not (has_attributes or accumulates or dst.md.is_blocked)
-    copy = dst if in_place else build.temporary(Memory.dense(dst.md.dims, dtype))
-    build.stream(copy, src)
+    is_direct = updates_dst_directly(problem)
+    copy = dst if is_direct else build.temporary(Memory.dense(dst.md.dims, dtype))
+    if not isinstance(build.spec, ScatterInPlace):
+        build.stream(copy, src)
     if problem["updates"].count:
         _update(build, copy, updates.map_tensors(build.unblocked))
-    if not in_place:
+    if not is_direct:
         build.write(load(copy))
+
+
+def updates_dst_directly(problem: Problem[ScatterSpec]) -> bool:
+    spec, dst, updates = problem.spec, problem["dst"], problem["updates"].dtype
+    if spec.post_ops or spec.scales or spec.zero_points or spec.alg in ("add", "mul"):
+        return False
+    rounds_once = not (dst.dtype.is_integer or updates.is_integer or problem.is_wide)
+    is_alike = updates == dst.dtype or (rounds_once and spec.alg == "assign")
+    return is_alike and problem["src"].dtype == dst.dtype and not dst.is_blocked
 
 
 def _update(build: Builder[ScatterSpec], dst: Tensor, updates: Expr) -> None:

@@ -11,6 +11,7 @@ from primd.engine.passes.concat import concatenate_in_place
 from primd.engine.passes.constants import fold_constants
 from primd.engine.passes.copies import read_through_copies, write_through_views
 from primd.engine.passes.fusion import fuse_post_ops
+from primd.engine.passes.state import update_state_in_place
 from primd.engine.passes.sums import sums_as_adds
 from primd.engine.passes.unused import drop_unused
 from primd.engine.passes.views import views_as_copies
@@ -18,8 +19,12 @@ from primd.engine.passes.views import views_as_copies
 
 def rewrite(graph: Graph, build: Builder[Any], *, fuse: bool) -> None:
     views_as_copies(graph)
-    if not fuse:
-        return
+    if fuse:
+        _optimize(graph, build)
+    update_state_in_place(graph)
+
+
+def _optimize(graph: Graph, build: Builder[Any]) -> None:
     drop_unused(graph)
     sums_as_adds(graph)
     read_through_copies(graph)

@@ -50,7 +50,7 @@ def _sole_producer(node: Node, argument: str) -> Node | None:
 
 def _why_not(first: Node, softmax: Node, second: Node) -> str | None:
     nodes, scores = (first, softmax, second), first.writes["dst"].md
-    mds = [x.md for node in nodes for x in (*node.uses, *node.writes.values())]
+    mds = [use.md for node in nodes for use in node.uses] + [x.writes["dst"].md for x in nodes]
     if any(node.is_quantized() or node.reads.keys() & {"bias", ADDEND} for node in nodes):
         return "they have a bias, an addend or quantization"
     if any(md.is_blocked or md.rank > _RANK or not md.count for md in mds):

@@ -50,7 +50,7 @@ def input_bytes(problem: Problem[Any], limits: Limits) -> int:
         raise needs_sizes(problem)
     size = sum(md.nbytes for md in problem.free_inputs.values())
     limits.check("max_output_bytes", size, "bytes of input to generate")
-    return size
+    return size + sum(md.nbytes for md in problem.state.values())
 
 
 class Trial:
@@ -101,7 +101,8 @@ class Trial:
     def compare(self, fused: Primitive, chained: Primitive, max_ms: float) -> Comparison:
         arguments = [primitive.arguments(self._inputs) for primitive in (fused, chained)]
         first, second = _timed([fused, chained], arguments, max_ms)
-        outputs = zip(*(arrays[len(self._inputs) :] for arrays in arguments), strict=True)
+        results = (x.execute(self._inputs).outputs.values() for x in (fused, chained))
+        outputs = zip(*results, strict=True)
         difference = max(_largest_difference(*pair) for pair in outputs)
         return Comparison(first, second, second.median_ms / first.median_ms, difference)
 

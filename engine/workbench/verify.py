@@ -74,7 +74,8 @@ def verify(
             hint = suggestion(ACTUAL + name, (ACTUAL + output for output in problem.outputs))
             raise InvalidArgument(f"{found}; {hint}", field=ACTUAL + name if actual else "inputs")
     expected_inputs(problem, inputs)
-    given = {**constants, **inputs}
+    state = {name: np.zeros(md.wire_shape, md.dtype.numpy) for name, md in problem.state.items()}
+    given = {**constants, **inputs, **state}
     payloads = {
         wire_name(n): as_payload(wire_name(n), md, given[wire_name(n)])
         for n, md in problem.inputs.items()

@@ -17,4 +17,7 @@ class GraphSpec(Spec):
     dims: dict[Name, Size] = Field(default={}, description="Sizes for named dims, which fix them.")
     steps: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
     outputs: Annotated[tuple[Name, ...], Field(min_length=1)]
+    state: dict[Name, Name] = Field(
+        default={}, description="Input -> the value that it holds after each call of a sequence."
+    )
     fuse: StrictBool = True

@@ -16,7 +16,8 @@ MESSAGE = Allowed(
     frozenset(
         ["inputs", "outputs", "parameters", "primitive", "id", "model_name", "model_version"]
     ),
-    {"binary_data_output": bool, "priority": object, "timeout": object, "content_type": object},
+    {"binary_data_output": bool, "priority": object, "timeout": object, "content_type": object}
+    | {"sequence_id": object, "sequence_start": bool, "sequence_end": bool, "sequence_step": int},
 )
 INPUT = Allowed(
     frozenset(["name", "datatype", "shape", "data", "parameters"]),
@@ -27,7 +28,6 @@ OUTPUT = Allowed(
     {"binary_data": bool, "classification": int, "content_type": object},
 )
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", str: "a string"}
-_SEQUENCE = ("sequence_id", "sequence_start", "sequence_end")
 
 
 def checked_parameters(entry: dict[str, Any], allowed: Allowed, path: str = "") -> dict[str, Any]:
@@ -64,10 +64,6 @@ def _check_parameter(name: str, value: object, allowed: Allowed, field: str) -> 
         if not (expected_type is int and type(value) is float and value.is_integer()):  # 2.0 for 2
             message = f"{name} is {brief(value)}; give {_TYPE_NAMES[expected_type]}"
             raise InvalidArgument(message, field=field)
-    elif name in _SEQUENCE:
-        if value:  # 0, "" and false say that there is no sequence
-            message = f"{name} is not supported, as no state is kept between calls; leave it out"
-            raise Unsupported(message, field=field)
     elif name.startswith("shared_memory_"):
         message = f"{brief(name)} is not supported; pass tensors in the body, not in shared memory"
         raise Unsupported(message, field=field)

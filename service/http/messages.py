@@ -12,7 +12,8 @@ from typing import Any
 
 from primd.engine.cache import Cache
 from primd.engine.layout.dtypes import Array, DType, aligned_empty
-from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, Unsupported, brief
+from primd.schemas.sequences import SequenceCall, sequence_call
 from primd.schemas.wire import DATATYPE_OF, HEADER_LENGTH, Payloads, TensorType
 from primd.service.formats import foreign, header, multipart, npy, npz, safetensors
 from primd.service.formats.header import DeclaredType, Header
@@ -44,6 +45,17 @@ class Message:
             return self.pending
         read = {name: TensorType(x.dtype, x.shape) for name, x in self.arrays.items()}
         return read | self.pending
+
+    @property
+    def sequence(self) -> SequenceCall | None:
+        parameters = self.header.get("parameters")
+        return sequence_call(parameters) if parameters else None
+
+    def refuse_sequence(self) -> None:
+        """For a route that executes nothing."""
+        if self.sequence:
+            message = "this route takes no part in a sequence; leave out sequence_id"
+            raise Unsupported(message, field="parameters.sequence_id")
 
     def refuse_spec(self) -> None:
         """For a route whose path names the primitive."""
@@ -140,11 +152,16 @@ async def _from_json(body: Body, settings: Settings, length: int | None) -> Mess
     message = Message(body, *parsed)
     if len(text) > INLINE_BYTES:  # what parsing took has been given back
         body.reserve(sum([array.nbytes for array in parsed.arrays.values()]))
-    elif not parsed.arrays and length is not None and length <= _MAX_CACHED_HEADER_BYTES:
+    elif not parsed.arrays and _may_be_repeated(text, length):
         _headers.put(text, (parsed._replace(arrays={}), message.selections))
     if parsed.pending:
         settings.check_body_size(sum([x.nbytes for x in parsed.pending.values()]))
     return message
+
+
+def _may_be_repeated(text: bytes, length: int | None) -> bool:
+    is_short = length is not None and length <= _MAX_CACHED_HEADER_BYTES
+    return is_short and b'"sequence_step"' not in text
 
 
 async def _check_length(body: Body, text: bytes, length: int | None) -> None:

@@ -26,7 +26,9 @@ async def read_model(
         return _from_form(parts)
     prefix = await body.peek(foreign.PREFIX_BYTES)
     if HEADER_LENGTH in headers or _JSON_OBJECT.match(prefix):
-        return await _spec(await read_message(headers, body, settings))
+        message = await read_message(headers, body, settings)
+        message.refuse_sequence()
+        return await _spec(message)
     foreign.refuse_as_model("the body", prefix)
     return OnnxUpload(await body.read_all())
 

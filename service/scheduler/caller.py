@@ -20,6 +20,10 @@ class Caller:
         self._disconnected, self._max_seconds = disconnected, max_seconds
         self.queue_seconds = self.compute_seconds = 0.0
 
+    def check_present(self) -> None:
+        if self._disconnected.done():
+            raise ClientDisconnect
+
     async def compute(self, lane: Lane | None, work: Callable[[], T]) -> T:
         """Without a lane, `work` runs at once."""
         submitted = time.perf_counter()
@@ -46,6 +50,5 @@ class Caller:
             if isinstance(result.exception(), OverAllowance):
                 return await self.compute(lane.overflow, work)
             return result.result()
-        if self._disconnected.done():
-            raise ClientDisconnect
+        self.check_present()
         raise timed_out(self._max_seconds)

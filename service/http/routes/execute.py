@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
 from primd.engine.resolved import ResolvedSpec
+from primd.engine.session import check_sequence, sequence_key
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.replies import Outputs
 from primd.service.http import openapi
@@ -58,7 +59,8 @@ async def run(
 ) -> Reply:
     """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
     state, verbosity = context.state, context.verbosity
-    context.model = spec.model
+    context.model, sequence = spec.model, message.sequence
+    check_sequence(spec, sequence)
     if spec.network:  # whose plan may depend on an input's values
         spec.network.sizes(message.types)
         await message.read_tensors()
@@ -69,13 +71,34 @@ async def run(
     context.reserve(primitive.memory + selection.memory)
 
     def work() -> Reply:
-        execution = state.session.execute(spec, creation, inputs, verbosity)
+        execution = state.session.execute(
+            spec, creation, inputs, verbosity, sequence, message.stored
+        )
         context.kernel_seconds = execution.milliseconds / 1e3
         state.metrics.kernel(context.kind).observe(context.kernel_seconds)
         return selection.reply(execution.outputs, fields(execution.lines))
 
     overhead = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
-    return await context.compute(state.lanes.for_work(primitive.nanoseconds + overhead), work)
+    lane = state.lanes.for_work(primitive.nanoseconds + overhead)
+    if sequence:  # never on the event loop, as it may have to wait for a call that was cancelled
+        key = sequence_key(spec, sequence.id)
+        return await state.in_turn(context, key, lane or state.lanes.short, work)
+    return await context.compute(lane, work)
+
+
+async def receive_for_model(
+    context: RequestContext, name: str, version: str | None
+) -> tuple[Message, ResolvedSpec]:
+    """Without a `version`, a sequence stays on the one that it began on."""
+    state = context.state
+    spec = await state.model(context, name, version)
+    context.model = spec.model
+    message = await receive(context)
+    message.refuse_spec()
+    if version is None and (sequence := message.sequence):
+        begun_on = state.session.sequences.version_of(sequence_key(spec, sequence.id), sequence)
+        spec = await state.model(context, name, begun_on) if begun_on else spec
+    return message, spec
 
 
 def _selection(context: RequestContext, message: Message, creation: Creation) -> Selection:

@@ -24,7 +24,7 @@ _VERSION = "1"
 @router.get("/", include_in_schema=False)
 async def server_metadata() -> dict[str, Any]:
     """The server's name, version and extensions."""
-    extensions = ["binary_tensor_data", "classification", "model_configuration"]
+    extensions = ["binary_tensor_data", "classification", "model_configuration", "sequence"]
     return {"name": "primd", "version": primd.__version__, "extensions": extensions}
 
 
@@ -87,7 +87,11 @@ async def model_config(context: Context, id: str, version: str | None = None) ->
         ]
         for side in ("inputs", "outputs")
     }
-    return {"name": id, "platform": "primd", "backend": "primd", "max_batch_size": 0, **tensors}
+    config = {"name": id, "platform": "primd", "backend": "primd", "max_batch_size": 0, **tensors}
+    if "state" in found:
+        idle = int(1e6 * context.state.settings.max_sequence_idle_seconds)
+        config["sequence_batching"] = {"max_sequence_idle_microseconds": idle}
+    return config
 
 
 @router.post("/models/{id}/infer", response_model=Inference, openapi_extra=openapi.MESSAGE)
@@ -96,10 +100,11 @@ async def model_config(context: Context, id: str, version: str | None = None) ->
 )
 async def infer(context: Context, id: str, version: str | None = None) -> Response:
     """Executes a model or a primitive. The verbose lines are one string in `parameters.verbose`."""
-    spec = await _resolved(context, id, version)
-    context.model = spec.model
-    message = await execute.receive(context)
-    message.refuse_spec()
+    if ID.fullmatch(id):
+        spec, message = await _resolved(context, id, version), await execute.receive(context)
+        message.refuse_spec()
+    else:
+        message, spec = await execute.receive_for_model(context, id, version)
     echoed = {"id": message.header["id"]} if isinstance(message.header.get("id"), str) else {}
     version = spec.model.version if spec.model else _VERSION
     fields = {"model_name": id, "model_version": version, **echoed}

@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from primd.engine.sequences import Key
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
 from primd.schemas.names import check_name
@@ -84,12 +85,15 @@ async def execute_version(context: Context, name: str, version: str) -> Response
     return await _execute(context, name, version)
 
 
+@router.delete("/{name}/sequences/{sequence_id:path}", status_code=204)
+async def end_model_sequence(context: Context, name: str, sequence_id: str) -> Response:
+    """Ends a sequence without a call, and frees its state."""
+    await context.state.end_sequence(Key(name, sequence_id))
+    return Response(status_code=204)
+
+
 async def _execute(context: RequestContext, name: str, version: str | None) -> Response:
-    spec = await context.state.model(context, name, version)
-    context.model = spec.model
-    message = await execute.receive(context)
-    message.refuse_spec()
-    return await execute.run(context, message, spec)
+    return await execute.run(context, *await execute.receive_for_model(context, name, version))
 
 
 def _check_query(context: RequestContext) -> None:

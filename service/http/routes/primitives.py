@@ -2,6 +2,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from primd.engine.sequences import Key
 from primd.schemas.replies import Description, Page
 from primd.service.http import openapi
 from primd.service.http.context import Context
@@ -51,4 +52,11 @@ async def delete_primitive(context: Context, id: str) -> Response:
     """Forgets a primitive. Calls that are running finish."""
     state = context.state
     await state.lanes.files.run(lambda: state.session.delete_primitive(id))
+    return Response(status_code=204)
+
+
+@router.delete("/{id}/sequences/{sequence_id:path}", status_code=204)
+async def end_sequence(context: Context, id: str, sequence_id: str) -> Response:
+    """Ends a sequence without a call, and frees its state."""
+    await context.state.end_sequence(Key(id, sequence_id))
     return Response(status_code=204)

@@ -21,6 +21,7 @@ async def upload_tensors(context: Context, keep_dtypes: KeepDtypes = False) -> R
     """Stores the tensors of a message, or of a `.npy`, `.npz` or `.safetensors` file."""
     state = context.state
     message = await read_upload(context.headers, context.body, state.settings)
+    message.refuse_sequence()
     arrays = await message.read_tensors()
     upload = partial(state.session.upload, arrays, list(message.stored), keep_dtypes)
     return json_reply(await state.lanes.files.run(upload))

@@ -14,6 +14,7 @@ router = APIRouter(prefix="/v1", tags=["execution"])
 async def verify_outputs(context: Context) -> Response:
     """Judges the caller's own results, sent as `actual.<output>`, by the float64 reference."""
     state, message = context.state, await receive(context)
+    message.refuse_sequence()
     inputs = without_results(message.types)
     spec = await state.resolve(context, spec_of(message), inputs)
     context.kind = spec.problem.spec.kind

@@ -142,7 +142,7 @@ class Attention:
         return F32_BYTES * round_up(self.dims[axis], self.machine.isa.lanes)
 
     def _params(self, key: Source, block: int, **nbytes: int) -> tuple[dict[str, int | float], int]:
-        """With the bytes of scratch, which has the areas of `nbytes`, and a block's keys and values."""
+        """With the bytes of scratch: the areas in `nbytes`, and a block's keys and values."""
         is_transposed = key.along == "keys"
         key_pitch = F32_BYTES * block if is_transposed else self._pitch(_DEPTH)
         nbytes["keys"] = key_pitch * (self.dims[_DEPTH] if is_transposed else block)

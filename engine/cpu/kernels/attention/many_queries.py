@@ -114,7 +114,7 @@ class ManyQueries:
         if len(self.scores.terms) == 1:
             return
         names = [f"{self.scores.prefix}{i}" for i in range(len(self.by_query))]
-        staged = {}
+        staged: dict[str, Value] = {}
         for name, access, is_by_query in zip(
             names, self.scores.accesses, self.by_query, strict=True
         ):
@@ -169,7 +169,7 @@ def _weigh(
     peaks: list[Variable],
     totals: list[Variable],
 ) -> tuple[list[Vec], Value]:
-    """Turns scores into weights. Gives the factors of the earlier sums, and if any weight counts."""
+    """Turns scores into weights. Gives the earlier sums' factors, and if a weight is not 0."""
     before = [peak.value for peak in peaks]
     with k.loop(count) as i:
         for peak, x in zip(peaks, tile.load(scores, i), strict=True):

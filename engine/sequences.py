@@ -1,0 +1,284 @@
+"""The state of each sequence, within a budget of bytes and for as long as it is in use."""
+
+import hashlib
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from primd.engine import forks
+from primd.engine.cancellation import Cancellation, Cancelled, checkpoint
+from primd.engine.layout.dtypes import Array
+from primd.engine.primitive import Execution, Primitive, State
+from primd.schemas.errors import Busy, InUse, InvalidArgument, NotFound, Refusal, brief
+from primd.schemas.sequences import SequenceCall
+from primd.schemas.wire import raw
+
+ENDED = "the sequence has ended, so start it again"
+_RECORD_BYTES, _TENSOR_BYTES = 1024, 256  # of Python's objects, so that tiny states count too
+_MAX_ENDED = 4096
+_SHORT_NS = 200_000_000  # a call that writes in place is finished if it is no longer than this
+_POLL_SECONDS = 0.02
+
+
+class Key(NamedTuple):
+    owner: str  # a model's name, or a primitive's id
+    id: str
+
+
+class Request(NamedTuple):
+    key: Key
+    call: SequenceCall
+    version: str | None  # of the model
+    inputs: Mapping[str, Array | str]  # a stored tensor may be given by its id
+
+
+@dataclass
+class _Sequence:
+    state: State | None  # None once it has ended
+    problem_id: str
+    version: str | None
+    nbytes: int  # without the reply
+    next_step: int = 0
+    last_fingerprint: bytes = b""  # if that call was numbered
+    last_reply: Execution | None = None
+    why_ended: str = ""
+    used_at: float = 0.0
+
+    @property
+    def held_bytes(self) -> int:
+        outputs = self.last_reply.outputs.values() if self.last_reply else ()
+        return self.nbytes + sum([x.nbytes for x in outputs])
+
+
+class Sequences:
+    """One that has ended is remembered for a while, to answer a retry or to say why it ended."""
+
+    def __init__(self, max_bytes: int, idle_seconds: float) -> None:
+        self._max_bytes, self._idle_seconds = max_bytes, idle_seconds
+        self._live: OrderedDict[Key, _Sequence] = OrderedDict()  # least recently used first
+        self._ended: OrderedDict[Key, _Sequence] = OrderedDict()
+        self.bytes = 0
+        self.after_fork()
+        forks.register(self)
+
+    def after_fork(self) -> None:
+        self._changed, self._running = threading.Condition(), set[Key]()
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def version_of(self, key: Key, call: SequenceCall) -> str | None:
+        """That on which the sequence began, unless the call begins another."""
+        sequence = self._live.get(key) or self._ended.get(key)
+        return sequence.version if sequence and not call.start else None
+
+    def run(
+        self, request: Request, primitive: Primitive, execute: Callable[[State], Execution]
+    ) -> Execution:
+        """Calls on one sequence take turns."""
+        key, call, version, _ = request
+        fingerprint = b"" if call.step is None else _fingerprint(request, primitive)
+        with self._turn(key):
+            sequence = self._live.get(key) or self._ended.get(key)
+            if sequence and fingerprint and fingerprint == sequence.last_fingerprint:
+                return self._repeated(key, sequence)
+            if call.start:
+                sequence = _Sequence(None, primitive.problem.id, version, _state_bytes(primitive))
+                with self._room_for(key, sequence.nbytes):
+                    sequence.state = primitive.new_state()
+                    execution = execute(sequence.state)
+                    self._record(request, sequence, fingerprint, execution)
+                return execution
+            if sequence is None or sequence.state is None:
+                raise self._unknown(key, sequence)
+            _check_continues(request, sequence, sequence.state, primitive)
+            execution = self._continue(key, sequence.state, primitive, execute)
+            self._record(request, sequence, fingerprint, execution)
+            return execution
+
+    def end(self, key: Key, why: str) -> None:
+        """Waits for a call that is running."""
+        with self._turn(key):
+            if key not in self._live:
+                raise self._unknown(key, self._ended.get(key))
+            self._end(key, why)
+
+    def end_all(self, owner: str | None = None, version: str | None = None) -> None:
+        """Those of one owner, or of one of its versions. One that is in a call stays until idle."""
+        with self._changed:
+            for key, sequence in list(self._live.items()):
+                is_meant = owner in (None, key.owner) and version in (None, sequence.version)
+                if is_meant and key not in self._running:
+                    self._remove(key)
+
+    def expire(self) -> None:
+        oldest = time.monotonic() - self._idle_seconds
+        with self._changed:
+            for table in (self._live, self._ended):
+                idle = []
+                for key, sequence in table.items():
+                    if sequence.used_at > oldest:
+                        break
+                    idle += [key] * (key not in self._running)
+                for key in idle:
+                    self._remove(key)
+
+    @contextmanager
+    def _turn(self, key: Key) -> Iterator[None]:
+        with self._changed:
+            while key in self._running:
+                checkpoint()
+                self._changed.wait(_POLL_SECONDS)
+            self.expire()
+            self._running.add(key)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.discard(key)
+                self._changed.notify_all()
+
+    @contextmanager
+    def _room_for(self, key: Key, nbytes: int) -> Iterator[None]:
+        """For a new sequence. One of the same key, which it will replace, is not counted."""
+        with self._changed:
+            replaced = self._live[key].held_bytes if key in self._live else 0
+            if not self._fits(nbytes - replaced) and self.bytes > replaced:  # or it is alone
+                raise Busy(
+                    f"{len(self._live)} sequences hold {self.bytes:,} bytes and this one needs "
+                    f"{nbytes:,} more; end some, retry, or raise PRIMD_MAX_STATE_BYTES"
+                )
+            self.bytes += nbytes
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.bytes -= nbytes
+
+    def _fits(self, nbytes: int) -> bool:
+        """Forgets ended sequences to make it so."""
+        while self._ended and self.bytes + nbytes > self._max_bytes:
+            self._remove(next(iter(self._ended)))
+        return self.bytes + nbytes <= self._max_bytes
+
+    def _continue(
+        self, key: Key, state: State, primitive: Primitive, execute: Callable[[State], Execution]
+    ) -> Execution:
+        try:
+            if primitive.writes_in_place and primitive.nanoseconds < _SHORT_NS:
+                checkpoint()  # the last: a retry can then go on after a lost connection
+                return Cancellation().run(partial(execute, state))
+            return execute(state)
+        except BaseException as error:
+            if not state.is_torn:
+                raise
+            is_refusal = isinstance(error, Refusal)
+            self._end(
+                key, f"a call {'failed' if is_refusal else 'was stopped'} while it was writing"
+            )
+            if isinstance(error, Refusal):
+                raise type(error)(f"{error.message}; {ENDED}", field=error.field) from None
+            raise Cancelled(ENDED) if isinstance(error, Cancelled) else error from None
+
+    def _record(
+        self, request: Request, sequence: _Sequence, fingerprint: bytes, execution: Execution
+    ) -> None:
+        key, call, *_ = request
+        with self._changed:
+            self._remove(key)
+            sequence.next_step = (sequence.next_step if call.step is None else call.step) + 1
+            sequence.last_fingerprint = fingerprint
+            sequence.last_reply = replace(execution) if fingerprint else None
+            if call.end:
+                sequence.state, sequence.nbytes = None, _RECORD_BYTES
+                sequence.why_ended = "a call had sequence_end"
+            if not self._fits(sequence.held_bytes - call.start * sequence.nbytes):
+                sequence.last_reply = None
+            self._add(key, sequence)
+
+    def _repeated(self, key: Key, sequence: _Sequence) -> Execution:
+        if sequence.last_reply is None:
+            raise InUse(
+                f"step {sequence.next_step - 1} was applied, but there was no room to keep its "
+                "reply; go on with the next step, or raise PRIMD_MAX_STATE_BYTES",
+                field="parameters.sequence_step",
+            )
+        with self._changed:
+            self._remove(key)
+            self._add(key, sequence)
+        return replace(sequence.last_reply)
+
+    def _end(self, key: Key, why: str) -> None:
+        with self._changed:
+            old = self._live[key]
+            self._remove(key)
+            self._add(
+                key, _Sequence(None, old.problem_id, old.version, _RECORD_BYTES, why_ended=why)
+            )
+
+    def _add(self, key: Key, sequence: _Sequence) -> None:
+        sequence.used_at = time.monotonic()
+        (self._live if sequence.state else self._ended)[key] = sequence
+        self.bytes += sequence.held_bytes
+        if len(self._ended) > _MAX_ENDED:
+            self._remove(next(iter(self._ended)))
+
+    def _remove(self, key: Key) -> None:
+        if sequence := self._live.pop(key, None) or self._ended.pop(key, None):
+            self.bytes -= sequence.held_bytes
+
+    def _unknown(self, key: Key, ended: _Sequence | None) -> NotFound:
+        why = ended.why_ended if ended else ""
+        why = (
+            why or f"it never began on this server, or was idle for {self._idle_seconds:g} seconds"
+        )
+        message = f"there is no sequence {brief(key.id)}: {why}; begin one with sequence_start"
+        return NotFound(message, field="parameters.sequence_id")
+
+
+def _state_bytes(primitive: Primitive) -> int:
+    sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in primitive.state_types)
+    return _RECORD_BYTES + sum(size + _TENSOR_BYTES for size in sizes)
+
+
+def _check_continues(
+    request: Request, sequence: _Sequence, state: State, primitive: Primitive
+) -> None:
+    if primitive.problem.id != sequence.problem_id:
+        message = f"the sequence began on version {sequence.version}; call that one, or start again"
+        raise InUse(message, field="parameters.sequence_id")
+    if request.call.step not in (None, sequence.next_step):
+        was = (
+            "was applied with other inputs"
+            if request.call.step == sequence.next_step - 1
+            else "is out of turn"
+        )
+        message = (
+            f"step {request.call.step} {was}; the sequence's next step is {sequence.next_step}"
+        )
+        raise InUse(message, field="parameters.sequence_step")
+    for (name, array), (shape, _) in zip(state.arrays.items(), primitive.state_types, strict=True):
+        if array.shape != shape:
+            raise InvalidArgument(
+                f"these inputs give the state {name} the shape {list(shape)}, but it began as "
+                f"{list(array.shape)}; keep its named dims, or start another sequence"
+            )
+
+
+def _fingerprint(request: Request, primitive: Primitive) -> bytes:
+    digest = hashlib.sha256(repr((request.call, primitive.problem.id)).encode())
+    for name, x in sorted(request.inputs.items()):
+        digest.update(
+            ascii((name, x) if isinstance(x, str) else (name, x.dtype.num, x.shape)).encode()
+        )
+        if not isinstance(x, str):
+            digest.update(raw(np.ascontiguousarray(x)))
+    return digest.digest()
