@@ -171,12 +171,15 @@ def _from_f16(stored: Value) -> Vec:
 def _from_small_float(stored: Value, dtype: DType) -> Vec:
     """The same fields in an f16 differ only by the bias, subnormal numbers included."""
     mantissa_bits, bias, _, nan = _FORMATS[dtype]
-    words, gap = stored.to(I16) << (16 - dtype.bits), 6 - dtype.bits + mantissa_bits
+    gap = 6 - dtype.bits + mantissa_bits  # the exponent bits that it has fewer
+    if dtype.bits == 4:
+        stored = (stored.to(I16) << 12).signed("ashr", 12)
+    half = stored.to(I16) << (16 - dtype.bits - gap)
     if not gap:
-        return widen(words, DType.f16)
-    half = words.signed("ashr", gap) & (_F16_SIGN | 0x7FFF >> gap)
-    if nan:
-        half = where((stored & nan).equals(nan), _F16_NAN, half)
+        return widen(half, DType.f16)
+    half &= _F16_SIGN | 0x7FFF >> gap
+    if nan:  # all ones, which alone carries into the exponent's last bit
+        half |= (half + (1 << 10 - mantissa_bits)) & 0x4000
     return widen(half, DType.f16) * 2.0 ** (15 - bias)
 
 

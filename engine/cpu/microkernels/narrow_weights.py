@@ -1,10 +1,10 @@
-"""Outer products of f32 with weights that stay 4 or 8 bits wide until they are in a register.
+"""Outer products of f32 with weights that stay 4, 8 or 16 bits wide until they are in a register.
 
 K is cut into blocks, each of which is a segment. In a panel, a block starts with a scale for each
 column, then has a zero point for each, and then the weights of each step. The scale is applied to
 the block's sum, so a weight costs only its conversion.
 
-A byte of 4-bit weights holds the same lane of two neighboring vectors.
+4-bit and bf16 weights lie in pairs: the same lane of two neighboring vectors, in a byte or a word.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from primd.engine.cpu.microkernels.products import A_STEP_BYTES, Product
 from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
 
 _KC = 2048  # only a block's steps are summed one after another
-_PREFETCH_BYTES = 4096  # how far ahead a low strip asks for its weights
+_PREFETCH_BYTES = 1024  # how far ahead a low strip asks for its weights
 _LOW_STRIP = 2
 _E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
 _NIBBLES = {
@@ -48,7 +48,10 @@ def block_offsets(microkernel: Microkernel) -> tuple[int, int]:
 
 
 class NarrowWeights(OuterProducts):
-    busy_accumulators = 4  # converting a weight takes longer than its product
+    def _panels_at_once(self) -> list[int]:
+        """Memory gives more to a core that reads several streams."""
+        room = self.isa.registers // 2 // (self.height * self._vectors)
+        return [count for count in (4, 2) if count <= room and self.height <= _LOW_STRIP]
 
     def _tile(self, first_panel: Value, panel_count: int) -> None:
         given, microkernel, product = self.given, self.microkernel, self.product
@@ -65,7 +68,9 @@ class NarrowWeights(OuterProducts):
             sums = [[self.variable(self.zero) for _ in row] for row in totals]
             a_rows, weights = self.a_rows(a_offset), [x + weights_at for x in blocks]
             zero_points = self._by_column(blocks, zero_points_at, product.zero_points)
-            unroll = microkernel.unroll * (2 if self.height <= _LOW_STRIP else 1)
+            unroll = max(
+                microkernel.unroll // panel_count, CACHE_LINE // microkernel.b_step_bytes, 1
+            )
             self._prefetch_ahead(blocks, weights_at)
             with self.loop(unrolled_depth := depth - depth % unroll, step=unroll) as step:
                 starts = [x + microkernel.b_step_bytes * step for x in weights]
@@ -127,20 +132,23 @@ class NarrowWeights(OuterProducts):
                     total.value = fma(a, b, total.value)
 
     def _widened(self, panels: list[Value], offset: int) -> list[Value]:
-        if self.product.b.bits != 4:
-            return self._by_column(panels, offset, self.product.b)
-        lanes, vectors = self.isa.lanes, []
+        dtype, lanes, vectors = self.product.b, self.isa.lanes, []
+        if dtype.is_byte or dtype == DType.f16:
+            return self._by_column(panels, offset, dtype)
+        pairs = I32.times(lanes) if dtype == DType.bf16 else I8.times(lanes * dtype.bits // 4)
         for start in panels:
-            row = [
-                half
-                for j in range(0, self._vectors, 2)
-                for half in self._halves((start + (offset + j * lanes // 2)).load(I8.times(lanes)))
-            ]
+            places = (offset + j * lanes * dtype.bits // 8 for j in range(0, self._vectors, 2))
+            row = [half for at in places for half in self._halves((start + at).load(pairs))]
             vectors += row[: self._vectors]
         return vectors
 
     def _halves(self, pairs: Value) -> list[Value]:
         dtype = self.product.b
+        if dtype == DType.bf16:
+            return [(pairs << 16).bits(F32), (pairs & 0xFFFF0000).bits(F32)]
+        if dtype.bits == 8:  # by way of f16, of which a register holds two vectors' worth
+            both, lanes = widen(pairs, dtype), self.isa.lanes
+            return [both.shuffle(range(lanes)), both.shuffle(range(lanes, 2 * lanes))]
         if self.isa.name == "avx512" and not self.isa.is_emulated:  # one register holds every value
             table = pack([self.constant(x, F32) for x in _NIBBLES[dtype]])
             words = pairs.to(I32, signed=False)

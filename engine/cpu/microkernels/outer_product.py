@@ -9,6 +9,8 @@ from primd.engine.layout.dtypes import CACHE_LINE, Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 
+_BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
+
 
 def outer_product(mr: int, nr: int, kc: int = 512, unroll: int = 4) -> Microkernel:
     """`nr` is a multiple of the ISA's lanes."""
@@ -25,22 +27,24 @@ def in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
 
 
 class OuterProducts(Strip):
-    busy_accumulators = 8  # two FMA units with a latency of four
-
     def __init__(self, microkernel: Microkernel, isa: Isa, height: int) -> None:
         super().__init__(microkernel, isa, height)
         self._vectors, spare = divmod(microkernel.nr - microkernel.skipped_columns, isa.lanes)
         assert not spare
         self.start_prefetching()
         panels, done = self.given.panels, self.integer(0)
-        # A strip of few rows takes several panels at once, to have enough accumulators.
-        together = self.busy_accumulators // (height * self._vectors)
-        if together > 1 and not (microkernel.groups or microkernel.skipped_columns):
-            done = panels - panels % together
-            with self.loop(done, step=together) as panel:
+        may_join = not (microkernel.groups or microkernel.skipped_columns)
+        for together in self._panels_at_once() if may_join else ():
+            start, done = done, panels - (panels - done) % together
+            with self.loop(done, start=start, step=together) as panel:
                 self._tile(panel, together)
         with self.loop(panels, start=done) as panel:
             self._tile(panel, 1)
+
+    def _panels_at_once(self) -> list[int]:
+        """A strip of few rows takes several, to have enough accumulators."""
+        together = _BUSY_ACCUMULATORS // (self.height * self._vectors)
+        return [together] * (together > 1)
 
     def _tile(self, first_panel: Value, panel_count: int) -> None:
         given, microkernel = self.given, self.microkernel

@@ -35,6 +35,7 @@ class Node:
     def __init__(self, proto: NodeProto, opsets: Opsets, bound: Attributes) -> None:
         """`bound` has the attributes of the function call that this node is a part of."""
         self.operator, self.domain = str(proto.op_type), _domain(proto.domain)
+        self.qualified_name = f"{self.domain}.{self.operator}" if self.domain else self.operator
         self.function_key = (self.domain, self.operator, proto.overload)
         self.opsets, self.opset = opsets, opsets.get(self.domain, 0)
         self.inputs, self.outputs = _trimmed(proto.input), _trimmed(proto.output)

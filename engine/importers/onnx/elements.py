@@ -4,7 +4,9 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from primd.engine.layout.dtypes import Array, Dims, DType
+from primd.engine.layout.memory import Memory
 from primd.schemas.errors import Unreadable, Unsupported, brief
+from primd.schemas.wire import as_bytes
 
 DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: DType.f32,
@@ -16,6 +18,14 @@ DTYPES: dict[int, DType] = {
     TensorProto.INT32: DType.s32,
     TensorProto.INT64: DType.s64,
     TensorProto.BOOL: DType.boolean,
+}
+# Only of the initializers that DequantizeLinear reads.
+WEIGHT_DTYPES: dict[int, DType] = {
+    TensorProto.INT4: DType.s4,
+    TensorProto.UINT4: DType.u4,
+    TensorProto.FLOAT4E2M1: DType.f4_e2m1,
+    TensorProto.FLOAT8E4M3FN: DType.f8_e4m3,
+    TensorProto.FLOAT8E5M2: DType.f8_e5m2,
 }
 ELEMENT_TYPES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -31,6 +41,11 @@ def dtype_of(code: int) -> DType:
     return DTYPES[code]
 
 
+def memory_of(tensor: TensorProto) -> Memory:
+    dtype = WEIGHT_DTYPES.get(tensor.data_type) or dtype_of(tensor.data_type)
+    return Memory.dense(dims_of(tensor), dtype)
+
+
 def dims_of(tensor: TensorProto) -> Dims:
     if min(tensor.dims, default=0) < 0 or len(tensor.dims) > 32:
         raise _malformed(tensor)
@@ -38,13 +53,14 @@ def dims_of(tensor: TensorProto) -> Dims:
 
 
 def array_of(tensor: TensorProto, payload: memoryview | None = None) -> Array:
-    """Of a tensor that holds its own data, or whose `raw_data` is `payload`."""
+    """Of a tensor that holds its own data, or whose `raw_data` is `payload`. 4 bits stay packed."""
     assert tensor.data_location != TensorProto.EXTERNAL, "the library would open any path"
-    dtype, dims = dtype_of(tensor.data_type), dims_of(tensor)
+    md = memory_of(tensor)
     try:
         if payload is not None:
-            return np.frombuffer(payload, dtype.numpy).reshape(dims)
-        return np.asarray(numpy_helper.to_array(tensor), dtype.numpy).reshape(dims)
+            return np.frombuffer(payload, md.dtype.numpy).reshape(md.wire_shape)
+        array = np.asarray(numpy_helper.to_array(tensor), md.dtype.element).reshape(md.dims)
+        return as_bytes(array) if md.dtype.is_sent_as_bytes else array
     except (ValueError, TypeError, OverflowError):
         raise _malformed(tensor) from None
 

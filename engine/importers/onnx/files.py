@@ -1,6 +1,5 @@
 """Reads a `.onnx` file, and moves its weights out into a store."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import zip_longest
 
@@ -9,7 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from primd.engine.cancellation import checkpoint
-from primd.engine.importers.onnx.elements import array_of, dims_of, dtype_of
+from primd.engine.importers.onnx.elements import array_of, memory_of
 from primd.engine.importers.onnx.framing import merge_except
 from primd.engine.layout.dtypes import Array
 from primd.engine.limits import Limits
@@ -105,8 +104,8 @@ def _entries(tensor: TensorProto) -> dict[str, str]:
 
 
 def _read_external(tensor: TensorProto, content: memoryview) -> Array:
-    entries, dims, dtype = _entries(tensor), dims_of(tensor), dtype_of(tensor.data_type)
-    location, size = _location(tensor), math.prod(dims) * dtype.size
+    entries, md = _entries(tensor), memory_of(tensor)
+    location, size = _location(tensor), md.nbytes
     try:
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
     except ValueError:
@@ -117,7 +116,7 @@ def _read_external(tensor: TensorProto, content: memoryview) -> Array:
             f"{brief(entries.get('offset', '0'))} of {brief(location)}, which has "
             f"{len(content):,}; send the whole file, from the same export"
         )
-    return np.ndarray(dims, dtype.numpy, content, offset)
+    return np.ndarray(md.wire_shape, md.dtype.numpy, content, offset)
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:

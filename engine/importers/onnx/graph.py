@@ -50,7 +50,7 @@ class Graph:
 
     def weight(self, id: str, dims: Dims, dtype: DType) -> Value:
         value = Value(self, dims, dtype)
-        self._declare(value, id, Deferred(id, id))
+        self._declare(value, (id, dims, dtype), Deferred(id, id))  # equal bytes may be s4 and u4
         return value
 
     def constant(self, data: Any, dtype: DType) -> Value:

@@ -2,17 +2,21 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 
-from onnx import FunctionProto, TensorProto, TypeProto, helper
+import numpy as np
+from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.importers.onnx import support
 from primd.engine.importers.onnx.bodies import Body, Node
-from primd.engine.importers.onnx.elements import ELEMENT_TYPES, array_of, dims_of, dtype_of
+from primd.engine.importers.onnx.elements import ELEMENT_TYPES, array_of, memory_of
 from primd.engine.importers.onnx.files import weight_id
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.operators import LOWERINGS
+from primd.engine.importers.onnx.registry import NotLowered
 from primd.engine.importers.onnx.values import Value
+from primd.engine.layout.dtypes import DType
 from primd.schemas.errors import InvalidArgument, Refusal, Unsupported
 
 Scope = MutableMapping[str, Value | None]  # None for a function's input that its caller left out
@@ -69,12 +73,13 @@ class Interpreter:
         return self._call(found, inputs, label)
 
     def _lowered(self, node: Node, inputs: list[Value | None]) -> Value | Sequence[Value] | Body:
-        if lowering := LOWERINGS.get(node.operator):
+        if lowering := LOWERINGS.get(node.qualified_name):
             options = {
                 name: self._tensor(x) if isinstance(x, TensorProto) else x
                 for name, x in node.options.items()
             }
-            return lowering.function(self._graph, *inputs, **options)
+            with suppress(NotLowered):
+                return lowering.function(self._graph, *inputs, **options)
         try:
             return support.function_of(node, [_type_of(x, _unless_free) for x in inputs])
         except Unsupported:  # some functions need sizes, and then hold only at those
@@ -90,10 +95,13 @@ class Interpreter:
         return outputs
 
     def _tensor(self, tensor: TensorProto) -> Value:
-        dtype = dtype_of(tensor.data_type)
+        md = memory_of(tensor)
         if id := weight_id(tensor):
-            return self._graph.weight(id, dims_of(tensor), dtype)
-        return self._graph.constant(array_of(tensor), dtype)
+            return self._graph.weight(id, md.dims, md.dtype)
+        if md.dtype.bits == 4:  # too small to be worth keeping so
+            values = numpy_helper.to_array(tensor).astype(np.float32)
+            return self._graph.constant(values, DType.s8 if md.dtype.is_integer else DType.f8_e4m3)
+        return self._graph.constant(array_of(tensor), md.dtype)
 
 
 def _type_of(value: Value | None, size: Callable[[int], int | None]) -> TypeProto:

@@ -17,6 +17,10 @@ F = TypeVar("F", bound=Function)
 _LITERAL: object = Literal
 
 
+class NotLowered(Exception):
+    """Raised by a lowering for a form that it leaves to ONNX's function body."""
+
+
 class Lowering(NamedTuple):
     function: Function
     attributes: dict[str, tuple[Any, ...]]  # the values that each may have; empty for any

@@ -1,14 +1,15 @@
 """Finds everything in a model that primd lacks, before any of it runs."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from onnx import FunctionProto, ModelProto, TypeProto, ValueInfoProto, defs
 
 from primd.engine.cancellation import checkpoint
 from primd.engine.importers.onnx.bodies import Body, Node, opsets_of
-from primd.engine.importers.onnx.elements import DTYPES, type_name
+from primd.engine.importers.onnx.elements import DTYPES, WEIGHT_DTYPES, type_name
 from primd.engine.importers.onnx.operators import LOWERINGS
+from primd.engine.importers.onnx.registry import Lowering
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
 
 FIRST_OPSET, LAST_OPSET = 7, 29  # from NumPy's broadcasting, to the last that has been tested
@@ -79,13 +80,24 @@ def refuse(lacking: Iterable[str]) -> None:
         raise Unsupported(f"primd lacks what this model uses: {listed}{advice}")
 
 
-def lacking_in(body: Body, own: Container[object], *, is_complete: bool = True) -> Iterator[str]:
-    """`own` has the model's functions. The nodes of those get some attributes only when called."""
-    yield from _lacking_elements(x.data_type for x in body.initializers.values())
+def lacking_in(
+    body: Body, own: Container[object], outer: Mapping[str, int] = {}, *, is_complete: bool = True
+) -> Iterator[str]:
+    """`own` has the model's functions. The nodes of those get some attributes only when called.
+
+    `outer` has the types of the narrow initializers around a branch.
+    """
+    types = {name: x.data_type for name, x in body.initializers.items()}
+    yield from _lacking_elements(x for x in types.values() if x not in WEIGHT_DTYPES)
+    narrow = {**outer, **{name: x for name, x in types.items() if x in WEIGHT_DTYPES}}
+    yield from _lacking_elements(narrow[name] for name in body.outputs if name in narrow)
     for node in body.nodes:
         checkpoint()
         for branch in node.branches.values():
-            yield from lacking_in(branch, own, is_complete=is_complete)
+            yield from lacking_in(branch, own, narrow, is_complete=is_complete)
+        for name in node.inputs if node.qualified_name != "DequantizeLinear" else ():
+            if name in narrow:
+                yield f"{type_name(narrow[name])} other than in DequantizeLinear"
         tensors = [x.t for x in node.attributes.values() if x.HasField("t")]
         yield from _lacking_elements(tensor.data_type for tensor in tensors)
         if node.function_key not in own:
@@ -93,8 +105,10 @@ def lacking_in(body: Body, own: Container[object], *, is_complete: bool = True) 
 
 
 def _lacking_for(node: Node, is_complete: bool) -> Iterator[str]:
-    name = brief(f"{node.domain}.{node.operator}" if node.domain else node.operator)[1:-1]
-    name = name or "an operator without a name"
+    name = brief(node.qualified_name)[1:-1] or "an operator without a name"
+    if node.domain and (lowering := LOWERINGS.get(node.qualified_name)):
+        yield from _lacking_attributes(node, name, lowering, lowering.attributes)
+        return
     schema = None if node.domain else schema_of(node.operator, node.opset)
     if schema is None:
         exists = not node.domain and schema_of(node.operator, LAST_OPSET)
@@ -109,10 +123,14 @@ def _lacking_for(node: Node, is_complete: bool) -> Iterator[str]:
         yield name
         return
     _check_form(node, schema, is_complete)
+    yield from _lacking_attributes(node, name, lowering, schema.attributes)
+
+
+def _lacking_attributes(
+    node: Node, name: str, lowering: Lowering | None, defined: Container[str]
+) -> Iterator[str]:
     for attribute, value in node.options.items():
-        if attribute not in schema.attributes or (
-            lowering and attribute not in lowering.attributes
-        ):
+        if attribute not in defined or (lowering and attribute not in lowering.attributes):
             yield f"{name} with the attribute {brief(attribute)}"
         elif lowering and value not in (lowering.attributes[attribute] or [value]):
             yield f"{name} with {attribute} = {brief(value)}"

@@ -37,7 +37,7 @@ class NarrowPanels:
         md = problem["weights"]
         self._depth, self._columns = md.dims[k_axis], md.dims[n_axis]
         self._parameters = [x for x in _FIELDS if f"{x}.weights" in problem.inputs]
-        if md.dtype.bits > (16 if self._parameters else 8) or not self._depth:
+        if md.dtype.bits > 16 or not self._depth:
             raise Declined
         is_grouped = any(max(problem.groups(x, "weights")) > 1 for x in _FIELDS)
         if not (build["weights"].buffer.is_constant or is_grouped or md.dtype.bits == 4):
@@ -98,6 +98,15 @@ class NarrowPanels:
             spread = build.temporary(Memory.dense((2 * packed.md.count,), DType.u8))
         start = block_offsets(self._microkernel)[1]
         md = self._layout(weights.md.dims, weights.md.dtype, dtype.bits, start, self._block)
+        if dtype == DType.bf16:
+            lanes, levels = build.isa.lanes, list(md.levels)
+            levels[self._axes[1]] = (
+                levels[self._axes[1]][0],
+                Level(2 * lanes, 2 * lanes),
+                Level(lanes, 1),
+                Level(1, 2),
+            )
+            md = Memory.of_levels(md.dims, md.dtype, tuple(levels), md.offset)
         launches = stream(machine, spread, scalar(0))
         launches += stream(machine, Tensor(spread.buffer, md), load(weights))
         if dtype.bits == 4:

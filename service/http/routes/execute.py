@@ -97,7 +97,8 @@ async def receive_for_model(
     message.refuse_spec()
     if version is None and (sequence := message.sequence):
         begun_on = state.session.sequences.version_of(sequence_key(spec, sequence.id), sequence)
-        spec = await state.model(context, name, begun_on) if begun_on else spec
+        if begun_on and (name, begun_on) != spec.model:
+            spec = await state.model(context, name, begun_on)
     return message, spec
 
 

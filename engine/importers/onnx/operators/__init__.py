@@ -1,6 +1,7 @@
 """The lowerings, by family. Importing a module registers its operators."""
 
 from primd.engine.importers.onnx.operators import (  # noqa: F401
+    attention,
     constants,
     elementwise,
     fourier,

@@ -37,7 +37,7 @@ def _in_wide_numbers(a: Value, b: Value) -> Value:
 
 @operator("MatMul")
 def matmul(g: Graph, a: Value, b: Value) -> Value:
-    return multiply(g, *factors_of(a, b), a.dtype)
+    return multiply(g, *factors_of(a, b, is_matmul=True), a.dtype)
 
 
 @operator("Gemm")
@@ -60,7 +60,7 @@ def gemm(
         return (y + c.to(DType.f64) * beta if c else y).apply("trunc", a.dtype)
     c = c if c is None or beta == 1 else c * beta if beta else None
     if alpha == 1:
-        return multiply(g, *factors_of(a, b), a.dtype, c)
+        return multiply(g, *factors_of(a, b, is_matmul=True), a.dtype, c)
     y = matmul(g, a, b) * alpha
     return y + c if c else y
 

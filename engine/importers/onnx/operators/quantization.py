@@ -1,6 +1,6 @@
 """Quantization. Products of 8-bit tensors run on the integer kernels, in any of ONNX's forms."""
 
-from typing import Any
+from typing import Any, Literal
 
 from primd.engine.importers.onnx.elements import dtype_of
 from primd.engine.importers.onnx.graph import Graph
@@ -8,8 +8,9 @@ from primd.engine.importers.onnx.operators.factors import Factor, dequantized
 from primd.engine.importers.onnx.operators.products import multiply
 from primd.engine.importers.onnx.operators.windows import Convolution
 from primd.engine.importers.onnx.registry import operator
-from primd.engine.importers.onnx.values import Value
-from primd.engine.layout.dtypes import DType
+from primd.engine.importers.onnx.values import Value, concatenate
+from primd.engine.layout.dtypes import DType, ceil_div
+from primd.schemas.errors import Unsupported
 
 
 def _aligned(g: Graph, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -18,6 +19,7 @@ def _aligned(g: Graph, parameter: Value, x: Value, axis: int, block_size: int = 
         return parameter.reshape((1,) * x.rank)
     if block_size:
         blocks = g.iota(x.dims[axis]).combine("quotient", block_size)
+        parameter = parameter.to(DType.s8) if parameter.dtype.bits == 4 else parameter
         return parameter.take(blocks, x.axis(axis))
     return (
         parameter.along(x.axis(axis), x.rank)
@@ -34,6 +36,9 @@ def _factor(
     axis: int,
     block_size: int = 0,
 ) -> Factor:
+    if block_size and scale and x.dims[axis] == scale.dims[axis] * block_size:
+        dims = scale.dims
+        return Factor(x, scale, zero_point and zero_point.reshape(dims))
     return Factor(x, *(y and _aligned(g, y, x, axis, block_size) for y in (scale, zero_point)))
 
 
@@ -97,6 +102,54 @@ def quantized_matmul(g: Graph, *inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
     factors = _factor(g, a, a_scale, a_zero, -2), _factor(g, b, b_scale, b_zero, -1)
     return quantize(g, multiply(g, *factors, DType.f32), scale.to(DType.f32), zero_point, axis=-1)
+
+
+@operator("com.microsoft.MatMulNBits", most_outputs=1)
+def matmul_n_bits(
+    g: Graph,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    group_indices: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: Literal[4, 8] = 4,
+    accuracy_level: int = 0,  # the least that is asked for; f32 is the most
+    weight_prepacked: Literal[0] = 0,
+) -> Value:
+    """ONNX Runtime's. A row of `b` is a column of the weights, padded to whole blocks."""
+    if group_indices:
+        raise Unsupported("primd lacks MatMulNBits with g_idx; quantize without activation order")
+    blocks = ceil_div(K, block_size)
+    if a.dims[-1] != K or b.dtype != DType.u8 or 8 * b.count != N * blocks * block_size * bits:
+        raise ValueError(f"K = {K}, N = {N} and block_size = {block_size} do not describe them")
+
+    def rows_of(packed: Value, dtype: DType) -> Value:
+        if bits == 8:
+            return packed.reshape((N, packed.count // N))
+        dims = (N, 2 * packed.count // N)
+        return g.step(
+            "reshape", {"src": packed}, src={"dims": dims, "dtype": str(dtype)}, dims=dims
+        )
+
+    scales = scales.reshape((N, blocks))
+    if zero_points is None:  # the middle of the range, so these are signed but for their top bit
+        signed = b.combine("bit_xor", 0x88) if bits == 4 else b.combine("sub", 128, dtype=DType.s8)
+        weights = Factor(rows_of(signed, DType.s4), scales)
+    elif zero_points.dtype == DType.u8:
+        zeros = rows_of(zero_points, DType.u4).to(DType.u8).slice(1, 0, blocks)
+        weights = Factor(rows_of(b, DType.u4), scales, zeros)
+    else:  # the engine's zero points are integers
+        values = rows_of(b, DType.u4).to(DType.f32).reshape((N, blocks, block_size))
+        values = (values - zero_points.reshape((N, blocks, 1))) * scales.reshape((N, blocks, 1))
+        weights = Factor(values.reshape((N, blocks * block_size)))
+    if padding := blocks * block_size - K:
+        a = concatenate([a, g.full((*a.dims[:-1], padding), 0, a.dtype)], a.rank - 1)
+    return multiply(g, Factor(a), weights.map(lambda x: x.transpose((1, 0))), a.dtype, bias)
 
 
 @operator("ConvInteger", attributes=Convolution)
