@@ -1,4 +1,4 @@
-"""examples/generate.py over HTTP, beside transformers and llama.cpp: `python -m benchmarks.generation`.
+"""SmolLM2 over HTTP, beside transformers and llama.cpp: `python -m benchmarks.generation`.
 
 It fails if the tokens at 16 bits are not those of transformers, or if decoding creates anything.
 With `--rounds 0` it checks just that, and needs no llama.cpp.

@@ -15,6 +15,7 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.workbench.samples import sample_inputs
 
 _GROUPS = "per_ocic:f16:32x1"
+_ZERO_POINTS = "--attr-zero-points=wei:per_ocic:u4:32x1"
 CASES = {
     "bf16": "--dt=f32:bf16:f32",
     "s8, a scale for each column": "--dt=f32:s8:f32 --attr-scales=wei:per_oc",
@@ -22,7 +23,7 @@ CASES = {
     "s8 with u8 src": "--dt=u8:s8:f32 --attr-scales=wei:per_oc",
     "f8_e4m3": "--dt=f32:f8_e4m3:f32 --attr-scales=wei:per_oc",
     "s4 in groups of 32": f"--dt=f32:s4:f32 --attr-scales=wei:{_GROUPS}",
-    "u4 with zero points": f"--dt=f32:u4:f32 --attr-scales=wei:{_GROUPS} --attr-zero-points=wei:per_ocic:u4:32x1",
+    "u4 with zero points": f"--dt=f32:u4:f32 --attr-scales=wei:{_GROUPS} {_ZERO_POINTS}",
     "f4_e2m1 with e8m0": "--dt=f32:f4_e2m1:f32 --attr-scales=wei:per_ocic:e8m0:32x1",
 }
 

@@ -76,7 +76,7 @@ class Graph:
             self._check_is_own(x)
         if input._name not in self._inputs or input._md:
             raise ValueError("only an input can be state; pass what `Graph.input` returned")
-        self._state[input._name] = (self.step("reorder", src=value) if value._md else value)._name
+        self._state[input._name] = value._name  # a state is a whole buffer, however it is read
 
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
         """For `Client.create` and the others, with the outputs under the names given here."""
@@ -173,7 +173,8 @@ class Graph:
             elif is_argument(given):
                 value = self._value(given)
                 step["args"][field] = value._name
-                step |= {field: value._md} if value._md else {}
+                has_descriptor = not field.startswith(("dst.in", "scales.", "zero_points."))
+                step |= {field: value._md} if value._md and has_descriptor else {}
             else:
                 step[field] = given
         results = {output: f"%s{len(self._steps)}.{output}" for output in outputs}

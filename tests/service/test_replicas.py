@@ -13,6 +13,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import numpy as np
@@ -20,6 +21,7 @@ import pytest
 
 import primd
 from tests.servers import Server
+from tests.service.test_sequences import counter, message, outcome
 
 CONFIG = Path(__file__).parents[2] / "docker" / "haproxy.cfg"
 HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
@@ -144,6 +146,27 @@ def test_any_replica_serves_any_id_and_each_id_keeps_to_one(cluster):
 
     shares = Counter(cluster.answering("/v1/primitives") for _ in range(100))
     assert len(shares) == 2 and min(shares.values()) >= 35, shares
+
+
+def test_a_sequence_keeps_to_one_replica(cluster):
+    model = cluster.client.load("counter", counter())
+    sequences = [model.sequence() for _ in range(16)]
+    for total in (1, 2, 3):
+        assert [s(x=[1.0], at=[0])["y"] for s in sequences] == [total] * 16
+    assert all(client.info()["sequences"]["count"] for client in cluster.direct)
+    for sequence in sequences:
+        sequence.close()
+    for path in ("/v1/models/counter/execute", "/v2/models/counter/infer"):
+        for id in (7, 8, 2**53 - 1, "a b/c", "12"):
+            for total in (1, 2, 3):
+                reply = cluster.http.post(path, json=message(1, id=id, start=total == 1))
+                assert outcome(reply) == total
+            ending = f"/v1/models/counter/sequences/{quote(str(id), safe='')}"
+            assert cluster.http.delete(ending).status_code == 204, id
+        for total in (1, 2, 3):
+            body = message(1, id=2**63 + 5, start=total == 1, end=total == 3)
+            assert outcome(cluster.http.post(path, json=body)) == total
+    assert not any(client.info()["sequences"]["count"] for client in cluster.direct)
 
 
 def test_no_call_is_lost_or_wrong_when_a_replica_is_killed(cluster):

@@ -1,5 +1,7 @@
 """Attention and rotary embeddings."""
 
+import math
+
 from primd.engine.importers.onnx.elements import DTYPES
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.registry import NotLowered, operator
@@ -44,28 +46,67 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Value]:
-    """A form that the attention kind lacks is spelled out, and a pass may then fuse those steps."""
-    has_window = max(left_window_size, right_window_size) >= 0
     is_f64 = DType.f64 in (q.dtype, v.dtype, DTYPES.get(softmax_precision))
-    if g.output_count > 3 or softcap or has_window or is_f64 or (past_key and lengths):
+    if g.output_count > 3 or is_f64 or (past_key and lengths):
         raise NotLowered
     query, key, value = (
-        _by_head(q, q_num_heads),
-        _by_head(k, kv_num_heads),
-        _by_head(v, kv_num_heads),
+        _by_head(x, n) for x, n in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads))
     )
+    queries, past = query.dims[2], past_key.dims[2] if past_key else 0
+    meets_a_corner = not (is_causal and past_key) or key.dims[2] == queries
     if past_key and past_value:
-        if is_causal and key.dims[2] != query.dims[2]:  # the diagonal then meets no corner
-            raise NotLowered
         key, value = concatenate([past_key, key], 2), concatenate([past_value, value], 2)
-    if mask and (
-        mask.dims[-1] != key.dims[2] or (mask.dtype.is_integer and mask.dtype != DType.boolean)
-    ):
+    if mask and (mask.dims[-1] != key.dims[2] or mask.dtype not in (q.dtype, DType.boolean)):
         raise NotLowered
-    causal = "none" if not is_causal else "bottom_right" if past_key or lengths else "top_left"
-    inputs = {"query": query, "key": key, "value": value, "mask": mask, "lengths": lengths}
-    y = g.step("attention", inputs, scale=scale, causal=causal)
+    window = (left_window_size, 0 if is_causal else right_window_size)
+    if softcap or max(left_window_size, right_window_size) >= 0 or not meets_a_corner:
+        if lengths:
+            raise NotLowered
+        y = _in_steps(g, query, key, value, mask, scale, softcap, past, window)
+    else:
+        causal = "none" if not is_causal else "bottom_right" if past_key or lengths else "top_left"
+        inputs = {"query": query, "key": key, "value": value, "mask": mask, "lengths": lengths}
+        y = g.step("attention", inputs, scale=scale, causal=causal)
     return [y if q.rank == 4 else _joined_heads(y), key, value]
+
+
+def _in_steps(
+    g: Graph,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    scale: float | None,
+    softcap: float,
+    past: int,
+    window: tuple[int, int],
+) -> Value:
+    """What the attention kind has no option for, in a form that a pass fuses into it."""
+    batch, heads, queries, depth = query.dims
+
+    def for_each_head(x: Value) -> Value:
+        _, key_heads, *rest = x.dims
+        groups = x.reshape((batch, key_heads, 1, *rest))
+        return (
+            x
+            if key_heads == heads
+            else groups.broadcast_to((batch, key_heads, heads // key_heads, *rest)).reshape(
+                (batch, heads, *rest)
+            )
+        )
+
+    turned = for_each_head(key).transpose((0, 1, 3, 2))
+    scores = g.step("matmul", {"src": query, "weights": turned}, dtype=DType.f32)
+    scores *= int(depth) ** -0.5 if scale is None else scale
+    scores = (scores / softcap).apply("tanh") * softcap if softcap else scores
+    if mask:
+        scores = scores.where(mask, -math.inf) if mask.dtype == DType.boolean else scores + mask
+    rows = g.iota(queries).reshape((queries, 1)) + g.constant(past, DType.s64)
+    for size, sign, alg in zip(window, (-1, 1), ("ge", "le"), strict=True):
+        if size >= 0:
+            scores = scores.where(g.iota(key.dims[2]).combine(alg, rows + sign * size), -math.inf)
+    weights = g.step("softmax", {"src": scores}, inf_as_zero=True)
+    return g.step("matmul", {"src": weights, "weights": for_each_head(value)}, dtype=query.dtype)
 
 
 @operator("RotaryEmbedding")
