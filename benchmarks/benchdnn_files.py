@@ -38,7 +38,9 @@ def outcome(engine: Engine, text: str, binds: bool) -> str:
         if operations(problem) > _MAX_JUDGED_OPERATIONS or elements > _MAX_JUDGED_ELEMENTS:
             create(engine, problem.document)
             return "created, and too large to judge"
-        check(engine, problem.document, bound=[x for x in _WEIGHTS if binds and x in problem.inputs])
+        check(
+            engine, problem.document, bound=[x for x in _WEIGHTS if binds and x in problem.inputs]
+        )
     except Refusal as refusal:
         return f"refused: {re.sub(r'[0-9]+', 'N', refusal.message)}"
     return "created, and right"

@@ -127,7 +127,11 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
         entries = [
             f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
             f":{problem[f'{attribute}.{name}'].dtype}"
-            + (f":{format_dims(entry.groups)}" if entry.groups else "")
+            + (
+                f":{format_dims((1, *entry.groups)[-max(len(entry.groups), 2) :])}"
+                if entry.groups
+                else ""
+            )
             + _MODES[entry.mode]
             for name, entry in getattr(spec, attribute).items()
         ]

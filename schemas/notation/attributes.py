@@ -168,7 +168,8 @@ def _add_quantization(draft: Draft, field: str, entry: str) -> None:
         if part in _MODES:
             given["mode"] = _MODES[part]
         elif _GROUPS.fullmatch(part):
-            given["groups"] = dims(part)
+            is_vector = len(draft.dims.get(name, ())) == 1  # a line always has two groups
+            given["groups"] = dims(part.removeprefix("1x") if is_vector else part)
         elif _VALUE.match(part):
             note = f"{field}.{name} is an input; send {real(part):.9g} for it"
         elif "dtype" in given:

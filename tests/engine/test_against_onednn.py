@@ -25,6 +25,7 @@ pytestmark = pytest.mark.skipif(
 )
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
 NOT_IN_ONEDNN = {"cumulative", "gather", "gather_elements", "iota", "pad", "scatter", "top_k"}
+NOT_IN_ONEDNN |= {"attention"}  # on a CPU
 OUR_OWN_ALGS = {*ELTWISE_ALGS, *BINARY_ALGS, "argmax", "argmin"} - {*ONEDNN_ELTWISE, *ONEDNN_BINARY}
 ROW_MAJOR_ONLY = ("group_normalization", "layer_normalization", "lrn", "matmul")
 WITHOUT_POST_OPS = ("concat", "eltwise", "lrn", "prelu", "reorder", "shuffle", "split", "sum")

@@ -25,6 +25,9 @@ def conv(src, weights, **more):
 
 
 SPECS = {
+    "attention": [
+        {"query": [B, 4, n, 20], "key": [B, 2, 300, 20], "value": [B, 2, 300, 9]} for n in (1, 30)
+    ],
     "matmul": [
         *({"src": [B, k], "weights": [k, n], **GELU} for k, n in [(1101, 77), (70, 1), (3, 2)]),
         {"src": [B, 1101], "weights": {"dims": [1101, 70], "tag": "ba"}},

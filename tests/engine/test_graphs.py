@@ -78,7 +78,7 @@ def test_an_encoder_layer(each_isa):
     )
     y = dense(dense(x, width, 64).apply("gelu_erf"), 64, width) + x
     primitive = checked(each_isa, g.spec(y=g.step("layer_normalization", src=y)))
-    assert set(kinds(primitive)) == {"matmul", "softmax", "layer_normalization"}
+    assert set(kinds(primitive)) == {"matmul", "attention", "layer_normalization"}
 
 
 def test_values_that_are_outputs_or_read_again_are_spared(engine):

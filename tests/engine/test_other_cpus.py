@@ -54,6 +54,12 @@ def test_every_family_compiles_without_calling_a_library(engine, isa):
     primitives = [create(engine, spec) for spec in PROBLEMS.values()]
     winograd = {"kind": "convolution", "src": [1, 16, 12, 12], "weights": [16, 16, 3, 3]}
     primitives.append(create(engine, {**winograd, "alg": "winograd"}))
+    for queries in (1, 20):
+        heads = {name: [1, 2, queries, 8] for name in ("query", "key", "value")}
+        primitives.append(create(engine, {"kind": "attention", "mask": [queries], **heads}))
+    for dtype in ("s4", "f4_e2m1", "f8_e4m3"):
+        narrow = {"dims": [64], "dtype": dtype}
+        primitives.append(create(engine, {"kind": "reorder", "src": narrow, "dst": narrow}))
     for recipe in {kernel.recipe for p in primitives for kernel in p.program.kernels}:
         recipe.emit(code := KernelCode(isa))
         assert not re.findall(r"\t(?:callq?|bl)\t[a-z_]", assembly(code)), recipe

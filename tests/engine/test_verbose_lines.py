@@ -98,8 +98,7 @@ def test_what_is_not_obeyed_is_listed(body, words):
         (SOFTMAX.format("alg:softmax_novel axis:1"), "softmax_novel"),
         (SOFTMAX.format("axis:0 axis:1"), "twice"),
         (MATMUL.format(",").replace("blocked:ab:", "sparse:csr:", 1), "sparse"),
-        (MATMUL.format("attr-scales:dst:3:f32:dynamic_mx,"), "grouped"),
-        (MATMUL.format("attr-precomputed-reductions:src:3:s32:1x3,"), "precomputed"),
+        (MATMUL.format("attr-scales:dst:3:f32:dynamic_mx,"), "8 or 4 bits"),
     ],
 )
 def test_what_cannot_be_obeyed_is_refused_by_name(body, words):

@@ -94,7 +94,7 @@ def test_attention_copies_nothing(each_isa):
     g = primd.Graph()
     y = attention(g.input("x", [2, 7, 32]), 4, weights(32, 96), g.constant(weights(32, 32)).T)
     primitive = checked(each_isa, g.spec(y=y))
-    assert kinds(primitive) == ["matmul", "matmul", "softmax", "matmul", "matmul"]
+    assert kinds(primitive) == ["matmul", "attention", "matmul"]
 
 
 def sigmoid(h):

@@ -33,8 +33,8 @@ def copy(http, datatype, data):
             "src.parameters.shared_memory_region",
             "shared memory",
         ),
-        ({"parameters": {"sequence_id": 7}}, "parameters.sequence_id", "not supported"),
-        ({"parameters": {"sequence_end": True}}, "parameters.sequence_end", "not supported"),
+        ({"parameters": {"sequence_id": 7}}, "parameters.sequence_id", "keeps no state"),
+        ({"parameters": {"sequence_end": True}}, "parameters.sequence_id", "give a whole number"),
         (
             {"parameters": {"binary_data_outputs": True}},
             "parameters.binary_data_outputs",

@@ -93,7 +93,7 @@ def test_other_tensors_are_refused_by_name(each_client, torch):
             (x.bfloat16().to_sparse_csr(), "to_dense"),
             (torch.quantize_per_tensor(x, 1.0, 0, torch.qint8), "int_repr"),
             (torch.nested.nested_tensor([x, x[:1]]), "nested"),
-            (x.to(torch.float8_e4m3fn), "float8_e4m3fn; convert"),
+            (x.to(torch.float8_e4m3fnuz), "float8_e4m3fnuz; convert"),
             (x.to(torch.int16), "int16; convert"),
             (x.to(torch.complex64).conj(), "complex64; convert"),
             (torch.nn.UninitializedParameter(), "cannot be read"),
