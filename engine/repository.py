@@ -149,6 +149,7 @@ def _tensors(mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
             "datatype": DATATYPE_OF[md.dtype.numpy],
             "shape": [n if isinstance(n, int) else -1 for n in md.wire_shape],
             "dims": list(map(spelled, md.wire_shape)),
+            **({"md": md.to_json()} if md.dtype.is_sent_as_bytes else {}),
         }
         for name, md in mds.items()
     ]

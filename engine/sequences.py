@@ -70,7 +70,8 @@ class Sequences:
         forks.register(self)
 
     def after_fork(self) -> None:
-        self._changed, self._running = threading.Condition(), set[Key]()
+        self._changed = threading.Condition()
+        self._running: dict[Key, list[str | None]] = {}  # with the versions deleted meanwhile
 
     def __len__(self) -> int:
         return len(self._live)
@@ -91,6 +92,8 @@ class Sequences:
             if sequence and fingerprint and fingerprint == sequence.last_fingerprint:
                 return self._repeated(key, sequence)
             if call.start:
+                if call.step == 0 and sequence and sequence.state and sequence.next_step > 1:
+                    raise _out_of_turn(0, sequence)  # a late copy of the first call
                 sequence = _Sequence(None, primitive.problem.id, version, _state_bytes(primitive))
                 with self._room_for(key, sequence.nbytes):
                     sequence.state = primitive.new_state()
@@ -112,12 +115,17 @@ class Sequences:
             self._end(key, why)
 
     def end_all(self, owner: str | None = None, version: str | None = None) -> None:
-        """Those of one owner, or of one of its versions. One that is in a call stays until idle."""
+        """Those of one owner, or of one of its versions. A call that is running finishes first."""
         with self._changed:
-            for key, sequence in list(self._live.items()):
-                is_meant = owner in (None, key.owner) and version in (None, sequence.version)
-                if is_meant and key not in self._running:
-                    self._remove(key)
+            for key in [x for x in {*self._live, *self._running} if owner in (None, x.owner)]:
+                if key in self._running:
+                    self._running[key].append(version)
+                else:
+                    self._end_if_deleted(key, [version])
+
+    def _end_if_deleted(self, key: Key, versions: list[str | None]) -> None:
+        if key in self._live and (None in versions or self._live[key].version in versions):
+            self._end(key, "its model or primitive was deleted")
 
     def expire(self) -> None:
         oldest = time.monotonic() - self._idle_seconds
@@ -138,12 +146,12 @@ class Sequences:
                 checkpoint()
                 self._changed.wait(_POLL_SECONDS)
             self.expire()
-            self._running.add(key)
+            self._running[key] = []
         try:
             yield
         finally:
             with self._changed:
-                self._running.discard(key)
+                self._end_if_deleted(key, self._running.pop(key, []))
                 self._changed.notify_all()
 
     @contextmanager
@@ -236,10 +244,9 @@ class Sequences:
             self.bytes -= sequence.held_bytes
 
     def _unknown(self, key: Key, ended: _Sequence | None) -> NotFound:
-        why = ended.why_ended if ended else ""
-        why = (
-            why or f"it never began on this server, or was idle for {self._idle_seconds:g} seconds"
-        )
+        idle = f"was idle for {self._idle_seconds:g} seconds"
+        usual = f"it never began on this server and this graph, or {idle}"
+        why = ended.why_ended if ended and ended.why_ended else usual
         message = f"there is no sequence {brief(key.id)}: {why}; begin one with sequence_start"
         return NotFound(message, field="parameters.sequence_id")
 
@@ -256,21 +263,19 @@ def _check_continues(
         message = f"the sequence began on version {sequence.version}; call that one, or start again"
         raise InUse(message, field="parameters.sequence_id")
     if request.call.step not in (None, sequence.next_step):
-        was = (
-            "was applied with other inputs"
-            if request.call.step == sequence.next_step - 1
-            else "is out of turn"
-        )
-        message = (
-            f"step {request.call.step} {was}; the sequence's next step is {sequence.next_step}"
-        )
-        raise InUse(message, field="parameters.sequence_step")
+        raise _out_of_turn(request.call.step, sequence)
     for (name, array), (shape, _) in zip(state.arrays.items(), primitive.state_types, strict=True):
         if array.shape != shape:
             raise InvalidArgument(
                 f"these inputs give the state {name} the shape {list(shape)}, but it began as "
                 f"{list(array.shape)}; keep its named dims, or start another sequence"
             )
+
+
+def _out_of_turn(step: int | None, sequence: _Sequence) -> InUse:
+    was = "was applied as another call" if step == sequence.next_step - 1 else "is out of turn"
+    message = f"step {brief(step)} {was}; the sequence's next step is {sequence.next_step}"
+    return InUse(message, field="parameters.sequence_step")
 
 
 def _fingerprint(request: Request, primitive: Primitive) -> bytes:

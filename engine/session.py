@@ -17,7 +17,7 @@ from primd.engine import descriptions, jobs
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Creation, Engine
 from primd.engine.ir import verbose
-from primd.engine.ir.payloads import check_payload, converted, expected_inputs
+from primd.engine.ir.payloads import check_mask, check_payload, converted, expected_inputs
 from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
@@ -106,6 +106,8 @@ class Session:
         wanted: Verbosity,
         state: State | None,
     ) -> Execution:
+        if "mask" in inputs:
+            check_mask(spec.problem, inputs)
         if spec.model:
             return self._execute_model(spec.model, creation, inputs, wanted, state)
         timed = wanted.execute or (self._logged is not None and self._logged.execute)

@@ -1,14 +1,16 @@
 """What callers pass as a tensor, turned into an array. PyTorch is understood but never imported."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from primd._errors import from_refusal
 from primd.schemas import wire
-from primd.schemas.dtype_names import DTYPE_NAMES, dtype_named
+from primd.schemas.dtype_names import DTYPE_NAMES, descriptor_of
 from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.wire import DATATYPE_OF, Array
 
@@ -40,14 +42,43 @@ def as_array(name: str, tensor: Any) -> Array:
         raise from_refusal(refusal) from None
 
 
-def check_dtypes_are_named(spec: Mapping[str, Any], tensors: Mapping[str, object]) -> None:
-    """A 4-bit or e8m0 array travels as bytes, which the server would otherwise take for u8."""
+def check_before_packing(
+    tensors: Mapping[str, object], descriptor: Callable[[str], Mapping[str, Any]]
+) -> None:
+    """A 4-bit or e8m0 array travels as bytes, whose dtype and shape the server cannot check."""
     for name, x in tensors.items():
-        if isinstance(x, np.ndarray) and x.dtype in wire.SENT_AS_BYTES and "kind" in spec:
-            dtype = DTYPE_NAMES[x.dtype.name]
-            if dtype_named(spec, name) != dtype:
-                message = f'{name} is {x.dtype}; give its dims and "dtype": "{dtype}" in the spec'
-                raise from_refusal(InvalidArgument(message, field=name))
+        if not isinstance(x, np.ndarray) or x.dtype not in wire.SENT_AS_BYTES:
+            continue
+        md, dtype = descriptor(name), DTYPE_NAMES[x.dtype.name]
+        given, shape = md.get("dtype"), [n for n in x.shape if n != 1]
+        if DTYPE_NAMES.get(str(getattr(given, "__name__", given)).lower()) != dtype:
+            message = f'{name} is {x.dtype}, so the spec must give it "dtype": "{dtype}"'
+        elif (wanted := _element_shape(md)) is not None and shape not in (
+            wanted,
+            [math.prod(wanted)],
+        ):
+            message = (
+                f"{name} has shape {list(x.shape)} but needs {wanted}; pass it in memory order"
+            )
+        else:
+            continue
+        raise from_refusal(InvalidArgument(message, field=name))
+
+
+def _element_shape(md: Mapping[str, Any]) -> list[int] | None:
+    """Without dims of 1. None unless the layout is a plain order of the letters."""
+    dims, letters = md.get("dims"), "abcdefghijkl"
+    if not isinstance(dims, list | tuple) or md.get("strides") or md.get("offset"):
+        return None
+    tag = str(md.get("tag") or letters[: len(dims)])
+    if sorted(tag) != list(letters[: len(dims)]) or not all(isinstance(n, int) for n in dims):
+        return None
+    return [n for letter in tag if (n := dims[letters.index(letter)]) != 1]
+
+
+def check_against_spec(spec: Mapping[str, Any], tensors: Mapping[str, object]) -> None:
+    if "kind" in spec:  # a problem string or a model's name leaves the descriptors to the server
+        check_before_packing(tensors, partial(descriptor_of, spec))
 
 
 def is_torch_dtype(x: object) -> bool:

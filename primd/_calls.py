@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
-from primd._arrays import as_array, check_dtypes_are_named, is_tensor, is_torch_dtype
+from primd._arrays import as_array, check_against_spec, is_tensor, is_torch_dtype
 from primd._errors import from_refusal
 from primd._results import StoredTensor
 from primd.schemas.errors import InvalidArgument, brief
@@ -127,7 +127,7 @@ def _as_arrays(tensors: Tensors) -> dict[str, Array | StoredTensor]:
 
 
 def execute(spec: Spec, inputs: Tensors) -> Call:
-    check_dtypes_are_named(spec, inputs)
+    check_against_spec(spec, inputs)
     return Call("execute", "", to_json(spec), _as_arrays(inputs))
 
 
@@ -181,7 +181,7 @@ def delete_tensor(tensor: StoredTensor | str) -> Call:
 
 
 def verify(spec: Spec, inputs: Tensors, actual: Tensors) -> Call:
-    check_dtypes_are_named(spec, inputs)
+    check_against_spec(spec, inputs)
     results = {f"actual.{name}": x for name, x in actual.items()}
     return Call("verify", "", to_json(spec), _as_arrays({**inputs, **results}))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from primd._arrays import as_array, check_dtypes_are_named
+from primd._arrays import as_array, check_against_spec
 from primd._calls import Spec, Tensors, to_json
 from primd._errors import from_refusal
 from primd._results import StoredTensor
@@ -25,7 +25,7 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
         message = f"constants: found {brief(given)}, but it should map names to tensors"
         raise from_refusal(InvalidArgument(message, field="constants"))
     entries = {**given, **constants}
-    check_dtypes_are_named(spec, entries)
+    check_against_spec(spec, entries)
     arrays = {
         name: as_array(name, x)
         for name, x in entries.items()

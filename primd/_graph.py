@@ -1,6 +1,7 @@
 """Builds a graph's spec from Python."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from primd._arrays import is_tensor
 from primd._dims import Dim
 from primd._errors import Error
 from primd._results import StoredTensor
-from primd._value import Operand, Value, check_operand, is_argument, is_number
+from primd._value import Comparison, Operand, Value, check_operand, is_argument, is_number
 from primd.schemas.wire import SENT_AS_BYTES, Array
 
 if TYPE_CHECKING:
@@ -76,7 +77,10 @@ class Graph:
             self._check_is_own(x)
         if input._name not in self._inputs or input._md:
             raise ValueError("only an input can be state; pass what `Graph.input` returned")
-        self._state[input._name] = value._name  # a state is a whole buffer, however it is read
+        seen, own = value._known, Value(self, value._name)._known
+        is_whole = seen and own and seen == replace(own, dims=own.parent, origin=seen.origin)
+        copied = self.step("reorder", src=value) if value._md and not is_whole else value
+        self._state[input._name] = copied._name
 
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
         """For `Client.create` and the others, with the outputs under the names given here."""
@@ -172,6 +176,10 @@ class Graph:
                     step["srcs"] = [value._md or {} for value in values]
             elif is_argument(given):
                 value = self._value(given)
+                if (kind, field) == ("attention", "mask") and isinstance(value, Comparison):
+                    value = self.step(
+                        "reorder", src=value, dst={"dtype": "bool"}
+                    )  # not to be added
                 step["args"][field] = value._name
                 has_descriptor = not field.startswith(("dst.in", "scales.", "zero_points."))
                 step |= {field: value._md} if value._md and has_descriptor else {}

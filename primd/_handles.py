@@ -1,25 +1,36 @@
 """What a client returns for a stored primitive or a model: something to call."""
 
-from collections.abc import Callable
-from functools import partial
-
 from primd import _calls
+from primd._arrays import check_before_packing
 from primd._calls import NO_TENSORS, AsyncTransport, Call, TensorLike, Tensors, Transport, by_name
 from primd._results import Result, result_of
 from primd._sequences import AsyncSequence, Sequence
 from primd.schemas.wire import Json
 
 
-class _PrimitiveHandle:
+class _Handle:
     def __init__(self, description: Json) -> None:
         self.description = description
+
+    def _descriptor(self, name: str) -> Json:
+        tensors = (*self.description["inputs"], *self.description["outputs"])
+        return next((x.get("md", {}) for x in tensors if x["name"] == name), {})
+
+
+class _PrimitiveHandle(_Handle):
+    def __init__(self, description: Json) -> None:
+        super().__init__(description)
         self.id: str = description["id"]
 
     def __repr__(self) -> str:
         return f"<primd {self.description['kind']} {self.id}>"
 
-    def _sequence_calls(self) -> tuple[Callable[[Tensors], Call], Call]:
-        return partial(_calls.execute_stored, self.id), Call("end_sequence", self.id)
+    def _call(self, inputs: Tensors) -> Call:
+        check_before_packing(inputs, self._descriptor)
+        return _calls.execute_stored(self.id, inputs)
+
+    def _ending(self) -> Call:
+        return Call("end_sequence", self.id)
 
 
 class Primitive(_PrimitiveHandle):
@@ -30,12 +41,12 @@ class Primitive(_PrimitiveHandle):
         self._transport = transport
 
     def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, by_name(inputs, more))
+        call = self._call(by_name(inputs, more))
         return result_of(self._transport.handle(call))
 
     def sequence(self) -> Sequence:
         """For a graph with state: `with model.sequence() as s: s(x=x)`."""
-        return Sequence(self._transport, *self._sequence_calls())
+        return Sequence(self._transport, self._call, self._ending())
 
     def delete(self) -> None:
         self._transport.handle(Call("delete", self.id))
@@ -49,20 +60,20 @@ class AsyncPrimitive(_PrimitiveHandle):
         self._transport = transport
 
     async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_stored(self.id, by_name(inputs, more))
+        call = self._call(by_name(inputs, more))
         return result_of(await self._transport.handle(call))
 
     def sequence(self) -> AsyncSequence:
-        return AsyncSequence(self._transport, *self._sequence_calls())
+        return AsyncSequence(self._transport, self._call, self._ending())
 
     async def delete(self) -> None:
         await self._transport.handle(Call("delete", self.id))
 
 
-class _ModelHandle:
+class _ModelHandle(_Handle):
     def __init__(self, description: Json, *, is_pinned: bool) -> None:
         """Unless it is pinned to the version described, it means the latest at each call."""
-        self.description = description
+        super().__init__(description)
         self.name: str = description["name"]
         self.version: int = description["version"]
         self._pinned = str(self.version) if is_pinned else None
@@ -70,9 +81,12 @@ class _ModelHandle:
     def __repr__(self) -> str:
         return f"<primd model {self.name}, version {self._pinned or 'latest'}>"
 
-    def _sequence_calls(self) -> tuple[Callable[[Tensors], Call], Call]:
-        call_of = partial(_calls.execute_model, self.name, self._pinned)
-        return call_of, Call("end_model_sequence", self.name)
+    def _call(self, inputs: Tensors) -> Call:
+        check_before_packing(inputs, self._descriptor)
+        return _calls.execute_model(self.name, self._pinned, inputs)
+
+    def _ending(self) -> Call:
+        return Call("end_model_sequence", self.name)
 
 
 class Model(_ModelHandle):
@@ -83,12 +97,12 @@ class Model(_ModelHandle):
         self._transport = transport
 
     def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
+        call = self._call(by_name(inputs, more))
         return result_of(self._transport.handle(call))
 
     def sequence(self) -> Sequence:
         """For a graph with state: `with model.sequence() as s: s(x=x)`."""
-        return Sequence(self._transport, *self._sequence_calls())
+        return Sequence(self._transport, self._call, self._ending())
 
     def delete(self) -> None:
         """Its version; or all of them, if it means the latest."""
@@ -103,11 +117,11 @@ class AsyncModel(_ModelHandle):
         self._transport = transport
 
     async def __call__(self, inputs: Tensors = NO_TENSORS, /, **more: TensorLike) -> Result:
-        call = _calls.execute_model(self.name, self._pinned, by_name(inputs, more))
+        call = self._call(by_name(inputs, more))
         return result_of(await self._transport.handle(call))
 
     def sequence(self) -> AsyncSequence:
-        return AsyncSequence(self._transport, *self._sequence_calls())
+        return AsyncSequence(self._transport, self._call, self._ending())
 
     async def delete(self) -> None:
         await self._transport.handle(Call("delete_model", self.name, version=self._pinned))

@@ -139,22 +139,22 @@ class Value:
         return self.apply("abs")
 
     def __lt__(self, other: "Operand") -> "Value":
-        return _Comparison("lt", self, other)
+        return Comparison("lt", self, other)
 
     def __le__(self, other: "Operand") -> "Value":
-        return _Comparison("le", self, other)
+        return Comparison("le", self, other)
 
     def __gt__(self, other: "Operand") -> "Value":
-        return _Comparison("gt", self, other)
+        return Comparison("gt", self, other)
 
     def __ge__(self, other: "Operand") -> "Value":
-        return _Comparison("ge", self, other)
+        return Comparison("ge", self, other)
 
     def __eq__(self, other: Any) -> Any:
-        return _Comparison("eq", self, other) if _is_operand(other) else NotImplemented
+        return Comparison("eq", self, other) if _is_operand(other) else NotImplemented
 
     def __ne__(self, other: Any) -> Any:
-        return _Comparison("ne", self, other) if _is_operand(other) else NotImplemented
+        return Comparison("ne", self, other) if _is_operand(other) else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -207,7 +207,7 @@ def _is_operand(x: object) -> bool:
     return is_argument(x) or is_number(x) or isinstance(x, list | tuple | NamedDim)
 
 
-class _Comparison(Value):
+class Comparison(Value):
     """1 where it holds, and else 0. Its step waits for a use, so `value in values` adds none."""
 
     def __init__(self, alg: str, left: Value, right: Operand) -> None:

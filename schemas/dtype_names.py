@@ -23,12 +23,13 @@ DTYPE_NAMES = {alias: name for name, more in DTYPE_SPELLINGS.items() for alias i
 
 
 def wide_dtype_named(spec: object, argument: str) -> str | None:
-    name = dtype_named(spec, argument)
+    """The f64, s64 or bool that a spec, as it was written, gives an input."""
+    name = DTYPE_NAMES.get(str(descriptor_of(spec, argument).get("dtype")).lower())
     return name if name in ("f64", "s64", "bool") else None
 
 
-def dtype_named(spec: object, argument: str) -> str | None:
-    """The dtype that a spec, as it was written, gives an input."""
+def descriptor_of(spec: object, argument: str) -> Mapping[str, object]:
+    """The part of a spec, as it was written, that names an input's dtype; or nothing."""
     is_graph = isinstance(spec, Mapping) and spec.get("kind") == "graph"
     first, *rest = ("inputs", argument) if is_graph else argument.split(".")
     path = [f"{first}s" if rest and first in ("src", "post_op") else first, *rest]
@@ -36,7 +37,6 @@ def dtype_named(spec: object, argument: str) -> str | None:
         if isinstance(spec, list | tuple):
             spec = {str(index): entry for index, entry in enumerate(spec)}
         spec = spec.get(key) if isinstance(spec, Mapping) else None
-        dtype = spec.get("dtype") if isinstance(spec, Mapping) else None  # a post-op may have it
-        if name := DTYPE_NAMES.get(str(dtype).lower()):
-            return name
-    return None
+        if isinstance(spec, Mapping) and spec.get("dtype") and key != "inputs":  # as a post-op may
+            return spec
+    return {}

@@ -31,7 +31,7 @@ DATATYPES: dict[str, np.dtype[Any]] = {
 DATATYPE_OF = {dtype: name for name, dtype in DATATYPES.items()}
 # These have no datatype. They travel as UINT8, and only a descriptor says what the bytes are.
 FOUR_BIT = [np.dtype(x) for x in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)]
-SENT_AS_BYTES = [*FOUR_BIT, np.dtype(ml_dtypes.float8_e8m0fnu)]
+SENT_AS_BYTES = {*FOUR_BIT, np.dtype(ml_dtypes.float8_e8m0fnu)}
 _SLICE = 1 << 20
 
 

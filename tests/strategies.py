@@ -116,8 +116,7 @@ def finished(draw, spec):
         if draw(st.sampled_from([False] * 3 + [True])):
             chosen = draw(st.lists(st.sampled_from(names), max_size=2, unique=True))
             spec[field] = {
-                name: draw(quantization(field, problem[name].dims[-_rank(spec, name, problem) :]))
-                for name in chosen
+                name: draw(quantization(field, _dims(spec, name, problem))) for name in chosen
             }
     for op in spec["post_ops"]:
         if op["kind"] == "sum" and spec["dst"]["dtype"] in ("s8", "u8"):
@@ -138,6 +137,6 @@ def quantization(draw, field, dims, grouped=st.booleans()):  # noqa: B008
     return entry
 
 
-def _rank(spec, name, problem):
+def _dims(spec, name, problem):
     md = spec.get(name)
-    return len(md["dims"]) if isinstance(md, dict) else problem[name].rank
+    return md.get("view", md)["dims"] if isinstance(md, dict) else problem[name].dims

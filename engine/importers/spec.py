@@ -43,8 +43,9 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
     for index, name in enumerate(spec.outputs):
         if name not in reader.values or name in inputs or name in args.outputs:
             why = "is listed twice" if name in args.outputs else "is not written by any step"
-            choices = (x for x in reader.values if x not in inputs and x not in args.outputs)
-            message = f"output {brief(name)} {why}; {suggestion(name, choices)}"
+            choices = [x for x in reader.values if x not in inputs and x not in args.outputs]
+            hint = suggestion(name, choices) if choices else "copy it with a reorder"
+            message = f"output {brief(name)} {why}; {hint}"
             raise InvalidArgument(message, field=f"outputs.{index}")
         args.outputs[name] = reader.values[name]
     check_state(spec, inputs, reader.values)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from primd.engine.ir.dims import differ
 from primd.engine.ir.problem import NEXT
-from primd.engine.layout.memory import Memory
+from primd.engine.layout.memory import Level, Memory
 from primd.engine.layout.tags import Tag
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
@@ -30,7 +30,7 @@ def check_state(
                 "state a fixed size, and keep how much of it is filled in another state"
             )
         elif not _is_same_buffer(inputs[name], values[following]):
-            now, then = (md.to_json() for md in (inputs[name], values[following]))
+            now, then = map(_described, (inputs[name], values[following]))
             fault = f"{brief(name)} is {now} but {brief(following)} is {then}; make them alike"
         else:
             continue
@@ -38,8 +38,20 @@ def check_state(
 
 
 def _is_same_buffer(a: Memory, b: Memory) -> bool:
-    have_tags = isinstance(a.layout, Tag) and isinstance(b.layout, Tag) and a.rank == b.rank
-    if a.dtype != b.dtype or (have_tags and a.layout != b.layout):
+    (dims, levels), (other_dims, other_levels) = map(_long_dims, (a, b))
+    if a.dtype != b.dtype or (
+        dims == other_dims and (levels, a.offset) != (other_levels, b.offset)
+    ):
         return False
     shapes = [x.shape if a.rank == b.rank else [n for n in x.shape if n != 1] for x in (a, b)]
     return len(shapes[0]) == len(shapes[1]) and not any(map(differ, *shapes))
+
+
+def _long_dims(md: Memory) -> tuple[list[int], list[tuple[Level, ...]]]:
+    kept = [dim for dim, n in enumerate(md.parent) if n != 1]
+    return [md.parent[dim] for dim in kept], [md.levels[dim] for dim in kept]
+
+
+def _described(md: Memory) -> str:
+    layout = f"tag {md.layout}" if isinstance(md.layout, Tag) else f"strides {list(md.layout)}"
+    return f"{md.dtype} {list(md.parent)} with {layout}"

@@ -36,14 +36,30 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
     return {name: allowed[name] for name in sent}
 
 
+def check_mask(problem: Problem[Any], inputs: Mapping[str, Array]) -> None:
+    """As floats, attention's bool mask would be added to the scores, and so hide nothing."""
+    is_bool = problem.spec.kind == "attention" and "mask" in inputs and inputs["mask"].dtype == bool
+    if is_bool and not problem["mask"].dtype.is_integer:
+        message = (
+            f'mask is bool but its descriptor says {problem["mask"].dtype}; add "dtype": "bool"'
+        )
+        raise InvalidArgument(message, field="mask")
+
+
 def check_dtype(name: str, md: Memory, dtype: np.dtype[Any]) -> None:
     is_zero_point = name.startswith("zero_points.") and dtype.kind in "iu"
+    is_zero_point = is_zero_point and md.dtype.bits != 4
     if dtype != md.dtype.numpy and dtype not in CONVERTIBLE and not is_zero_point:
-        advice = "send its bytes as UINT8" if md.dtype.is_sent_as_bytes else "convert it"
-        raise InvalidArgument(
-            f"{name} is {dtype} but its descriptor says {md.dtype}; {advice}, or change that",
-            field=name,
-        )
+        raise _wrong_dtype(name, md, dtype, "convert it")
+
+
+def _wrong_dtype(field: str, md: Memory, dtype: np.dtype[Any], advice: str) -> InvalidArgument:
+    if md.dtype.is_sent_as_bytes:
+        advice = "send its bytes as UINT8"
+    elif dtype == np.uint8 and not md.dtype.is_integer:
+        advice = f'name the dtype that its bytes hold, such as "e8m0"; or {advice}'
+    message = f"{field} is {dtype} but its descriptor says {md.dtype}; {advice}, or change that"
+    return InvalidArgument(message, field=field)
 
 
 def check_payload(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> None:
@@ -91,8 +107,7 @@ def check_binding(name: str, md: Memory, dtype: np.dtype[Any], shape: Dims) -> N
     field = f"constants.{name}"
     if dtype != md.dtype.numpy:
         advice = "upload it with keep_dtypes" if md.dtype.is_wide else "convert it"
-        message = f"{field} is {dtype} but its descriptor says {md.dtype}; {advice}, or change that"
-        raise InvalidArgument(message, field=field)
+        raise _wrong_dtype(field, md, dtype, advice)
     check_payload(field, md, dtype, shape)
 
 

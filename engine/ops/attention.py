@@ -1,8 +1,10 @@
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from primd.engine.cpu.kernels.attention.blocks import EmptyRows
 from primd.engine.cpu.kernels.attention.launch import AXES, Attention
+from primd.engine.cpu.kernels.bounds import check_bounds
 from primd.engine.ir.dims import differ, is_named
 from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.ir.problem import Problem
@@ -117,6 +119,11 @@ def _plan(build: Builder[AttentionSpec], add: Callable[[Attention], None]) -> No
     score_post_ops = rewritten.score_post_ops if rewritten else 0
     finish = chain.finish(RESULT, first_post_op=score_post_ops)
     if not keys:
+        if lengths := build.tensors.get("lengths"):
+            given = build.packed(load(lengths), Memory.dense(lengths.md.dims, DType.s32))
+            build.add(
+                check_bounds(build.machine, given, 0, build.fault(partial(_bad_length, keys=0)))
+            )
         build.stream(build["dst"], finish.with_result(scalar(0)))
         return
 
@@ -134,14 +141,14 @@ def _plan(build: Builder[AttentionSpec], add: Callable[[Attention], None]) -> No
 
     query, key, value = (expression(chain.source(name), name) for name in _FORMS)
     scores = expression(_masked(build, chain.post_ops(RESULT, stop=score_post_ops)), "scores")
-    finish, lengths = expression(finish, "dst"), _lengths(build, keys)
+    finish, others = expression(finish, "dst"), _lengths(build, keys)
     with build.unblocked_output() as dst:
         add(
             Attention(
                 build.machine,
                 (batch, key_heads, heads // key_heads, 1, queries, keys, depth, width),
                 *(query, key, value, scores, finish),
-                {"dst": lined_up(dst, "dst"), **lengths},
+                {"dst": lined_up(dst, "dst"), **others},
                 _scale(build.problem),
                 spec.causal,
                 rewritten.empty_rows if rewritten else EmptyRows.zero,
@@ -162,7 +169,7 @@ def _masked(build: Builder[AttentionSpec], scores: Expr) -> Expr:
 def _lengths(build: Builder[AttentionSpec], keys: int) -> dict[str, Tensor]:
     if "lengths" not in build.tensors:
         return {}
-    fault = build.fault(lambda found: _bad_length(found, keys))
+    fault = build.fault(partial(_bad_length, keys=keys))
     return {
         "lengths": build.unblocked(build["lengths"]).expanded(1, len(AXES) - 1),
         "fault": Tensor(fault, Memory.dense((1,) * len(AXES), DType.s64)),

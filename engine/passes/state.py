@@ -20,9 +20,8 @@ def update_state_in_place(graph: Graph) -> None:
         updates = _updates(state)
         saved = [_overwritten_reads(node, base) for node, base in updates]
         reads = [use for uses in saved for use in uses]
-        can_move = all(
-            x.can_move or (x is x.node.reads.get(ADDEND) and _sums(x.node)) for x in reads
-        )
+        bases = [base for _, base in updates]  # one that is also summed no longer fills any gaps
+        can_move = all(use.can_move or use in bases for use in reads)
         if not updates or not can_move or sum(x.md.count for x in reads) >= state.md.count:
             graph.notes.append(f"{last.label} writes all of a state anew")
             continue

@@ -30,23 +30,25 @@ def _spread(problem: Problem[Any], field: str, name: str, flat: Array) -> Array:
 
 def with_computed_scales(problem: Problem[Any], y: Estimate) -> tuple[Estimate, Estimate]:
     """The scales of `mx` or `dynamic_fp`, and y divided by whichever may be stored for them."""
-    y, dst = y.as_floats(), problem["dst"].dtype
+    y, dst, dtype = y.as_floats(), problem["dst"].dtype, problem[COMPUTED_SCALES].dtype
     size, error = np.abs(y.value), np.where(np.isfinite(y.value), y.error, 0)
     scale, low, high = (
         _scale(problem, x) for x in (size, np.maximum(size - error, 0), size + error)
     )
     rounding = 0 if problem.spec.scales["dst"].mode == "mx" else ULP * scale
-    scales = Estimate(scale, np.maximum(high - scale, scale - low) + rounding)
+    is_open = np.isnan(high) & ~np.isnan(scale)  # the largest value may have overflowed
+    spread = np.maximum(high - scale, scale - low) + rounding
+    scales = Estimate(scale, np.where(is_open, np.inf, spread))
 
-    error = error + 4 * ULP * np.nan_to_num(size)  # of the division
+    error = error + 4 * ULP * np.nan_to_num(size, posinf=0)  # of the division
     limits = dst.limits if dst.is_integer else (-dst.largest, dst.largest)
     quotients = [
         np.where(x == 0, 0, np.clip(x / _spread(problem, "scales", "dst", stored), *limits))
-        for stored in allowed_range(scales, problem[COMPUTED_SCALES].dtype)
+        for stored in np.minimum(allowed_range(scales, dtype), dtype.largest)
         for x in (y.value - error, y.value + error)
     ]
     least, most = np.min(quotients, axis=0), np.max(quotients, axis=0)
-    is_unbounded = np.isinf(_spread(problem, "scales", "dst", scales.error))
+    is_unbounded = _spread(problem, "scales", "dst", is_open)
     return scales, Estimate((least + most) / 2, np.where(is_unbounded, np.inf, (most - least) / 2))
 
 
@@ -58,5 +60,6 @@ def _scale(problem: Problem[Any], sizes: Array) -> Array:
     groups = np.broadcast_to(sizes, dst.dims).reshape(split)
     peaks = groups.max(tuple(range(1, len(split), 2)), initial=0).reshape(-1)
     if problem.spec.scales["dst"].mode == "mx":
+        peaks = np.where(np.isinf(peaks), np.nan, peaks)  # e8m0 has no infinity
         return np.asarray(peaks / np.exp2(np.floor(np.log2(dst.dtype.largest))))
     return np.asarray(np.clip(peaks / dst.dtype.largest, dtype.least_scale, dtype.largest))

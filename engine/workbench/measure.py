@@ -118,8 +118,15 @@ def _timed(
         for primitive, arrays, taken in zip(primitives, arguments, times, strict=True):
             now = begun = time.perf_counter()
             while now - begun < turn or now == begun:
+                start = now
+                if primitive.writes_in_place:  # each run is a sequence's first call
+                    for state in arrays[
+                        len(primitive.problem.free_inputs) + len(primitive.output_shapes) :
+                    ]:
+                        state.reshape(-1).view(np.uint8).fill(0)
+                    start = time.perf_counter()
                 primitive.program.run(arrays)
-                start, now = now, time.perf_counter()
+                now = time.perf_counter()
                 taken.append(1e3 * (now - start))
     warm = [taken[1:] or taken for taken in times]
     return [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from primd.engine.catalog import expected, operations
-from primd.engine.ir.payloads import as_payload, expected_inputs
+from primd.engine.ir.payloads import as_payload, check_mask, expected_inputs
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
@@ -74,6 +74,7 @@ def verify(
             hint = suggestion(ACTUAL + name, (ACTUAL + output for output in problem.outputs))
             raise InvalidArgument(f"{found}; {hint}", field=ACTUAL + name if actual else "inputs")
     expected_inputs(problem, inputs)
+    check_mask(problem, inputs)
     state = {name: np.zeros(md.wire_shape, md.dtype.numpy) for name, md in problem.state.items()}
     given = {**constants, **inputs, **state}
     payloads = {

@@ -102,6 +102,8 @@ def _read_options(draft: Draft, words: dict[str, str]) -> None:
         options["padding_r"] = [padded - n - width for padded, n, width in extents]
         draft.dims["value"] = [1] * len(before)
     elif kind == "attention":
+        if words.pop("score_post_ops", "0") != "0":
+            raise Unsupported("this attention was fused from a graph's steps; give that graph")
         options["causal"] = words.pop("causal", "none")
         options |= {"scale": real(words.pop("scale"))} if "scale" in words else {}
     elif kind == "top_k":

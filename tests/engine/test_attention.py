@@ -68,6 +68,13 @@ def test_extreme_masks_and_scores(each_isa, queries):
     np.testing.assert_allclose(found[4, ::2, 0], mean, atol=1e-5)
 
 
+def test_with_no_keys_a_length_is_still_checked(engine):
+    with pytest.raises(InvalidArgument, match="lengths holds 7"):
+        create(engine, spec := spec_of(2, 0, 1, lengths=[1])).execute(
+            sample_inputs(describe(spec)) | {"lengths": np.int32([7])}
+        )
+
+
 def test_scratch_does_not_grow_with_the_tokens(engine):
     sizes = [create(engine, spec_of(n, n)).program.scratch_bytes for n in (1024, 16384)]
     assert sizes[0] == sizes[1] < 1 << 20

@@ -141,6 +141,17 @@ def test_mx_scales_are_powers_of_two_and_elements_saturate(engine):
     np.testing.assert_array_equal(outputs["dst"].astype(np.float32), wanted)
 
 
+@pytest.mark.parametrize("mode", ["mx", "dynamic_fp"])
+@pytest.mark.parametrize("dtype", ["f8_e4m3", "s4"])
+def test_computed_scales_of_an_infinity(engine, mode, dtype):
+    spec = {"kind": "reorder", "src": [2], "dst": {"dtype": dtype}}
+    check(
+        engine,
+        spec | {"scales": {"dst": {"mask": 0, "mode": mode}}},
+        {"src": np.float32([np.inf, 1])},
+    )
+
+
 def test_spelling_of_groups_changes_no_id():
     def id_with(entry):
         spec = {"kind": "matmul", "src": [2, 64], "weights": [64, 8]}

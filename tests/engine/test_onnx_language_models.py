@@ -78,6 +78,32 @@ def test_dequantized_weights_stay_narrow(load, dtype, external):
     assert steps(result) == [("matmul", "jit_narrow")]
 
 
+@pytest.mark.parametrize("rows", [512, 500])
+def test_mx_weights_with_zero_points_and_a_last_short_block(load, rows):
+    w, powers = weights(rows, 200) * 20, random.integers(-3, 3, (16, 200))
+    tensors = {
+        "w": w.astype(ml_dtypes.float4_e2m1fn),
+        "s": np.exp2(powers).astype(ml_dtypes.float8_e8m0fnu),
+    }
+    attributes = "axis = 0, block_size = 32, output_dtype = 1"
+    body = f"d = DequantizeLinear<{attributes}>(w, s, z)  y = MatMul(x, d)"
+    signature = f"(float[1, {rows}] x) => (float[1, 200] y)"
+    proto = model(
+        f"{signature} {{ {body} }}", 24, z=np.zeros((16, 200), ml_dtypes.float4_e2m1fn), **tensors
+    )
+    real = tensors["w"].astype("f4") * np.exp2(powers).repeat(32, 0)[:rows]
+    np.testing.assert_allclose(load(proto)(x=(x := weights(1, rows)))["y"], x @ real, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "scales"), [("axis = 0", 3), ("axis = 0, block_size = 3", 4)]
+)
+def test_scales_that_do_not_suit_are_refused(load, attributes, scales):
+    text = f"(int8[6] x) => (float[6] y) {{ y = DequantizeLinear<{attributes}>(x, s) }}"
+    with pytest.raises(primd.Error, match="not one for each"):
+        load(model(text, 21, s=weights(scales)))
+
+
 def test_other_uses_of_narrow_types_are_refused(load):
     body = "{ q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
     text = "(float[2] x) => (float[2] y)" + body

@@ -36,7 +36,10 @@ UPDATES = {
     "reversed": lambda g, s, x, at: s[::-1],
     "same": lambda g, s, x, at: s,
 }
-READS = [lambda s: s[1:3] * 1, lambda s: s.sum(0), lambda s: s]
+READS = [
+    *(lambda s: s[1:3] * 1, lambda s: s.sum(0), lambda s: s),
+    lambda s: UPDATES["sum"](s._graph, s, np.ones((1, 20), "f4"), None),
+]
 
 
 def graph(rows=ROWS):
@@ -82,6 +85,15 @@ def test_a_part_is_updated_in_place(engine, update, fuse):
     assert state.arrays["s"] is before and before.any(1).sum() == 1
 
 
+def test_a_later_sum_reads_all_of_the_state_as_it_was(engine):
+    g, s, x, at = graph()
+    g.keep(s, UPDATES["scatter"](g, s, x, at))
+    primitive = creation(engine, g.spec(y=UPDATES["sum"](g, s, x, at))).primitive
+    state, inputs = primitive.new_state(), {"x": np.ones((1, 20), "f4"), "at": np.int32([[39]])}
+    totals = [primitive.execute(inputs, state).outputs["y"].sum(1) for _ in range(2)]
+    assert [np.flatnonzero(x).tolist() for x in totals] == [[2], [2, 39]]
+
+
 def test_an_append_costs_the_same_in_any_cache(engine):
     costs = []
     for rows in (100, 100_000):
@@ -100,6 +112,8 @@ def test_an_append_costs_the_same_in_any_cache(engine):
         ({"s": "x"}, {"s": [2], "x": [3]}, "make them alike"),
         ({"s": "x"}, {"s": [2], "x": {"dims": [2], "dtype": "f16"}}, "make them alike"),
         ({"s": "x"}, {"s": [2, 2], "x": {"dims": [2, 2], "tag": "ba"}}, "make them alike"),
+        ({"s": "x"}, {"s": [1, 2, 2], "x": {"dims": [2, 2], "tag": "ba"}}, "make them alike"),
+        ({"s": "y"}, {"s": {"dims": [4], "strides": [0]}}, "make them alike"),
         ({"s": "y"}, {"s": ["past"]}, "gives the size of past"),
     ],
 )

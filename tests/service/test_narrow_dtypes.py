@@ -1,6 +1,7 @@
 """Narrow dtypes on the wire, in files and in the clients."""
 
 import json
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -52,6 +53,46 @@ def test_the_clients_pack_4_bit_arrays(each_client):
     np.testing.assert_array_equal(each_client.create(g.spec(y=y))(x=x)["y"], wanted)
     with pytest.raises(primd.Error, match='"dtype": "s4"'):
         each_client.execute({"kind": "reorder"}, src=w)
+
+
+def test_an_array_is_checked_before_it_is_packed(in_process):
+    spec = {
+        "kind": "reorder",
+        "src": {"dims": [2, 4], "dtype": "s4", "tag": "ba"},
+        "dst": {"dtype": "s8"},
+    }
+    for call in (
+        in_process.create(spec),
+        in_process.load("nibbles", spec),
+        partial(in_process.execute, spec),
+    ):
+        assert call(src=np.full((4, 2), -3, ml_dtypes.int4))["dst"].tolist() == [[-3] * 4] * 2
+        for wrong in (
+            np.ones((4, 2), ml_dtypes.uint4),
+            np.ones((2, 4), ml_dtypes.int4),
+            np.ones(7, ml_dtypes.int4),
+        ):
+            with pytest.raises(primd.Error, match=r"dtype|shape"):
+                call(src=wrong)
+    in_process.delete_model("nibbles")
+
+
+def test_a_4_bit_value_is_sliced_backwards(in_process):
+    g, x = primd.Graph(), np.arange(15).reshape(3, 5).astype(ml_dtypes.uint4)
+    y = g.step("reorder", src=g.constant(x)[::-1, ::-2], dst={"dtype": "u8"})
+    np.testing.assert_array_equal(in_process.execute(g.spec(y=y))["y"], x[::-1, ::-2].astype("u1"))
+
+
+def test_a_bool_mask_is_never_added(each_client):
+    inputs = {name: np.float32([[[[1], [3]]]]) for name in ("query", "key", "value")}
+    keep = np.tri(2, dtype=bool)
+    assert each_client.execute({"kind": "attention"}, inputs, mask=keep)["dst"].flat[0] == 1
+    with pytest.raises(primd.Error, match='add "dtype": "bool"'):
+        each_client.execute({"kind": "attention", "mask": [2, 2]}, inputs, mask=keep)
+    g = primd.Graph()
+    i = g.constant(np.int32([0, 1]))
+    y = g.step("attention", mask=i[:, None] >= i[None], **inputs)
+    assert each_client.execute(g.spec(y=y))["y"].flat[0] == 1
 
 
 def test_a_checkpoint_with_narrow_tensors(each_client, tmp_path):

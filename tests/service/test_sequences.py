@@ -114,6 +114,28 @@ def test_named_dims_of_a_state_are_fixed_at_the_start(in_process):
         assert s(x=np.ones((2, 1)))["y"].tolist() == [4, 4]
 
 
+def test_a_benchmark_times_the_first_call(in_process):
+    g = primd.Graph()
+    count, log = g.input("count", [1], dtype="s32"), g.input("log", [2])
+    g.keep(log, filled := g.step("scatter", src=log, indices=count, updates=g.input("x", [1])))
+    g.keep(count, g.step("scatter", src=count, indices=np.int32([0]), updates=np.int32([5])))
+    assert in_process.benchmark(g.spec(y=filled[:1]), max_ms=20)["runs"] > 2
+
+
+def test_deleting_a_model_during_a_call_ends_the_sequence(in_process):
+    model = in_process.load("brief", slow(False, work=8))
+    with model.sequence() as s, ThreadPoolExecutor(1) as pool:
+        s(x=[1.0])
+        running = pool.submit(s, x=[1.0])
+        time.sleep(0.03)
+        model.delete()
+        running.exception()
+        in_process.load("brief", slow(False, work=8))
+        with pytest.raises(primd.Error, match="was deleted"):
+            s(x=[1.0])
+    model.delete()
+
+
 def test_the_async_client(server):
     async def main():
         async with primd.AsyncClient(server.url) as client:
@@ -165,6 +187,7 @@ def test_a_retry_is_answered_and_not_applied(call):
     assert [outcome(call(x, id="r", step=step)) for x, step in ((9, 2), (1, 1), (1, 4))] == [
         409
     ] * 3
+    assert [outcome(call(1, id="r", step=step, start=True)) for step in (0, 3)] == [409, 422]
     assert [outcome(call(1, id="r", step=3, end=True)) for _ in range(2)] == [4, 4]
 
 

@@ -19,6 +19,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.INT64: DType.s64,
     TensorProto.BOOL: DType.boolean,
 }
+_FLOAT8E8M0 = 24  # which onnx names from 1.19 on
 # Only of the initializers that DequantizeLinear reads.
 WEIGHT_DTYPES: dict[int, DType] = {
     TensorProto.INT4: DType.s4,
@@ -26,6 +27,7 @@ WEIGHT_DTYPES: dict[int, DType] = {
     TensorProto.FLOAT4E2M1: DType.f4_e2m1,
     TensorProto.FLOAT8E4M3FN: DType.f8_e4m3,
     TensorProto.FLOAT8E5M2: DType.f8_e5m2,
+    _FLOAT8E8M0: DType.e8m0,
 }
 ELEMENT_TYPES = {dtype: code for code, dtype in DTYPES.items()}
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from primd.engine.ir import quantization
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
@@ -99,7 +100,9 @@ def _with_flat_weights(spec: ConvolutionSpec, args: Signature, rank: int) -> Con
     if md.rank > rank and _is_plain(md):
         assert isinstance(md.layout, Tag)
         entries = {
-            f: x for f in ("scales", "zero_points") if (x := getattr(spec, f).get("weights"))
+            field: quantization.checked(argument, x, md, md.rank, args.known.get(argument))[0]
+            for field in ("scales", "zero_points")
+            if (x := getattr(spec, field).get("weights")) and (argument := f"{field}.weights")
         }
         order, channel_bits = md.layout.order, mask_of_dims(md.dims[:2])
         mergeable = all(

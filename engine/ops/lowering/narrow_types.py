@@ -59,7 +59,10 @@ def _widened_arguments(build: Builder[Any]) -> Iterator[None]:
 
 
 def _unpacked(build: Builder[Any], tensor: Tensor) -> Tensor:
-    dtype, pairs = _HOLDERS[tensor.md.dtype], tensor.md.nbytes
+    md, dtype = tensor.md, _HOLDERS[tensor.md.dtype]
+    if isinstance(md.layout, tuple):  # a slice that runs backwards starts at its last byte
+        md = Memory.strided(md.parent, md.dtype, tuple(max(x, 0) for x in md.layout), md.offset)
+    pairs = md.nbytes
 
     def launches(flat: Tensor) -> list[Launch]:
         buffers = (tensor.buffer, tensor.md.dtype), (flat.buffer, dtype)

@@ -56,6 +56,8 @@ def attention(
     meets_a_corner = not (is_causal and past_key) or key.dims[2] == queries
     if past_key and past_value:
         key, value = concatenate([past_key, key], 2), concatenate([past_value, value], 2)
+    if mask and mask.dims[-1] > key.dims[2]:
+        raise ValueError("the mask is longer than the keys")
     if mask and (mask.dims[-1] != key.dims[2] or mask.dtype not in (q.dtype, DType.boolean)):
         raise NotLowered
     window = (left_window_size, 0 if is_causal else right_window_size)

@@ -18,14 +18,19 @@ def _aligned(g: Graph, parameter: Value, x: Value, axis: int, block_size: int = 
     if parameter.count == 1:
         return parameter.reshape((1,) * x.rank)
     if block_size:
-        blocks = g.iota(x.dims[axis]).combine("quotient", block_size)
-        parameter = parameter.to(DType.s8) if parameter.dtype.bits == 4 else parameter
-        return parameter.take(blocks, x.axis(axis))
-    return (
-        parameter.along(x.axis(axis), x.rank)
-        if parameter.rank == 1
-        else parameter.with_rank(x.rank)
-    )
+        if parameter.dims[axis] != ceil_div(x.dims[axis], block_size):
+            raise ValueError(f"its parameters are not one for each block of {block_size}")
+        if parameter.dtype.is_sent_as_bytes:  # which no gather takes
+            parameter = parameter.to(DType.s8 if parameter.dtype.is_integer else DType.f32)
+        parameter = parameter.take(
+            g.iota(x.dims[axis]).combine("quotient", block_size), x.axis(axis)
+        )
+    elif parameter.rank == 1:
+        parameter = parameter.along(x.axis(axis), x.rank)
+    parameter = parameter.with_rank(x.rank)
+    if any(n not in (1, full) for n, full in zip(parameter.dims, x.dims, strict=True)):
+        raise ValueError("its parameters are not one for each index")
+    return parameter
 
 
 def _factor(
@@ -36,9 +41,10 @@ def _factor(
     axis: int,
     block_size: int = 0,
 ) -> Factor:
-    if block_size and scale and x.dims[axis] == scale.dims[axis] * block_size:
-        dims = scale.dims
-        return Factor(x, scale, zero_point and zero_point.reshape(dims))
+    if block_size and scale and scale.rank == x.rank:
+        dims = tuple(n * block_size if d == x.axis(axis) else n for d, n in enumerate(scale.dims))
+        if dims == x.dims:
+            return Factor(x, scale, zero_point and zero_point.reshape(scale.dims))
     return Factor(x, *(y and _aligned(g, y, x, axis, block_size) for y in (scale, zero_point)))
 
 
@@ -53,7 +59,13 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    usual = DType.f32 if scale.dtype == DType.e8m0 else scale.dtype
+    dtype = dtype_of(output_dtype) if output_dtype else usual
+    if zero_point and not x.dtype.is_integer:
+        sizes = zero_point.to(DType.f32).with_rank(1).apply("abs")
+        if g.number(sizes.reduce("max", range(sizes.rank))):
+            raise ValueError("the zero points of floats must be 0")
+        zero_point = None
     return dequantized(_factor(g, x, scale, zero_point, axis, block_size), dtype)
 
 
