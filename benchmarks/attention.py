@@ -13,6 +13,7 @@ from benchmarks.timing import geomean, heading, interleaved, row
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from primd.engine.layout.dtypes import Array
+from primd.engine.limits import Limits
 from primd.engine.workbench.samples import sample_inputs
 
 # Heads, key heads, depth, and whether it is causal.
@@ -72,7 +73,7 @@ def ratio(engine: Engine, model: str, queries: int, keys: int, rounds: int) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds, engine = parser.parse_args().rounds, Engine()
+    rounds, engine = parser.parse_args().rounds, Engine(limits=Limits(max_scratch_bytes=8 << 30))
     torch.set_num_threads(engine.machine.threads)
     heading("heads of", "queries", "keys", "fused ms", "PyTorch", "three steps", "speed-up")
     prompts = [ratio(engine, model, n, n, rounds) for model in MODELS for n in TOKENS]

@@ -13,6 +13,7 @@ from primd.engine.layout.dtypes import CACHE_LINE, Dims, round_up
 from primd.engine.layout.memory import Memory
 
 MAX_MR = 32
+STREAMS = 4  # memory gives more to a core that reads this many at once
 KC_MULTIPLE = 16  # K is cut at multiples of this many steps, a cache line of A
 
 
@@ -44,6 +45,7 @@ class Microkernel:
     skipped_columns: int = 0  # at the right of a panel, which hold only padding
     heights: tuple[int, ...] = ()  # if given, the function for each also takes the ones below it
     steps_at_once: int = 1  # a segment takes the time and the room of a multiple of these
+    streaming_rows: int = 0  # a strip that is no higher reads up to `STREAMS` panels side by side
 
     def __post_init__(self) -> None:
         assert self.mr <= MAX_MR

@@ -7,13 +7,11 @@ the block's sum, so a weight costs only its conversion.
 4-bit and bf16 weights lie in pairs: the same lane of two neighboring vectors, in a byte or a word.
 """
 
-from dataclasses import replace
-
 from primd.engine.cpu.jit.convert import STORAGE, widen
 from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import F32, I8, I32, Value, fma, pack
-from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.microkernel import STREAMS, Microkernel
 from primd.engine.cpu.microkernels.outer_product import OuterProducts
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES, Product
 from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
@@ -33,8 +31,8 @@ def narrow_weights(tile: Microkernel, isa: Isa, product: Product) -> Microkernel
     """`tile` is the microkernel for f32 weights of the same width."""
     nr = round_up(tile.nr, 2 * isa.lanes)
     mr = min(tile.mr, 3 * isa.registers * isa.lanes // (4 * nr))
-    return replace(
-        tile, family="narrow", mr=mr, nr=nr, kc=_KC, emit=NarrowWeights, pack=None, product=product
+    return Microkernel(
+        "narrow", mr, nr, _KC, tile.unroll, NarrowWeights, None, product, streaming_rows=_LOW_STRIP
     )
 
 
@@ -49,9 +47,12 @@ def block_offsets(microkernel: Microkernel) -> tuple[int, int]:
 
 class NarrowWeights(OuterProducts):
     def _panels_at_once(self) -> list[int]:
-        """Memory gives more to a core that reads several streams."""
         room = self.isa.registers // 2 // (self.height * self._vectors)
-        return [count for count in (4, 2) if count <= room and self.height <= _LOW_STRIP]
+        return [
+            count
+            for count in (STREAMS, STREAMS // 2)
+            if count <= room and self.height <= _LOW_STRIP
+        ]
 
     def _tile(self, first_panel: Value, panel_count: int) -> None:
         given, microkernel, product = self.given, self.microkernel, self.product

@@ -38,6 +38,7 @@ from primd.engine.cpu.microkernels.lane_sums import sum_lanes
 from primd.engine.layout.dtypes import DType
 
 BLOCK = 64  # keys
+_PREFETCHED = 16  # keys ahead
 MAX_PARTS, LEAST_PART = 16, 2 * BLOCK
 
 
@@ -78,8 +79,17 @@ class FewQueries:
         with k.loop(stop, start=begin, step=BLOCK) as first:
             k.leave_if_cancelled()
             count = at_most(stop - first, BLOCK)
-            self.key.copy_block(k, keys, k.param("key_pitch"), first, count, BLOCK)
-            self.value.copy_block(k, values, k.param("value_pitch"), first, count, BLOCK)
+            if self.key.along == "keys":
+                self.key.copy_block(k, keys, k.param("key_pitch"), first, count, BLOCK)
+            with k.loop(count) as i:  # side by side, as memory gives more to two streams
+                for source, to, pitch in (
+                    (self.key, keys, "key_pitch"),
+                    (self.value, values, "value_pitch"),
+                ):
+                    if source.along != "keys":
+                        source.copy_row(
+                            k, to + i * k.param(pitch), prefetched=_PREFETCHED, keys=first + i
+                        )
             with k.loop(k.count("heads")) as head, k.loop(k.count("queries")) as i:
                 seen = at_most(visible + i - first, count)
                 with k.when(seen > 0):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from primd.engine.cpu.jit.isa import level2_bytes
 from primd.engine.cpu.kernels.gemm.kernel import F64_GROWTH, Gemm
 from primd.engine.cpu.kernels.transpose import QUAD
-from primd.engine.cpu.microkernels.microkernel import Microkernel
+from primd.engine.cpu.microkernels.microkernel import STREAMS, Microkernel
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.layout.dtypes import CACHE_LINE, ceil_div, round_up
@@ -47,6 +47,9 @@ class ScratchLayout(NamedTuple):
 
 def best_block(machine: Machine, gemm: Gemm, shape: Shape) -> Block:
     mr, nr, lanes = shape.microkernel.mr, shape.microkernel.nr, machine.isa.lanes
+    if shape.rows <= shape.microkernel.streaming_rows:
+        share = shape.batches * ceil_div(shape.columns, nr) // machine.threads
+        return Block(lanes, nr * next(n for n in (STREAMS, STREAMS // 2, 1) if n <= max(share, 1)))
     panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * shape.microkernel.b_step_bytes
     # A third of L2, which also holds the B that is being fetched, and the block itself.
     fitting = level2_bytes() // 3 // panel_bytes_each_pass
