@@ -131,6 +131,25 @@ def test_bound_weights_stay_narrow_and_a_row_keeps_its_bits(each_isa, dtype):
     assert results[0][:1].tobytes() == results[1].tobytes()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "zero"),
+    [("s4", np.int8(-128)), ("u4", np.uint8(255)), ("u4", np.int32(2**23 + 1)), ("f4_e2m1", None)],
+)
+def test_a_product_widens_4_bit_codes_exactly(each_isa, dtype, zero):
+    k, n = 32, 48
+    codes = np.random.default_rng(0).integers(0, 16, (k, n), np.uint8).view(DType(dtype).element)
+    spec = {"kind": "matmul", "src": [k, k], "weights": {"dims": [k, n], "dtype": dtype}}
+    bound = {"weights": payload(codes, DType(dtype))}
+    if zero is not None:
+        name = {"int8": "s8", "uint8": "u8", "int32": "s32"}[zero.dtype.name]
+        spec["zero_points"] = {"weights": {"mask": 0, "dtype": name}}
+        bound["zero_points.weights"] = zero.reshape(1)
+    primitive = create(each_isa, spec, bound)
+    assert microkernels(primitive)[0].product.b == dtype
+    found = run_guarded(primitive, {"src": np.eye(k, dtype=np.float32)})["dst"]
+    np.testing.assert_array_equal(found, codes.astype(np.float64) - (zero or 0))
+
+
 def test_mx_scales_are_powers_of_two_and_elements_saturate(engine):
     entry = {"mask": 1, "groups": [2], "mode": "mx"}
     spec = {"kind": "reorder", "src": [8], "dst": {"dtype": "f8_e4m3"}, "scales": {"dst": entry}}
