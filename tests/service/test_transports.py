@@ -34,7 +34,7 @@ FILES = {
     "run.log": PASTED.encode(),
 }
 # What depends on the clock, or on the calls that other tests have made.
-VARYING = {"cache", "min_ms", "median_ms", "runs", "speedup", "create_ms", "threads"}
+VARYING = {"cache", "sequences", "min_ms", "median_ms", "runs", "speedup", "create_ms", "threads"}
 
 
 def deleted(client):
