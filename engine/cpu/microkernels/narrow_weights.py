@@ -25,9 +25,6 @@ _NIBBLES = {
     DType.u4: [*range(16)],
     DType.f4_e2m1: [*_E2M1, *(-x for x in _E2M1)],
 }
-# In the mantissa of an f32 2^23, a byte's low half counts in ones; in that of 2^19, its high half.
-# The bits of the second float are among those of the first, so one xor serves both.
-_CARRIERS = ((2.0**23, 0x4B00000F), (2.0**19, 0x490000F0))
 
 
 def narrow_weights(tile: Microkernel, isa: Isa, product: Product) -> Microkernel:
@@ -71,7 +68,7 @@ class NarrowWeights(OuterProducts):
             ]
             sums = [[self.variable(self.zero) for _ in row] for row in totals]
             a_rows, weights = self.a_rows(a_offset), [x + weights_at for x in blocks]
-            zero_points = self._zero_points(blocks, zero_points_at)
+            zero_points = self._by_column(blocks, zero_points_at, product.zero_points)
             unroll = max(
                 microkernel.unroll // panel_count, CACHE_LINE // microkernel.b_step_bytes, 1
             )
@@ -114,34 +111,12 @@ class NarrowWeights(OuterProducts):
             for j in range(self._vectors)
         ]
 
-    def _zero_points(self, blocks: list[Value], offset: int) -> list[list[Value]]:
-        """Rows that are taken from each row of widened weights, one after another."""
-        dtype = self.product.zero_points
-        given = [self._by_column(blocks, offset, dtype)] if dtype else []
-        if not self._has_carriers:
-            return given
-        excess = 8 if self.product.b == DType.s4 else 0
-        carriers = [
-            self.zero + (_CARRIERS[j % 2][0] + excess) for _ in blocks for j in range(self._vectors)
-        ]
-        if dtype and dtype.is_byte:  # the sum is exact
-            return [[x + zero for x, zero in zip(carriers, given[0], strict=True)]]
-        return [carriers, *given]
-
-    @property
-    def _has_carriers(self) -> bool:
-        """Masking and subtracting leave more ports to the FMAs than shifting and converting."""
-        return self.product.b in (DType.s4, DType.u4) and not self._is_native("avx512")
-
-    def _is_native(self, isa: str) -> bool:
-        return self.isa.name == isa and not self.isa.is_emulated
-
     def _add_steps(
         self,
         sums: list[list[Variable]],
         a_rows: list[Value],
         weights: list[Value],
-        zero_points: list[list[Value]],
+        zero_points: list[Value],
         first: Value,
         count: int,
     ) -> None:
@@ -150,8 +125,8 @@ class NarrowWeights(OuterProducts):
         weights = [start + row_bytes * first for start in weights]
         for step in range(count):
             b_row = self._widened(weights, step * row_bytes)
-            for zeros in zero_points:
-                b_row = [b - zero for b, zero in zip(b_row, zeros, strict=True)]
+            if zero_points:
+                b_row = [b - zero for b, zero in zip(b_row, zero_points, strict=True)]
             for a_row, sum_row in zip(a_rows, sums, strict=True):
                 a = (a_row + A_STEP_BYTES * step).load(F32).splat(self.isa.lanes)
                 for total, b in zip(sum_row, b_row, strict=True):
@@ -175,15 +150,18 @@ class NarrowWeights(OuterProducts):
         if dtype.bits == 8:  # by way of f16, of which a register holds two vectors' worth
             both, lanes = widen(pairs, dtype), self.isa.lanes
             return [both.shuffle(range(lanes)), both.shuffle(range(lanes, 2 * lanes))]
-        words = pairs.to(I32, signed=False)
-        if self._has_carriers:  # flipping a sign bit adds 8
-            both = words ^ (0x4B000088 if dtype == DType.s4 else 0x4B000000)
-            return [(both & mask).bits(F32) for _, mask in _CARRIERS]
-        if self._is_native("avx512"):  # one register holds every value
+        native = None if self.isa.is_emulated else self.isa.name
+        if native == "avx512":  # one register holds every value
             table = pack([self.constant(x, F32) for x in _NIBBLES[dtype]])
+            words = pairs.to(I32, signed=False)
             name = "llvm.x86.avx512.permvar.sf.512"  # which reads the low 4 bits of each index
             return [self.intrinsic(name, table.type, table, x) for x in (words, words >> 4)]
-        if self._is_native("avx2"):
+        if dtype == DType.s4:
+            return [widen(pairs, dtype), pairs.to(I32).signed("ashr", 4).to(F32)]
+        words = pairs.to(I32, signed=False)
+        if dtype == DType.u4:
+            return [(words & 15).to(F32), (words >> 4).to(F32)]
+        if native == "avx2":
             return [self._e2m1_by_table(x) for x in (words, words >> 4)]
         return [widen(pairs & 15, dtype), widen(pairs >> 4, dtype)]
 
