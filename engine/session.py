@@ -306,7 +306,7 @@ def check_sequence(spec: ResolvedSpec, sequence: SequenceCall | None) -> None:
     field = "parameters.sequence_id"
     if sequence and not spec.problem.state:
         raise Unsupported(
-            "this keeps no state, so it has no sequences; leave them out", field=field
+            "sequence_id is not supported here, as this keeps no state; leave it out", field=field
         )
     if spec.problem.state and not sequence:
         raise InvalidArgument(
