@@ -177,9 +177,8 @@ class Graph:
             elif is_argument(given):
                 value = self._value(given)
                 if (kind, field) == ("attention", "mask") and isinstance(value, Comparison):
-                    value = self.step(
-                        "reorder", src=value, dst={"dtype": "bool"}
-                    )  # not to be added
+                    # As floats, it would be added to the scores.
+                    value = self.step("reorder", src=value, dst={"dtype": "bool"})
                 step["args"][field] = value._name
                 has_descriptor = not field.startswith(("dst.in", "scales.", "zero_points."))
                 step |= {field: value._md} if value._md and has_descriptor else {}

@@ -89,10 +89,8 @@ class Operations:
     def _execute(
         self, call: Call, spec: ResolvedSpec, creation: Creation, inputs: dict[str, Array]
     ) -> Reply:
-        verbosity, tensors = (
-            Verbosity.parse(self._verbose),
-            call.tensors.items() if call.sequence else (),
-        )
+        verbosity = Verbosity.parse(self._verbose)
+        tensors = call.tensors.items() if call.sequence else ()
         stored = {name: x.id for name, x in tensors if isinstance(x, StoredTensor)}
         try:
             execution = self._session.execute(

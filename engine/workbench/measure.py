@@ -120,9 +120,8 @@ def _timed(
             while now - begun < turn or now == begun:
                 start = now
                 if primitive.writes_in_place:  # each run is a sequence's first call
-                    for state in arrays[
-                        len(primitive.problem.free_inputs) + len(primitive.output_shapes) :
-                    ]:
+                    first = len(primitive.problem.free_inputs) + len(primitive.output_shapes)
+                    for state in arrays[first:]:
                         state.reshape(-1).view(np.uint8).fill(0)
                     start = time.perf_counter()
                 primitive.program.run(arrays)

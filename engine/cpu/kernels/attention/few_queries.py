@@ -159,9 +159,8 @@ class FewQueries:
 def _places(k: KernelCode, head: Value, query: Value) -> tuple[Value, Value]:
     """Of a query's copy, and of its record."""
     index = head * k.count("queries") + query
-    return k.scratch + k.param("queries_at") + index * k.param("query_pitch"), _record(
-        k, head, query
-    )
+    copy = k.scratch + k.param("queries_at") + index * k.param("query_pitch")
+    return copy, _record(k, head, query)
 
 
 def _record(k: KernelCode, head: Value, query: Value) -> Value:
