@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from primd.engine import graph, ops
+from primd.engine import gradients, graph, ops
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.layout.dtypes import Array
@@ -36,14 +36,25 @@ def describe(
             limits.check(limit, len(found), f"entries in {brief(field)}", field)
     spec = parse_spec(document)
     signature = Signature(known, limits)
-    problem = signature.problem(KINDS[spec.kind].infer(spec, signature))
+    if spec.gradients and spec.kind != "graph":
+        problem = gradients.backward_problem(spec, signature)
+    else:
+        problem = signature.problem(KINDS[spec.kind].infer(spec, signature))
     _ = problem.id  # now, as a large graph's takes too long for the threads that ask later
     return problem
 
 
+def kind_of(problem: Problem[Any]) -> Kind[Any]:
+    if problem.spec.kind == "graph":
+        return graph.KIND
+    if problem.spec.gradients:
+        return graph.BACKWARD if problem.forward else ops.kind_of_step(problem.spec)
+    return KINDS[problem.spec.kind]
+
+
 def operations(problem: Problem[Any]) -> int:
-    return KINDS[problem.spec.kind].operations(problem)
+    return kind_of(problem).operations(problem)
 
 
 def expected(problem: Problem[Any], payloads: Mapping[str, Array]) -> dict[str, Estimate]:
-    return KINDS[problem.spec.kind].expected(problem, payloads)
+    return kind_of(problem).expected(problem, payloads)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from primd.engine.cache import Cache
-from primd.engine.catalog import KINDS
+from primd.engine.catalog import kind_of
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.ir.plan_lines import Choice, PlanLines
@@ -43,7 +43,7 @@ class Planner:
         implementations: Implementations | None = None,
     ) -> Plan:
         """`constants` has the buffer of each input that is known before any call."""
-        kind = KINDS[problem.spec.kind]
+        kind = kind_of(problem)
         build = Builder(self, problem, constants)
         with surroundings(build, is_own=implementations is None):
             declined = self._implement(build, implementations or kind.implementations)

@@ -12,7 +12,7 @@ from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import Pool
 from primd.engine.cpu.runtime.program import Program
 from primd.engine.ir import verbose
-from primd.engine.ir.payloads import as_payload, expected_inputs
+from primd.engine.ir.payloads import as_payload, check_payload, expected_inputs
 from primd.engine.ir.problem import NEXT, Problem, wire_name
 from primd.engine.layout.buffers import Argument
 from primd.engine.layout.dtypes import Array, Dims, aligned_empty, aligned_zeros
@@ -115,7 +115,8 @@ class Primitive:
     def _buffers(self, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
         """A tiny call spends its time here, so the usual case calls no Python function."""
         if inputs.keys() != self._input_names:
-            expected_inputs(self.problem, inputs)
+            for name, md in expected_inputs(self.problem, inputs).items():
+                check_payload(name, md, inputs[name].dtype, inputs[name].shape)
         arrays, outputs = [], {}
         for name, md, shape, dtype in self._inputs:
             x = inputs[name]

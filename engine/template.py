@@ -18,10 +18,9 @@ from primd.engine.ir.problem import ADDEND, Problem
 from primd.engine.ir.substitution import Substitution, is_traced
 from primd.engine.layout.buffers import Buffer, Scratch, Sizes, Tensor
 from primd.engine.layout.memory import Memory
-from primd.engine.ops import STEP_KINDS
+from primd.engine.ops import kind_of_step
 from primd.engine.ops.builder import Builder, table
 from primd.schemas.errors import Refusal
-from primd.schemas.ops.graph import GraphSpec
 
 _SECONDS_PER_STEP = 1e-3
 
@@ -42,14 +41,14 @@ class _Call(NamedTuple):
 
 
 class Template:
-    def __init__(self, build: Builder[GraphSpec]) -> None:
+    def __init__(self, build: Builder[Any]) -> None:
         checkpoint(len(build.problem.steps) * _SECONDS_PER_STEP)
         self._problems: list[Problem[Any]] = []
         self._calls: list[_Call] = []
         places: dict[Hashable, int] = {}
         graph = Graph(build.problem, {name: x.buffer for name, x in build.tensors.items()})
         try:
-            passes.rewrite(graph, build, fuse=build.spec.fuse)
+            passes.rewrite(graph, build, fuse=getattr(build.spec, "fuse", True))
             for node in graph.nodes():
                 self._add(node, places)
         finally:
@@ -75,12 +74,12 @@ class Template:
         return [substitution.problem(problem, options_too=traced) for problem, traced in pairs]
 
     def operations(self, problems: list[Problem[Any]]) -> int:
-        each = [STEP_KINDS[problem.spec.kind].operations(problem) for problem in problems]
+        each = [kind_of_step(problem.spec).operations(problem) for problem in problems]
         return sum(each[place] * count for place, count in self._counts.items())
 
     def plan(
         self,
-        build: Builder[GraphSpec],
+        build: Builder[Any],
         substitution: Substitution | None = None,
         problems: list[Problem[Any]] | None = None,
     ) -> None:

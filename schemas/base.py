@@ -42,6 +42,8 @@ _OTHER_NAMES = {
     "linear": "inner_product",
     "gemm": "matmul",
     "sdpa": "attention",
+    "lstm": "rnn",
+    "gru": "rnn",
 }
 
 

@@ -2,7 +2,9 @@
 
 from hypothesis import strategies as st
 
+from primd.engine.catalog import describe
 from primd.schemas.algorithms import BINARY_ALGS
+from primd.schemas.ops.rnn import directions_of, gates_of
 from tests.strategies import (
     EXTENTS,
     broadcast_descriptors,
@@ -336,6 +338,51 @@ def attention(draw):
     return draw(finished(spec))
 
 
+@st.composite
+def rnn(draw):
+    alg = draw(st.sampled_from(RNN_ALGS))
+    direction = draw(st.sampled_from(["left2right", "right2left", "concat", "sum"]))
+    steps, batch, layers = (draw(st.sampled_from(n)) for n in ([3, 1], [2, 1, 7, 0], [1, 2]))
+    hidden, width, other = (draw(st.sampled_from([5, 1, 8, 19])) for _ in range(3))
+    is_lstm, has_lengths = alg == "vanilla_lstm", draw(st.sampled_from([False] * 4 + [True]))
+    is_projected = is_lstm and draw(st.booleans())
+    width = width if is_projected else hidden
+    inputs = other if layers == 1 else width
+    states = other if steps == 1 and not has_lengths and not alg.endswith("gru") else width
+    stack, gates = [layers, directions_of(direction)], gates_of(alg)
+    dims = {
+        "src_layer": [steps, batch, inputs],
+        "weights_layer": [*stack, inputs, gates, hidden],
+        "weights_iter": [*stack, states, gates, hidden],
+        **({"src_layer_attention": [steps, batch, 1]} if alg.endswith("augru") else {}),
+        **({"weights_projection": [*stack, hidden, width]} if is_projected else {}),
+    }
+    optional = {
+        "src_iter": [*stack, batch, states],
+        "bias": [*stack, gates + alg.startswith("lbr"), hidden],
+        **({"src_iter_c": [*stack, batch, hidden]} if is_lstm else {}),
+        **({"weights_peephole": [*stack, 3, hidden]} if is_lstm else {}),
+    }
+    dims |= {name: each for name, each in optional.items() if draw(st.booleans())}
+    spec = {"kind": "rnn", "alg": alg, "direction": direction}
+    spec |= {name: draw(descriptors(each, dtype=FLOATS)) for name, each in dims.items()}
+    if alg == "vanilla_rnn":
+        spec["activation"] = draw(st.sampled_from(["tanh", "relu", "logistic"]))
+    if has_lengths:
+        spec["lengths"] = [batch]
+    if draw(st.sampled_from([False] * 3 + [True])):
+        matrices = [x for x in dims if x.startswith("weights") and x != "weights_peephole"]
+        for name in matrices:
+            spec[name]["dtype"] = "s8"
+        spec["scales"] = {x: draw(st.sampled_from([0, 8, 11])) for x in matrices}
+        if dtype := draw(st.sampled_from(["u8", "s8", None])):
+            spec["src_layer"]["dtype"] = dtype
+            spec["scales"]["src_layer"], spec["zero_points"] = 0, {"src_layer": 0}
+    outputs = describe(spec).outputs.items()
+    return spec | {x: draw(descriptors(md.dims, output=True, dtype=FLOATS)) for x, md in outputs}
+
+
+RNN_ALGS = ("vanilla_lstm", "vanilla_rnn", "vanilla_gru", "lbr_gru", "vanilla_augru", "lbr_augru")
 FLOATS = st.sampled_from(["f32", "bf16", "f16"])
 SPECS = {
     "attention": attention(),
@@ -346,6 +393,7 @@ SPECS = {
     "pooling": pooling(),
     "reduction": reduction(),
     "resampling": resampling(),
+    "rnn": rnn(),
     "shuffle": shuffle(),
     "softmax": softmax(),
     "concat": concat(),

@@ -68,6 +68,7 @@ class Call(Record):
     zero: int  # always 0: the base of constants, whose bindings hold their full address
     cancelled: Address  # of the cancellation flag
     times: Address  # gets the clock before the first launch and after each; may be 0
+    turn: int  # of the loop of launches that is running, from 0
 
 
 class ProgramHeader(Record):
@@ -87,6 +88,7 @@ class LaunchHeader(Record):
     - for each operand, the bytes from the start of its buffer to its first element;
     - for each loop, a `LoopHeader` and its words;
     - a word for each param, in the order in which the kernel asked for them;
+    - in a loop of launches, each operand's bytes from one turn to the next;
     - for each operand, a `Binding`.
     """
 
@@ -98,6 +100,9 @@ class LaunchHeader(Record):
     loop_count: int
     frame_bytes: int
     bindings_at: int  # bytes from this header
+    advances_at: int  # likewise; 0 outside a loop of launches
+    turns: int  # that this launch runs, in turn with those that follow it in its loop
+    loop_length: int  # on the first launch of a loop, the launches in it; otherwise 1
 
 
 class LoopHeader(Record):

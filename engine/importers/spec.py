@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import cache, partial
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.gradients import with_gradients
 from primd.engine.importers.source import Evaluate, Reading
 from primd.engine.importers.state import check_state
 from primd.engine.importers.steps import StepReader
+from primd.engine.ir.backward import checked_gradients
 from primd.engine.ir.dims import is_named, named
 from primd.engine.ir.payloads import checked_constant
-from primd.engine.ir.problem import ADDEND, Problem
+from primd.engine.ir.problem import ADDEND, DIFF, Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.sizes import sizes_of
 from primd.engine.layout.buffers import Constant, Deferred
@@ -27,7 +29,8 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
         if getattr(spec, field):
             raise Unsupported(f"a graph has no {field} of its own; put them on a step", field=field)
     outputs = set(spec.outputs)
-    given = sorted({*spec.inputs, *spec.constants, *(args.known.keys() - outputs)})
+    diffs = {DIFF + name for name in (*outputs, *spec.gradients) if spec.gradients}
+    given = sorted({*spec.inputs, *(spec.constants.keys() | args.known.keys() - outputs) - diffs})
     if ADDEND in given or ADDEND in outputs:
         message = f"{ADDEND!r} names an argument; call the value otherwise"
         raise InvalidArgument(message, field="inputs")
@@ -50,16 +53,29 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
         args.outputs[name] = reader.values[name]
     check_state(spec, inputs, reader.values)
     used = {name for step in reader.steps for name in step.args.values()} | {*spec.state.values()}
+    used |= {*spec.gradients, *diffs}
     constants = {name: id for name, id in spec.constants.items() if name in used}
     args.inputs |= {x: md for x, md in inputs.items() if x in constants or x not in spec.constants}
-    args.steps += reader.steps
     # Constants are declared too, so that the canonical spec can be read without the store.
     descriptor = cache(lambda md: InputDescriptor(**md.to_json()))
     descriptors = {name: descriptor(md) for name, md in args.inputs.items()}
-    canonical = {"inputs": descriptors, "constants": constants, "steps": reader.documents()}
-    return spec.model_copy(
-        update={**canonical, "dims": {}, "state": dict(sorted(spec.state.items()))}
-    )
+    canonical: dict[str, object] = {
+        "inputs": descriptors,
+        "constants": constants,
+        "steps": reader.documents(),
+    }
+    canonical |= {"dims": {}, "state": dict(sorted(spec.state.items()))}
+    if spec.gradients:
+        canonical["gradients"] = checked_gradients(spec.gradients, inputs)
+        for name in sorted(diffs & reader.values.keys()):
+            message = f"{brief(name)} is the name of a gradient; call the value otherwise"
+            raise InvalidArgument(message, field="gradients")
+    spec = spec.model_copy(update=canonical)
+    problem = Problem(spec, args.inputs, args.outputs, steps=reader.steps)
+    problem = with_gradients(problem, args.limits)
+    args.inputs, args.outputs = dict(problem.inputs), dict(problem.outputs)
+    args.steps += problem.steps
+    return spec
 
 
 def _sizes(spec: GraphSpec) -> dict[str, int]:
@@ -86,6 +102,7 @@ def at_sizes(
     check_state(spec, inputs, reader.values)
     outputs = {name: reader.values[name] for name in spec.outputs}
     sized = replace(problem, inputs=inputs, outputs=outputs, steps=reader.steps)
+    sized = with_gradients(sized, limits)
     vars(sized).update(document=problem.document, id=problem.id)  # too slow to work out again
     return sized
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from primd.engine.ir.dims import is_named
-from primd.engine.ir.problem import ADDEND, Problem, Step
+from primd.engine.ir.problem import ADDEND, DIFF, Problem, Step
 from primd.engine.ir.signature import Signature
 from primd.engine.layout.cached import cached_property
 from primd.engine.layout.dtypes import DType
@@ -22,7 +22,7 @@ from primd.schemas.ops.base import Spec
 from primd.schemas.ops.views import ViewSpec
 
 Json = Mapping[str, Any]
-_WRITTEN = re.compile(r"dst(\.\d+)?|dst_indices|mean|variance|scales\.dst")
+_WRITTEN = re.compile(r"dst(\.\d+|_\w+)?|mean|variance|scales\.dst|diff_src\.\d+")
 _SOURCE = re.compile(r"src\.?\d*")
 
 
@@ -98,6 +98,9 @@ class StepReader:
             message = "a step cannot be a graph or bind constants; put those in the graph itself"
             raise Unsupported(message, field="constants" if options.get("constants") else "kind")
         spec = parse_step(options, self._sizes)
+        if spec.gradients:
+            message = "a step cannot have gradients; list them on the graph, or add a gradient step"
+            raise Unsupported(message, field="gradients")
         for argument, name in names.items():
             if name not in self.values and not _WRITTEN.fullmatch(argument):
                 raise self._undefined(argument, name)
@@ -109,6 +112,7 @@ class StepReader:
         results = dict(problem.outputs)
         if scalars and "dst" in results:
             results["dst"] = _without_added_dim(problem, scalars)
+        results |= {DIFF + x: known[x] for x in scalars if DIFF + x in results}
         return _Checked(spec, problem, results, bool(scalars))
 
     def _check_arguments(self, problem: Problem[Any], names: Mapping[str, str]) -> None:

@@ -93,7 +93,7 @@ class Node:
 
     @property
     def kind(self) -> str:
-        return self.spec.kind
+        return f"{self.spec.kind}_backward" if self.spec.gradients else self.spec.kind
 
     @property
     def label(self) -> str:

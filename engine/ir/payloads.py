@@ -18,7 +18,8 @@ from primd.schemas.errors import InvalidArgument, brief
 def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, Memory]:
     """The descriptor for each name in `sent`, which must cover every input that is not bound."""
     required = {wire_name(name): md for name, md in problem.free_inputs.items()}
-    allowed: Mapping[str, Memory] = {**problem.outputs, **required}
+    optional = {wire_name(name): problem.inputs[name] for name in problem.unneeded}
+    allowed: Mapping[str, Memory] = {**problem.outputs, **optional, **required}
     for name in sent:
         if name in problem.spec.constants:
             raise InvalidArgument(f"{name} is bound to a constant; do not send it", field=name)

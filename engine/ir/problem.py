@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ S_co = TypeVar("S_co", bound=Spec, covariant=True)
 
 # A sum post-op reads what the caller sends as `dst`, which is not the buffer being written.
 ADDEND = "dst.in"
+DIFF = "diff_"  # before an argument's name, its gradient
 NEXT = "next:"  # before a state's name, the buffer that will take its place
 
 
@@ -61,22 +62,24 @@ class Problem(Generic[S_co]):
     # Fusion may give a post-op an earlier result as an operand: "post_op.1.src1" -> 0 reads the
     # primitive's own, and n that of the first n post-ops. No spec can say this.
     reused_results: Mapping[str, int] = field(default_factory=dict)
-    steps: Sequence[Step] = ()  # of a graph
+    steps: Sequence[Step] = ()  # of a graph, or of a backward pass
+    forward: "Problem[S_co] | None" = None  # of a primitive's backward pass
+    unneeded: Collection[str] = ()  # inputs of a backward pass that a call may leave out
     alternatives: Sequence[str] = ()  # that its benchdnn string listed, of which this is the first
     assumed: Sequence[str] = ()  # what its benchdnn string left open, or said to no effect
 
     @cached_property
     def document(self) -> Mapping[str, Any]:
         """The canonical spec, as JSON."""
-        document = self.spec.document()
-        for name, place in self.fields.items():
+        document, described = self.spec.document(), self.forward or self
+        for name, place in described.fields.items():
             *path, last = place.split(".")
             if last.isdigit():  # one of a list, such as srcs
                 listed = document.setdefault(path[0], [])
-                listed[int(last) : int(last) + 1] = [self[name].to_json()]
+                listed[int(last) : int(last) + 1] = [described[name].to_json()]
             else:
                 owner = document["post_ops"][int(path[1])] if path else document
-                owner[last] = self[name].to_json()
+                owner[last] = described[name].to_json()
         return document
 
     @cached_property
@@ -93,14 +96,21 @@ class Problem(Generic[S_co]):
     @cached_property
     def dim_names(self) -> tuple[str, ...]:
         """The named dims of a graph that have no sizes yet, such as "batch"."""
-        dims = (n for md in self.inputs.values() for n in md.dims)
+        dims = (n for md in self._declared(self.inputs).values() for n in md.dims)
         return tuple({str(n): None for n in dims if isinstance(n, Dim)})
 
     @cached_property
     def named_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The wire shape of each input that has a named dim."""
-        mds = self.free_inputs.items()
+        mds = self._declared(self.free_inputs).items()
         return {name: tuple(map(spelled, md.shape)) for name, md in mds if is_named(md.dims)}
+
+    def _declared(self, inputs: Mapping[str, Memory]) -> Mapping[str, Memory]:
+        """Not the gradients of a graph's outputs, whose dims follow from the others'."""
+        if not self.spec.gradients:
+            return inputs
+        derived = {DIFF + name for name in self.outputs}
+        return {name: md for name, md in inputs.items() if name not in derived}
 
     def __getitem__(self, name: str) -> Memory:
         return self.outputs[name] if name in self.outputs else self.inputs[name]
@@ -108,7 +118,7 @@ class Problem(Generic[S_co]):
     @cached_property
     def free_inputs(self) -> dict[str, Memory]:
         """The inputs that each execution must supply."""
-        given = {*self.bound_inputs, *self.state}
+        given = {*self.bound_inputs, *self.state, *self.unneeded}
         return {name: md for name, md in self.inputs.items() if name not in given}
 
     @property
@@ -123,7 +133,7 @@ class Problem(Generic[S_co]):
 
     @property
     def parts(self) -> list["Problem[Any]"]:
-        """A graph's steps, or else the problem itself."""
+        """Its steps, or else the problem itself."""
         return [step.problem for step in self.steps] or [self]
 
     @property

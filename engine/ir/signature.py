@@ -194,11 +194,15 @@ class Signature:
         """Any kind may write s64 and bool, and have them in its post-ops or a mask."""
         if spec.takes_wide_dtypes:
             return
+        is_f64 = spec.follows_f64_src and self.inputs["src"].dtype == DType.f64
         for name, md in (*self.inputs.items(), *self.outputs.items()):
             is_in_epilogue = name.startswith(("post_op.", "dst")) or name in ("mask", "lengths")
-            if md.dtype == DType.f64 or (md.dtype.is_wide and not is_in_epilogue):
+            if md.dtype.is_wide and not (is_f64 if md.dtype == DType.f64 else is_in_epilogue):
+                may_follow = md.dtype == DType.f64 and spec.follows_f64_src
+                advice = "make src f64 too, or use" if may_follow else "use"
                 raise Unsupported(
-                    f"this {spec.kind} takes no {md.dtype} {name}; use a reorder to or from f32",
+                    f"this {spec.kind} takes no {md.dtype} {name}; "
+                    f"{advice} a reorder to or from f32",
                     field=self._fields.get(name, name),
                 )
 

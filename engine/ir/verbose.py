@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from primd.engine.ir.problem import Problem
+from primd.engine.ir.problem import DIFF, Problem
 from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
@@ -28,6 +28,7 @@ class Summary:
     suffixes: Mapping[str, str] = field(default_factory=dict)  # by argument
     shown: Mapping[str, Memory] = field(default_factory=dict)  # where oneDNN spells an md otherwise
     has_line: bool = True  # false for split, which logs only its nested reorders
+    described: Problem[Any] | None = None  # the forward problem, which a backward line spells
 
 
 def weighted_arguments(problem: Problem[Any]) -> dict[str, str]:
@@ -85,6 +86,7 @@ def dispatch(kind: str, body: str, reason: str) -> str:
 
 def body(problem: Problem[Any], impl: str, summary: Summary) -> str:
     """Every field of a line between its operation and its time."""
+    problem = summary.described or problem
     descriptors = (
         f"{label}:{_descriptor(summary.shown.get(name) or problem[name])}"
         + summary.suffixes.get(name, "")
@@ -191,7 +193,8 @@ def _extra_fields(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     for name in [name for name in operands if name.endswith(".src0")]:
         operands.remove(name)
         yield f"{name}:tensor"
-    for name in (*summary.arguments, *operands):
+    arguments = (name for name in summary.arguments if not name.startswith(DIFF))
+    for name in (*arguments, *operands):
         md = problem[name]
         # Of a post-op's operands, oneDNN shows the dtype and tag of src1 alone.
         is_bare = name in operands and not name.endswith(".src1")

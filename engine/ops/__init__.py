@@ -4,6 +4,7 @@ from typing import Any
 
 from primd.engine.ops import (
     attention,
+    backward,
     binary,
     concat,
     convolution,
@@ -11,6 +12,7 @@ from primd.engine.ops import (
     eltwise,
     gather,
     gather_elements,
+    gradient,
     inner_product,
     iota,
     lrn,
@@ -22,6 +24,7 @@ from primd.engine.ops import (
     reduction,
     reorder,
     resampling,
+    rnn,
     scatter,
     shuffle,
     softmax,
@@ -31,6 +34,7 @@ from primd.engine.ops import (
     views,
 )
 from primd.engine.ops.kind import Kind
+from primd.schemas.ops.base import Spec
 
 KINDS: dict[str, Kind[Any]] = {
     "attention": attention.KIND,
@@ -55,6 +59,7 @@ KINDS: dict[str, Kind[Any]] = {
     "reduction": reduction.KIND,
     "reorder": reorder.KIND,
     "resampling": resampling.KIND,
+    "rnn": rnn.KIND,
     "scatter": scatter.KIND,
     "shuffle": shuffle.KIND,
     "softmax": softmax.KIND,
@@ -62,4 +67,11 @@ KINDS: dict[str, Kind[Any]] = {
     "sum": sum.KIND,
     "top_k": top_k.KIND,
 }
-STEP_KINDS = KINDS | views.KINDS  # what a graph's steps may be
+# What a graph's steps may be.
+STEP_KINDS: dict[str, Kind[Any]] = {**KINDS, **views.KINDS, "gradient": gradient.KIND}
+_BACKWARD_KINDS = {name: backward.kind(KINDS[name], x) for name, x in backward.PASSES.items()}
+
+
+def kind_of_step(spec: Spec) -> Kind[Any]:
+    """Only the rules of gradients make steps that have `gradients`."""
+    return (_BACKWARD_KINDS if spec.gradients else STEP_KINDS)[spec.kind]

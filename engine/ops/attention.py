@@ -43,7 +43,7 @@ def infer(spec: AttentionSpec, args: Signature) -> AttentionSpec:
     _check_dims(query, key, value)
     if args.has("mask", spec.mask):
         dtype = args.operand("mask", spec.mask).dtype
-        if dtype.is_integer and not _keeps(dtype):
+        if dtype.is_integer and not keeps(dtype):
             message = f"mask is {dtype}; make it bool to keep keys, or a float to add to the scores"
             raise InvalidArgument(message, field="mask.dtype")
         args.broadcast("mask", (*query[:3], key[2]), "the scores")
@@ -83,7 +83,7 @@ def _check_dims(query: Dims, key: Dims, value: Dims) -> None:
         )
 
 
-def _keeps(mask: DType) -> bool:
+def keeps(mask: DType) -> bool:
     """Whether it is true to keep a key. A tensor of bool is u8 unless its descriptor says bool."""
     return mask in (DType.boolean, DType.u8)
 
@@ -92,7 +92,7 @@ def _usual_scale(depth: int) -> float:
     return nearest_f32(1 / math.sqrt(depth))
 
 
-def _scale(problem: Problem[AttentionSpec]) -> float:
+def scale_of(problem: Problem[AttentionSpec]) -> float:
     given = problem.spec.scale
     return _usual_scale(problem["query"].dims[3]) if given is None else given
 
@@ -149,7 +149,7 @@ def _plan(build: Builder[AttentionSpec], add: Callable[[Attention], None]) -> No
                 (batch, key_heads, heads // key_heads, 1, queries, keys, depth, width),
                 *(query, key, value, scores, finish),
                 {"dst": lined_up(dst, "dst"), **others},
-                _scale(build.problem),
+                scale_of(build.problem),
                 spec.causal,
                 rewritten.empty_rows if rewritten else EmptyRows.zero,
             )
@@ -161,7 +161,7 @@ def _masked(build: Builder[AttentionSpec], scores: Expr) -> Expr:
         return scores
     return (
         apply("select", scores, -math.inf, load(mask))
-        if _keeps(mask.md.dtype)
+        if keeps(mask.md.dtype)
         else scores + load(mask)
     )
 
@@ -187,10 +187,10 @@ def reference(problem: Problem[AttentionSpec], x: Mapping[str, Array]) -> dict[s
         if not 0 <= length <= keys:
             raise _bad_length(int(length), keys)
     mask = x.get("mask")
-    mask = mask != 0 if mask is not None and _keeps(problem["mask"].dtype) else mask
+    mask = mask != 0 if mask is not None and keeps(problem["mask"].dtype) else mask
     sources = x["query"], x["key"], x["value"]
     return {
-        "dst": attention(*sources, mask, x.get("lengths"), _scale(problem), problem.spec.causal)
+        "dst": attention(*sources, mask, x.get("lengths"), scale_of(problem), problem.spec.causal)
     }
 
 

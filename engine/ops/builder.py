@@ -72,10 +72,18 @@ class Builder(Generic[S]):
         self.planner.limits.check("max_scratch_bytes", md.nbytes, "bytes of scratch")
         return Tensor(Scratch(md.nbytes), md)
 
+    def dense(self, dims: Dims, tag: Tag | None = None) -> Memory:
+        """Of the floats that the problem computes in."""
+        return Memory.dense(dims, self.problem.floats, tag)
+
+    def in_floats(self, expr: Expr) -> Expr:
+        """`expr`, to be computed in f64 if the problem is."""
+        return self.chain.at_precision(expr) if self.problem.floats == DType.f64 else expr
+
     def stream(self, dst: Tensor, expr: Expr) -> None:
         """dst = expr, element by element."""
         try:
-            self.add(*stream(self.machine, dst, expr))
+            self.add(*stream(self.machine, dst, self.in_floats(expr)))
         except Unsupported:  # the blocks give too many boxes, so go through a layout without any
             if sum(tensor.md.is_blocked for tensor in (dst, *expr.tensors)) < 2:
                 raise
@@ -117,6 +125,7 @@ class Builder(Generic[S]):
             border = _border_launches(self.machine, dst, md.dims, md.origin)
             return border + stream(self.machine, dst, expr)
 
+        expr = self.in_floats(expr)
         return self.derived((expr.terms, repr(expr.scalars)), expr.tensors, md, launches)
 
     def derived(
@@ -209,13 +218,13 @@ class Builder(Generic[S]):
         return copy
 
     @contextmanager
-    def unblocked_output(self) -> Iterator[Tensor]:
-        """Yields dst, or if that is blocked, a strided tensor that is then reordered into it."""
-        output = self["dst"]
+    def unblocked_output(self, name: str = "dst") -> Iterator[Tensor]:
+        """Yields an output, or if that is blocked, a strided tensor that is reordered into it."""
+        output = self[name]
         if not output.md.is_blocked:
             yield output
             return
-        self.notes.append(f"dst is reordered to {output.md.layout} afterwards")
+        self.notes.append(f"{name} is reordered to {output.md.layout} afterwards")
         yield (copy := self.temporary(_without_blocks(output.md, None)))
         self.reorder(copy, output)
 

@@ -97,7 +97,12 @@ def summarize(problem: Problem[InnerProductSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_narrow": plan_narrow, "jit_gemv": plan_unpacked, "jit": plan_packed},
+    {
+        "jit_f64": lambda build: _Flattened(build).multiply_in_f64(),
+        "jit_narrow": plan_narrow,
+        "jit_gemv": plan_unpacked,
+        "jit": plan_packed,
+    },
     reference,
     summarize,
     lambda problem: 2 * math.prod(problem["src"].dims[1:]),

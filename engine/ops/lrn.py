@@ -6,10 +6,11 @@ import numpy as np
 from primd.engine.cancellation import checkpoint
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.ir.expression import RESULT, apply, apply_eltwise, load
+from primd.engine.ir.expression import RESULT, Expr, apply, apply_eltwise, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary, format_number
+from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.layout.memory import Memory
@@ -43,38 +44,49 @@ def _window(problem: Problem[LrnSpec]) -> tuple[list[int], float]:
     return reach, float(np.float32(spec.alpha)) / spec.local_size ** len(axes)
 
 
-def plan(build: Builder[LrnSpec]) -> None:
-    """The squares go into a zero-padded buffer. A reduction sums over sliding views of that."""
-    spec, dims = build.spec, build["src"].md.dims
-    rank, (reach, factor) = len(dims), _window(build.problem)
-    src = build.chain.source("src").map_tensors(build.unblocked)
-    tag = Tag(src.tensors[0].md.order)
+def over_windows(build: Builder[LrnSpec], terms: Expr, dst: Tensor, finish: Expr) -> None:
+    """dst = `finish` of each window's sum, by a reduction over views of a zero-padded copy."""
+    dims, (reach, _) = dst.md.dims, _window(build.problem)
+    rank, tag = len(dims), Tag(terms.tensors[0].md.order)
     padded = Memory.dense(tuple(n + 2 * r for n, r in zip(dims, reach, strict=True)), tag=tag)
-    squares = build.packed(apply("square", src), padded.view(dims, tuple(reach)))
+    copy = build.packed(terms, padded.view(dims, tuple(reach)))
     windows = (*dims, *(2 * r + 1 for r in reach))
-    sliding = squares.restrided(windows, padded.strides * 2, -squares.md.start)
-    y = apply_eltwise(apply("linear", RESULT, factor, spec.k), "pow", 1, -spec.beta) * src
-    finish = build.chain.finish(y).map_tensors(lambda t: build.unblocked(t).expanded(rank, rank))
+    sliding = load(copy.restrided(windows, padded.strides * 2, -copy.md.start))
+    finish = finish.map_tensors(lambda t: build.unblocked(t).expanded(rank, rank))
+    axes, sums = range(rank, 2 * rank), dst.expanded(rank, rank)
+    build.add(*reduce(build.machine, sliding, windows, axes, Fold.sum, sums, finish))
+
+
+def factor_of(problem: Problem[LrnSpec]) -> float:
+    return _window(problem)[1]
+
+
+def plan(build: Builder[LrnSpec]) -> None:
+    spec, src = build.spec, build.chain.source("src").map_tensors(build.unblocked)
+    base = apply("linear", RESULT, factor_of(build.problem), spec.k)
+    finish = build.chain.finish(apply_eltwise(base, "pow", 1, -spec.beta) * src)
     with build.unblocked_output() as dst:
-        axes = range(rank, 2 * rank)
-        sums = dst.expanded(rank, rank)
-        build.add(*reduce(build.machine, load(sliding), windows, axes, Fold.sum, sums, finish))
+        over_windows(build, apply("square", src), dst, finish)
+
+
+def window_sums(spec: LrnSpec, total: Array) -> Array:
+    """For the reference: times alpha over the size of a window."""
+    axes = [1] if spec.alg == "across_channels" else list(range(2, total.ndim))
+    for axis in axes:
+        terms = np.moveaxis(total, axis, 0)
+        sums = terms.copy()
+        for distance in range(1, min(spec.local_size // 2 + 1, len(terms))):
+            checkpoint()
+            sums[distance:] += terms[:-distance]
+            sums[:-distance] += terms[distance:]
+        total = np.moveaxis(sums, 0, axis)
+    return np.asarray(total * float(np.float32(spec.alpha)) / spec.local_size ** len(axes))
 
 
 def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, src = problem.spec, x["src"]
-    axes = [1] if spec.alg == "across_channels" else list(range(2, src.ndim))
-    total = src * src
-    for axis in axes:
-        squares = np.moveaxis(total, axis, 0)
-        sums = squares.copy()
-        for distance in range(1, min(spec.local_size // 2 + 1, len(squares))):
-            checkpoint()
-            sums[distance:] += squares[:-distance]
-            sums[:-distance] += squares[distance:]
-        total = np.moveaxis(sums, 0, axis)
-    factor = float(np.float32(spec.alpha)) / spec.local_size ** len(axes)
-    y = src * (float(np.float32(spec.k)) + factor * total) ** -float(np.float32(spec.beta))
+    base = float(np.float32(spec.k)) + window_sums(spec, src * src)
+    y = src * base ** -float(np.float32(spec.beta))
     return {"dst": Estimate(y, np.where(np.isfinite(y), TOLERANCE * np.abs(y) + TINY, 0))}
 
 

@@ -1,6 +1,8 @@
 import math
 from collections.abc import Mapping
+from functools import partial
 from functools import reduce as reduce_with
+from typing import Any
 
 import numpy as np
 
@@ -8,38 +10,41 @@ from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.planes import MAX_LINE, MAX_STRIDE, line_length, planes_launch
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.cpu.kernels.taps import MAX_F32_TAPS, WindowAlg
-from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
 from primd.engine.layout import geometry
 from primd.engine.layout.dtypes import Array, DType, ceil_div
 from primd.engine.layout.geometry import Window1d
-from primd.engine.ops.builder import Builder
+from primd.engine.ops.builder import Builder, table
 from primd.engine.ops.kind import Declined, Kind
+from primd.engine.ops.lowering.borders import bordered, with_taps
 from primd.engine.ops.lowering.sliding import over_windows
-from primd.engine.ops.lowering.statistics import fold_into_dst
+from primd.engine.ops.lowering.statistics import fold_into, fold_into_dst
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.engine.reference.taps import taps
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.pooling import PoolingSpec
 
 
-def _windows(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Window1d]:
+def windows_of(spec: PoolingSpec, extents: tuple[int, ...]) -> list[Window1d]:
     return geometry.windows_of(spec, extents, geometry.per_dim(spec.kernel, len(extents), "kernel"))
 
 
 def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
     src = args.source("src", spec.src)
-    windows = _windows(spec, geometry.spatial_dims("pooling", src))
+    windows = windows_of(spec, geometry.spatial_dims("pooling", src))
     if spec.ceil_mode and any(window.after < 0 for window in windows):
         message = "ceil_mode would read what a negative padding_r cuts off; use one of them"
         raise InvalidArgument(message, field="padding_r")
     overhangs = [w._replace(after=w.after + (w.stride - 1) * spec.ceil_mode) for w in windows]
     geometry.require_fit(overhangs, "kernel")
     outputs = [_outputs(window, spec.ceil_mode) for window in windows]
-    for dim, (window, count) in enumerate(zip(windows, outputs, strict=True)):
-        if _misses_src(window, count):
+    misses = list(map(_misses_src, windows, outputs))
+    may_miss = spec.allow_empty_windows and spec.alg != "avg_exclude_padding"
+    for dim, window in enumerate(windows):
+        if misses[dim] and not (may_miss and window.extent != 0):
             raise InvalidArgument(
                 f"a window along spatial dim {dim} lies wholly in padding; "
                 f"pad by less than the window's span of {window.reach}",
@@ -56,6 +61,7 @@ def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
         window._replace(after=min(n, window.after) if ceil_mode else n) for window, n in pairs
     ]
     options = {"kernel": tuple(w.kernel for w in windows), "ceil_mode": ceil_mode}
+    options["allow_empty_windows"] = any(misses)
     return spec.model_copy(update=options | geometry.canonical_options(windows))
 
 
@@ -81,9 +87,40 @@ def _misses_src(window: Window1d, count: int) -> bool:
     return bool((origins[origins < 0] % window.dilation >= window.extent).any())
 
 
+def plan_in_f64(build: Builder[PoolingSpec]) -> None:
+    if build.problem.floats != DType.f64:
+        raise Declined
+    outputs, is_max = build["dst"].md.dims[2:], build.spec.alg == "max"
+    windows, rank = windows_of(build.spec, build["src"].md.dims[2:]), len(outputs) + 2
+    image = bordered(build, build.chain.source("src"), windows, outputs, -math.inf if is_max else 0)
+    taps, finish = with_taps(image, windows, outputs), _finish(build)
+    if not is_max:
+        counts = reduce_with(
+            np.multiply.outer, map(partial(_counted, build.spec), windows, outputs)
+        )
+        finish = finish.with_result(RESULT / load(table(counts[None, None])))
+    finish = finish.map_tensors(lambda x: build.unblocked(x).expanded(rank, rank - 2))
+    with build.unblocked_output() as dst:
+        dst, axes = dst.expanded(rank, rank - 2), range(rank, taps.md.rank)
+        fold_into(
+            build, dst, load(taps), taps.md.dims, axes, Fold.max if is_max else Fold.sum, finish
+        )
+
+
+def _counted(spec: PoolingSpec, window: Window1d, outputs: int) -> Array:
+    """The taps that each average divides by."""
+    with_padding = spec.alg == "avg_include_padding"
+    ends = (-window.before, window.extent + window.after) if with_padding else (0, window.extent)
+    origins = np.arange(outputs) * window.stride - window.before
+    first, stop = (
+        np.ceil((end - origins) / window.dilation).clip(0, window.kernel) for end in ends
+    )
+    return np.asarray(stop - first)
+
+
 def plan_global(build: Builder[PoolingSpec]) -> None:
     dims = build["src"].md.dims
-    windows = _windows(build.spec, dims[2:])
+    windows = windows_of(build.spec, dims[2:])
     if any(w.before or w.after or not w.reach == w.kernel == w.extent for w in windows):
         raise Declined("the window is not the whole image")
     axes = range(2, len(dims))
@@ -102,14 +139,29 @@ def _is_max_of_integers(problem: Problem[PoolingSpec]) -> bool:
 
 
 def _finish(build: Builder[PoolingSpec]) -> Expr:
-    return build.chain.finish(INTEGER_RESULT if _is_max_of_integers(build.problem) else RESULT)
+    problem = build.problem
+    result = INTEGER_RESULT if _is_max_of_integers(problem) else RESULT
+    if build.spec.allow_empty_windows and build.spec.alg == "max":
+        lowest = _lowest(problem)
+        if problem["src"].dtype != DType.s32 or result is RESULT:  # where the fold starts at -inf
+            result = apply("max", RESULT, load(table(np.full((1,) * problem["dst"].rank, lowest))))
+    return build.chain.finish(result)
+
+
+def _lowest(problem: Problem[PoolingSpec]) -> np.floating[Any]:
+    """The maximum of an empty window, as oneDNN has it."""
+    dtype = DType.f32 if problem.is_quantized("src") else problem["src"].dtype
+    lowest = dtype.limits[0] if dtype.is_integer else -dtype.largest
+    return np.float64(lowest) if dtype == DType.f64 else np.float32(lowest)
 
 
 def plan_planes(build: Builder[PoolingSpec]) -> None:
     src, dst = build["src"], build["dst"]
-    windows, width = _windows(build.spec, src.md.dims[2:]), dst.md.dims[-1]
+    windows, width = windows_of(build.spec, src.md.dims[2:]), dst.md.dims[-1]
     if any(x.md.is_blocked or x.md.strides[-1] != 1 for x in (src, dst)) or width < 8:
         raise Declined("rows are not contiguous runs of 8 or more")
+    if build.spec.allow_empty_windows:
+        raise Declined("a window lies wholly in padding")
     if build.problem.is_quantized("src") or src.md.dtype == DType.s32:
         raise Declined("src is s32, or is quantized")
     is_long = windows[-1].stride > MAX_STRIDE or line_length(windows[-1], width) > MAX_LINE
@@ -120,13 +172,13 @@ def plan_planes(build: Builder[PoolingSpec]) -> None:
 
 
 def plan(build: Builder[PoolingSpec]) -> None:
-    windows, src = _windows(build.spec, build["src"].md.dims[2:]), build.chain.source("src")
+    windows, src = windows_of(build.spec, build["src"].md.dims[2:]), build.chain.source("src")
     over_windows(build, WindowAlg(build.spec.alg), windows, src, None, _finish(build))
 
 
 def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     src, dims = Estimate.of_input(problem, "src", x), problem["dst"].dims
-    windows = _windows(problem.spec, src.value.shape[2:])
+    windows = windows_of(problem.spec, src.value.shape[2:])
 
     def pooled(values: Array, combine: np.ufunc, start: float, windows: list[Window1d]) -> Array:
         result = np.full((*values.shape[:2], *dims[2:]), start)
@@ -137,8 +189,20 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
     if problem.spec.alg == "max":
         src = Estimate.of_operand(problem, "src", x)
         src = src.as_floats() if problem.is_quantized("src") else src
-        return {"dst": src.rearranged(lambda part: pooled(part, np.maximum, -np.inf, windows))}
-    count = pooled(np.ones((1, 1, *src.value.shape[2:])), np.add, 0.0, windows)
+        lowest = float(_lowest(problem)) if problem.spec.allow_empty_windows else -np.inf
+        largest = pooled(src.value, np.maximum, lowest, windows)
+        return {"dst": type(src)(largest, pooled(src.error, np.maximum, 0.0, windows))}
+    total, magnitude = (pooled(v, np.add, 0.0, windows) for v in (src.value, np.abs(src.value)))
+    mean, count = of_sum(total, magnitude), divisors(problem)
+    return {"dst": Estimate(mean.value / count, mean.error / count)}
+
+
+def divisors(problem: Problem[PoolingSpec]) -> Array:
+    """Of an average's outputs, for the reference."""
+    windows, dims = windows_of(problem.spec, problem["src"].dims[2:]), problem["dst"].dims
+    count = np.zeros((1, 1, *dims[2:]))
+    for _, written, _ in taps(windows, dims[2:]):
+        count[written] += 1
     if problem.spec.alg == "avg_include_padding":  # every tap but those that overhang the padding
         ends = (
             w.before + w.extent + w.after - np.arange(n) * w.stride
@@ -149,14 +213,12 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
             for end, w in zip(ends, windows, strict=True)
         ]
         count = reduce_with(np.multiply.outer, each)
-    total, magnitude = (pooled(v, np.add, 0.0, windows) for v in (src.value, np.abs(src.value)))
-    mean = of_sum(total, magnitude)
-    return {"dst": Estimate(mean.value / count, mean.error / count)}
+    return count
 
 
 def summarize(problem: Problem[PoolingSpec]) -> Summary:
     spec, src = problem.spec, problem["src"].dims
-    windows = _windows(spec, src[2:])
+    windows = windows_of(spec, src[2:])
     overhang = f" ceil_mode:1 padding_r:{'x'.join(str(w.after) for w in windows)}" * spec.ceil_mode
     shape = geometry.benchdnn_window(windows, problem["dst"].dims[2:])
     return Summary(f"mb{src[0]}ic{src[1]}_{shape}", auxiliary=f"alg:pooling_{spec.alg}{overhang}")
@@ -164,7 +226,7 @@ def summarize(problem: Problem[PoolingSpec]) -> Summary:
 
 KIND = Kind(
     infer,
-    {"jit_global": plan_global, "jit_planes": plan_planes, "jit": plan},
+    {"jit_f64": plan_in_f64, "jit_global": plan_global, "jit_planes": plan_planes, "jit": plan},
     reference,
     summarize,
     lambda problem: math.prod(map(min, problem.spec.kernel, problem["src"].dims[2:])),

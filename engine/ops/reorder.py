@@ -10,6 +10,10 @@ from primd.engine.reference.estimate import Estimate
 from primd.schemas.ops.reorder import ReorderSpec
 
 
+class Relayout(ReorderSpec):
+    """A copy that no request asked for, so that the passes may do away with it as with a view."""
+
+
 def infer(spec: ReorderSpec, args: Signature) -> ReorderSpec:
     src = args.source("src", spec.src)
     args.result("dst", spec.dst, src.dims, src.dtype)

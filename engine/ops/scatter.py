@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.ops.builder import Builder
@@ -62,7 +63,10 @@ def plan(build: Builder[ScatterSpec]) -> None:
     if not isinstance(build.spec, ScatterInPlace):
         build.stream(copy, src)
     if problem["updates"].count:
-        _update(build, copy, updates.map_tensors(build.unblocked))
+        indices, updates = build.unblocked(build["indices"]), updates.map_tensors(build.unblocked)
+        update(
+            build, copy, indices, updates, problem["updates"].dims, build.spec.axis, build.spec.alg
+        )
     if not is_direct:
         build.write(load(copy))
 
@@ -76,17 +80,25 @@ def updates_dst_directly(problem: Problem[ScatterSpec]) -> bool:
     return is_alike and problem["src"].dtype == dst.dtype and not dst.is_blocked
 
 
-def _update(build: Builder[ScatterSpec], dst: Tensor, updates: Expr) -> None:
-    axis, dims = build.spec.axis, build["updates"].md.dims
+def update(
+    build: Builder[Any],
+    dst: Tensor,
+    indices: Tensor,
+    updates: Expr,
+    dims: Dims,
+    axis: int,
+    alg: str,
+) -> None:
+    """In place. `dims` are those of `updates`."""
     rank, extent = len(dims), dst.md.dims[axis]
-    along_rows = {"indices": build.unblocked(build["indices"]), **updates.named_tensors()}
+    along_rows = {"indices": indices, **updates.named_tensors()}
     tensors = {name: tensor.expanded(rank) for name, tensor in along_rows.items()}
     tensors["dst"] = lookups.as_table(dst, axis)
     tensors["fault"] = lookups.index_fault(build, extent, rank + 1)
     space = Space.of((*dims, extent), tensors)
     others = space.in_memory_order("dst", (dim for dim in range(rank) if dim != axis))
     space = space.merged([*(space.mergeable_axes(others) or [[]]), [axis], [rank]])
-    build.add(scatter(build.machine, space, build.spec.alg, updates))
+    build.add(scatter(build.machine, space, alg, updates))
 
 
 def reference(problem: Problem[ScatterSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

@@ -6,17 +6,16 @@ import numpy as np
 
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.rows import MAX_ROW, Softmax, over_rows
-from primd.engine.ir.expression import RESULT, apply, load, scalar
+from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
-from primd.engine.layout.dtypes import Array
+from primd.engine.layout.dtypes import Array, DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
 from primd.engine.ops.lowering.statistics import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
-from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
-from primd.schemas.base import F32_MAX
+from primd.engine.reference.estimate import Estimate, precision
 from primd.schemas.ops.softmax import SoftmaxSpec
 
 
@@ -27,12 +26,28 @@ def infer(spec: SoftmaxSpec, args: Signature) -> SoftmaxSpec:
     return spec.model_copy(update={"axis": -1 if axis == src.rank - 1 else axis})
 
 
-def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
+def axis_of_rows(build: Builder[SoftmaxSpec]) -> int:
+    """Declines unless a kernel can finish each row while it is in the cache."""
     spec, md = build.spec, build["src"].md
     axis = spec.axis % md.rank
     is_short = md.dims[axis] < 4 and md.count > 256
     if md.dims[axis] > MAX_ROW or is_short or not (md.is_blocked or lies_along(md, axis)):
         raise Declined(f"rows are not contiguous runs of 4 to {MAX_ROW}")
+    if build.problem.floats == DType.f64:
+        raise Declined("it computes in f64")
+    return axis
+
+
+def shifted_by_peak(build: Builder[SoftmaxSpec]) -> Expr:
+    dims, src = build["src"].md.dims, build.chain.source("src").map_tensors(build.unblocked)
+    peak = apply("select", RESULT, 0, apply("ne", RESULT, -math.inf))
+    peak = peak if build.spec.inf_as_zero else RESULT
+    axes = [build.spec.axis % len(dims)]
+    return src - load(fold_into_scratch(build, src, dims, axes, Fold.peak, peak))
+
+
+def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
+    spec, axis = build.spec, axis_of_rows(build)
     src = build.chain.source("src").map_tensors(partial(build.unblocked, innermost=axis))
     recipe = partial(Softmax, logarithm=spec.alg == "logsoftmax", inf_as_zero=spec.inf_as_zero)
     with written_along(build, axis, build.chain.finish(RESULT)) as (dst, finish):
@@ -41,9 +56,7 @@ def plan_in_cache(build: Builder[SoftmaxSpec]) -> None:
 
 def plan_passes(build: Builder[SoftmaxSpec]) -> None:
     spec, dims = build.spec, build["src"].md.dims
-    src, axes = build.chain.source("src").map_tensors(build.unblocked), [spec.axis % len(dims)]
-    floor = apply("max", RESULT, -F32_MAX) if spec.inf_as_zero else RESULT
-    shifted = src - load(fold_into_scratch(build, src, dims, axes, Fold.peak, floor))
+    shifted, axes = shifted_by_peak(build), [spec.axis % len(dims)]
     e = apply("exp", shifted)
     if spec.alg == "logsoftmax":  # as in the row kernel, the peaks are counted apart
         peaks = load(
@@ -61,15 +74,15 @@ def plan_passes(build: Builder[SoftmaxSpec]) -> None:
 
 
 def reference(problem: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    spec, src = problem.spec, Estimate.of_input(problem, "src", x)
+    spec, src, floats = problem.spec, Estimate.of_input(problem, "src", x), precision.get()
     peak = src.value.max(spec.axis, keepdims=True, initial=-np.inf)
     logarithm = src.value - peak - np.log(np.exp(src.value - peak).sum(spec.axis, keepdims=True))
     input_error = 2 * np.nan_to_num(src.error, posinf=0).max(spec.axis, keepdims=True, initial=0)
     if spec.alg == "logsoftmax":
-        y, error = logarithm, TOLERANCE * (1 + np.abs(logarithm)) + input_error
+        y, error = logarithm, floats.tolerance * (1 + np.abs(logarithm)) + input_error
     else:
         y = np.exp(logarithm)
-        error = y * (TOLERANCE + np.expm1(input_error)) + TINY
+        error = y * (floats.tolerance + np.expm1(input_error)) + floats.tiny
     masked = spec.inf_as_zero & (peak == -np.inf)
     return {"dst": Estimate(np.where(masked, 0, y), np.where(np.isfinite(y), error, 0))}
 

@@ -24,7 +24,12 @@ _PARAMETERS = ("mean", "variance", "scale", "shift")
 def fold_batch_normalization(graph: Graph, build: Builder[Any]) -> None:
     pairs = []
     for node in graph.nodes():
-        if isinstance(node.spec, BatchNormalizationSpec) and node.spec.use_global_stats:
+        spec = node.spec
+        if (
+            isinstance(spec, BatchNormalizationSpec)
+            and spec.use_global_stats
+            and not spec.gradients
+        ):
             conv = node.reads["src"].value.producer
             if conv is None or conv.kind not in ("convolution", "deconvolution"):
                 continue

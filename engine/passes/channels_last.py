@@ -4,7 +4,10 @@ from primd.engine.ir.graph import Graph, Place, Value, redirect
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 
-_PREFERRING = ("convolution", "deconvolution", "pooling")
+_PREFERRING = (
+    *("convolution", "deconvolution", "pooling"),
+    *("convolution_backward", "deconvolution_backward", "pooling_backward"),
+)
 _INDIFFERENT = (
     *("batch_normalization", "binary", "concat", "eltwise", "group_normalization"),
     *("lrn", "prelu", "reorder", "resampling", "shuffle", "sum"),
@@ -27,21 +30,25 @@ def reorder_inputs_once(graph: Graph) -> None:
 
 def keep_channels_last(graph: Graph) -> None:
     for node in graph.nodes():
-        if not node.dst_can_move or (dst := node.writes["dst"]).md.rank < 3:
+        argument = "dst" if node.dst_can_move else "diff_src"
+        if (dst := node.writes.get(argument)) is None or dst.md.rank < 3:
             continue
         gains = node.kind in _PREFERRING or (
-            node.kind in _INDIFFERENT
+            node.spec.kind in _INDIFFERENT
             and (
                 any(_is_channels_last(use.md) for use in node.uses)
                 or _is_wanted_channels_last(dst.value)
             )
         )
         if gains and redirect((dst, moved := Place(dst.value, _channels_last(dst.md)))):
-            node.write("dst", moved)
+            node.write(argument, moved)
 
 
 def _is_wanted_channels_last(value: Value) -> bool:
-    return any(use.node.kind in _PREFERRING and use is use.node.reads["src"] for use in value.uses)
+    return any(
+        use.node.kind in _PREFERRING and use in map(use.node.reads.get, ("src", "diff_dst"))
+        for use in value.uses
+    )
 
 
 def _channels_last(md: Memory) -> Memory:

@@ -12,7 +12,7 @@ def fold_constants(graph: Graph, build: Builder[Any]) -> None:
     for node in graph.nodes():
         if ADDEND in node.reads or not all(use.value.is_constant for use in node.uses):
             continue
-        if any(place.value.is_output for place in node.writes.values()):
+        if any(x.value.is_output or x.md.has_gaps for x in node.writes.values()):
             continue
         problem, values = node.as_primitive()
         if is_traced(problem):  # its result would serve one shape alone

@@ -6,6 +6,7 @@ Most of these copies never run: copies.py turns them into strides.
 from primd.engine.ir.graph import Graph, Place, Value
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
+from primd.engine.ops.reorder import Relayout
 from primd.engine.ops.views import selected
 from primd.schemas.ops.views import ReshapeSpec, SliceSpec, TransposeSpec, ViewSpec
 
@@ -13,6 +14,7 @@ from primd.schemas.ops.views import ReshapeSpec, SliceSpec, TransposeSpec, ViewS
 def views_as_copies(graph: Graph) -> None:
     for node in graph.nodes():
         if not isinstance(spec := node.spec, ViewSpec):
+            node.is_view = isinstance(spec, Relayout)
             continue
         src, dst = node.reads["src"], node.writes["dst"]
         source = Place(src.value, src.md.with_rank(1))

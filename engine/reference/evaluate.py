@@ -73,7 +73,8 @@ def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array], addend
 
 def _plus_addend(md: Memory, op: SumPostOp, y: Estimate, payload: Array) -> Estimate:
     dtype = DType(op.dtype or md.dtype)
-    addend = as_numbers(logical(md, payload).view(dtype.element)) - op.zero_point
+    stored = logical(md, payload)
+    addend = as_numbers(stored.view(dtype.element) if op.dtype else stored) - op.zero_point
     if isinstance(y, Integers) and dtype.is_integer and op.scale == 1:
         return Integers.saturated(y.value + addend)
     y, term = y.as_floats(), float(np.float32(op.scale)) * addend

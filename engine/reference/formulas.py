@@ -29,7 +29,7 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
     return y.reshape(x.shape)
 
 
-def _times(x: Array, factor: Array | float) -> Array:
+def times(x: Array, factor: Array | float) -> Array:
     """x * factor, but 0 * inf is 0, which is the limit of the functions that use this."""
     return np.where((factor == 0) & np.isinf(x), 0.0, x * factor)
 
@@ -39,7 +39,7 @@ def _logistic(x: Array) -> Array:
 
 
 def _hardsigmoid(x: Array, alpha: float, beta: float) -> Array:
-    return np.asarray(np.clip(_times(x, alpha) + beta, 0, 1))
+    return np.asarray(np.clip(times(x, alpha) + beta, 0, 1))
 
 
 def _pow(x: Array, alpha: float, beta: float) -> Array:
@@ -52,7 +52,7 @@ def _of_numpy(name: str) -> Callable[[Array, float, float], Array]:
     return lambda x, a, b: getattr(np, name)(x)
 
 
-_ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
+ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     **{name: _of_numpy(name) for name in _AS_IN_NUMPY},
     "erf": lambda x, a, b: _each(math.erf, x),
     "neg": lambda x, a, b: -x,
@@ -61,23 +61,23 @@ _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "clip_v2": lambda x, a, b: np.clip(x, a, b),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "exp": lambda x, a, b: np.exp(x),
-    "gelu_erf": lambda x, a, b: _times(x, _each(math.erfc, -x / math.sqrt(2)) / 2),
-    "gelu_tanh": lambda x, a, b: _times(
+    "gelu_erf": lambda x, a, b: times(x, _each(math.erfc, -x / math.sqrt(2)) / 2),
+    "gelu_tanh": lambda x, a, b: times(
         x, (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
     ),
     "hardsigmoid": _hardsigmoid,
-    "hardswish": lambda x, a, b: _times(x, _hardsigmoid(x, a, b)),
-    "linear": lambda x, a, b: _times(x, a) + b,
+    "hardswish": lambda x, a, b: times(x, _hardsigmoid(x, a, b)),
+    "linear": lambda x, a, b: times(x, a) + b,
     "log": lambda x, a, b: np.log(x),
     "logistic": lambda x, a, b: _logistic(x),
-    "mish": lambda x, a, b: _times(x, np.tanh(np.logaddexp(0, x))),
+    "mish": lambda x, a, b: times(x, np.tanh(np.logaddexp(0, x))),
     "pow": _pow,
-    "relu": lambda x, a, b: np.where(x < 0, _times(x, a), x),
+    "relu": lambda x, a, b: np.where(x < 0, times(x, a), x),
     "round": lambda x, a, b: np.rint(x),
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
-    "swish": lambda x, a, b: _times(x, _logistic(_times(x, a))),
+    "swish": lambda x, a, b: times(x, _logistic(times(x, a))),
     "tanh": lambda x, a, b: np.tanh(x),
 }
 _BINARY: dict[str, Callable[..., Array]] = {
@@ -94,7 +94,7 @@ _BINARY: dict[str, Callable[..., Array]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "select": lambda a, b, condition: np.asarray(np.where(condition != 0, a, b)),
-    "prelu": lambda x, slope: np.where(x < 0, _times(x, slope), x),
+    "prelu": lambda x, slope: np.where(x < 0, times(x, slope), x),
     "power": lambda a, b: np.power(*map(np.array, np.broadcast_arrays(a, b))),  # as in `_pow`
     "quotient": lambda a, b: np.trunc((a / b).astype(precision.get().dtype)),
     "mod": np.mod,
@@ -131,7 +131,7 @@ def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Est
     if alg.startswith("clip") and floats.integers_are_s64:
         keeps_integers = False
     if isinstance(x, Integers) and alg in _INTEGER_ELTWISE and keeps_integers:
-        return _unsure_after(Integers.saturated(_ELTWISE[alg](x.value, alpha, beta)), x)
+        return _unsure_after(Integers.saturated(ELTWISE[alg](x.value, alpha, beta)), x)
 
     def allowed(y: Array) -> Array:
         if alg in _EXACT_ELTWISE or (alg == "relu" and not alpha):
@@ -142,7 +142,7 @@ def eltwise(x: Estimate, alg: str, alpha: float = 0.0, beta: float = 0.0) -> Est
             return _relative_error(y)
         return np.asarray(floats.tolerance * (1 + y) + floats.ulp * abs(beta) * (alg == "linear"))
 
-    result = propagate(lambda value: _ELTWISE[alg](value, alpha, beta), allowed, x)
+    result = propagate(lambda value: ELTWISE[alg](value, alpha, beta), allowed, x)
     if alg in _PERIODIC:  # which can be extreme strictly between the ends of an error
         angle, margin = x.as_floats()
         near_a_pole = np.abs(np.cos(angle)) < margin if alg == "tan" else False

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,13 @@ from primd.engine.reference.estimate import Estimate, Integers
 from primd.engine.reference.evaluate import Formula
 from primd.engine.reference.layouts import laid_out
 from primd.engine.reference.rounding import rounded
-from primd.schemas.ops.graph import GraphSpec
 
 _MARGIN = 2
 _LAST_PLACE = {DType.bf16: 2.0**-7, DType.f16: 2.0**-10}
 
 
 def expected(
-    problem: Problem[GraphSpec], payloads: Mapping[str, Array], of_step: Formula
+    problem: Problem[Any], payloads: Mapping[str, Array], of_step: Formula
 ) -> dict[str, Estimate]:
     """The outputs, with a tolerance that is found by sampling.
 
@@ -28,12 +28,12 @@ def expected(
     random. The tolerance grows with how far the outputs then move.
     """
     random = np.random.default_rng(0)
-    results = _run(problem, payloads, of_step, lambda _: 0)
+    results, errors_spread = _run(problem, payloads, of_step, lambda _: 0)
     pushes = [lambda _: 1, lambda _: -1, *itertools.repeat(lambda s: random.choice([-1, 1], s), 3)]
     errors = {name: result.error for name, result in results.items()}
     with np.errstate(all="ignore"):
-        for push in pushes:
-            for name, (value, error) in _run(problem, payloads, of_step, push).items():
+        for push in pushes if errors_spread else ():
+            for name, (value, error) in _run(problem, payloads, of_step, push)[0].items():
                 exact = results[name].value
                 same = (value == exact) | (np.isnan(value) & np.isnan(exact))
                 moved = np.where(same, 0, np.nan_to_num(np.abs(value - exact), nan=np.inf))
@@ -42,15 +42,21 @@ def expected(
 
 
 def _run(
-    problem: Problem[GraphSpec],
+    problem: Problem[Any],
     payloads: Mapping[str, Array],
     of_step: Formula,
     push: Callable[[Dims], Array | int],
-) -> dict[str, Estimate]:
+) -> tuple[dict[str, Estimate], bool]:
+    """The outputs, and whether any step read a result that may have an error."""
     values, results = dict(payloads), {}
+    inexact: set[str] = set()
+    errors_spread = False
+    if ADDEND in problem.inputs and wire_name(ADDEND) in values:
+        values[ADDEND] = values[wire_name(ADDEND)]
     for step, names, _ in problem.steps:
         checkpoint()
         inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
+        errors_spread |= not inexact.isdisjoint(names.values())
         for argument, estimate in of_step(step, inputs).items():
             md, (value, error) = step[argument], estimate
             if (name := names.get(argument)) is None:
@@ -65,8 +71,10 @@ def _run(
             around = values.get(names.get(ADDEND, "")) if argument == "dst" else None
             values[name] = laid_out(md, rounded(pushed, md.dtype), around)
             results[name] = estimate
+            inexact |= {name} if error.any() else set()
     outputs = problem.outputs.items()  # one of rank 0 was [1] to its step
-    return {name: results[name].rearranged(partial(_reshaped, md.dims)) for name, md in outputs}
+    reshaped = {name: results[name].rearranged(partial(_reshaped, md.dims)) for name, md in outputs}
+    return reshaped, errors_spread
 
 
 def _reshaped(dims: Dims, values: Array) -> Array:

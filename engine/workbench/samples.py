@@ -1,5 +1,6 @@
 """Generated inputs, for timing and checking a problem without the caller's data."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,43 @@ from primd.schemas.ops.views import ViewSpec
 from primd.schemas.wire import as_bytes
 
 _CHUNK = 1 << 20
+_BYTE_SPREAD = 74  # the standard deviation of a random byte
 
 
 def sample_inputs(problem: Problem[Any], seed: int = 0) -> dict[str, Array]:
     """A valid payload for each input that is not bound."""
     random = np.random.default_rng(seed)
-    lookups = [step for step in problem.parts if "indices" in step.inputs]
+    parts = (problem.forward or problem).parts
+    lookups = [step for step in parts if "indices" in step.inputs]
     extent = min((step["src"].dims[step.spec.axis] for step in lookups), default=0)
     samples, roles = {}, roles_of(problem)
     for name, md in problem.free_inputs.items():
         role = roles.get(name, name)
         # In a graph, any s32 or s64 input may reach a gather, by way of other steps.
-        is_index = role == "indices" or (problem.steps and md.dtype in (DType.s32, DType.s64))
+        is_in_graph = problem.spec.kind == "graph"
+        is_index = role == "indices" or (is_in_graph and md.dtype in (DType.s32, DType.s64))
         samples[wire_name(name)] = _sample(md, role, extent if is_index else 0, random)
-        if role == "lengths":  # every key exists
-            keys = (x["key"].dims[2] for x in problem.parts if "lengths" in x.inputs)
-            samples[name].fill(min(*keys, md.dtype.largest))
+        if role == "lengths":  # every key, or every step, exists
+            lengths = (_full_length(x) for x in parts if "lengths" in x.inputs)
+            samples[name].fill(min([*lengths, md.dtype.largest]))
+        elif md.dtype.bits > 8 and (factor := _recurrent_factor(parts, role)):
+            samples[name] *= np.array(factor, md.dtype.numpy)
     return samples
+
+
+def _full_length(problem: Problem[Any]) -> int:
+    return problem["key"].dims[2] if "key" in problem.inputs else problem["src_layer"].dims[0]
+
+
+def _recurrent_factor(parts: list[Problem[Any]], role: str) -> float:
+    """Keeps an rnn's gates from saturating, and its steps from magnifying each other's errors."""
+    name = role.removeprefix("scales.")
+    md = next((x[name] for x in parts if x.spec.kind == "rnn" and role in x.inputs), None)
+    if md is None or md.dtype.is_integer == (name == role):
+        return 0
+    spread = _BYTE_SPREAD if md.dtype.is_integer else 1
+    is_matrix = name in ("weights_layer", "weights_iter", "weights_projection")
+    return 1 / spread / math.sqrt(md.dims[2] if is_matrix else 1)
 
 
 def roles_of(problem: Problem[Any]) -> dict[str, str]:
@@ -37,7 +58,7 @@ def roles_of(problem: Problem[Any]) -> dict[str, str]:
     A value that goes into a view takes the role of the view's result.
     """
     roles: dict[str, str] = {}
-    for step, names, _ in reversed(problem.steps):
+    for step, names, _ in reversed(() if problem.forward else problem.steps):
         if isinstance(step.spec, ViewSpec):
             roles[names["src"]] = roles.get(names.get("dst", ""), "src")
         else:

@@ -80,6 +80,7 @@ def verify(
     payloads = {
         wire_name(n): as_payload(wire_name(n), md, given[wire_name(n)])
         for n, md in problem.inputs.items()
+        if wire_name(n) in given
     }
     actual = {name: as_payload(ACTUAL + name, problem[name], x) for name, x in actual.items()}
     reference = expected(problem, payloads)

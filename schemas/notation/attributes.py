@@ -6,6 +6,7 @@ import re
 from primd.schemas.algorithms import BINARY_ALGS
 from primd.schemas.base import F32_MAX, suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation.directions import gradients_of
 from primd.schemas.notation.draft import Draft, Json
 from primd.schemas.notation.policies import operand_mask, quantization_mask
 from primd.schemas.notation.tokens import bounded, dims, extended_real, integer, real
@@ -52,15 +53,30 @@ def add(draft: Draft, name: str, value: str) -> bool:
     return True
 
 
-def add_flags(draft: Draft, flags: str) -> None:
+def add_flags(draft: Draft, flags: str, *, is_backward: bool) -> None:
     """A normalization's."""
+    flags = flags.replace("R", "") if "A" in flags else flags  # which has the relu too
     for flag in dict.fromkeys(flags.replace("S", "CH")):
         if flag in _FLAGS:
             draft.options[_FLAGS[flag]] = True
         elif flag in "RA":
             _add_post_ops(draft, "add:f32:per_tensor+relu" if flag == "A" else "relu")
+            if flag == "A" and is_backward:  # its gradient is laid out as src's is
+                draft.mds["post_op.0.src1"] = dict(draft.mds["src"])
         else:
             raise InvalidArgument(f"there is no flag {brief(flag)}; use G, C, H, M, R or A")
+
+
+def add_direction(draft: Draft, direction: str, flags: str, alg: str) -> None:
+    """Makes it a backward pass. The `flags` have been added, and `alg` is as it was spelled."""
+    inputs = [name for name in draft.mds if not name.startswith("dst")]
+    inputs += [name for name in ("scale", "shift") if draft.options.get(f"use_{name}")]
+    gradients = gradients_of(direction, inputs)
+    if not gradients:
+        raise InvalidArgument(f"this {draft.kind} has no gradient for {direction}; use another")
+    draft.options["gradients"] = gradients + ["post_op.0.src1"] * ("A" in flags)
+    if draft.kind == "eltwise" and alg.lower().removesuffix("_for_bwd").endswith("_dst"):
+        draft.options["use_dst"] = True
 
 
 def eltwise_function(draft: Draft, name: str, alpha: float, beta: float) -> Json:
@@ -99,7 +115,7 @@ def _add_post_ops(draft: Draft, text: str) -> None:
         elif alg in BINARY_ALGS:
             _add_binary(draft, alg, rest)
         elif alg.startswith("dw"):
-            raise Unsupported("the depthwise post-op is not supported; use a graph of two steps")
+            raise Unsupported("only one depthwise post-op is supported; use a graph for more")
         else:
             alpha, beta, scale = _fields(rest, "ALPHA:BETA:SCALE")
             parameters = extended_real(alpha or "0"), extended_real(beta or "0")

@@ -3,9 +3,11 @@
 import itertools
 import re
 
+from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.notation import attributes, sdpa
+from primd.schemas.notation import attributes, depthwise, rnn, sdpa
 from primd.schemas.notation.command import Case
+from primd.schemas.notation.directions import OF_BENCHDNN
 from primd.schemas.notation.draft import Draft, Json
 from primd.schemas.notation.drivers import ATTRIBUTES, DRIVERS, UNSUPPORTED
 from primd.schemas.notation.tokens import extended_real, integer, real
@@ -34,8 +36,26 @@ def read(case: Case) -> tuple[Json, list[str]]:
     """The spec, and where it departs from the case."""
     options = {name: value for name, value in case.options.items() if value}
     _refuse_unsupported(options)
-    draft = Draft(DRIVERS[case.driver].kind, case.shape)
+    draft, direction = Draft(DRIVERS[case.driver].kind, case.shape), _direction(options)
     draft.options = _DEFAULTS.get(draft.kind, {}) | draft.options
+    if draft.kind == "rnn":
+        rnn.from_benchdnn(draft, options)
+    else:
+        _describe(draft, options)
+    flags = options.get("flags", "")
+    attributes.add_flags(draft, flags, is_backward=bool(direction))
+    if direction:
+        attributes.add_direction(draft, direction, flags, options.get("alg", ""))
+    second = depthwise.take(draft, options)
+    for name in (*ATTRIBUTES, "runtime_dims_masks", "runtime-dim-mask"):
+        if name in options:
+            attributes.add(draft, name, options[name])
+    if options.get("inplace", "false").lower() not in ("false", "0"):
+        draft.assumed.append("dst is a buffer of its own, in spite of --inplace")
+    return depthwise.graph(draft, second) if second else draft.spec(), draft.assumed
+
+
+def _describe(draft: Draft, options: dict[str, str]) -> None:
     _set_options(draft, options)
     if batch := integer(options.get("mb", "0")):
         draft.dims |= {name: [batch, *draft.dims[name][1:]] for name in ("src", "dst")}
@@ -44,21 +64,17 @@ def read(case: Case) -> tuple[Json, list[str]]:
         sdpa.restate(draft, options)
     draft.complete_dims()
     _add_bias(draft, options)
-    attributes.add_flags(draft, options.get("flags", ""))
-    for name in (*ATTRIBUTES, "runtime_dims_masks", "runtime-dim-mask"):
-        if name in options:
-            attributes.add(draft, name, options[name])
-    if options.get("inplace", "false").lower() not in ("false", "0"):
-        draft.assumed.append("dst is a buffer of its own, in spite of --inplace")
-    return draft.spec(), draft.assumed
+
+
+def _direction(options: dict[str, str]) -> str | None:
+    """That of a backward pass, by the name that a verbose line has for it."""
+    given = options.get("dir", options.get("prop", "FWD_B")).upper()
+    if given not in (choices := ("FWD_B", "FWD_D", "FWD_I", *OF_BENCHDNN)):
+        raise InvalidArgument(f"there is no direction {brief(given)}; {suggestion(given, choices)}")
+    return OF_BENCHDNN.get(given)
 
 
 def _refuse_unsupported(options: dict[str, str]) -> None:
-    direction = options.get("dir", "FWD_B").upper()
-    if direction not in ("FWD_B", "FWD_D", "FWD_I"):
-        raise Unsupported(
-            f"--dir={brief(direction)} is not a forward pass; use FWD_B, FWD_D or FWD_I"
-        )
     for name in UNSUPPORTED:
         if name in options:
             raise Unsupported(f"--{name} is not supported; remove it")
@@ -145,9 +161,12 @@ def _deduce_dst(draft: Draft, fields: dict[str, dict[str, str]]) -> None:
 
 def _add_bias(draft: Draft, options: dict[str, str]) -> None:
     dtype = options.get("bia-dt", "undef")
-    if "bias" in draft.dims and options.get("dir", "FWD_B").upper() == "FWD_B":
+    direction = options.get("dir", "FWD_B").upper()
+    if "bias" in draft.dims and direction in ("FWD_B", "BWD_WB"):
         if dtype not in ("undef", "f32"):
-            draft.assumed.append(f"bias is {brief(dtype)}; under --dir=FWD_B benchdnn's is f32")
+            draft.assumed.append(
+                f"bias is {brief(dtype)}; under --dir={direction} benchdnn's is f32"
+            )
         draft.lay_out("bias", "f32" if dtype == "undef" else dtype)
     elif dtype != "undef":
         draft.lay_out("bias", dtype)

@@ -65,7 +65,7 @@ class Command:
         name, equals, value = word[2:].partition("=")
         if name in (*OTHER_DRIVERS, "batch"):
             raise Unsupported(
-                f"--{name} is not supported; give one forward problem of: {', '.join(DRIVERS)}"
+                f"--{name} is not supported; give one problem of: {', '.join(DRIVERS)}"
             )
         if name in DRIVERS:
             self._switch_to(name)

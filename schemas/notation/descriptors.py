@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.notation import rnn
+from primd.schemas.notation.depthwise import BETWEEN
 from primd.schemas.notation.draft import Draft
 from primd.schemas.notation.tokens import integer
 
 _NAMES = {"src": "src", "data": "src", "in": "src", "wei": "weights", "bia": "bias"}
 _NAMES |= {"out": "dst", **{x: x for x in ("dst", "dst_indices", "indices", "updates", "value")}}
 _NAMES |= {x: x for x in ("query", "key", "mask", "lengths")}
+_NAMES |= {label: name for name, label in rnn.LABELS.items()} | {BETWEEN: BETWEEN}
 _SOURCE_NAMES = {"binary": "src{}", "concat": "src.{}", "sum": "src.{}"}
 # Since v1.0: src_f32::blocked:ab:f0, then src:f32::blocked:ab:8x1:f0. A wrapped line may have lost
 # the space between two. Matches start only where a word does, so that a search takes linear time.
@@ -49,6 +52,9 @@ def read(draft: Draft, field: str, rest: str) -> None:
     described: set[str] = set()
     auxiliary_names = {word.partition(":")[0] for word in rest.replace(",", " ").split()}
     for index, md in enumerate(found):
+        if md.label.startswith("diff"):
+            _compare_gradient(draft, md, found)
+            continue
         if md.label not in _NAMES:
             _read_other(draft, md)
             continue
@@ -95,10 +101,20 @@ def _lay_out(draft: Draft, name: str, md: Md) -> None:
         draft.broadcast(name, integer(md.mask) if md.mask else 1 << len(draft.dims["dst"]) - 1)
 
 
+def _compare_gradient(draft: Draft, diff: Md, found: list[Md]) -> None:
+    """A gradient has its tensor's descriptor here, whatever the line says."""
+    label = diff.label.removeprefix("diff").removeprefix("_") or "data"
+    own = next((md for md in found if md.label == label), None)
+    if own is None and label in ("src", "dst") and not draft.mds.get(label, True):
+        _lay_out(draft, label, diff)
+    elif own and (own.dtype, own.tag, own.strides) != (diff.dtype, diff.tag, diff.strides):
+        draft.assumed.append(f"{brief(diff.label)} has the dtype and the layout of {brief(label)}")
+
+
 def _read_other(draft: Draft, md: Md) -> None:
     if md.label in ("scale", "shift") and draft.kind.endswith("normalization"):
         draft.options["scale_shift_dtype"] = md.dtype or "f32"
     elif md.label == "stats":
         draft.note_statistics_tag(md.tag)
-    elif md.label != "ws":  # a workspace serves only the backward pass
+    elif md.label not in ("ws", "wei_fused", "bia_fused"):  # oneDNN's own choices
         draft.assumed.append(f"the tensor {brief(md.label)} is not known, and is ignored")

@@ -21,7 +21,7 @@ HARNESS = """allow-enum-tags-only attr-deterministic attr-same-pd-check attr-scr
     global-impl global-skip-impl impl match max-ms-per-prb mem-check memory-kind mode mode-modifier
     num-streams perf-template repeats-per-prb skip-impl start stream-kind summary
     verbose""".split()  # noqa: SIM905
-OTHER_DRIVERS = ("rnn", "graph", "brgemm", "self", "zeropad")
+OTHER_DRIVERS = ("graph", "brgemm", "self", "zeropad")
 
 
 def _driver(kind: str, options: str) -> Driver:
@@ -47,6 +47,11 @@ DRIVERS = {
     "reduction": _driver("reduction", f"{_CONVERTING} alg p eps"),
     "reorder": _driver("reorder", f"{_CONVERTING} runtime-dim-mask"),
     "resampling": _driver("resampling", "dir sdt ddt tag alg mb"),
+    "rnn": _driver(
+        "rnn",
+        "prop cfg tag alg direction activation scaling scaling-proj skip-nonlinear trivial-strides "
+        "with-peephole with-projection l t mb flags",
+    ),
     "sdpa": _driver("attention", "dir dt qtag ktag vtag dtag mask mdt scale"),
     "shuffle": _driver("shuffle", "dir dt tag axis group"),
     "softmax": _driver("softmax", f"dir {_CONVERTING} alg axis mb"),

@@ -57,7 +57,17 @@ def _pooling(text: str) -> Shape:
     windows, src = entries.windows(transposed=False), entries.tensor()
     dims = {"src": src, "dst": [*src[:2], *(window.output_size for window in windows)]}
     options = {"kernel": [window.kernel for window in windows], **_window_options(windows)}
-    return Shape(dims, options, entries.assumed)
+    return Shape(dims, options | {"allow_empty_windows": True}, entries.assumed)
+
+
+def _rnn(text: str) -> Shape:
+    """Its dims wait for its options, so meanwhile its sizes are one of those."""
+    entries = Entries(text, "l t mb sic slc dhc dic")
+    sizes = {name: entries.integer(name, n) for name, n in (("l", 1), ("t", 1), ("mb", 2))}
+    sizes["sic"] = entries.integer("sic")
+    for name, like in (("slc", "sic"), ("dhc", "sic"), ("dic", "dhc")):
+        sizes[name] = entries.integer(name, sizes[like])
+    return Shape({}, {"sizes": sizes})
 
 
 def _inner_product(text: str) -> Shape:
@@ -175,6 +185,7 @@ READERS: dict[str, Callable[[str], Shape]] = {
     "prelu": lambda text: _src_and("weights", text),
     "reduction": lambda text: _src_and("dst", text),
     "resampling": _resampling,
+    "rnn": _rnn,
     "scatter": lambda text: _listed(text, src=0, indices=1, updates=2, dst=0),
     "top_k": lambda text: _listed(text, src=0, dst=1, dst_indices=1),
     "cumulative": _any_notation,

@@ -8,7 +8,7 @@ from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
 
 SHAPE_START = re.compile(
-    r"[0-9]++(?:[x_n]|:[0-9]|$)|_?(?:[gbmnk]|mb|[io]c|[iokspd][dhw]|ls|eps|alpha|beta)[0-9.]"
+    r"[0-9]++(?:[x_n]|:[0-9]|$)|_?(?:[gbmnklt]|mb|[io]c|s[il]c|d[hi]c|[iokspd][dhw]|ls|eps|alpha|beta)[0-9.]"
 )
 _ENTRY = re.compile(r"([a-z]++)(-?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?)f?_*+")
 _MAX_WORD = 1 << 15

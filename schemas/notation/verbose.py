@@ -2,8 +2,10 @@
 
 import re
 
+from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.notation import attributes, descriptors
+from primd.schemas.notation import attributes, depthwise, descriptors, rnn
+from primd.schemas.notation.directions import DIRECTIONS
 from primd.schemas.notation.draft import Draft, Json, abridged
 from primd.schemas.notation.lines import Entry
 from primd.schemas.notation.shapes import READERS
@@ -46,27 +48,36 @@ def read(entry: Entry) -> tuple[Json, list[str]]:
     kind = kind_of(entry)
     if kind not in READERS:
         raise Unsupported(f"primd has no {brief(kind)}; it has: {', '.join(sorted(READERS))}")
-    if not entry.propagation.startswith(("forward", "undef")):
-        raise Unsupported(
-            f"{brief(entry.propagation)} is not a forward pass, and primd runs only those"
-        )
+    is_backward = entry.propagation in DIRECTIONS
+    if not is_backward and not entry.propagation.startswith(("forward", "undef")):
+        hint = suggestion(entry.propagation, ("forward_inference", *DIRECTIONS))
+        raise Unsupported(f"there is no direction {brief(entry.propagation)}; {hint}")
     draft = Draft(kind, entry.shape)
     field, _, rest = entry.details.partition(",")
     descriptors.read(draft, field, rest)
     words = _words(rest)  # each step below removes those that it reads
     if entry.kind == "logsoftmax":
         words["alg"] = "logsoftmax"
+    alg = words.get("alg", "")
+    if kind == "rnn":
+        rnn.from_line(draft, words, is_backward=is_backward)
     _read_options(draft, words)
     draft.complete_dims()
-    if kind.endswith("normalization"):
-        attributes.add_flags(draft, _flags(words.pop("flags", "")))
+    flags = _flags(words.pop("flags", "")) if kind.endswith("normalization") else ""
+    attributes.add_flags(draft, flags, is_backward=is_backward)
+    if is_backward and "gradients" in words:  # primd's own, where the direction does not tell
+        draft.options["gradients"] = words.pop("gradients").split("+")
+    elif is_backward:
+        attributes.add_direction(draft, entry.propagation, flags, alg)
+    second = depthwise.take(draft, words)
     for name in ("oscale", "attr-oscale"):
         if name in words:
             _read_output_scale(draft, words.pop(name))
     for name, value in words.items():
         if not (attributes.add(draft, name, value) or _read_extension(draft, name, value)):
             draft.assumed.append(f"{brief(f'{name}:{value}')} is not known, and is ignored")
-    return draft.spec(), abridged(draft.assumed)
+    spec = depthwise.graph(draft, second) if second else draft.spec()
+    return spec, abridged(draft.assumed)
 
 
 def _words(text: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from primd.schemas.ops.convolution import ConvolutionSpec
 from primd.schemas.ops.cumulative import CumulativeSpec
 from primd.schemas.ops.eltwise import EltwiseSpec
 from primd.schemas.ops.gather import GatherElementsSpec, GatherSpec
+from primd.schemas.ops.gradient import GradientSpec
 from primd.schemas.ops.graph import GraphSpec
 from primd.schemas.ops.inner_product import InnerProductSpec
 from primd.schemas.ops.iota import IotaSpec
@@ -29,6 +30,7 @@ from primd.schemas.ops.prelu import PreluSpec
 from primd.schemas.ops.reduction import ReductionSpec
 from primd.schemas.ops.reorder import ReorderSpec
 from primd.schemas.ops.resampling import ResamplingSpec
+from primd.schemas.ops.rnn import RnnSpec
 from primd.schemas.ops.scatter import ScatterSpec
 from primd.schemas.ops.shuffle import ShuffleSpec
 from primd.schemas.ops.softmax import SoftmaxSpec
@@ -60,6 +62,7 @@ _MODELS: tuple[type[Spec], ...] = (
     ReductionSpec,
     ReorderSpec,
     ResamplingSpec,
+    RnnSpec,
     ScatterSpec,
     ShuffleSpec,
     SoftmaxSpec,
@@ -68,6 +71,7 @@ _MODELS: tuple[type[Spec], ...] = (
     TopKSpec,
 )
 SPECS = {kind: m for m in _MODELS for kind in get_args(m.model_fields["kind"].annotation)}
+STEP_SPECS = SPECS | VIEW_SPECS | {"gradient": GradientSpec}
 
 
 def parse_spec(document: object) -> Spec:
@@ -79,12 +83,15 @@ def parse_spec(document: object) -> Spec:
     if (kind := document.get("kind")) in list(VIEW_SPECS):
         message = f"{kind} is only a step of a graph; alone, use a reorder with strides or a view"
         raise InvalidArgument(message, field="kind")
+    if kind == "gradient":
+        message = 'gradient is only a step of a graph; alone, add "gradients" to a forward spec'
+        raise InvalidArgument(message, field="kind")
     return validated(_model_of(kind, SPECS), document)
 
 
 def parse_step(document: Mapping[str, object], sizes: Mapping[str, int]) -> Spec:
     """`sizes` has the graph's named dims."""
-    return validated(_model_of(document.get("kind"), SPECS | VIEW_SPECS), document, sizes)
+    return validated(_model_of(document.get("kind"), STEP_SPECS), document, sizes)
 
 
 def _model_of(kind: object, models: Mapping[str, type[Spec]]) -> type[Spec]:

@@ -9,15 +9,29 @@ from primd.schemas.descriptor import Md
 from primd.schemas.post_ops import MAX_POST_OPS, PostOp
 from primd.schemas.quantization import MaskOrQuantization
 
+Name = Annotated[str, Field(min_length=1, max_length=256)]
 _ByArgument = Annotated[
     dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")
 ]
 
 _VIEWS = ("broadcast", "reshape", "slice", "transpose")
 _WIDE_KINDS = (
-    *("binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "graph", "iota"),
-    *("pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
+    *(
+        "binary",
+        "concat",
+        "cumulative",
+        "eltwise",
+        "gather",
+        "gather_elements",
+        "gradient",
+        "graph",
+    ),
+    *("iota", "pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
     *_VIEWS,
+)
+_F64_KINDS = (
+    *("convolution", "deconvolution", "inner_product", "matmul", "pooling", "softmax"),
+    *("batch_normalization", "group_normalization", "layer_normalization"),
 )
 
 
@@ -27,11 +41,19 @@ class Spec(Model):
     scales: _ByArgument = Field(default={})
     zero_points: _ByArgument = Field(default={})
     constants: dict[str, str] = Field(default={}, description="Argument -> id of a stored tensor.")
+    gradients: tuple[Name, ...] = Field(
+        default=(), description="Makes this the backward pass, which returns diff_<input> for each."
+    )
 
     @property
     def takes_wide_dtypes(self) -> bool:
         """Whether it computes on f64, s64 and bool."""
         return self.kind in _WIDE_KINDS
+
+    @property
+    def follows_f64_src(self) -> bool:
+        """Whether it computes in f64 if its src is f64, although it takes no other wide dtype."""
+        return self.kind in _F64_KINDS
 
     @property
     def takes_narrow_dtypes(self) -> bool:

@@ -4,9 +4,7 @@ from pydantic import Field, StrictBool
 
 from primd.schemas.base import Size
 from primd.schemas.descriptor import InputMd
-from primd.schemas.ops.base import Spec
-
-Name = Annotated[str, Field(min_length=1, max_length=256)]
+from primd.schemas.ops.base import Name, Spec
 
 
 class GraphSpec(Spec):

@@ -15,3 +15,4 @@ class PoolingSpec(WindowSpec):
     alg: Annotated[_Alg, one_of(get_args(_Alg), "pooling_")]
     kernel: Steps
     ceil_mode: StrictBool = False
+    allow_empty_windows: StrictBool = False

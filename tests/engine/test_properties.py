@@ -33,6 +33,25 @@ WIDE_KINDS = [
 ]
 
 
+F64_KINDS = [
+    kind
+    for kind in SPECS
+    if kind not in WIDE_KINDS and kind not in ("attention", "lrn", "resampling", "rnn")
+]
+
+
+@pytest.mark.parametrize("kind", F64_KINDS)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data())
+def test_an_f64_src_is_computed_in_f64(every_isa, kind, data):
+    spec = data.draw(SPECS[kind])
+    for name in ("src", "dst"):
+        spec[name]["dtype"] = "f64"
+    for op in spec["post_ops"]:
+        op |= {"dtype": None} if op["kind"] == "sum" else {}
+    check(data.draw(st.sampled_from(every_isa)), spec)
+
+
 def widened(node, draw):
     """With f64, s64 or bool in the place of some descriptors' dtypes."""
     if isinstance(node, list):

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from primd.engine.cpu.injectors import binary, eltwise
+from primd.engine.cpu.injectors import binary, derivatives, eltwise
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import ISAS
 from primd.engine.cpu.jit.values import F32
 from primd.engine.ir.expression import LOAD, Term
 
-FORMULAS = eltwise.FORMULAS | binary.FORMULAS
+FORMULAS = eltwise.FORMULAS | binary.FORMULAS | derivatives.FORMULAS
 
 
 def cost(terms: tuple[Term, ...]) -> int:

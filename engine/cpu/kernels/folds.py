@@ -1,7 +1,7 @@
 """Folding many values into one, along a row and across a vector's lanes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from primd.engine.cpu.injectors import integers
@@ -24,6 +24,7 @@ class Fold(StrEnum):
     min = "min"
     peak = "peak"  # a faster max that may drop a NaN, for callers that read the values again
     moments = "moments"  # two sums: of the values, and of their squares
+    comoments = "comoments"  # of pairs (x, y), four sums: of x, x * x, y and x * y
 
     @property
     def identity(self) -> float:
@@ -36,12 +37,16 @@ class Fold(StrEnum):
 
     @property
     def accumulators(self) -> int:
-        return 2 if self == Fold.moments else 1
+        return {"moments": 2, "comoments": 4}.get(self, 1)
 
-    def accumulate(self, x: Vec, totals: list[Variable]) -> None:
+    def accumulate(self, terms: Sequence[Vec], totals: list[Variable]) -> None:
+        x = terms[0]
         totals[0].value = self.combine(totals[0].value, x)
-        if self == Fold.moments:
+        if self.accumulators > 1:
             totals[1].value = fma(x, x, totals[1].value)
+        if self == Fold.comoments:
+            totals[2].value += terms[1]
+            totals[3].value = fma(x, terms[1], totals[3].value)
 
     def combine(self, total: Vec, term: Vec) -> Vec:
         if total.type.is_float:
@@ -64,11 +69,11 @@ def fold_row(
     fold: Fold,
     count: Value,
     lanes: int,
-    load: Callable[[Span], Vec],
+    load: Callable[[Span], Vec | Sequence[Vec]],
     element: Type = F32,
 ) -> list[Value]:
     """Folds a row into a scalar for each accumulator, in an order that only `count` decides."""
-    unroll = _UNROLL if lanes > 1 else 1
+    unroll = 1 if lanes == 1 else _UNROLL // 2 if fold == Fold.comoments else _UNROLL
     chunk = _TERMS_PER_LANE * lanes * unroll
 
     def start(width: int) -> list[Variable]:
@@ -78,10 +83,10 @@ def fold_row(
     with f.loop(count, step=chunk) as first:
         by_width = {width: start(width) for width in (lanes * unroll, lanes)}
         for span in spans(f, at_most(first + chunk, count), lanes, unroll, first):
-            x = load(span)
+            terms = [x] if isinstance(x := load(span), Value) else x
             if span.may_overlap and fold not in (Fold.max, Fold.min, Fold.peak):
-                x = where(span.fresh_lanes(), x, fold.identity)
-            fold.accumulate(x, by_width[span.lanes])
+                terms = [where(span.fresh_lanes(), term, fold.identity) for term in terms]
+            fold.accumulate(terms, by_width[span.lanes])
         for subtotals in by_width.values():
             for total, subtotal in zip(totals, subtotals, strict=True):
                 total.value = fold.combine(total.value, folded_to(fold, subtotal.value, lanes))

@@ -5,7 +5,7 @@ by later launches. The cuts follow the shape alone, so the bits do not depend on
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from primd.engine.cpu.injectors.access import Span, lanes_for, spans
@@ -33,7 +33,7 @@ _TOTALS_LENGTH = _MAX_KEPT + 64  # in scratch, for each of the fold's accumulato
 class Reduce:
     """Folds the axis "folded" for a tile of the axis "kept"."""
 
-    source: Injector
+    sources: tuple[Injector, ...]  # two for comoments, and otherwise one
     fold: Fold
     epilogue: Epilogue
     folded_lanes: int | None  # of vectors along "folded"; None if they run along "kept" instead
@@ -58,31 +58,29 @@ class Reduce:
     def _total_address(self, k: KernelCode, moment: int, index: Value) -> Value:
         return k.scratch + self.total.size * (moment * _TOTALS_LENGTH + index)
 
+    def _reader(
+        self, k: KernelCode, along: str, at: dict[str, Value]
+    ) -> Callable[[Span], list[Value]]:
+        pairs, element = [(x, x.rows(k, along, at)) for x in self.sources], STORAGE[self.total]
+        return lambda span: [x.evaluate(k, rows, span, element=element) for x, rows in pairs]
+
     def _fold_rows(self, k: KernelCode, lanes: int) -> None:
         element = STORAGE[self.total]
         with k.loop(k.count("kept")) as i:
-            rows = self.source.rows(k, "folded", {"kept": i})
-            totals = fold_row(
-                k,
-                self.fold,
-                k.count("folded"),
-                lanes,
-                lambda s: self.source.evaluate(k, rows, s, element=element),
-                element,
-            )
+            read = self._reader(k, "folded", {"kept": i})
+            totals = fold_row(k, self.fold, k.count("folded"), lanes, read, element)
             for moment, total in enumerate(totals):
                 self._total_address(k, moment, i).store(total)
 
     def _fold_columns(self, k: KernelCode) -> None:
         fold, depth, element = self.fold, k.count("folded"), STORAGE[self.total]
-        unroll = 4 if self.source.cost < 12 else 2
+        unroll = 4 if len(self.sources) == 1 and self.sources[0].cost < 12 else 2
         with k.loop(depth, step=_ROWS_AT_ONCE) as first:
             for span in spans(k, k.count("kept"), self.epilogue.lanes, unroll):
                 identity = fold.start(k, element.times(span.lanes))
                 subtotals = [k.variable(identity) for _ in range(fold.accumulators)]
                 with k.loop(at_most(first + _ROWS_AT_ONCE, depth), start=first) as p:
-                    rows = self.source.rows(k, "kept", {"folded": p})
-                    fold.accumulate(self.source.evaluate(k, rows, span, element=element), subtotals)
+                    fold.accumulate(self._reader(k, "kept", {"folded": p})(span), subtotals)
                 for moment, subtotal in enumerate(subtotals):
                     # At `fresh`, or a span that overlaps the one before would add to its totals.
                     place = self._total_address(k, moment, span.fresh)
@@ -92,7 +90,7 @@ class Reduce:
 
 def reduce(
     machine: Machine,
-    source: Expr,
+    source: Expr | tuple[Expr, Expr],
     dims: Dims,
     axes: Collection[int],
     fold: Fold,
@@ -103,13 +101,14 @@ def reduce(
     """dst = finish(the fold of `source` over `axes`), with accumulators of the dtype `total`.
 
     `source` broadcasts to `dims`, none of which is 0; `dst` and `finish` have size 1 on `axes`.
-    For moments, axis 0 has size 1 in `dims`, and size 2 in `dst`.
+    For moments, axis 0 has size 1 in `dims`, and in `dst` an index for each of the sums.
     """
 
     def extent(some_axes: list[int]) -> int:
         return math.prod(dims[axis] for axis in some_axes)
 
-    sources = source.named_tensors("s")
+    terms = dict(zip("st", source if isinstance(source, tuple) else [source], strict=False))
+    sources = _named_tensors(terms)
     leader = max(sources, key=lambda name: sources[name].md.count)
     space = Space.of(dims, sources)
     order = space.in_memory_order(leader)
@@ -125,7 +124,7 @@ def reduce(
     step = even_step(depth, _TILE, 64) if along_rows else _rows_in_a_part(depth, width)
     folded_lanes = lanes_for(depth, machine.isa) if along_rows else None
     parts = tile_count(depth, step, folded_lanes or 1)
-    stage = _Stage(source, dims, leader, folded_axes, kept, fold, step, folded_lanes, total)
+    stage = _Stage(terms, dims, leader, folded_axes, kept, fold, step, folded_lanes, total)
     if parts == 1 and len(groups) <= 1:
         return [stage.launch(machine, dst, finish)]
 
@@ -138,11 +137,15 @@ def reduce(
     inner = [axis for axis in order if axis in in_order]
     md = Memory.dense(tuple(partial_dims), total, Tag((*outer, *inner)))
     partial = Tensor(Scratch(md.nbytes), md)
-    later = Fold.sum if fold == Fold.moments else fold
+    later = Fold.sum if fold.accumulators > 1 else fold
     return [
         stage.launch(machine, partial, INTEGER_RESULT if total.is_integer else RESULT),
         *reduce(machine, load(partial), md.dims, axes, later, dst, finish, total),
     ]
+
+
+def _named_tensors(terms: dict[str, Expr]) -> dict[str, Tensor]:
+    return {name: x for prefix, y in terms.items() for name, x in y.named_tensors(prefix).items()}
 
 
 def _rows_in_a_part(depth: int, width: int) -> int:
@@ -156,7 +159,7 @@ def _rows_in_a_part(depth: int, width: int) -> int:
 class _Stage:
     """One launch of a reduction."""
 
-    source: Expr
+    terms: dict[str, Expr]  # by the prefix of their operands
     dims: Dims
     leader: str  # the largest operand, whose order in memory the loops follow
     folded_axes: list[int]  # walked as one
@@ -167,7 +170,7 @@ class _Stage:
     total: DType
 
     def launch(self, machine: Machine, dst: Tensor, finish: Expr) -> Launch:
-        tensors = {"dst": dst, **finish.named_tensors(), **self.source.named_tensors("s")}
+        tensors = {"dst": dst, **finish.named_tensors(), **_named_tensors(self.terms)}
         space = Space.of(self.dims, tensors)
         groups = space.mergeable_axes(self.kept) or [[]]
         # Axes that the largest operand does not move along reuse its tile from the cache.
@@ -177,7 +180,8 @@ class _Stage:
         moment, kept, folded = range(len(space.extents) - 3, len(space.extents))
         space = replace(space, extents=(*space.extents[:moment], 1, *space.extents[kept:]))
         epilogue = Epilogue.of(finish, space, kept, machine.isa)
-        source = Injector.of(self.source, space, folded if self.folded_lanes else kept, "s")
+        along = folded if self.folded_lanes else kept
+        sources = tuple(Injector.of(x, space, along, prefix) for prefix, x in self.terms.items())
         depth = min(self.step, space.extents[folded])
         most = min(max(_TILE // depth // 4, 4) if self.folded_lanes else _MAX_KEPT, _MAX_KEPT)
         width = even_step(space.extents[kept], most, epilogue.lanes if self.folded_lanes else 32)
@@ -187,8 +191,10 @@ class _Stage:
             *map(Loop, range(moment - len(reusing), moment)),
             Loop(moment, 1, "moment"),
         ]
-        params = {**self.source.named_scalars("s"), **finish.named_scalars()}
-        nanoseconds = space.count * (0.1 + source.cost / 64)
-        recipe = Reduce(source, self.fold, epilogue, self.folded_lanes, self.total)
+        params = finish.named_scalars()
+        for prefix, term in self.terms.items():
+            params |= term.named_scalars(prefix)
+        nanoseconds = space.count * (0.1 + sum(source.cost for source in sources) / 64)
+        recipe = Reduce(sources, self.fold, epilogue, self.folded_lanes, self.total)
         scratch = self.fold.accumulators * self.total.size * _TOTALS_LENGTH
         return machine.launch(recipe, space, loops, params, nanoseconds, scratch)

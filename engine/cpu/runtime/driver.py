@@ -68,12 +68,15 @@ def _run_tiles(call: int, launch: int, frame: int, first: int, stop: int) -> Non
     offsets, bindings = launch + LAUNCH.nbytes, launch + load(launch + LAUNCH.bindings_at)
     pointers, scratch = frame + FRAME.nbytes, frame + load(launch + LAUNCH.frame_bytes)
     store(frame + FRAME.cancelled, load(call + CALL.cancelled))
+    advances_at = load(launch + LAUNCH.advances_at)
     for tile in range(first, stop):
         if _is_cancelled(call):
             return
         for i in range(operands):
             binding = bindings + BINDING.nbytes * i
             buffer = load(call + load(binding + BINDING.slot)) + load(binding + BINDING.offset)
+            if advances_at:
+                buffer += load(call + CALL.turn) * load(launch + advances_at + WORD * i)
             store(pointers + WORD * i, buffer + load(offsets + WORD * i))
         loop, rest = offsets + WORD * operands, tile
         for _ in range(load(launch + LAUNCH.loop_count)):
@@ -170,6 +173,22 @@ def _run_launch(pool: int, call: int, launch: int) -> None:
 
 
 @_compiled
+def _run_loop(pool: int, call: int, first: int, length: int) -> int:
+    """Returns the launch that follows it. Most loops are one launch, and one turn."""
+    launch = first
+    for turn in range(load(first + LAUNCH.turns)):
+        store(call + CALL.turn, turn)
+        launch = first
+        for _ in range(length):
+            _run_launch(pool, call, launch)
+            bindings = launch + load(launch + LAUNCH.bindings_at)
+            launch = bindings + BINDING.nbytes * load(launch + LAUNCH.operand_count)
+        if _is_cancelled(call):
+            break
+    return launch
+
+
+@_compiled
 def run(call: int) -> bool:
     """Runs an `abi.Call` on any thread. Returns whether it was cancelled or met a bad value."""
     program, times = load(call + CALL.program), load(call + CALL.times)
@@ -185,13 +204,13 @@ def run(call: int) -> bool:
     set_float_control(control | load(pool + POOL.flush_bits))
     if times:
         store(times, _now(pool))
-    launch = program + PROGRAM.nbytes
-    for index in range(load(program + PROGRAM.launch_count)):
-        _run_launch(pool, call, launch)
-        if times:
+    launch, done = program + PROGRAM.nbytes, 0
+    while done < load(program + PROGRAM.launch_count):
+        length = load(launch + LAUNCH.loop_length)
+        launch = _run_loop(pool, call, launch, length)
+        for index in range(done, done + length if times else done):
             store(times + WORD * (index + 1), _now(pool))
-        bindings = launch + load(launch + LAUNCH.bindings_at)
-        launch = bindings + BINDING.nbytes * load(launch + LAUNCH.operand_count)
+        done += length
     set_float_control(control)
 
     failed: bool = _is_cancelled(call)

@@ -21,7 +21,7 @@ from primd.engine.layout.space import Space
 _WORTH_SHARING_NS = 5_000
 _FOREVER_NS = 1e18
 _CLAIM_NS = 1_500  # of work that a thread takes at once, so that the atomic add costs little
-_F32, _F32_BITS = struct.Struct("<f"), struct.Struct("<I")
+_F32, _F32_BITS, _WORD = struct.Struct("<f"), struct.Struct("<I"), struct.Struct("=q")
 
 
 class Loop(NamedTuple):
@@ -90,6 +90,9 @@ class Machine:
             loop_count=len(outer) + len(loops),
             frame_bytes=kernel.frame_bytes,
             bindings_at=LaunchHeader.nbytes + WORD * len(words),
+            advances_at=0,
+            turns=1,
+            loop_length=1,
         )
         buffers = tuple([op.buffer for op in operands])
         buffers = self._buffers.setdefault(buffers, buffers)
@@ -101,6 +104,30 @@ class Machine:
         if self.threads == 1 or tiles < 2 or nanoseconds < _WORTH_SHARING_NS:
             return 0
         return min(math.ceil(tiles * _CLAIM_NS / nanoseconds), ceil_div(tiles, self.threads))
+
+
+def repeated(
+    launches: Sequence[Launch], turns: int, advances: Mapping[Buffer, int]
+) -> list[Launch]:
+    """A loop of launches. At each turn, they find each buffer of `advances` so many bytes on."""
+    loop: list[Launch] = []
+    for launch in launches:
+        words = array("q", launch.words)
+        header = LaunchHeader.of(*words[: len(LaunchHeader.fields)])
+        header = header._replace(
+            advances_at=header.bindings_at,
+            bindings_at=header.bindings_at + WORD * len(launch.buffers),
+            turns=turns,
+            loop_length=1 if loop else len(launches),
+        )
+        steps = [advances.get(buffer, 0) for buffer in launch.buffers]
+        new = encoded([*header, *words[len(header) :], *steps])
+        loop.append(launch._replace(words=new, nanoseconds=turns * launch.nanoseconds))
+    return loop
+
+
+def loop_length(launch: Launch) -> int:
+    return int(_WORD.unpack_from(launch.words, LaunchHeader.loop_length)[0])
 
 
 def even_step(extent: int, most: int, multiple: int = 1) -> int:

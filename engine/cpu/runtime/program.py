@@ -10,7 +10,7 @@ import numpy as np
 from primd.engine.cancellation import checkpoint, current
 from primd.engine.cpu.abi import WORD, Binding, Call, ProgramHeader
 from primd.engine.cpu.runtime import driver
-from primd.engine.cpu.runtime.launch import encoded
+from primd.engine.cpu.runtime.launch import encoded, loop_length
 from primd.engine.cpu.runtime.placement import Lifetime, place
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import Pool
@@ -85,6 +85,7 @@ class Program:
             zero=0,
             cancelled=cancellation.address,
             times=0 if times is None else address(times),
+            turn=0,
         )
         call = array("Q", [*header, *map(id, arrays)])
         if driver.run(call.buffer_info()[0]):
@@ -114,7 +115,10 @@ def _place_scratch(
     """Each scratch buffer's offset, and the bytes that all take. `buffers` are by first use."""
     offsets: dict[Buffer, int] = {slot: WORD * index for index, slot in enumerate(faults)}
     base = round_up(WORD * len(faults), CACHE_LINE)
-    numbered = list(enumerate(plan.launches))
+    numbered, loop_end = [], 0  # the launches of a loop count as one, as each runs after each
+    for index, launch in enumerate(plan.launches):
+        loop_end = max(loop_end, index + loop_length(launch))
+        numbered.append((loop_end - 1, launch))
     last_use = {x: index for index, launch in numbered for x in launch.buffers}
     first_use = {x: index for index, launch in reversed(numbered) for x in launch.buffers}
     scratch = [x for x in buffers if isinstance(x, Scratch) and x not in offsets]

@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.verbose import Summary, weighted_arguments
-from primd.engine.layout.dtypes import Array
+from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.geometry import benchdnn_window
-from primd.engine.ops.convolution import depthwise, direct, winograd
+from primd.engine.ops.convolution import depthwise, direct, in_f64, winograd
 from primd.engine.ops.convolution.shape_rules import grouped, infer, windows
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import TOLERANCE, Estimate, sum_of_products
@@ -37,7 +37,7 @@ def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict
 
     bias = x["bias"].reshape(-1, *[1] * len(along)) if "bias" in x else None
     dst = sum_of_products(problem, convolve, x["src"], x["weights"], bias)
-    if problem.spec.alg == "direct" or winograd.obstacle(problem):
+    if problem.spec.alg == "direct" or problem.floats == DType.f64 or winograd.obstacle(problem):
         return {"dst": dst}
     return {"dst": _with_winograds_bound(dst)}
 
@@ -74,5 +74,10 @@ def _intensity(problem: Problem[ConvolutionSpec]) -> float:
     return each / phases if problem.spec.kind == "deconvolution" else each
 
 
-_IMPLEMENTATIONS = {"jit_wino": winograd.plan, "jit_dw": depthwise.plan, "jit": direct.plan}
+_IMPLEMENTATIONS = {
+    "jit_f64": in_f64.plan,
+    "jit_wino": winograd.plan,
+    "jit_dw": depthwise.plan,
+    "jit": direct.plan,
+}
 KIND = Kind(infer, _IMPLEMENTATIONS, reference, summarize, _intensity)

@@ -2,7 +2,6 @@
 
 from primd.engine.ir.expression import Expr, load
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.convolution.shape_rules import by_group
 from primd.engine.ops.lowering.factors import Factors
@@ -28,7 +27,7 @@ def finish_of(build: Builder[ConvolutionSpec], factors: Factors) -> Expr:
         channels = build["dst"].md.dims[1]
         if scale.md.count not in (1, channels):  # by group alone, or by channel within a group
             scale = by_group(build.problem, scale)
-            per_channel = Memory.dense((groups, channels // groups, *scale.md.dims[2:]))
+            per_channel = build.dense((groups, channels // groups, *scale.md.dims[2:]))
             scale = build.packed(load(scale), per_channel)
         return along_channels(scale.reshaped((scale.md.count,)))
 

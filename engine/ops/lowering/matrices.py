@@ -9,7 +9,7 @@ from primd.engine.cpu.microkernels.microkernel import Microkernel
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.ir.expression import Expr, integer
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import ceil_div, round_up
+from primd.engine.layout.dtypes import DType, ceil_div, round_up
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
@@ -17,6 +17,7 @@ from primd.engine.ops.lowering.compensation import Multiplier
 from primd.engine.ops.lowering.factors import Factors
 from primd.engine.ops.lowering.narrow_panels import NarrowPanels
 from primd.engine.ops.lowering.operands import Panels, Rows
+from primd.engine.ops.lowering.statistics import fold_into
 
 _FEW_ROWS = 3  # above this, packing the weights pays for itself within the call
 
@@ -35,6 +36,24 @@ class Matrices:
 
     def as_bias(self, tensor: Tensor) -> Tensor:
         return tensor
+
+    def multiply_in_f64(self) -> None:
+        """No microkernel multiplies f64, so this is a reduction."""
+        build, dims = self.build, self.build["dst"].md.dims
+        if build.problem.floats != DType.f64:
+            raise Declined
+        if not build["src"].md.count:
+            build.stream(build["dst"], self._finish().with_result(integer(0)))
+            return
+        k_axis = len(dims) - 1  # of the space [..., M, K, N]
+        a = self.factors.src.map_tensors(lambda x: self._as_a(x).expanded(k_axis + 1))
+        b = self.factors.weights.map_tensors(
+            lambda x: self.as_weights(build.unblocked(x)).expanded(k_axis - 1)
+        )
+        space = (*dims[:-1], a.tensors[0].md.dims[k_axis], dims[-1])
+        finish = self._finish().map_tensors(lambda x: x.expanded(k_axis))
+        with build.unblocked_output() as dst:
+            fold_into(build, dst.expanded(k_axis), a * b, space, [k_axis], finish=finish)
 
     def multiply_narrow(self, k_axis: int, n_axis: int) -> None:
         """The axes are those of the weights, which are widened in registers."""

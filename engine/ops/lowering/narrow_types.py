@@ -24,7 +24,7 @@ _HOLDERS = {DType.s4: DType.s8, DType.u4: DType.u8, DType.f4_e2m1: DType.f8_e4m3
 def surroundings(build: Builder[Any], *, is_own: bool) -> Iterator[None]:
     """Of an implementation. One that is not the kind's own, or a graph's, only nests others."""
     is_narrow = (
-        is_own and build.spec.kind != "graph" and min(x.bits for x in build.problem.dtypes) <= 8
+        is_own and not build.problem.steps and min(x.bits for x in build.problem.dtypes) <= 8
     )
     with _widened_arguments(build) if is_narrow else nullcontext():
         for name in build.problem.outputs:

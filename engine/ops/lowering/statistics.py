@@ -10,13 +10,28 @@ from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
-from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.schemas.errors import Unsupported
 
 
 def _reduced_dims(dims: Dims, axes: Collection[int]) -> Dims:
     return tuple(1 if axis in axes else n for axis, n in enumerate(dims))
+
+
+def fold_into(
+    build: Builder[Any],
+    dst: Tensor,
+    x: Expr | tuple[Expr, Expr],
+    dims: Dims,
+    axes: Collection[int],
+    fold: Fold = Fold.sum,
+    finish: Expr = RESULT,
+) -> None:
+    """dst = `finish` of the fold of `x` over `axes`, in the problem's floats."""
+    precise = build.in_floats
+    x = (precise(x[0]), precise(x[1])) if isinstance(x, tuple) else precise(x)
+    floats = build.problem.floats
+    build.add(*reduce(build.machine, x, dims, axes, fold, dst, precise(finish), floats))
 
 
 def fold_into_scratch(
@@ -27,9 +42,9 @@ def fold_into_scratch(
     fold: Fold,
     finish: Expr = RESULT,
 ) -> Tensor:
-    """`finish` of the fold of `x` over `axes`, in an f32 tensor that has size 1 on those."""
-    total = build.temporary(Memory.dense(_reduced_dims(dims, axes)))
-    build.add(*reduce(build.machine, x, dims, axes, fold, total, finish))
+    """`finish` of the fold of `x` over `axes`, in a tensor that has size 1 on those."""
+    total = build.temporary(build.dense(_reduced_dims(dims, axes)))
+    fold_into(build, total, x, dims, axes, fold, finish)
     return total
 
 
@@ -72,21 +87,23 @@ def rough_mean(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) 
     )
 
 
-def moments(build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int]) -> Tensor:
-    """The means of `x` and of its square, along a new first axis."""
-    both = build.temporary(Memory.dense((2, *_reduced_dims(dims, axes))))
+def moments(
+    build: Builder[Any], x: Expr, dims: Dims, axes: Collection[int], y: Expr | None = None
+) -> Tensor:
+    """Along a new first axis, the means of `x` and `x * x`, and then any of `y` and `x * y`."""
+
+    def stacked(term: Expr) -> Expr:
+        return term.map_tensors(lambda tensor: tensor.expanded(0))
+
+    fold = Fold.comoments if y else Fold.moments
+    means = build.temporary(build.dense((fold.accumulators, *_reduced_dims(dims, axes))))
+    terms = (stacked(x), stacked(y)) if y else stacked(x)
     mean = RESULT / math.prod(dims[axis] for axis in axes)
-    stacked = x.map_tensors(lambda tensor: tensor.expanded(0))
-    build.add(
-        *reduce(build.machine, stacked, (1, *dims), [a + 1 for a in axes], Fold.moments, both, mean)
-    )
-    return both
+    fold_into(build, means, terms, (1, *dims), [axis + 1 for axis in axes], fold, mean)
+    return means
 
 
-def first_and_second(both: Tensor) -> tuple[Expr, Expr]:
+def unstacked(means: Tensor) -> list[Expr]:
     """Takes apart what `moments` returns."""
-    first, second = (
-        both.restrided(both.md.dims[1:], both.md.strides[1:], i * both.md.strides[0])
-        for i in (0, 1)
-    )
-    return load(first), load(second)
+    (count, *dims), (step, *strides) = means.md.dims, means.md.strides
+    return [load(means.restrided(tuple(dims), tuple(strides), i * step)) for i in range(count)]

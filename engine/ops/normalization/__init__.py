@@ -11,13 +11,13 @@ from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.ops.kind import Kind
 from primd.engine.ops.normalization import plans
 from primd.engine.ops.normalization.grouping import Grouping, infer, is_rms
-from primd.engine.reference.estimate import TINY, TOLERANCE, ULP, Estimate, of_sum
+from primd.engine.reference.estimate import Estimate, of_sum, precision
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 
 def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, dims = problem.spec, problem["src"].dims
-    grouping = Grouping.of(spec, dims)
+    grouping, floats = Grouping.of(spec, dims), precision.get()
     src, src_error = (part.reshape(grouping.dims) for part in Estimate.of_input(problem, "src", x))
     count = np.prod([grouping.dims[axis] for axis in grouping.axes])
 
@@ -34,18 +34,22 @@ def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> di
     deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
     y = (src - mean) / deviation
     input_error = src_error + src_error.max(grouping.axes, keepdims=True, initial=0)
-    error = (1 + np.abs(y)) * (TOLERANCE + 2 * input_error / deviation)
+    error = (1 + np.abs(y)) * (floats.tolerance + 2 * input_error / deviation)
     scale, shift = (
         x.get(name, np.array(default)) for name, default in (("scale", 1.0), ("shift", 0.0))
     )
     y, error = y.reshape(dims), np.where(np.isnan(error), 0, error).reshape(dims)
     scale, shift = (p.reshape(grouping.channels) if p.ndim else p for p in (scale, shift))
-    results = {"dst": Estimate(y * scale + shift, error * np.abs(scale) + 4 * ULP * np.abs(shift))}
+    results = {
+        "dst": Estimate(y * scale + shift, error * np.abs(scale) + 4 * floats.ulp * np.abs(shift))
+    }
     if "mean" in problem.outputs:
         results["mean"] = of_sum(average(src), average(np.abs(src)))
     if "variance" in problem.outputs:
         slack = average(input_error * (2 * np.abs(src - mean) + input_error))
-        results["variance"] = Estimate(np.asarray(variance), TOLERANCE * variance + slack + TINY)
+        results["variance"] = Estimate(
+            np.asarray(variance), floats.tolerance * variance + slack + floats.tiny
+        )
     return {n: Estimate(*(part.reshape(problem[n].dims) for part in r)) for n, r in results.items()}
 
 

@@ -57,7 +57,8 @@ def infer(spec: NormalizationSpec, args: Signature) -> NormalizationSpec:
             args.fixed(name, (src.dims[-1 if by_row else 1],), DType(spec.scale_shift_dtype))
     grouping = Grouping.of(spec, src.dims)
     shape = tuple(n for axis, n in enumerate(grouping.dims) if axis not in grouping.axes) or (1,)
+    floats = DType.f64 if src.dtype == DType.f64 else DType.f32
     for name in ("variance",) if is_rms(spec) else ("mean", "variance"):
-        args.fixed(name, shape, output=not spec.use_global_stats)
+        args.fixed(name, shape, floats, output=not spec.use_global_stats)
     is_affine = spec.use_scale or spec.use_shift
     return spec if is_affine else spec.model_copy(update={"scale_shift_dtype": "f32"})

@@ -11,7 +11,7 @@ from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.rows import MAX_ROW, Normalize, over_rows
 from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.memory import Memory
+from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering import statistics
@@ -26,6 +26,8 @@ def in_cache(build: Build) -> None:
     """Layer normalization in one kernel, which finishes each row while it is in the cache."""
     md = build["src"].md
     axis = md.rank - 1
+    if build.problem.floats == DType.f64:
+        raise Declined("it computes in f64")
     if build.spec.use_global_stats:
         raise Declined("the statistics are given")
     if not 0 < md.dims[-1] <= MAX_ROW or not (md.is_blocked or lies_along(md, axis)):
@@ -61,7 +63,7 @@ def by_row(build: Build) -> None:
         pivot = load(statistics.rough_mean(build, src, grouping.dims, grouping.axes))
         moments = statistics.moments(build, src - pivot, grouping.dims, grouping.axes)
         centered = src - pivot - _write_statistics(build, stats, pivot, moments)
-    factor = build.packed(_inverse_deviation(build, stats), Memory.dense(grouping.statistics))
+    factor = build.packed(_inverse_deviation(build, stats), build.dense(grouping.statistics))
     build.write(_affine(build, grouping, centered * load(factor)))
 
 
@@ -82,7 +84,7 @@ def by_channel(build: Build) -> None:
         """Repeats a group's value for each of its channels, so src needs no axis for groups."""
         batch, _, *ones = per_channel_dims
         shape = (batch, groups, dims[1] // groups, *ones) if groups else per_channel_dims
-        return load(build.packed(expr, Memory.dense(shape)).reshaped(per_channel_dims))
+        return load(build.packed(expr, build.dense(shape)).reshaped(per_channel_dims))
 
     correction: Expr | None = None  # mean - pivot
     if spec.use_global_stats:
@@ -130,7 +132,7 @@ def _statistics(build: Build, grouping: Grouping) -> dict[str, Tensor]:
 
 def _write_statistics(build: Build, stats: dict[str, Tensor], pivot: Expr, moments: Tensor) -> Expr:
     """Writes the statistics from moments about `pivot`. Returns the mean's distance from it."""
-    first, second = statistics.first_and_second(moments)
+    first, second = statistics.unstacked(moments)
     build.stream(stats["mean"], pivot + first)
     build.stream(stats["variance"], apply("relu", second - first * first))
     return first

@@ -1,0 +1,150 @@
+"""The gradients of softmax and layer normalization, for rows that stay in the cache meanwhile."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from primd.engine.cpu.injectors.access import Access, Row, Span, spans
+from primd.engine.cpu.injectors.injector import Epilogue, Injector
+from primd.engine.cpu.jit import maths
+from primd.engine.cpu.jit.kernel import KernelCode, Recipe
+from primd.engine.cpu.jit.values import F32, Value, Vec, at_least, fma, where
+from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
+from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
+from primd.engine.cpu.runtime.plan import Launch
+from primd.engine.ir.expression import RESULT, Expr
+from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.space import Space
+
+Reader = Callable[[Span], Vec]
+_F32_BYTES = DType.f32.size
+
+
+@dataclass(frozen=True)
+class _RowGradient:
+    sources: tuple[Injector, ...]  # src, diff_dst, and any more that the kernel takes
+    epilogue: Epilogue
+
+    def _readers(self, k: KernelCode, i: Value) -> list[Reader]:
+        def reader(source: Injector) -> Reader:
+            rows = source.rows(k, "cols", {"rows": i})
+            return lambda span: source.evaluate(k, rows, span)
+
+        return list(map(reader, self.sources))
+
+
+@dataclass(frozen=True)
+class SoftmaxGradient(_RowGradient):
+    logarithm: bool
+    inf_as_zero: bool
+
+    def emit(self, k: KernelCode) -> None:
+        count, lanes = k.count("cols"), self.epilogue.lanes
+        with k.loop(k.count("rows")) as i:
+            src, diff = self._readers(k, i)
+            (peak,) = fold_row(k, Fold.peak, count, lanes, src)
+            peak = where(peak.equals(-math.inf), 0.0, peak) if self.inf_as_zero else peak
+
+            def exponential_and_diff(span: Span) -> list[Vec]:
+                (k.scratch + _F32_BYTES * span.start).store(e := maths.exp(src(span) - peak))
+                return [e, diff(span)]
+
+            total, _, diffs, weighted = fold_row(
+                k, Fold.comoments, count, lanes, exponential_and_diff
+            )
+            norm = 1 / total
+
+            def result(span: Span) -> Vec:
+                y = (k.scratch + _F32_BYTES * span.start).load(F32.times(span.lanes)) * norm
+                found = (
+                    fma(y, -diffs, diff(span))
+                    if self.logarithm
+                    else y * (diff(span) - weighted * norm)
+                )
+                return where(total.equals(0), 0.0, found) if self.inf_as_zero else found
+
+            self.epilogue.write_row(k, "cols", {"rows": i}, result)
+
+
+@dataclass(frozen=True)
+class NormalizeGradient(_RowGradient):
+    """The third source is the scale. With `sums`, each tile has its own two rows in that operand.
+
+    They get its rows' part of the gradients of the scale and of the shift.
+    """
+
+    rms: bool
+    sums: bool
+
+    def emit(self, k: KernelCode) -> None:
+        count, lanes = k.count("cols"), self.epilogue.lanes
+        share = 1 / count.to(F32)
+        with k.loop(k.count("rows")) as i:
+            src, diff, scale = self._readers(k, i)
+            pivot = k.constant(0, F32)
+            if not self.rms:
+                sample = (count + (PIVOT_SAMPLE * lanes - 1)) // (PIVOT_SAMPLE * lanes) * lanes
+                (total,) = fold_row(k, Fold.sum, sample, lanes, src)
+                pivot = maths.finite_or_zero(total / sample.to(F32))
+
+            def pair(span: Span) -> list[Vec]:
+                return [src(span) - pivot, diff(span) * scale(span)]
+
+            first, second, mean, product = (
+                total * share for total in fold_row(k, Fold.comoments, count, lanes, pair)
+            )
+            first, mean = (pivot, pivot) if self.rms else (first, mean)
+            variance = at_least(fma(-first, first, second), 0)
+            factor = 1 / (variance + k.scalar("epsilon")).apply("sqrt")
+            slope = fma(-first, mean, product) * factor  # the mean of diff * scale * y
+            write = self.epilogue.writer(k, "cols", {"rows": i})
+            for span in spans(k, count, lanes, 2):
+                centered, scaled = pair(span)
+                y = fma(centered, factor, -first * factor)
+                if self.sums:
+                    self._add_to_sums(k, i, span, [diff(span) * y, diff(span)])
+                write(span, fma(y, -slope, scaled - mean) * factor)
+
+    def _add_to_sums(self, k: KernelCode, i: Value, span: Span, terms: list[Vec]) -> None:
+        for index, term in enumerate(terms):
+            row = Row(Access(DType.f32), k.pointer("sums") + _F32_BYTES * index * k.count("cols"))
+            earlier = row.load(span)
+            total = where(i > 0, earlier, 0.0) + term
+            row.store(
+                span, where(span.fresh_lanes(), total, earlier) if span.may_overlap else total
+            )
+
+
+def rows_in_a_tile(rows: int, width: int) -> int:
+    """It follows from the shape alone, as the sums of a tile do."""
+    return even_step(rows, min(max(rows // 16, 4096 // width, 1), 128))
+
+
+def over_row_gradients(
+    machine: Machine,
+    recipe: Callable[[tuple[Injector, ...], Epilogue], Recipe],
+    sources: list[Expr],
+    axis: int,
+    outputs: Mapping[str, Tensor],
+    epsilon: float = 0.0,
+) -> Launch:
+    """`outputs` has "dst", and may have "sums" if the tensors are matrices."""
+    by_prefix = dict(zip("stu", sources, strict=False))
+    tensors, params = dict(outputs), {"epsilon": epsilon}
+    for prefix, source in by_prefix.items():
+        tensors |= source.named_tensors(prefix)
+        params |= source.named_scalars(prefix)
+    space = Space.of(outputs["dst"].md.dims, tensors).with_innermost(axis, "s0")
+    rows, cols = len(space.extents) - 2, len(space.extents) - 1
+    width = space.extents[cols]
+    injectors = tuple(Injector.of(x, space, cols, prefix) for prefix, x in by_prefix.items())
+    height = rows_in_a_tile(space.extents[rows], width)
+    return machine.launch(
+        recipe(injectors, Epilogue.of(RESULT, space, cols, machine.isa)),
+        space,
+        [Loop(rows, height, "rows", by_tile="sums"), Loop(cols, width, "cols")],
+        params,
+        space.count * 0.6,
+        _F32_BYTES * width,
+    )

@@ -1,0 +1,47 @@
+"""With b the base of the power, and c the factor on the sums over a window:
+
+diff_src = diff_dst * b**-beta - 2 * c * beta * src * sum(diff_dst * src * b**(-beta - 1))
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from primd.engine.ir.expression import RESULT, Expr, apply, apply_eltwise, load
+from primd.engine.ir.problem import Problem
+from primd.engine.layout.dtypes import Array
+from primd.engine.layout.tags import Tag
+from primd.engine.ops.builder import Builder
+from primd.engine.ops.lrn import factor_of, over_windows, window_sums
+from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
+from primd.schemas.ops.lrn import LrnSpec
+
+
+def _inverse_power(base: Expr, beta: float) -> Expr:
+    if beta != 0.75:  # which nearly every network has
+        return apply_eltwise(base, "pow", 1, -beta)
+    root = apply("sqrt", base)
+    return apply("reciprocal", root * apply("sqrt", root))
+
+
+def plan(build: Builder[LrnSpec]) -> None:
+    spec, factor = build.spec, factor_of(build.problem)
+    src, diff = (load(build.unblocked(build[name])) for name in ("src", "diff_dst"))
+    md = src.tensors[0].md
+    bases = build.temporary(build.dense(md.dims, Tag(md.order)))
+    over_windows(build, apply("square", src), bases, apply("linear", RESULT, factor, spec.k))
+    direct = diff * _inverse_power(load(bases), spec.beta)
+    finish = direct + src * RESULT * (-2 * factor * spec.beta)
+    with build.unblocked_output("diff_src") as dst:
+        over_windows(build, src * direct / load(bases), dst, finish)
+
+
+def reference(forward: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    spec, src, beta = forward.spec, x["src"], float(np.float32(forward.spec.beta))
+    base = float(np.float32(spec.k)) + window_sums(spec, src * src)
+    direct = x["diff_dst"] * base**-beta
+    terms = direct * src / base
+    found = direct - 2 * beta * src * window_sums(spec, terms)
+    magnitude = np.abs(direct) + np.abs(2 * beta * src * window_sums(spec, np.abs(terms)))
+    error = np.where(np.isfinite(found), 2 * TOLERANCE * magnitude + TINY, 0)
+    return {"diff_src": Estimate(found, error)}

@@ -1,0 +1,135 @@
+"""Backward passes of single primitives: kernels against the reference, and that against itself."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, note, settings
+from hypothesis import strategies as st
+
+from primd.engine.catalog import describe, expected
+from primd.engine.ir.backward import has_gradient
+from primd.engine.ir.problem import wire_name
+from primd.engine.reference.estimate import Precision
+from primd.engine.reference.layouts import laid_out, logical
+from primd.engine.workbench.samples import sample_inputs
+from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from tests.harness import check
+from tests.specs import SPECS
+
+KINDS = [kind for kind in SPECS if kind != "iota"]
+FLOATS = ("f32", "bf16", "f16")
+F64 = Precision(np.float64, 2.0**-52, 1e-13, 1e-307, np.inf)
+FEWER = settings(max_examples=max(settings().max_examples // 3, 1))
+
+
+def in_floats(node, kept):
+    """With f32 in the place of each tensor's dtype that is not `kept`, but for indices."""
+    if isinstance(node, list):
+        return [in_floats(item, kept) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if node.get("kind") == "sum" and "scale" in node:
+        return node | {"dtype": None}
+    untouched = ("indices", "dst_indices", "lengths", "scales", "zero_points")
+    node = {key: x if key in untouched else in_floats(x, kept) for key, x in node.items()}
+    return node | {"dtype": "f32"} if node.get("dtype", "bool") not in ("bool", *kept) else node
+
+
+@st.composite
+def backward(draw, kind, kept=FLOATS):
+    spec = in_floats(draw(SPECS[kind]), kept)
+    if kind == "rnn":
+        spec = {x: y for x, y in spec.items() if x not in ("lengths", "scales", "zero_points")}
+    names = [
+        name
+        for name, md in describe(spec).inputs.items()
+        if has_gradient(md) and not name.startswith("scales.") and not md.overlaps_itself()
+    ]
+    assume(names)
+    listed = draw(st.just(names) | st.lists(st.sampled_from(names), min_size=1, unique=True))
+    return spec | {"gradients": listed}
+
+
+def check_by_differences(spec, inputs=None):
+    """Along a random direction, each gradient gives the slope of sum(diff_output * output)."""
+    problem, forward = describe(spec), describe(spec | {"gradients": []})
+    inputs = sample_inputs(forward) | sample_inputs(problem, 1) | (inputs or {})
+    gradients, random = expected(problem, inputs), np.random.default_rng(2)
+
+    def loss(moved):
+        with mock.patch.object(Precision, "of", lambda _: F64):
+            outputs = expected(forward, inputs | moved)
+        seeded = [x for x in outputs if f"diff_{x}" in problem.inputs]
+        terms = [outputs[x].value * logical(forward[x], inputs[f"diff_{x}"]) for x in seeded]
+        return np.concatenate([x.ravel() for x in terms])
+
+    checked = 0
+    for name in problem.spec.gradients:
+        md, step = forward[name], 1e-7
+        direction = random.standard_normal(md.dims)
+        x = inputs[wire_name(name)].astype(np.float64)
+        with np.errstate(all="ignore"):
+            low, here, high = (
+                loss({wire_name(name): x + n * step * laid_out(md, direction)}) for n in (-1, 0, 1)
+            )
+            terms = gradients[f"diff_{name}"].value * direction
+            left, right = here - low, high - here
+            # Nothing is known at a kink or a jump, or of what is not finite.
+            is_smooth = np.abs(left - right).sum() <= 1e-3 * np.abs(right).sum() + 1e-12 * len(here)
+        if is_smooth and np.isfinite(right).all() and np.isfinite(terms).all():
+            noise = 1e-7 * np.abs(here).sum() + 1e-4 * np.abs(right).sum() / step
+            slack = noise + 1e-4 * np.abs(terms).sum() + 1e-6
+            assert (high - low).sum() / (2 * step) == pytest.approx(terms.sum(), abs=slack), name
+            checked += 1
+    return checked
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@FEWER
+@given(data=st.data())
+def test_agrees_with_the_reference(every_isa, kind, data):
+    spec = data.draw(backward(kind))
+    problem = describe(spec)
+    assert describe(problem.document).id == problem.id
+    bound = data.draw(st.sampled_from([[], [], list(sample_inputs(problem))[:1]]))
+    engine = data.draw(st.sampled_from(every_isa))
+    note(engine.machine.isa.name)
+    check(engine, spec, bound=bound)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@FEWER
+@given(data=st.data())
+def test_the_reference_agrees_with_finite_differences(kind, data):
+    check_by_differences(data.draw(backward(kind, kept=())))
+
+
+@pytest.mark.parametrize("alg", ELTWISE_ALGS)
+def test_every_eltwise_slope(engine, alg):
+    alpha, beta = (-0.5, 0.75) if "clip" in alg else (0.3, 0.6)
+    spec = {"kind": "eltwise", "alg": alg, "alpha": alpha, "beta": beta, "gradients": ["src"]}
+    low, high = {"acosh": (1.1, 5), "log": (0.1, 5), "pow": (0.1, 5), "sqrt": (0.1, 5)}.get(
+        alg, (-0.9, 0.9) if alg in ("acos", "asin", "atanh", "log1p") else (-4.1, 4.2)
+    )
+    inside = np.linspace(low, high, 40, dtype="f4")
+    assert check_by_differences(spec | {"src": [40]}, {"src": inside})
+    edges = [0, -0.0, 1, -1, alpha, beta, 1e-20, 20, -20, 80, -80, 1e30, -1e30, np.inf, -np.inf]
+    for dtype in ("f32", "f64"):
+        src = np.array([*inside, *edges, np.nan], dtype.replace("f", "float"))
+        check(engine, spec | {"src": {"dims": [len(src)], "dtype": dtype}}, {"src": src})
+
+
+@pytest.mark.parametrize("alg", BINARY_ALGS)
+def test_every_binary_alg(alg):
+    spec = {
+        "kind": "binary",
+        "alg": alg,
+        "src0": [5, 4],
+        "src1": [4],
+        "gradients": ["src0", "src1"],
+    }
+    spec |= {"src2": {"dims": [5, 1], "dtype": "bool"}} if alg == "select" else {}
+    assert (
+        check_by_differences(spec, {"src0": np.linspace(0.3, 3, 20, dtype="f4").reshape(5, 4)}) == 2
+    )
