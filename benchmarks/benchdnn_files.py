@@ -1,64 +1,96 @@
-"""A seeded sample of one of oneDNN's test files: how many are created, and whether they are right.
+"""A seeded sample of oneDNN's test files: how many problems are created, and are they right?
 
-python -m benchmarks.benchdnn_files matmul oneDNN/tests/benchdnn/inputs/matmul/test_matmul_ci
+python -m benchmarks.benchdnn_files oneDNN/tests/benchdnn/inputs [DRIVER ...] [--files other]
 """
 
 import argparse
+import heapq
 import random
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+from benchmarks.timing import heading, row
 from primd.engine.catalog import describe, operations
 from primd.engine.engine import Engine
 from primd.schemas.errors import Refusal
-from primd.schemas.notation.command import Command
+from primd.schemas.notation.command import Case, Command
+from primd.schemas.notation.drivers import DRIVERS
 from tests.harness import check, create
 
 _MAX_JUDGED_OPERATIONS, _MAX_JUDGED_ELEMENTS = 10**9, 4 * 10**6
-_WEIGHTS = ("weights", "scales.weights", "zero_points.weights")
+_WEIGHTS = ("weights", "scales.weights", "zero_points.weights", "weights_layer", "weights_iter")
+_RIGHT, _LARGE, _WRONG = "right", "too large to judge", "wrong"
 
 
-def words_of(path: Path) -> Iterator[str]:
-    text = re.sub(r"\\\s*\n\s*", "", re.sub("#.*", "", path.read_text()))
+@cache
+def words_of(path: Path) -> list[str]:
+    text = re.sub(r"\s*\\\s+", "", re.sub(r"(?<!\S)#.*", "", path.read_text()))
+    words = []
     for word in shlex.split(text):
-        if word.startswith("--batch="):
-            yield from words_of(path.with_name(word.removeprefix("--batch=")))
-        else:
-            yield word
+        is_batch = word.startswith("--batch=")
+        words += words_of(path.parent / word.removeprefix("--batch=")) if is_batch else [word]
+    return words
+
+
+def cases_of(folder: Path, files: str) -> Iterator[Case]:
+    for path in sorted(folder.glob("test_*")):
+        is_ci = path.name.endswith(("_ci", "_smoke"))
+        if is_ci == (files == "ci") and "gpu" not in path.name:
+            yield from Command(folder.name).cases(words_of(path))
 
 
 def outcome(engine: Engine, text: str, binds: bool) -> str:
-    """A wrong result raises."""
     try:
         problem = describe({"problem": text})
-        elements = sum(md.count for md in (*problem.inputs.values(), *problem.outputs.values()))
-        if operations(problem) > _MAX_JUDGED_OPERATIONS or elements > _MAX_JUDGED_ELEMENTS:
+        mds = [md for x in problem.parts for md in (*x.inputs.values(), *x.outputs.values())]
+        is_large = sum(md.count for md in mds) > _MAX_JUDGED_ELEMENTS
+        if is_large or operations(problem) > _MAX_JUDGED_OPERATIONS:
             create(engine, problem.document)
-            return "created, and too large to judge"
-        check(
-            engine, problem.document, bound=[x for x in _WEIGHTS if binds and x in problem.inputs]
-        )
+            return _LARGE
+        bound = [name for name in _WEIGHTS if binds and name in problem.free_inputs]
+        check(engine, problem.document, bound=bound)
     except Refusal as refusal:
-        return f"refused: {re.sub(r'[0-9]+', 'N', refusal.message)}"
-    return "created, and right"
+        return re.sub(r"\b[0-9][0-9,]*", "N", refusal.message)
+    except AssertionError as error:
+        print(f"{text}: {error}")
+        return _WRONG
+    return _RIGHT
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("driver")
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("inputs", type=Path)
+    parser.add_argument("drivers", nargs="*", default=list(DRIVERS))
+    parser.add_argument("--files", choices=["ci", "other"], default="ci", help="ci has smoke too")
+    parser.add_argument("--count", type=int, default=60, help="for each driver")
     parser.add_argument("--seed", type=int, default=0)
     options, engine = parser.parse_args(), Engine()
-    cases = list(map(str, Command(options.driver).cases(words_of(options.file))))
-    sample = random.Random(options.seed).sample(cases, min(options.count, len(cases)))
-    outcomes = Counter(outcome(engine, text, index % 2 == 0) for index, text in enumerate(sample))
-    print(f"{len(sample)} of {len(cases)} problems")
-    for found, count in outcomes.most_common():
-        print(f"{count:5} {found}")
+    every: Counter[str] = Counter()
+    refusals: Counter[str] = Counter()
+    heading("driver", "sampled", "created", "judged", "wrong")
+
+    def report(name: str, outcomes: Counter[str]) -> None:
+        judged = outcomes[_RIGHT] + outcomes[_WRONG]
+        share = (judged + outcomes[_LARGE]) / outcomes.total()
+        row(name, outcomes.total(), f"{share:.1%}", judged, outcomes[_WRONG])
+
+    for driver in options.drivers:
+        draw, cases = random.Random(options.seed), cases_of(options.inputs / driver, options.files)
+        sample = heapq.nlargest(options.count, cases, key=lambda _, draw=draw: draw.random())
+        outcomes = Counter(outcome(engine, str(x), i % 2 == 0) for i, x in enumerate(sample))
+        if outcomes:
+            report(driver, outcomes)
+        every += outcomes
+        refusals.update(
+            f"{driver}: {x}" for x in outcomes.elements() if x not in (_RIGHT, _LARGE, _WRONG)
+        )
+    report("all", every)
+    print("\nRefused:", *(f"{count:5} {why}" for why, count in refusals.most_common()), sep="\n")
+    raise SystemExit(every[_WRONG] > 0)
 
 
 if __name__ == "__main__":

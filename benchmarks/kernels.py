@@ -15,10 +15,12 @@ import numpy as np
 
 from benchmarks import chart, onednn
 from benchmarks.ceilings import fma_loop, plain_copy
+from benchmarks.onednn_backward import OneDnnBackward, OneDnnMatmulBackward
 from benchmarks.problems import GROUPS, MORE_GROUPS, Case
 from benchmarks.random_problems import random_groups
 from benchmarks.shape_files import sampled_layers
 from benchmarks.timing import geomean, heading, interleaved, row
+from benchmarks.training_problems import TRAINING_GROUPS
 from primd.engine.catalog import describe, expected, operations
 from primd.engine.cpu.jit.isa import AMX
 from primd.engine.engine import Engine
@@ -30,7 +32,7 @@ from primd.engine.reference.rounding import mismatches
 from primd.engine.workbench.samples import sample_inputs
 from primd.service.settings import Settings
 
-_MEMORY_BOUND = ("streaming", "normalization")
+_MEMORY_BOUND = ("streaming", "normalization", "backward_others")
 _PEAK_OPERATIONS = 2 * 10**8
 _CAP = 3  # so that one slow path of oneDNN's cannot buy the mean
 
@@ -38,7 +40,9 @@ _CAP = 3  # so that one slow path of oneDNN's cannot buy the mean
 def ours(
     engine: Engine, case: Case, inputs: Mapping[str, Array]
 ) -> tuple[Callable[[], None], list[Array]]:
-    constants = {name: Constant(inputs[name], f"{case.name} {name}") for name in case.bound}
+    constants = {
+        name: Constant(inputs[name], f"{case.name} {name}") for name in case.bound if name in inputs
+    }
     problem = describe({**case.spec, "constants": {n: c.key for n, c in constants.items()}})
     primitive = engine.create(problem, constants).primitive
     arrays = primitive.arguments({n: x for n, x in inputs.items() if n not in constants})
@@ -62,16 +66,17 @@ def check(
 
 def best_of_onednn(
     case: Case, problem: Problem[Any], inputs: Mapping[str, Array]
-) -> onednn.OneDnn | onednn.OneDnnSplit:
+) -> onednn.OneDnn | onednn.OneDnnSplit | OneDnnMatmulBackward:
     """On the given layouts, or on its own with reorders around it: whichever is faster."""
     if problem.spec.kind == "split":
         return onednn.OneDnnSplit(problem, inputs)
+    if problem.forward and problem.spec.kind == "matmul":
+        return OneDnnMatmulBackward(problem, inputs)
+    peer_of = OneDnnBackward if problem.forward else onednn.OneDnn
     choices = {str(free): free for free in ((), case.free)}
-    peers = {
-        name: onednn.OneDnn(problem, inputs, case.bound, free) for name, free in choices.items()
-    }
+    peers = {name: peer_of(problem, inputs, case.bound, free) for name, free in choices.items()}
     times = interleaved({name: peer.run for name, peer in peers.items()}, len(peers))
-    return onednn.OneDnn(problem, inputs, case.bound, choices[min(times, key=times.__getitem__)])
+    return peer_of(problem, inputs, case.bound, choices[min(times, key=times.__getitem__)])
 
 
 def copy_of(engine: Engine, problem: Problem[Any]) -> Callable[[], None]:
@@ -108,7 +113,7 @@ def measure(engine: Engine, group: str, case: Case, rounds: int) -> float:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    named, more = ", ".join(GROUPS), ", ".join(MORE_GROUPS)
+    named, more = ", ".join(GROUPS), ", ".join(MORE_GROUPS | TRAINING_GROUPS)
     parser.add_argument("groups", nargs="*", help=f"any of {named} (the default), or {more}")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", help="run just the problems whose name has this")
@@ -124,7 +129,8 @@ def _options() -> argparse.Namespace:
 def _chosen_groups(options: argparse.Namespace) -> dict[str, list[Case]]:
     if options.shapes:
         return {"layers": sampled_layers(options.shapes, options.count, options.seed or 0)}
-    groups = GROUPS | MORE_GROUPS if options.seed is None else random_groups(options.seed)
+    named = GROUPS | MORE_GROUPS | TRAINING_GROUPS
+    groups = named if options.seed is None else random_groups(options.seed)
     return {name: groups[name] for name in options.groups or GROUPS}
 
 

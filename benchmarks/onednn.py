@@ -20,7 +20,7 @@ ABSENT = f"oneDNN is not at {LIBRARY}; run `make peers`, or set ONEDNN_LIBRARY"
 
 # Constants of oneDNN's C API.
 _DTYPES = {DType.f16: 1, DType.bf16: 2, DType.f32: 3, DType.s32: 4, DType.s8: 5, DType.u8: 6}
-_ARGUMENTS = {
+ARGUMENTS = {
     "src": 1,
     "src0": 1,
     "src1": 2,
@@ -32,11 +32,26 @@ _ARGUMENTS = {
     "variance": 50,
     "scale": 51,
     "shift": 52,
+    "workspace": 64,
+    "src_layer": 1,
+    "src_iter": 2,
+    "src_iter_c": 3,
+    "src_layer_attention": 4,
+    "dst_layer": 17,
+    "dst_iter": 18,
+    "dst_iter_c": 19,
+    "weights_layer": 33,
+    "weights_iter": 34,
+    "weights_peephole": 35,
+    "weights_projection": 36,
 }
+ARGUMENTS |= {f"diff_{name}": index + 128 for name, index in ARGUMENTS.items()}
+ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256}
+_DIRECTIONS = {"left2right": 1, "right2left": 2, "concat": 3, "sum": 4}
 _MANY_SOURCES, _POST_OP = 1024, 32768
 _QUANTIZATION = {"scales": 4096, "zero_points": 8192}
 _ALGS = (range(0x100), range(0x1FF, 0xC00, 0x100), range(0x1FFF0, 0x1FFFD), range(0x2FFF0, 0x30002))
-_INFERENCE, _TRAINING = 96, 64
+_INFERENCE, TRAINING = 96, 64
 _QUERY_IMPL, _QUERY_ARGUMENT = 8, 255
 
 
@@ -95,10 +110,36 @@ def _dims(values: Sequence[int]) -> Any:
     return (c_int64 * 12)(*values)
 
 
-def _window(windows: Sequence[Window1d]) -> list[Any]:
+def window_arguments(windows: Sequence[Window1d]) -> list[Any]:
     """Strides, kernel, dilations and the two paddings."""
     rows = ((w.stride, w.kernel, w.dilation - 1, w.before, w.after) for w in windows)
     return [_dims(column) for column in zip(*rows, strict=True)]
+
+
+def normalizing(spec: Any) -> list[object]:
+    """A normalization's arguments that follow its descriptors."""
+    flags = spec.use_global_stats + 2 * spec.use_scale + 4 * spec.use_shift
+    extra = {"group": [c_int64(getattr(spec, "groups", 0))], "layer": [None]}.get(spec.kind[:5], [])
+    return [*extra, c_float(spec.epsilon), flags + 32 * getattr(spec, "rms", 0)]
+
+
+def cell_of(spec: Any) -> str:
+    return spec.alg if spec.alg == "vanilla_rnn" else spec.alg.removeprefix("vanilla_")
+
+
+def recurrent(spec: Any) -> tuple[list[object], list[str], list[object]]:
+    """An rnn's arguments before its descriptors, the names of those, and the arguments after."""
+    of_lstm = ("src_iter_c", "weights_peephole", "weights_projection", "dst_iter_c")
+    names = [
+        *("src_layer", "src_iter", "src_iter_c", *["src_layer_attention"] * ("augru" in spec.alg)),
+        *("weights_layer", "weights_iter", "weights_peephole", "weights_projection", "bias"),
+        *("dst_layer", "dst_iter", "dst_iter_c"),
+    ]
+    names = [name for name in names if spec.alg == "vanilla_lstm" or name not in of_lstm]
+    if spec.alg != "vanilla_rnn":
+        return [_DIRECTIONS[spec.direction]], names, [0]
+    activation = library().algs[f"eltwise_{spec.activation}"]
+    return [activation, _DIRECTIONS[spec.direction]], names, [0, c_float(0), c_float(0)]
 
 
 def _argument(name: str) -> int:
@@ -107,8 +148,8 @@ def _argument(name: str) -> int:
         return _QUANTIZATION[head] | _argument(rest)
     if head == "post_op":
         index, _, role = rest.partition(".")
-        return _POST_OP * (int(index) + 1) | _ARGUMENTS[role]
-    return _MANY_SOURCES + int(rest) if rest else _ARGUMENTS[head]
+        return _POST_OP * (int(index) + 1) | ARGUMENTS[role]
+    return _MANY_SOURCES + int(rest) if rest else ARGUMENTS[head]
 
 
 class _Step:
@@ -127,8 +168,11 @@ class _Step:
 class OneDnn:
     """oneDNN chooses the layout of each argument in `free`.
 
-    Those also in `bound` are reordered once, here; the others, on every run.
+    Inputs that are also in `bound` are reordered once, here, and such outputs only when they are
+    read. The others are reordered on every run.
     """
+
+    propagation = _INFERENCE
 
     def __init__(
         self,
@@ -139,21 +183,25 @@ class OneDnn:
     ) -> None:
         self._dnnl = dnnl = library()
         self._problem, self._kept = problem, [inputs]
-        self.outputs = {
+        self._outputs = {
             n: aligned_empty(md.shape, md.dtype.numpy) for n, md in problem.outputs.items()
         }
-        for name, output in self.outputs.items():
+        for name, output in self._outputs.items():
             output[...] = inputs.get(name, 0)
         mds = {n: md for n, md in (problem.inputs | problem.outputs).items() if n != "dst.in"}
-        self._mds = mds = mds | (grouped(problem) if "convolution" in problem.spec.kind else {})
+        if "convolution" in problem.spec.kind:
+            weights = grouped(problem.forward or problem).values()
+            mds |= {name: md for md in weights for name in mds if name.endswith("weights")}
+        self._mds = mds
         self._free = {*bound, *free}
-        descriptor = self._describe()
+        self.descriptor = descriptor = self._describe()
         impl = c_char_p()
         dnnl.call("primitive_desc_query", descriptor, _QUERY_IMPL, 0, byref(impl))
         self.impl = (impl.value or b"").decode()
-        before, after, memories = [], [], {}
+        before, after, self._on_reading = [], [], []
+        self.memories = memories = self._more_memories()
         for name, md in mds.items():
-            data = self.outputs[name] if name in self.outputs else inputs[name]
+            data = self._outputs[name] if name in self._outputs else inputs[name]
             given = dnnl.descriptor(md)
             memory = memories[_argument(name)] = self._memory(given, data)
             if name not in self._free:
@@ -162,18 +210,35 @@ class OneDnn:
                 descriptor, _QUERY_ARGUMENT, _argument(name)
             )
             chosen = c_void_p(query)
-            if dnnl.c.dnnl_memory_desc_equal(chosen, given):
+            if name in problem.unneeded or dnnl.c.dnnl_memory_desc_equal(chosen, given):
                 continue
             buffer = aligned_empty((max(dnnl.c.dnnl_memory_desc_get_size(chosen), 4096),), "u1")
             own = memories[_argument(name)] = self._memory(chosen, buffer)
-            into_own = self._reorder(given, memory, chosen, own)
-            if name in bound:
-                into_own()
+            if name in bound and name in inputs:
+                self._reorder(given, memory, chosen, own)()
             elif name in inputs:
-                before.append(into_own)
-            if name in self.outputs:
-                after.append(self._reorder(chosen, own, given, memory))
+                before.append(self._reorder(given, memory, chosen, own))
+            if name in self._outputs:
+                steps = self._on_reading if name in bound else after
+                steps.append(self._reorder(chosen, own, given, memory))
         self._steps = [*before, _Step(descriptor, memories), *after]
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        for step in self._on_reading:
+            step()
+        return self._outputs
+
+    def _more_memories(self) -> dict[int, c_void_p]:
+        """The workspace, which only a forward pass for training has."""
+        workspace = ARGUMENTS["workspace"]
+        found = self._dnnl.c.dnnl_primitive_desc_query_md(
+            self.descriptor, _QUERY_ARGUMENT, workspace
+        )
+        size = found and self._dnnl.c.dnnl_memory_desc_get_size(c_void_p(found))
+        return (
+            {workspace: self._memory(c_void_p(found), aligned_empty((size,), "u1"))} if size else {}
+        )
 
     def run(self) -> None:
         """On a CPU, execution is synchronous. A sum post-op accumulates in place, as it must."""
@@ -191,7 +256,7 @@ class OneDnn:
         descriptor = self._dnnl.create(
             "reorder_primitive_desc_create", src_md, engine, dst_md, engine, None
         )
-        return _Step(descriptor, {_ARGUMENTS["src"]: src, _ARGUMENTS["dst"]: dst})
+        return _Step(descriptor, {ARGUMENTS["src"]: src, ARGUMENTS["dst"]: dst})
 
     def _md(self, name: str) -> c_void_p | None:
         if name not in self._mds:
@@ -217,23 +282,23 @@ class OneDnn:
                 name, arguments = spec.kind, (dst, count, how, sources)
             case "eltwise":
                 alg, scalars = dnnl.algs[f"eltwise_{spec.alg}"], map(c_float, spec.parameters)
-                name, arguments = "eltwise_forward", (_INFERENCE, alg, src, dst, *scalars)
+                name, arguments = "eltwise_forward", (self.propagation, alg, src, dst, *scalars)
             case "binary":
                 operands = (md("src0"), md("src1"), md("src2"))
                 name, arguments = "binary", (dnnl.algs[f"binary_{spec.alg}"], *operands, dst)
             case "prelu":
-                name, arguments = "prelu_forward", (_INFERENCE, src, md("weights"), dst)
+                name, arguments = "prelu_forward", (self.propagation, src, md("weights"), dst)
             case "matmul":
                 name, arguments = "matmul", (src, md("weights"), md("bias"), dst)
             case "inner_product":
                 name, arguments = (
                     "inner_product_forward",
-                    (_INFERENCE, src, md("weights"), md("bias"), dst),
+                    (self.propagation, src, md("weights"), md("bias"), dst),
                 )
             case "convolution" | "deconvolution":
-                strides, _, *rest = _window(convolution_windows(self._problem))
+                strides, _, *rest = window_arguments(convolution_windows(self._problem))
                 head = (
-                    _INFERENCE,
+                    self.propagation,
                     dnnl.algs[f"{spec.kind}_direct"],
                     src,
                     md("weights"),
@@ -241,33 +306,30 @@ class OneDnn:
                 )
                 name, arguments = f"{spec.kind}_forward", (*head, dst, strides, *rest)
             case "pooling":
-                window = _window(windows_of(spec, self._problem["src"].dims[2:], spec.kernel))
+                window = window_arguments(
+                    windows_of(spec, self._problem["src"].dims[2:], spec.kernel)
+                )
                 if spec.ceil_mode:
                     raise Refused("oneDNN has no ceil_mode")
                 name, arguments = (
                     "pooling_forward",
-                    (_INFERENCE, dnnl.algs[f"pooling_{spec.alg}"], src, dst, *window),
+                    (self.propagation, dnnl.algs[f"pooling_{spec.alg}"], src, dst, *window),
                 )
             case "batch_normalization" | "group_normalization" | "layer_normalization":
-                flags = (
-                    spec.use_global_stats
-                    + 2 * spec.use_scale
-                    + 4 * spec.use_shift
-                    + 32 * getattr(spec, "rms", 0)
-                )
-                extra = {"group": [c_int64(getattr(spec, "groups", 0))], "layer": [None]}.get(
-                    spec.kind[:5], []
-                )
-                propagation = _INFERENCE if spec.use_global_stats else _TRAINING
+                propagation = self.propagation if spec.use_global_stats else TRAINING
                 name, arguments = (
                     f"{spec.kind}_forward",
-                    (propagation, src, dst, *extra, c_float(spec.epsilon), flags),
+                    (propagation, src, dst, *normalizing(spec)),
                 )
+            case "rnn":
+                head, names, tail = recurrent(spec)
+                name = f"{cell_of(spec)}_forward"
+                arguments = (self.propagation, *head, *map(md, names), *tail)
             case "softmax":
                 alg = dnnl.algs["softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"]
                 name, arguments = (
                     "softmax_forward",
-                    (_INFERENCE, alg, src, dst, spec.axis % self._problem["src"].rank),
+                    (self.propagation, alg, src, dst, spec.axis % self._problem["src"].rank),
                 )
             case "reduction":
                 name, arguments = (
@@ -283,17 +345,17 @@ class OneDnn:
             case "resampling":
                 name, arguments = (
                     "resampling_forward",
-                    (_INFERENCE, dnnl.algs[f"resampling_{spec.alg}"], None, src, dst),
+                    (self.propagation, dnnl.algs[f"resampling_{spec.alg}"], None, src, dst),
                 )
             case "shuffle":
                 name, arguments = (
                     "shuffle_forward",
-                    (_INFERENCE, src, dst, spec.axis, c_int64(spec.group_size)),
+                    (self.propagation, src, dst, spec.axis, c_int64(spec.group_size)),
                 )
             case "lrn":
                 scalars = map(c_float, (spec.alpha, spec.beta, spec.k))
                 head = (
-                    _INFERENCE,
+                    self.propagation,
                     dnnl.algs[f"lrn_{spec.alg}"],
                     src,
                     dst,

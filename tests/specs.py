@@ -248,6 +248,9 @@ def pooling(draw):
     src = draw(descriptors([*draw(shapes(2, 2, limit=70)), *extents]))
     spec = {"kind": "pooling", "alg": alg, "src": src, "kernel": kernel, **options}
     ceil_mode = min(options.get("padding_r", [0])) >= 0 and draw(st.booleans())
+    if options and alg != "avg_exclude_padding" and draw(st.sampled_from([False] * 3 + [True])):
+        wider = [n + 7 for n in options["padding_l"]]
+        spec |= {"allow_empty_windows": True, "padding_l": wider}
     return draw(finished({**spec, "ceil_mode": ceil_mode}))
 
 

@@ -2,7 +2,6 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from functools import reduce as reduce_with
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.planes import MAX_LINE, MAX_STRIDE, line_length, planes_launch
 from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.cpu.kernels.taps import MAX_F32_TAPS, WindowAlg
-from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, integer, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
@@ -142,17 +141,19 @@ def _finish(build: Builder[PoolingSpec]) -> Expr:
     problem = build.problem
     result = INTEGER_RESULT if _is_max_of_integers(problem) else RESULT
     if build.spec.allow_empty_windows and build.spec.alg == "max":
-        lowest = _lowest(problem)
-        if problem["src"].dtype != DType.s32 or result is RESULT:  # where the fold starts at -inf
-            result = apply("max", RESULT, load(table(np.full((1,) * problem["dst"].rank, lowest))))
+        is_s32 = result is INTEGER_RESULT and problem["src"].dtype == DType.s32
+        result, start = (result, integer(-(2**31))) if is_s32 else (RESULT, scalar(-math.inf))
+        lowest = load(table(np.full((1,) * problem["dst"].rank, _lowest(problem))))
+        result = apply("select", lowest, result, apply("eq", result, start))
     return build.chain.finish(result)
 
 
-def _lowest(problem: Problem[PoolingSpec]) -> np.floating[Any]:
-    """The maximum of an empty window, as oneDNN has it."""
-    dtype = DType.f32 if problem.is_quantized("src") else problem["src"].dtype
-    lowest = dtype.limits[0] if dtype.is_integer else -dtype.largest
-    return np.float64(lowest) if dtype == DType.f64 else np.float32(lowest)
+def _lowest(problem: Problem[PoolingSpec]) -> np.generic:
+    """The maximum of an empty window, as oneDNN has it: the lowest finite value of dst's dtype."""
+    dtype = problem["dst"].dtype
+    if dtype.is_integer:
+        return np.int64(dtype.limits[0]) if dtype == DType.s64 else np.int32(dtype.limits[0])
+    return np.float64(-dtype.largest) if dtype == DType.f64 else np.float32(-dtype.largest)
 
 
 def plan_planes(build: Builder[PoolingSpec]) -> None:
@@ -189,9 +190,14 @@ def reference(problem: Problem[PoolingSpec], x: Mapping[str, Array]) -> dict[str
     if problem.spec.alg == "max":
         src = Estimate.of_operand(problem, "src", x)
         src = src.as_floats() if problem.is_quantized("src") else src
-        lowest = float(_lowest(problem)) if problem.spec.allow_empty_windows else -np.inf
-        largest = pooled(src.value, np.maximum, lowest, windows)
-        return {"dst": type(src)(largest, pooled(src.error, np.maximum, 0.0, windows))}
+        dst = src.rearranged(lambda part: pooled(part, np.maximum, -np.inf, windows))
+        if not problem.spec.allow_empty_windows:
+            return {"dst": dst}
+        is_s32 = _is_max_of_integers(problem) and problem["src"].dtype == DType.s32
+        is_empty = dst.value <= (-(2**31) if is_s32 else -np.inf)
+        dst = dst if is_s32 and problem["dst"].dtype.is_integer else dst.as_floats()
+        value = np.where(is_empty, _lowest(problem), dst.value)
+        return {"dst": type(dst)(value, np.where(is_empty, 0, dst.error))}
     total, magnitude = (pooled(v, np.add, 0.0, windows) for v in (src.value, np.abs(src.value)))
     mean, count = of_sum(total, magnitude), divisors(problem)
     return {"dst": Estimate(mean.value / count, mean.error / count)}

@@ -12,6 +12,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks import onednn
+from benchmarks.onednn_backward import OneDnnBackward
 from primd.engine.catalog import describe
 from primd.engine.reference.layouts import logical
 from primd.engine.workbench.samples import sample_inputs
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.skipif(
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
 NOT_IN_ONEDNN = {"cumulative", "gather", "gather_elements", "iota", "pad", "scatter", "top_k"}
 NOT_IN_ONEDNN |= {"attention"}  # on a CPU
+NOT_IN_ONEDNN |= {"rnn"}  # in every form; its usual ones are below
 OUR_OWN_ALGS = {*ELTWISE_ALGS, *BINARY_ALGS, "argmax", "argmin"} - {*ONEDNN_ELTWISE, *ONEDNN_BINARY}
 ROW_MAJOR_ONLY = ("group_normalization", "layer_normalization", "lrn", "matmul")
 WITHOUT_POST_OPS = ("concat", "eltwise", "lrn", "prelu", "reorder", "shuffle", "split", "sum")
@@ -76,3 +78,64 @@ def test_agrees_with_onednn(engine, kind, data):
     for name, ours in create(engine, spec).execute(inputs).outputs.items():
         pair = (logical(problem[name], output) for output in (ours, peer.outputs[name]))
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4, err_msg=str(spec))
+
+
+RECURRENT = [
+    "--alg=VANILLA_RNN --activation=TANH --direction=sum l2t3mb2sic5",
+    "--alg=VANILLA_LSTM --direction=concat l2t3mb2sic5",
+    "--alg=VANILLA_LSTM --with-peephole=true --with-projection=true t3mb2sic4slc3dhc6dic4",
+    "--alg=VANILLA_GRU --direction=right2left l2t3mb2sic5",
+    "--alg=LBR_GRU --direction=concat t3mb2sic5slc7",
+    "--alg=VANILLA_AUGRU t3mb2sic5slc7",
+    "--alg=LBR_AUGRU t3mb2sic5slc7",
+]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"--rnn {text}" for text in RECURRENT),
+        # Its gradients of an AUGRU, and of an RMS normalization, disagree with finite differences.
+        *(f"--rnn --prop=BWD_DW {text}" for text in RECURRENT if "AUGRU" not in text),
+        *(
+            f"--{driver} --dir={direction} g2mb2ic6ih7oc4kh3sh2ph1dh1"
+            for driver in ("conv", "deconv")
+            for direction in ("BWD_D", "BWD_WB")
+        ),
+        *(f"--ip --dir={direction} mb3ic5ih2oc4" for direction in ("BWD_D", "BWD_WB")),
+        *(
+            f"--pool --dir=BWD_D --alg={alg} mb2ic9ih7kh3sh2ph1"
+            for alg in ("max", "avg_p", "avg_np")
+        ),
+        *(f"--pool --alg={alg} mb2ic9ih3oh6kh2ph2" for alg in ("max", "avg_p")),  # empty windows
+        "--pool --dt=s8:f32 mb2ic9ih3oh6kh2ph2",
+        *(f"--bnorm --dir=BWD_DW --flags={flags} mb3ic5ih4" for flags in ("CH", "GCH")),
+        *(f"--lnorm --dir=BWD_DW --flags={flags} 3x2x19" for flags in ("CH", "GCH")),
+        "--gnorm --dir=BWD_DW --flags=CH g2mb3ic6ih4",
+        *(f"--softmax --dir=BWD_D --alg={alg} 3x19x2" for alg in ("softmax", "logsoftmax")),
+        *(f"--lrn --dir=BWD_D --alg={alg} mb2ic7ih5ls3alpha0.5" for alg in ("across", "within")),
+        *(
+            f"--resampling --dir=BWD_D --alg={alg} mb2ic3ih5oh8iw7ow3"
+            for alg in ("nearest", "linear")
+        ),
+        "--prelu --dir=BWD_DW 2x3x5:1x3x1",
+        "--shuffle --dir=BWD_D --group=2 2x6x5",
+        *(
+            f"--eltwise --dir=BWD_D --alg={alg} --alpha=0.25 --beta=0.5 50"
+            for alg in ONEDNN_ELTWISE
+            if alg != "round"
+        ),
+    ],
+)
+def test_a_problem_string_means_what_it_does_to_onednn(engine, text):
+    problem = describe({"problem": text})
+    inputs = sample_inputs(problem)
+    free = [
+        name
+        for name in problem.inputs
+        if name in ("weights_layer", "weights_iter", "weights_projection")
+    ]
+    peer = (OneDnnBackward if problem.forward else onednn.OneDnn)(problem, inputs, free)
+    peer.run()
+    for name, ours in create(engine, problem.document).execute(inputs).outputs.items():
+        np.testing.assert_allclose(ours, peer.outputs[name], rtol=1e-4, atol=1e-4, err_msg=name)

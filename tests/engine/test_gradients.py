@@ -133,3 +133,17 @@ def test_every_binary_alg(alg):
     assert (
         check_by_differences(spec, {"src0": np.linspace(0.3, 3, 20, dtype="f4").reshape(5, 4)}) == 2
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--rnn --prop=BWD_DW --alg=VANILLA_AUGRU t3mb2sic5slc7",
+        "--rnn --prop=BWD_DW --alg=LBR_AUGRU t3mb2sic5slc7",
+        "--lnorm --dir=BWD_DW --flags=CM 3x2x19",
+    ],
+)
+def test_gradients_that_onednn_gets_wrong(engine, text):
+    spec = describe({"problem": text}).document
+    assert check_by_differences(spec) == len(spec["gradients"])
+    check(engine, spec)
