@@ -131,6 +131,8 @@ def _trimmed(names: Iterable[str]) -> list[str]:
 
 def _value(attribute: AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.STRINGS:  # names of activations, which come in any case
+        value = b" ".join(value).lower()
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

@@ -9,6 +9,7 @@ from primd.engine.importers.onnx.operators import (  # noqa: F401
     normalizations,
     products,
     quantization,
+    recurrent,
     reductions,
     resizing,
     sampling,
