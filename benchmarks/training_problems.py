@@ -14,6 +14,7 @@ _LAYERS = {
     "AlexNet 5x5": "mb8ic64ih27oc192oh27kh5ph2",
     "Inception 1x7": "mb8ic160ih17oc192oh17kh1kw7iw17ow17ph0pw3",
     "MobileNet depthwise": "g144mb8ic144ih56oc144oh56kh3ph1",
+    "MobileNet depthwise, stride 2": "g192mb8ic192ih28oc192oh14kh3sh2ph1",
     "ResNeXt groups": "g32mb8ic256ih28oc256oh28kh3ph1",
 }
 _PRODUCTS = {

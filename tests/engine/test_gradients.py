@@ -7,9 +7,11 @@ import pytest
 from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
-from primd.engine.catalog import describe, expected
+from primd.engine.catalog import describe, expected, kind_of
+from primd.engine.ir import verbose
 from primd.engine.ir.backward import has_gradient
 from primd.engine.ir.problem import wire_name
+from primd.engine.reference import stepwise
 from primd.engine.reference.estimate import Precision
 from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.workbench.samples import sample_inputs
@@ -57,8 +59,10 @@ def check_by_differences(spec, inputs=None):
     inputs = sample_inputs(forward) | sample_inputs(problem, 1) | (inputs or {})
     gradients, random = expected(problem, inputs), np.random.default_rng(2)
 
+    unrounded = mock.patch.object(stepwise, "rounded", lambda values, _: values)
+
     def loss(moved):
-        with mock.patch.object(Precision, "of", lambda _: F64):
+        with mock.patch.object(Precision, "of", lambda _: F64), unrounded:
             outputs = expected(forward, inputs | moved)
         seeded = [x for x in outputs if f"diff_{x}" in problem.inputs]
         terms = [outputs[x].value * logical(forward[x], inputs[f"diff_{x}"]) for x in seeded]
@@ -147,3 +151,34 @@ def test_gradients_that_onednn_gets_wrong(engine, text):
     spec = describe({"problem": text}).document
     assert check_by_differences(spec) == len(spec["gradients"])
     check(engine, spec)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "split"])
+@FEWER
+@given(data=st.data())
+def test_our_own_line_gives_the_id_back(kind, data):
+    problem = describe(data.draw(backward(kind)))
+    body = verbose.body(problem, "jit", kind_of(problem).summarize(problem))
+    assert describe({"problem": verbose.timed("exec", body, 1)}).document == problem.document, body
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "mb2ic33ih9oc70kh3ph1",
+        "mb3ic40ih1iw7oc5kh3kw5sw2dw1ph1pw6",
+        "g2mb1ic64id3oc4kd3pd2",
+        "mb1ic32iw90oc3kw70pw40",
+        "g20mb2ic20ih6oc20kh5sh2ph2",
+        "g20mb2ic20ih6oc20kh3dh1ph3",
+    ],
+)
+@pytest.mark.parametrize("driver", ["conv", "deconv"])
+def test_taps_in_padding(engine, driver, shape):
+    spec = describe({"problem": f"--{driver} --stag=axb {shape}"}).document
+    check(engine, spec | {"gradients": ["src", "weights"]})
+
+
+@pytest.mark.parametrize("shape", ["mb2ic70ih9ls5", "mb3ic4ih1ls11", "mb1ic19ih40ls1"])
+def test_lrn_across_contiguous_channels(each_isa, shape):
+    check(each_isa, {"problem": f"--lrn --dir=BWD_D --tag=axb {shape}alpha3beta0.75"})

@@ -1,8 +1,10 @@
-"""The gradients of softmax and layer normalization, for rows that stay in the cache meanwhile."""
+"""The gradients of softmax and the normalizations of a row, which stays in the cache meanwhile."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 from primd.engine.cpu.injectors.access import Access, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
@@ -116,6 +118,54 @@ class NormalizeGradient(_RowGradient):
             )
 
 
+@dataclass(frozen=True)
+class LrnGradient(_RowGradient):
+    """Across channels, with a beta of 0.75. Its scalars are "factor" and "k".
+
+    Each phase takes all of a tile's rows, as a sum over a window would wait for the stores before.
+    """
+
+    reach: int
+
+    def emit(self, k: KernelCode) -> None:
+        count, lanes = k.count("cols"), self.epilogue.lanes
+
+        def place(i: Value, index: int, column: Value) -> Value:
+            """In one of a row's three lines of scratch, each of which follows `reach` zeros."""
+            return (
+                k.scratch
+                + ((3 * i + index) * (count + self.reach) + column + self.reach) * _F32_BYTES
+            )
+
+        def window_sum(i: Value, index: int, span: Span) -> Vec:
+            taps = (place(i, index, span.start + n) for n in range(-self.reach, self.reach + 1))
+            return reduce(operator.add, (tap.load(F32.times(span.lanes)) for tap in taps))
+
+        squares, terms, direct = range(3)
+        with k.loop(k.count("rows")) as i:
+            src, _ = self._readers(k, i)
+            for index in (squares, terms, direct):
+                for column in range(-self.reach, 0):
+                    place(i, index, k.integer(column)).store(k.constant(0, F32))
+            for span in spans(k, count, lanes):
+                place(i, squares, span.start).store((x := src(span)) * x)
+        with k.loop(k.count("rows")) as i:
+            src, diff = self._readers(k, i)
+            for span in spans(k, count, lanes):
+                inverse = 1 / fma(window_sum(i, squares, span), k.scalar("factor"), k.scalar("k"))
+                root = inverse.apply("sqrt")
+                place(i, direct, span.start).store(x := diff(span) * (root * root.apply("sqrt")))
+                place(i, terms, span.start).store(x * inverse * src(span))
+        with k.loop(k.count("rows")) as i:
+            src, _ = self._readers(k, i)
+
+            def result(span: Span) -> Vec:
+                own = place(i, direct, span.start).load(F32.times(span.lanes))
+                return fma(src(span) * window_sum(i, terms, span), k.scalar("factor") * -1.5, own)
+
+            self.epilogue.write_row(k, "cols", {"rows": i}, result)
+
+
 def rows_in_a_tile(rows: int, width: int) -> int:
     """It follows from the shape alone, as the sums of a tile do."""
     return even_step(rows, min(max(rows // 16, 4096 // width, 1), 128))
@@ -127,11 +177,15 @@ def over_row_gradients(
     sources: list[Expr],
     axis: int,
     outputs: Mapping[str, Tensor],
-    epsilon: float = 0.0,
+    scalars: Mapping[str, float] = {},
+    scratch_of_a_row: int = 0,
 ) -> Launch:
-    """`outputs` has "dst", and may have "sums" if the tensors are matrices."""
+    """`outputs` has "dst", and may have "sums" if the tensors are matrices.
+
+    A tile has one row of f32 scratch, or else `scratch_of_a_row` elements for each of its rows.
+    """
     by_prefix = dict(zip("stu", sources, strict=False))
-    tensors, params = dict(outputs), {"epsilon": epsilon}
+    tensors, params = dict(outputs), dict(scalars)
     for prefix, source in by_prefix.items():
         tensors |= source.named_tensors(prefix)
         params |= source.named_scalars(prefix)
@@ -146,5 +200,5 @@ def over_row_gradients(
         [Loop(rows, height, "rows", by_tile="sums"), Loop(cols, width, "cols")],
         params,
         space.count * 0.6,
-        _F32_BYTES * width,
+        _F32_BYTES * max(width, height * scratch_of_a_row),
     )

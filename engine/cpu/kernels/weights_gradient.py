@@ -1,8 +1,11 @@
 """A convolution's weight gradient: dst[tap, ic, oc] is the sum over pixels of src * diff.
 
-It is a matrix product whose K is the pixels. Both factors are channels-last, so K is the dim along
-which neither is contiguous, and each pass packs a few pixels of both into the cache. The pixels are
-cut into parts by the shape alone. Each part has its own dst, and the caller adds those up.
+It is a matrix product whose K is the pixels. Both factors are channels-last. Each pass packs a few
+pixels of diff into the cache, and reads src in place. The pixels are cut into parts by the shape
+alone. Each part has its own dst, and the caller adds those up.
+
+Taps in padding are skipped. Each tap of each dim has a bit. The operand "outside" has a word for
+each index of each level of the pixels, with the bits of the taps that fall outside src there.
 """
 
 import math
@@ -15,11 +18,22 @@ from primd.engine.cpu.abi import WORD
 from primd.engine.cpu.injectors.access import lanes_for, spans
 from primd.engine.cpu.jit.isa import Isa, level2_bytes
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, I32, I64, PTR, Value, at_most, fma, lane_indices, where
+from primd.engine.cpu.jit.values import (
+    F32,
+    I32,
+    I64,
+    PTR,
+    Number,
+    Value,
+    at_most,
+    fma,
+    lane_indices,
+    where,
+)
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.layout.dtypes import CACHE_LINE, ceil_div, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, ceil_div
 from primd.engine.layout.space import Space
 
 _BYTES = 4  # of an f32
@@ -28,18 +42,26 @@ _MAX_PASSES = 128  # in a part; adding more in f32 would round past the numeric 
 _LEAST_PART, _TILES = 1024, 8  # a small dst is cut into parts until there are tiles to share
 _MAX_TAPS = 9  # that the depthwise kernel keeps in registers
 LEVELS = 4  # of the pixels: W, H, D and N
+_PAIR = 2 * WORD
 
 
 class Level(NamedTuple):
     extent: int
     src_bytes: int  # from one index to the next
+    first_word: int = 0  # in "outside"
+    word_step: int = 0  # 0 if all of its indices share a word
 
 
 @contextmanager
 def _passes(k: KernelCode, length: int) -> Iterator[tuple[Value, Value, Value]]:
-    """Yields each pass's first pixel in the tile, its count, and a table of their places in src."""
-    table, rest, place, digits = k.stack(WORD * length), k.start("pixels"), k.pointer("src"), []
-    extents, strides = ([k.param(f"{x}{i}") for i in range(LEVELS)] for x in ("extent", "stride"))
+    """Yields each pass's first pixel in the tile, its count, and a table with two words for each.
+
+    They are the place of its window in src, and the bits of its taps that are outside.
+    """
+    table, rest, place, digits = k.stack(_PAIR * length), k.start("pixels"), k.pointer("src"), []
+    extents, strides, first_words, word_steps = (
+        [k.param(f"{x}{i}") for i in range(LEVELS)] for x in Level._fields
+    )
     for extent, stride in zip(extents, strides, strict=True):
         digits.append(k.variable(rest % extent))
         place, rest = place + rest % extent * stride, rest // extent
@@ -58,7 +80,11 @@ def _passes(k: KernelCode, length: int) -> Iterator[tuple[Value, Value, Value]]:
         k.leave_if_cancelled()
         count = at_most(k.count("pixels") - first, length)
         with k.loop(count) as pixel:
-            (table + WORD * pixel).store(address.value)
+            outside = k.integer(0)
+            for digit, first_word, step in zip(digits[:-1], first_words, word_steps, strict=False):
+                outside |= _word(k.pointer("outside"), first_word + digit.value * step)
+            (table + _PAIR * pixel).store(address.value)
+            (table + _PAIR * pixel + WORD).store(outside)
             advance(0)
         yield first, count, table
 
@@ -67,7 +93,8 @@ def _passes(k: KernelCode, length: int) -> Iterator[tuple[Value, Value, Value]]:
 class WeightsGradient:
     """Over "pixels", "strips" of `mr` rows of dst, and "columns".
 
-    The operand "strips" has two words for each: its offsets in a pixel's window and in dst.
+    The operand "strips" has three words for each: its offsets in a pixel's window and in dst, and
+    the bits of its tap.
     """
 
     mr: int
@@ -75,17 +102,21 @@ class WeightsGradient:
 
     def emit(self, k: KernelCode) -> None:
         panels = (k.count("columns") + self.nr - 1) // self.nr
-        a, b, c = k.scratch, k.scratch + k.param("b_at"), k.scratch + k.param("c_at")
+        b, c, terms = k.scratch, k.scratch + k.param("c_at"), k.stack(_PAIR * (_PASS + 1))
         with _passes(k, _PASS) as (first, count, table):
             with k.loop(count) as pixel:
-                self._pack_a(k, (table + WORD * pixel).load(PTR), a + pixel * (self.mr * _BYTES))
                 row = k.pointer("diff") + (first + pixel) * k.stride("diff", "pixels")
                 self._pack_b(k, row, b + pixel * (self.nr * _BYTES))
             is_last = (first + count).equals(k.count("pixels"))
+            listed_for, listed = k.variable(-1), k.variable(0)
             with k.loop(panels) as panel, k.loop(k.count("strips")) as strip:
-                sums = self._products(k, a + strip * self.a_bytes, b + panel * self.b_bytes, count)
+                in_src, in_dst, bits = (_word(k.pointer("strips"), 3 * strip + i) for i in range(3))
+                with k.when(bits.differs(listed_for.value)):
+                    listed_for.value = bits
+                    listed.value = self._list_terms(k, terms, table, count, bits)
+                sums = self._products(k, terms, listed.value, in_src, b + panel * self.b_bytes)
                 tile = c + (panel * k.count("strips") + strip) * (self.mr * self.nr * _BYTES)
-                dst = k.pointer("dst") + _strip(k, strip, 1) + panel * (self.nr * _BYTES)
+                dst = k.pointer("dst") + in_dst + panel * (self.nr * _BYTES)
                 target = where(is_last, dst, tile)
                 pitch = where(is_last, k.param("dst_pitch"), self.nr * _BYTES)
                 for i, row_sums in enumerate(sums):
@@ -95,18 +126,9 @@ class WeightsGradient:
                         (target + pitch * i + left).store(where(first > 0, earlier, 0.0) + total)
 
     @property
-    def a_bytes(self) -> int:
-        """Of a packed strip. The spare line keeps strips out of each other's cache sets."""
-        return round_up(_PASS * self.mr * _BYTES, CACHE_LINE) + CACHE_LINE
-
-    @property
     def b_bytes(self) -> int:
+        """Of a packed panel. The spare line keeps panels out of each other's cache sets."""
         return _PASS * self.nr * _BYTES + CACHE_LINE
-
-    def _pack_a(self, k: KernelCode, window: Value, packed: Value) -> None:
-        with k.loop(k.count("strips")) as strip:
-            values = (window + _strip(k, strip, 0)).load(F32.times(self.mr))
-            (packed + strip * self.a_bytes).store(values)
 
     def _pack_b(self, k: KernelCode, row: Value, packed: Value) -> None:
         full, rest = k.count("columns") // self.nr, k.count("columns") % self.nr
@@ -118,32 +140,46 @@ class WeightsGradient:
             values = (row + full * (self.nr * _BYTES)).load_where(is_inside, F32)
             (packed + full * self.b_bytes).store(values)
 
-    def _products(self, k: KernelCode, a: Value, b: Value, count: Value) -> list[list[Value]]:
+    def _list_terms(
+        self, k: KernelCode, terms: Value, table: Value, count: Value, bits: Value
+    ) -> Value:
+        """Counts the pixels that have a tap inside, and lists their windows and rows of a panel."""
+        listed = k.variable(0)
+        with k.loop(count) as pixel:
+            (terms + _PAIR * listed.value).store(_word(table, 2 * pixel))
+            (terms + _PAIR * listed.value + WORD).store(pixel * (self.nr * _BYTES))
+            listed.value += (_word(table, 2 * pixel + 1) & bits).equals(0).to(I64, signed=False)
+        return listed.value
+
+    def _products(
+        self, k: KernelCode, terms: Value, count: Value, in_window: Value, b: Value
+    ) -> list[list[Value]]:
         lanes, vector = k.isa.lanes, F32.times(k.isa.lanes)
         columns = range(0, self.nr, lanes)
         sums = [[k.variable(k.constant(0, vector)) for _ in columns] for _ in range(self.mr)]
         unrolled = count - count % 4
         for start, stop, steps in ((k.integer(0), unrolled, 4), (unrolled, count, 1)):
-            with k.loop(stop, start=start, step=steps) as pixel:
-                a_at, b_at = a + pixel * (self.mr * _BYTES), b + pixel * (self.nr * _BYTES)
-                for step in range(steps):
-                    b_row = [(b_at + (step * self.nr + j) * _BYTES).load(vector) for j in columns]
+            with k.loop(stop, start=start, step=steps) as first:
+                for term in (terms + _PAIR * first + _PAIR * step for step in range(steps)):
+                    a_at, b_at = term.load(PTR) + in_window, b + _word(term, 1)
+                    (a_at + CACHE_LINE).prefetch()  # for the strips to come
+                    b_row = [(b_at + j * _BYTES).load(vector) for j in columns]
                     for i, row in enumerate(sums):
-                        x = (a_at + (step * self.mr + i) * _BYTES).load(F32).splat(lanes)
+                        x = (a_at + i * _BYTES).load(F32).splat(lanes)
                         for total, y in zip(row, b_row, strict=True):
                             total.value = fma(x, y, total.value)
         return [[total.value for total in row] for row in sums]
 
 
-def _strip(k: KernelCode, strip: Value, word: int) -> Value:
-    return (k.pointer("strips") + (2 * strip + word) * WORD).load(I64)
+def _word(table: Value, index: Number) -> Value:
+    return (table + index * WORD).load(I64)
 
 
 @dataclass(frozen=True)
 class DepthwiseGradient:
     """Over "pixels", "columns", which are the channels, and groups of `taps`.
 
-    The operand "taps" has each one's offset in a pixel's window.
+    The operand "taps" has two words for each: its offset in a pixel's window, and its bits.
     """
 
     taps: int
@@ -152,7 +188,8 @@ class DepthwiseGradient:
     def emit(self, k: KernelCode) -> None:
         vector = F32.times(self.lanes)
         with k.hoisted():
-            offsets = [(k.pointer("taps") + WORD * tap).load(I64) for tap in range(self.taps)]
+            words = [_word(k.pointer("taps"), index) for index in range(2 * self.taps)]
+        offsets, tap_bits = words[::2], words[1::2]
         with _passes(k, _DEPTHWISE_PASS) as (first, count, table):
             for span in spans(k, k.count("columns"), self.lanes):
                 left, sums = (
@@ -160,11 +197,17 @@ class DepthwiseGradient:
                     [k.variable(k.constant(0, vector)) for _ in offsets],
                 )
                 with k.loop(count) as pixel:
-                    window = (table + WORD * pixel).load(PTR) + left
+                    window = (table + _PAIR * pixel).load(PTR) + left
+                    outside = _word(table, 2 * pixel + 1)
                     row = k.pointer("diff") + (first + pixel) * k.stride("diff", "pixels")
                     diff = (row + left).load(vector)
-                    for total, offset in zip(sums, offsets, strict=True):
-                        total.value = fma((window + offset).load(vector), diff, total.value)
+                    with k.when(outside.equals(0)):
+                        for total, offset in zip(sums, offsets, strict=True):
+                            total.value = fma((window + offset).load(vector), diff, total.value)
+                    with k.when(outside.differs(0)):
+                        for total, offset, bits in zip(sums, offsets, tap_bits, strict=True):
+                            with k.when((outside & bits).equals(0)):
+                                total.value = fma((window + offset).load(vector), diff, total.value)
                 for tap, total in enumerate(sums):
                     # At `fresh`, or a span that overlaps the one before would add to its sums.
                     place = k.scratch + k.param("sums_pitch") * tap + span.fresh * _BYTES
@@ -199,10 +242,13 @@ def weights_gradient(
     part: int,
     dst_pitch: int,
 ) -> Launch:
-    """`space` is [pixels, groups, strips or groups of taps, columns]. `levels` start at W."""
+    """`space` is [pixels, groups, strips or groups of taps, columns]. `levels` start at W.
+
+    The first word of "outside" is 0.
+    """
     params = {"dst_pitch": dst_pitch}
-    for index, (extent, stride) in enumerate([*levels, *[Level(1, 0)] * (LEVELS - len(levels))]):
-        params |= {f"extent{index}": extent, f"stride{index}": stride}
+    for index, level in enumerate([*levels, *[Level(1, 0)] * (LEVELS - len(levels))]):
+        params |= {f"{field}{index}": x for field, x in level._asdict().items()}
     by_part = Loop(0, part, "pixels", by_tile="dst")
     if isinstance(recipe, DepthwiseGradient):
         width = even_step(space.extents[3], 128, 32)
@@ -211,8 +257,7 @@ def weights_gradient(
         nanoseconds = space.count * recipe.taps / recipe.lanes / 4
         return machine.launch(recipe, space, loops, params, nanoseconds, pitch * recipe.taps)
     strips, panels = _block(machine, recipe, space, part)
-    params["b_at"] = strips * recipe.a_bytes
-    params["c_at"] = params["b_at"] + panels * recipe.b_bytes
+    params["c_at"] = panels * recipe.b_bytes
     scratch = params["c_at"] + strips * panels * recipe.mr * recipe.nr * _BYTES
     loops = [by_part, Loop(1), Loop(2, strips, "strips"), Loop(3, panels * recipe.nr, "columns")]
     nanoseconds = space.count * recipe.mr / machine.isa.lanes / 4
@@ -228,7 +273,7 @@ def _block(machine: Machine, recipe: WeightsGradient, space: Space, part: int) -
     def cycles(block: tuple[int, int]) -> float:
         tiles = others * ceil_div(strips, block[0]) * ceil_div(panels, block[1])
         vectors = recipe.nr // machine.isa.lanes
-        packing = 5 * block[0] + 3 * vectors * block[1]
+        packing = 2 * block[0] + 3 * vectors * block[1]
         each = packing + math.prod(block) * recipe.mr * vectors / 2
         return each * (ceil_div(tiles, machine.threads) + 0.1 * (machine.threads > 1))
 

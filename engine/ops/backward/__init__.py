@@ -44,7 +44,7 @@ PASSES: dict[str, Pass] = {
         {"jit": normalization.in_cache, "jit_passes": normalization.by_row},
         normalization.reference,
     ),
-    "lrn": ({"jit": lrn.plan}, lrn.reference),
+    "lrn": ({"jit": lrn.in_cache, "jit_passes": lrn.in_passes}, lrn.reference),
     "pooling": ({"jit": pooling.plan}, pooling.reference),
     "prelu": ({"jit": pointwise.plan_prelu}, pointwise.prelu_reference),
     "resampling": ({"jit": resampling.plan}, resampling.reference),

@@ -64,7 +64,9 @@ def in_cache(build: Build) -> None:
     scale = _parameter(build, "scale", (1, width), 1)
     recipe = partial(NormalizeGradient, rms=is_rms(spec), sums=bool(wanted))
     sources = [load(src), load(diff), scale]
-    build.add(over_row_gradients(build.machine, recipe, sources, 1, outputs, spec.epsilon))
+    build.add(
+        over_row_gradients(build.machine, recipe, sources, 1, outputs, {"epsilon": spec.epsilon})
+    )
     for name in wanted:
         part = sums.slice(1, _PARAMETERS.index(name), 1)
         fold_into(build, build[name].reshaped((1, 1, width)), load(part), part.md.dims, [0])

@@ -21,8 +21,11 @@ from primd.schemas.ops.pooling import PoolingSpec
 def plan(build: Builder[PoolingSpec]) -> None:
     output, md = build["diff_src"], build["diff_src"].md
     windows = windows_of(build.spec, md.dims[2:])
-    diff = channels_last(build, load(build["diff_dst"]), contiguous=True)
     is_max = build.spec.alg == "max"
+    if not is_max and all(w.kernel == w.extent and not (w.before or w.after) for w in windows):
+        build.stream(output, load(build.unblocked(build["diff_dst"])) / math.prod(md.dims[2:]))
+        return
+    diff = channels_last(build, load(build["diff_dst"]), contiguous=True)
     src = channels_last(build, load(build["src"]), contiguous=True) if is_max else diff
     counts = zip(windows, diff.md.dims[2:], strict=True)
     terms = math.prod(min(window.kernel, outputs) for window, outputs in counts)

@@ -16,8 +16,9 @@ from primd.schemas.ops.convolution import ConvolutionSpec
 def plan(build: Builder[ConvolutionSpec]) -> None:
     groups, along, factors = build.spec.groups, windows(build.problem), factors_of(build)
     kernel = tuple(window.kernel for window in along)
-    if build.spec.kind != "convolution":
-        raise Declined("it is transposed")
+    is_transposed = build.spec.kind == "deconvolution"
+    if is_transposed and any(window.stride > 1 for window in along):
+        raise Declined("it is transposed, with strides")
     if groups == 1 or not groups == build["src"].md.dims[1] == build["dst"].md.dims[1]:
         raise Declined("it is not one group for each channel")
     largest_sum = math.prod(kernel) * factors.largest_product
@@ -32,4 +33,9 @@ def plan(build: Builder[ConvolutionSpec]) -> None:
         return tensor.restrided((1, dims[0], *dims[3:]), (0, strides[0], *strides[3:]))
 
     weights = factors.weights.map_tensors(along_channels)
-    over_windows(build, WindowAlg.weighted, along, factors.src, weights, finish_of(build, factors))
+    if is_transposed:  # a convolution with the taps in reverse
+        along = [
+            w._replace(before=w.reach - 1 - w.before, after=w.reach - 1 - w.after) for w in along
+        ]
+    finish = finish_of(build, factors)
+    over_windows(build, WindowAlg.weighted, along, factors.src, weights, finish, is_transposed)

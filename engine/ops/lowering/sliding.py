@@ -21,6 +21,7 @@ def over_windows(
     src: Expr,
     weights: Expr | None,
     finish: Expr,
+    reverses_taps: bool = False,
 ) -> None:
     """`weights` are [1, C, kernel...]. A src that is not channels-last is copied to that."""
     zero_point = _zero_point_by_channel(src) if alg == WindowAlg.weighted else None
@@ -28,6 +29,10 @@ def over_windows(
     if weights:
         dims = weights.tensors[0].md.dims
         taps = build.packed(weights, Memory.dense(dims, tag=Tag.channels_last(len(dims))))
+    if taps and reverses_taps:
+        strides = taps.md.strides
+        last = sum((n - 1) * stride for n, stride in zip(dims[2:], strides[2:], strict=True))
+        taps = taps.restrided(dims, (*strides[:2], *(-stride for stride in strides[2:])), last)
     with written_along(build, 1, finish) as (result, applied):
         build.add(
             window_launch(build.machine, alg, windows, source, zero_point, taps, result, applied)

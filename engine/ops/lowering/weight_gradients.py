@@ -10,7 +10,7 @@ from primd.engine.cpu.abi import WORD
 from primd.engine.cpu.kernels import weights_gradient as kernel
 from primd.engine.ir.expression import load
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, Dims, DType, ceil_div, round_up
+from primd.engine.layout.dtypes import Array, DType, ceil_div, round_up
 from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Operand, Space
@@ -20,6 +20,8 @@ from primd.engine.ops.lowering.borders import bordered, with_taps
 from primd.engine.ops.lowering.statistics import fold_into
 
 _BYTES = DType.f32.size
+_BITS = 63  # for taps, in a word of the kernel's
+_LEAST_RUN = 32  # of channels; with fewer, a bordered copy pays by joining a row's taps
 
 
 def sum_over_pixels(
@@ -27,15 +29,26 @@ def sum_over_pixels(
 ) -> None:
     """`src` and `diff` are images. `dst` is [G, diff's C/G, src's C/G, taps...], without blocks."""
     (groups, outputs, inputs, *taps), extents = dst.md.dims, diff.md.dims[2:]
-    taken = with_taps(bordered(build, load(src), windows, extents), windows, extents)
-    diff = _by_pixel(build, diff)
-    if build.problem.floats == DType.f64:
+    diff, is_depthwise = _by_pixel(build, diff), groups > 1 and outputs == inputs == 1
+    is_f64 = build.problem.floats == DType.f64
+    if (is_depthwise or inputs >= _LEAST_RUN) and sum(taps) <= _BITS and not is_f64:
+        src = _by_pixel(build, src)
+    else:
+        src = bordered(build, load(src), windows, extents)
+        sizes = zip(windows, src.md.dims[2:], strict=True)
+        windows = [window._replace(extent=n, before=0) for window, n in sizes]
+    taken = with_taps(src, windows, extents)
+    if is_f64:
         _in_f64(build, taken, diff, dst)
         return
-    pixels, spatial, strides = diff.md.count // diff.md.dims[1], len(taps), taken.md.strides
-    tap_offsets = _offsets(taps, strides[2 + spatial :])
+    pixels, strides = diff.md.count // diff.md.dims[1], taken.md.strides
+    steps = list(zip(windows, src.md.strides[2:], strict=True))
+    tap_offsets = _sums_of_each(
+        [(np.arange(w.kernel) * w.dilation - w.before) * s for w, s in steps]
+    )
+    outside, bits_by_dim, levels = _padding(build, windows, taken)
+    tap_bits = _sums_of_each(bits_by_dim)
     build.machine.budget.spend(tap_offsets.size * inputs * WORD, "its table of taps")
-    is_depthwise = groups > 1 and outputs == inputs == 1
     part = kernel.part_length(pixels, dst.md.count, is_depthwise=is_depthwise)
     recipe: kernel.WeightsGradient | kernel.DepthwiseGradient
     if is_depthwise:
@@ -44,19 +57,21 @@ def sum_over_pixels(
         groups, outputs, dst = 1, groups, dst.permuted(1, 0, *range(2, dst.md.rank))
         sums = _sums(build, dst, ceil_div(pixels, part), 1)
     else:
-        are_adjacent = taps[-1] == 1 or strides[-1] == inputs
+        are_adjacent = strides[-1] == inputs and not bits_by_dim[-1].any()
         run = inputs * taps[-1] if are_adjacent else inputs
         recipe = kernel.tile_for(build.isa, run, outputs)
         sums = _sums(build, dst, ceil_div(pixels, part), recipe.nr)
     pitch = next((step for step in (sums.md.strides[3], *sums.md.strides[:3:-1]) if step), 0)
     if isinstance(recipe, kernel.DepthwiseGradient):
-        name, words, dst_step = "taps", (tap_offsets * _BYTES).reshape(-1, recipe.taps), recipe.taps
+        name, dst_step = "taps", recipe.taps
+        words = np.stack([tap_offsets * _BYTES, tap_bits], axis=1).reshape(-1, 2 * recipe.taps)
     else:
         # The last strip of a run steps back over the one before.
         tops = np.minimum(np.arange(0, run, recipe.mr), run - recipe.mr)
         in_src = np.add.outer(tap_offsets[:: run // inputs], tops).ravel()
         in_dst = np.add.outer(np.arange(0, tap_offsets.size * inputs, run), tops).ravel() * pitch
-        name, words, dst_step = "strips", np.stack([in_src, in_dst], axis=1) * _BYTES, 0
+        bits = tap_bits[:: run // inputs].repeat(len(tops))
+        name, words, dst_step = "strips", np.stack([in_src * _BYTES, in_dst * _BYTES, bits], 1), 0
 
     def operand(tensor: Tensor, *steps: int) -> Operand:
         return Operand(tensor.buffer, tensor.md.dtype, tensor.md.start, steps)
@@ -66,9 +81,8 @@ def sum_over_pixels(
         "diff": operand(diff, _pixel_stride(diff.md) or 0, outputs, 0, 1),
         "dst": operand(sums, *sums.md.strides[:2], dst_step * pitch, 1),
         name: operand(table(words), 0, 0, words.shape[1], 0),
+        "outside": operand(table(outside), 0, 0, 0, 0),
     }
-    dims = (0, *range(2, 2 + spatial))[::-1]
-    levels = [kernel.Level(taken.md.dims[dim], strides[dim] * _BYTES) for dim in dims]
     space = Space((pixels, groups, len(words), outputs), operands)
     build.add(kernel.weights_gradient(build.machine, recipe, space, levels, part, pitch * _BYTES))
     if sums.md.dims[0] > 1:
@@ -85,10 +99,34 @@ def transposed_product(build: Builder[Any], a: Tensor, b: Tensor, dst: Tensor) -
     sum_over_pixels(build, a.expanded(2), b.expanded(2), [Window1d(1, 1)], weights)
 
 
-def _offsets(dims: Sequence[int], strides: Dims) -> Array:
-    """Of each element, in row-major order."""
-    each = [np.arange(n, dtype=np.int64) * step for n, step in zip(dims, strides, strict=True)]
-    return np.ravel(reduce(np.add.outer, each))
+def _sums_of_each(by_dim: Sequence[Array]) -> Array:
+    """One from each dim, in row-major order."""
+    return np.ravel(reduce(np.add.outer, by_dim))
+
+
+def _padding(
+    build: Builder[Any], windows: Sequence[Window1d], taken: Tensor
+) -> tuple[Array, list[Array], list[kernel.Level]]:
+    """The kernel's operand "outside", the bit of each tap of each dim, and the pixels' levels."""
+    md, words, bits_by_dim, first_bit = taken.md, [np.zeros(1, np.int64)], [], 0
+    levels = [kernel.Level(md.dims[0], md.strides[0] * _BYTES)]
+    for dim, window in enumerate(windows, 2):
+        level = kernel.Level(count := md.dims[dim], md.strides[dim] * _BYTES)
+        first = np.arange(window.kernel) * window.dilation - window.before
+        leaves = (first < 0) | (first + (count - 1) * window.stride >= window.extent)
+        bits = np.zeros(window.kernel, np.int64)
+        if leaves.any():
+            build.machine.budget.spend(count * WORD, "its table of padding")
+            bits[leaves] = 1 << (first_bit + np.flatnonzero(leaves))
+            level = level._replace(first_word=sum(map(len, words)), word_step=1)
+            places = np.arange(count) * window.stride
+            words.append(np.zeros(count, np.int64))
+            for bit, tap in zip(bits[leaves], first[leaves], strict=True):
+                words[-1][(places + tap < 0) | (places + tap >= window.extent)] |= bit
+        levels.append(level)
+        bits_by_dim.append(bits)
+        first_bit += window.kernel
+    return np.concatenate(words), bits_by_dim, levels[::-1]
 
 
 def _sums(build: Builder[Any], dst: Tensor, parts: int, multiple: int) -> Tensor:
