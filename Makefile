@@ -35,12 +35,14 @@ examples: .venv/examples
 	$(BIN)/python examples/feed_forward.py
 	$(BIN)/python examples/embed.py
 	$(BIN)/python examples/generate.py --bits 4 --tokens 20
+	$(BIN)/python examples/train.py
 
 # Real models beside PyTorch and ONNX Runtime. It fails if a result is wrong.
 models: .venv/examples .venv/peers
 	$(BIN)/python -m benchmarks.models $(ARGS)
 	$(BIN)/python -m benchmarks.onnx_files $(ARGS)
 	$(BIN)/python -m benchmarks.generation --rounds 0
+	$(BIN)/python -m benchmarks.training $(ARGS)
 
 bench: .venv/base peers
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

@@ -59,6 +59,24 @@ class Graph:
         """
         return self._add(kind, {**args, **fields}, ["dst"])[0]
 
+    def step_outputs(
+        self, kind: str, outputs: Sequence[str], args: Mapping[str, Operand] = {}, /, **fields: Any
+    ) -> list[Value]:
+        """As `step`, for the outputs that are named, such as an rnn's "dst_layer"."""
+        if isinstance(outputs, str):
+            raise TypeError(f"outputs must be a list, as in [{outputs!r}]")
+        return self._add(kind, {**args, **fields}, outputs)
+
+    def gradients(
+        self, output: Value, values: Sequence[Value], diff: Operand | None = None
+    ) -> list[Value]:
+        """That of `output` for each of `values`. Unless it is one number, `diff` is its own."""
+        if isinstance(values, Value):  # which would give its rows
+            raise TypeError("values must be a list, as in g.gradients(loss, [w])")
+        given = {"output": output, **({} if diff is None else {"diff_output": diff})}
+        fields = {name: self._value(x) for name, x in given.items()} | {"srcs": values}
+        return self._add("gradient", fields, [f"diff_src.{i}" for i in range(len(values))])
+
     def split(self, src: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
         fields = {"src": src, "axis": axis, "sizes": list(sizes)}
         return self._add("split", fields, [f"dst.{i}" for i in range(len(sizes))])
@@ -166,7 +184,7 @@ class Graph:
 
         return [operand(x) for x in given]
 
-    def _add(self, kind: str, fields: Mapping[str, Any], outputs: list[str]) -> list[Value]:
+    def _add(self, kind: str, fields: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
         step: dict[str, Any] = {"kind": kind, "args": {}}
         for field, given in fields.items():
             if field == "srcs":

@@ -1,7 +1,6 @@
 """The dims and dtypes of a graph's values while it is built, by the server's own rules."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +23,6 @@ from primd.schemas.errors import Refusal
 from primd.schemas.wire import DATATYPE_OF, DATATYPES
 
 Json = Mapping[str, Any]
-_RESULT = re.compile(r"dst(\.\d+)?")
 
 
 class UnknownShape(ValueError):
@@ -78,7 +76,7 @@ class Shapes:
             dims = (n for md in self._inputs.values() for n in md.get("dims", ()))
             self._sizes |= {str(n): named(str(n)) for n in dims if isinstance(n, str)}
         for step in self._steps[self._steps_read :]:
-            names = step["args"].values()
+            names, own = step["args"].values(), f"%s{self._steps_read}."
             fault = next(filter(None, map(self._fault, names)), None)
             try:
                 if fault is None:
@@ -86,8 +84,7 @@ class Shapes:
             except Refusal as refusal:
                 fault = from_refusal(refusal)
             if fault:
-                arguments = step["args"].items()
-                self._faults |= {x: fault for role, x in arguments if _RESULT.fullmatch(role)}
+                self._faults |= {name: fault for name in names if name.startswith(own)}
             self._steps_read += 1
 
     def _fault(self, name: str) -> Error | UnknownShape | None:

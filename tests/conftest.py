@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 
 import pytest
@@ -76,6 +77,14 @@ def each_client(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session")
+def torch():
+    """Imported here, so that only the process that needs it pays for it. `make models` has it."""
+    if os.environ.get("REQUIRE_TORCH") == "1":
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch")
+
+
 def pytest_collection_finish():
     gc.freeze()  # as the server does: every full collection would go through Numba's objects
 
@@ -90,3 +99,5 @@ _SYSTEM_TESTS = {
 def pytest_itemcollected(item):
     if item.path.parent.name == "service" and item.path.stem.removeprefix("test_") in _SYSTEM_TESTS:
         item.add_marker(pytest.mark.system)
+    if "torch" in item.fixturenames:
+        item.add_marker(pytest.mark.torch)

@@ -76,6 +76,17 @@ SPECS = {
         for x in images(9, 2, 2)
         for alg in ("across_channels", "within_channel")
     ],
+    "rnn": [
+        {
+            "alg": alg,
+            "src_layer": {"dims": [3, B, 70], "tag": "bac"},
+            "weights_layer": [1, 1, 70, gates, 300],
+            "weights_iter": [1, 1, 300, gates, 300],
+            "dst_layer": {"tag": "bac"},
+            **{name: {"tag": "cabd"} for name in ("dst_iter", "dst_iter_c")[: gates - 2]},
+        }
+        for alg, gates in (("gru", 3), ("lstm", 4))
+    ],
     "resampling": [{"src": x, "alg": "linear", "dst": [B, 3, 7, 5]} for x in images(3, 2, 9)],
     "eltwise": [{"src": [B, 3], "alg": alg} for alg in ("gelu_tanh", "exp", "log")],
     "binary": [{"src0": [B, 3], "src1": [1, 3], "alg": "div", **GELU}],

@@ -160,15 +160,15 @@ def test_commas_list_alternatives():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (f"--conv --dir=BWD_D {STEM}", "BWD_D"),
-        ("--rnn l1t1mb1sic1", "--rnn"),
+        (f"--conv --dir=BWD_X {STEM}", "BWD_X"),
+        ("--brgemm 2x3:3x4", "--brgemm"),
         (f"--conv --attr-postops=relu {STEM}", "did you mean 'attr-post-ops'"),
         ("--matmull 2x3:3x4", "did you mean 'matmul'"),
         ("--conv ic3oc4ih5", "no kh"),
         ("--matmul 2x3:4x5", "K = 3"),
         ("--matmul", "no shape"),
         (PASTED, "give one"),
-        (PASTED.splitlines()[1].replace("forward_inference", "backward_data"), "backward_data"),
+        (PASTED.splitlines()[1].replace("forward_inference", "sideways"), "sideways"),
     ],
     ids=lambda value: value[:20],
 )
@@ -215,7 +215,7 @@ def test_a_log_as_people_paste_it(encoding, newline, step):
 
 def test_what_primd_cannot_run_still_counts():
     log = b"""
-onednn_verbose,v1,primitive,exec,gpu:0,rnn,ocl:ref,forward_inference,src_layer:f32::blocked:abc::f0,,alg:vanilla_lstm,l1t1mb1sic1slc1dhc1dic1,1
+onednn_verbose,v1,primitive,exec,gpu:0,zero_pad,ocl:ref,undef,data:f32::blocked:aBc8b::f0,,,2x3x4,1
 onednn_verbose,v1,primitive,exec,cpu,matmul,brg,undef,src:f8_e5m2::blocked:ab::f0,,,?x8:8x8,2
 onednn_verbose,v1,graph,exec,cpu,100002,sdp,bmm1;softmax,,in0_f32:0:strided:undef:1x2:2s1,fpm:strict,dnnl_backend,4
 onednn_verbose,v1,primitive,exec,cpu,reorder,jit,undef,src:f32::blocked:a::f0,,,16,8

@@ -53,8 +53,9 @@ def test_a_wide_constant_loses_nothing(each_client, count):
 
 
 def test_a_kind_without_them_says_so(in_process):
+    spec = {"kind": "resampling", "alg": "linear", "src": {"dtype": "f64"}, "dst": [1, 1, 3]}
     with pytest.raises(primd.Error, match="f64") as error:
-        in_process.execute({"kind": "softmax", "src": {"dtype": "f64"}}, src=np.ones(2))
+        in_process.execute(spec, src=np.ones((1, 1, 2)))
     assert error.value.code == "unsupported"
 
 

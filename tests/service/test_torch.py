@@ -1,7 +1,5 @@
-"""PyTorch tensors, on every client. `make models` installs torch."""
+"""PyTorch tensors, on every client."""
 
-import importlib
-import os
 import warnings
 
 import ml_dtypes
@@ -13,14 +11,6 @@ from primd.engine.cpu.runtime.program import Program
 from tests.service.wire import RELU, X, Y
 
 COPY = {"kind": "reorder"}
-
-
-@pytest.fixture(scope="module")
-def torch():
-    """Imported here, so that only the process that runs these tests pays for it."""
-    if os.environ.get("REQUIRE_TORCH") == "1":
-        return importlib.import_module("torch")
-    return pytest.importorskip("torch")
 
 
 def test_every_dtype_and_view(each_client, torch):
