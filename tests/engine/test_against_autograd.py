@@ -1,6 +1,9 @@
 """Gradients beside those of PyTorch's autograd, in float64, and its recurrent layers as ONNX."""
 
 import math
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -267,3 +270,29 @@ def test_an_exported_recurrent_layer_runs_at_any_size(in_process, torch, tmp_pat
     for dims in ((4, 3), (1, 1), (17, 5), (30, 5), (2, 9)):
         x = torch.randn(*dims, 10)
         assert_close(model(x=x.numpy())["y"], layer(x)[0], str(dims))
+
+
+TRAINING = """
+import torch
+from torch import nn
+
+layers = [nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, groups=32)]
+layers += [nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32 * 49, 10)]
+images = torch.randn(8, 3, 32, 32).to_mkldnn().requires_grad_()
+nn.Sequential(*layers)(images).to_dense().sum().backward()
+nn.LSTM(20, 30)(torch.randn(5, 4, 20))[0].sum().backward()
+"""
+
+
+def test_a_training_log_replays(engine, in_process, torch):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this PyTorch has no oneDNN")
+    environment = os.environ | {"ONEDNN_VERBOSE": "1"}
+    log = subprocess.check_output([sys.executable, "-c", TRAINING], env=environment, text=True)
+    specs = [problem["spec"] for problem in in_process.analyze_log(log)["problems"]]
+    backward = [spec for spec in specs if "gradients" in spec]
+    wanted = {"batch_normalization", "convolution", "eltwise", "inner_product", "pooling", "rnn"}
+    assert {spec["kind"] for spec in backward} == wanted
+    for spec in backward:
+        check(engine, spec)
+        assert in_process.benchmark(spec, max_ms=1)["median_ms"] > 0

@@ -38,7 +38,7 @@ def blocks(page, language):
 
 
 def test_each_kind_has_a_request_that_runs(http):
-    pages = ("primitives.md", "graphs.md", "tensors.md")
+    pages = ("primitives.md", "graphs.md", "tensors.md", "gradients.md")
     requests = [json.loads(block) for page in pages for block in blocks(page, "json")]
     assert {request["primitive"]["kind"] for request in requests} == KINDS.keys()
     expected = re.findall(r"^gives `(.*?)`", "".join(map(PAGES.get, pages)), re.M)
