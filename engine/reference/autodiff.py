@@ -37,11 +37,13 @@ class Variable:
     def __init__(self, record: Record, value: Array) -> None:
         self.record, self.value = record, value
         self.diff: Any = None
+        self.magnitude: Any = 0  # the sum of the sizes of the terms of `diff`
 
     def add_diff(self, diff: Array) -> None:
         axes = tuple(axis for axis, n in enumerate(self.value.shape) if n != diff.shape[axis])
         total = diff.sum(axes, keepdims=True)
         self.diff = total if self.diff is None else self.diff + total
+        self.magnitude += np.abs(diff).sum(axes, keepdims=True)
 
     def __add__(self, other: "Variable") -> "Variable":
         return self.record.variable(

@@ -74,7 +74,7 @@ class _Run:
         results = {DIFF + name: np.zeros(md.dims) for name, md in self._problem.inputs.items()}
         for name, index, variable in self._read.values():
             if variable.diff is not None:
-                results[DIFF + name][index] += variable.diff
+                results[DIFF + name][index] += self._record.nudge(variable.diff, variable.magnitude)
         return results
 
     def _input(self, name: str, index: Index) -> Variable:

@@ -69,6 +69,9 @@ def add_flags(draft: Draft, flags: str, *, is_backward: bool) -> None:
 
 def add_direction(draft: Draft, direction: str, flags: str, alg: str) -> None:
     """Makes it a backward pass. The `flags` have been added, and `alg` is as it was spelled."""
+    if draft.kind == "shuffle" and draft.mds["src"].get("dtype") in ("s32", "s8", "u8"):
+        _invert_shuffle(draft)
+        return
     inputs = [name for name in draft.mds if not name.startswith("dst")]
     inputs += [name for name in ("scale", "shift") if draft.options.get(f"use_{name}")]
     gradients = gradients_of(direction, inputs)
@@ -77,6 +80,18 @@ def add_direction(draft: Draft, direction: str, flags: str, alg: str) -> None:
     draft.options["gradients"] = gradients + ["post_op.0.src1"] * ("A" in flags)
     if draft.kind == "eltwise" and alg.lower().removesuffix("_for_bwd").endswith("_dst"):
         draft.options["use_dst"] = True
+
+
+def _invert_shuffle(draft: Draft) -> None:
+    """Integers have no gradient, but oneDNN's backward shuffle only moves them."""
+    dims, axis, size = (
+        draft.dims["src"],
+        draft.options.get("axis", 1),
+        draft.options.get("group_size", 0),
+    )
+    if -len(dims) <= axis < len(dims) and 0 < size <= dims[axis] and dims[axis] % size == 0:
+        draft.options["group_size"] = dims[axis] // size
+    draft.assumed.append("it is the inverse shuffle, so diff_dst is src, and diff_src is dst")
 
 
 def eltwise_function(draft: Draft, name: str, alpha: float, beta: float) -> Json:

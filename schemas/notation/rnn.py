@@ -103,6 +103,8 @@ def _dtypes(configuration: str) -> dict[str, str]:
 def _add_dims(draft: Draft) -> None:
     sizes, alg = draft.options.pop("sizes"), draft.options["alg"]
     steps, batch, hidden, outputs = (sizes[name] for name in ("t", "mb", "dhc", "dic"))
+    if outputs != hidden and "weights_projection" not in draft.mds:
+        raise InvalidArgument(f"dic{outputs} differs from dhc{hidden}, which needs a projection")
     direction, gates = draft.options["direction"], gates_of(alg)
     stack = [sizes["l"], directions_of(direction)]
     dims = {

@@ -1,10 +1,12 @@
 """benchdnn's arguments: each is obeyed, refused by name, or listed as assumed."""
 
+import numpy as np
 import pytest
 
 from primd.engine.catalog import describe
 from primd.schemas.errors import Refusal
 from primd.schemas.notation.command import Command
+from tests.graphs import weights
 
 BF16 = "--matmul --dt=bf16 2x6:6x4"
 # Each is BF16, with what must be listed as ignored.
@@ -173,3 +175,21 @@ def test_what_cannot_be_obeyed_is_refused_by_name(text, words):
     with pytest.raises(Refusal) as refusal:
         read(text)
     assert refusal.value.field == "problem" and words in refusal.value.message
+
+
+def test_a_backward_shuffle_of_integers_undoes_the_forward_one(in_process):
+    x, text = np.arange(12, dtype="i4").reshape(2, 6), "--shuffle --dt=s32 --group=2 --dir={} 2x6"
+    shuffled = in_process.execute({"problem": text.format("FWD_D")}, src=x)["dst"]
+    restored = in_process.execute({"problem": text.format("BWD_D")}, src=shuffled)["dst"]
+    assert shuffled.tolist() != x.tolist() == restored.tolist()
+
+
+def test_the_depthwise_post_op_is_a_second_convolution(in_process):
+    spec = {
+        "problem": "--conv --dir=FWD_I --attr-post-ops=relu+dw:k3s2p1+linear:2:0 mb1ic2oc3ih5kh1"
+    }
+    x, w, dw = weights(1, 2, 5, 5), weights(3, 2, 1, 1), weights(3, 1, 1, 3, 3)
+    found = in_process.execute(spec, {"src": x, "weights": w, "dw.weights": dw})["dst"]
+    between = np.pad(np.einsum("chw,oc->ohw", x[0], w[..., 0, 0]).clip(0), [(0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(between, (3, 3), (1, 2))[:, ::2, ::2]
+    np.testing.assert_allclose(found[0], 2 * (windows * dw).sum((3, 4)), atol=1e-5)

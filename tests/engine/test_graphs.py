@@ -291,3 +291,9 @@ def test_a_reorder_that_scales_is_no_view(engine):
     g = primd.Graph()
     x = g.step("reorder", {"scales.src": np.float32([3])}, src=g.input("x", [2]), scales={"src": 0})
     assert computed(engine, g.spec(y=x.apply("abs")), x=np.float32([-1, 2])) == [3, 6]
+
+
+def test_a_step_on_constants_leaves_zeros_in_the_gaps_of_its_dst(engine):
+    g = primd.Graph()
+    spaced = g.step("reorder", src=np.ones(2000, "f4"), dst={"dims": [2000], "strides": [3]})
+    checked(engine, g.spec(y=spaced.read([5998]) + g.input("x", [5998])))

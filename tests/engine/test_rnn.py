@@ -89,3 +89,7 @@ def test_what_a_layer_lacks_is_listed(load):
     proto = layer("LSTM", "", clip=3.0, input_forget=1, activations=["HardSigmoid", "Tanh", "Tanh"])
     with pytest.raises(primd.Error, match=r"hardsigmoid tanh tanh.*input_forget = 1.*'clip'"):
         load(proto)
+
+
+def test_a_bias_whose_terms_cancel_is_judged_by_their_size(engine):
+    check(engine, {"problem": "--rnn --prop=BWD_DW --direction=right2left l1t1mb3sic16slc32dhc64"})
