@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 import primd
 from primd.service.http import openapi
 from primd.service.http.gateway import Gateway, error_reply
+from primd.service.http.replies import json_reply
 from primd.service.http.routes import (
     execute,
     inference,
@@ -24,20 +25,28 @@ from primd.service.http.routes import (
 )
 from primd.service.state import ServerState
 
+_SWAGGER_DOCUMENT = "/assets/openapi-3.0.json"
+
 
 def create_app(state: ServerState) -> FastAPI:
     app: FastAPI = FastAPIOffline(
         title="primd",
         version=primd.__version__,
-        description="oneDNN's programming model as a service.",
+        description="oneDNN's programming model as a service. "
+        "The OpenAPI 3.1 document is at [/openapi.json](/openapi.json).",
         redoc_url=None,
         static_url="/docs/assets",
-        swagger_ui_parameters={"validatorUrl": None},
+        swagger_ui_parameters={"validatorUrl": None, "url": _SWAGGER_DOCUMENT},
         redirect_slashes=False,
     )
     nouns = (models, execute, verify, primitives, tensors, measure, workbench, status, inference)
     for module in nouns:
         app.include_router(module.router)
+
+    @app.get(_SWAGGER_DOCUMENT, include_in_schema=False)
+    def swagger_document() -> Response:
+        return json_reply(openapi.for_swagger(app.openapi()))
+
     app.include_router(page.router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     app.add_middleware(Gateway, state=state)

@@ -14,6 +14,7 @@ from primd.service.formats import multipart, npy
 
 Json = dict[str, Any]
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
+_NULL = {"type": "null"}
 _DENSE = {
     "kind": "matmul",
     "src": [16, 32],
@@ -21,6 +22,7 @@ _DENSE = {
     "post_ops": [{"kind": "binary", "alg": "add", "mask": 2}, {"kind": "eltwise", "alg": "relu"}],
 }
 _RELU = {"kind": "eltwise", "alg": "relu"}
+_CREATED = {**_RELU, "src": [2, 2]}  # what the examples of messages fit
 _SRC = {"name": "src", "datatype": "FP32", "shape": [2, 2], "data": [-1, 2, -3, 4]}
 _ERRORS = {
     "400": "Unreadable.",
@@ -53,6 +55,10 @@ def _query(name: str, description: str) -> Json:
     return {"name": name, "in": "query", "description": description, "schema": {"type": "string"}}
 
 
+def _flag(description: str) -> Json:
+    return {"type": "boolean", "default": False, "description": description}
+
+
 def _operation(content: Json, *parameters: Json) -> Json:
     return {"requestBody": {"required": True, "content": content}, "parameters": list(parameters)}
 
@@ -80,7 +86,7 @@ _LENGTH = {
 _WITH_SPEC = {"allOf": [_ref("Message"), _object({"primitive": _ref("Spec")})]}
 _ACTUAL = {**_SRC, "name": "actual.dst", "data": [0, 2, 0, 4]}
 
-SPEC = _operation(_json(_ref("Spec"), _DENSE), _VERBOSE)
+SPEC = _operation(_json(_ref("Spec"), _CREATED), _VERBOSE)
 MESSAGE = _operation(_message(_ref("Message"), {"inputs": [_SRC]}), _VERBOSE, _OUTPUT, _LENGTH)
 EXECUTE = _operation(
     _message(_WITH_SPEC, {"primitive": _RELU, "inputs": [_SRC]}), _VERBOSE, _OUTPUT, _LENGTH
@@ -94,7 +100,7 @@ MODEL = _operation(
     {
         "application/octet-stream": _BINARY,
         multipart.MEDIA_TYPE: {"schema": {**_FILES, "additionalProperties": _BINARY["schema"]}},
-        **_json(_object({"primitive": _ref("Spec")}), {"primitive": _DENSE}),
+        **_json(_object({"primitive": _ref("Spec")}), {"primitive": _CREATED}),
     }
 )
 INDEX = {"requestBody": {"content": _json(_ref("IndexRequest"), {})}}
@@ -103,13 +109,19 @@ MEASUREMENT = _operation(
         _object(
             {"primitive": _ref("Spec")},
             max_ms={"type": "number", "exclusiveMinimum": 0, "default": 300},
+            by_step=_flag("For /v1/benchmark of a graph or a model: also time each step."),
         ),
         {"primitive": _DENSE, "max_ms": 100},
     )
 )
 EXPLAIN = _operation(
     _json(
-        _object({"primitive": _ref("Spec")}, asm={"type": "boolean"}),
+        _object(
+            {"primitive": _ref("Spec")},
+            asm=_flag("Also return the generated kernels."),
+            isa={"type": "string", "description": "With `asm`: the ISA to generate them for."},
+            sweep_masks=_flag("Also return a spec for each broadcast strategy of a post-op."),
+        ),
         {"primitive": {"problem": "--matmul 16x32:32x64"}},
     ),
     _VERBOSE,
@@ -153,3 +165,28 @@ def document(app: FastAPI) -> Json:
                 others = {"application/octet-stream": _BINARY, npy.MEDIA_TYPE: _BINARY}
                 operation["responses"]["200"]["content"] |= others
     return whole
+
+
+def for_swagger(whole: Json) -> Json:
+    """The document as OpenAPI 3.0. Swagger UI takes ten times as long to resolve a spec in 3.1."""
+    return {**_as_3_0(whole), "openapi": "3.0.3"}
+
+
+def _as_3_0(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_as_3_0(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _as_3_0(value) for key, value in node.items()}
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if _NULL in node.get("anyOf", ()):
+        node["anyOf"].remove(_NULL)
+        node = {**(node.pop("anyOf")[0] if len(node["anyOf"]) == 1 else {}), **node}
+        node["nullable"] = True
+    if "prefixItems" in node:
+        node["items"] = {"anyOf": node.pop("prefixItems")}
+    for bound in ("Minimum", "Maximum"):
+        if f"exclusive{bound}" in node:
+            node |= {bound.lower(): node[f"exclusive{bound}"], f"exclusive{bound}": True}
+    return node
