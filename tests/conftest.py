@@ -92,7 +92,7 @@ def pytest_collection_finish():
 # These start and kill servers of their own, a proxy, a browser or commands.
 _SYSTEM_TESTS = {
     *("cancellation", "docs", "durability", "fork", "model_clients", "model_storage"),
-    *("overload", "page", "replicas", "standard_clients"),
+    *("overload", "page", "page_files", "page_tensors", "replicas", "standard_clients"),
 }
 
 

@@ -1,5 +1,7 @@
 // Building blocks. Strings only ever become text nodes, so pasted markup stays text.
 
+export const $ = (id) => document.getElementById(id);
+
 export function el(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children.flat().filter((child) => child || child === 0));
@@ -15,6 +17,26 @@ export const facts = (pairs) =>
   el("dl", {}, Object.entries(pairs).map(([name, value]) =>
     el("div", {}, el("dt", {}, name), el("dd", {}, value))));
 
+export const button = (label, onclick, properties) => el("button", { onclick, ...properties }, label);
+
+/** Text that is made only when it is opened, as a model's spec can be megabytes. */
+export function folded(title, text) {
+  const code = el("pre", { tabIndex: 0 });
+  return el("details", { ontoggle: () => (code.textContent ||= text()) },
+    el("summary", { className: "muted" }, title), code);
+}
+
+export function styled(node, style) {
+  Object.assign(node.style, style);
+  return node;
+}
+
+/** Lets the browser paint and take input in the middle of long work. */
+export async function breathe(signal) {
+  await (globalThis.scheduler?.yield?.() ?? new Promise((resume) => setTimeout(resume)));
+  signal.throwIfAborted();
+}
+
 const MAX_ROWS = 200;
 
 /** `columns` maps each heading to the class of its cells. */
@@ -29,11 +51,11 @@ export function table(columns, rows) {
     rows.length > MAX_ROWS && note(`The first ${MAX_ROWS} of ${rows.length}; the API gives all.`));
 }
 
+export const bar = (share, second) =>
+  styled(el("div", { className: second ? "bar second" : "bar" }), { width: `${100 * share}%` });
+
 export function bars(items) {
   const longest = Math.max(...items.map((item) => item.value)) || 1;
-  return el("div", { className: "bars" }, items.flatMap(({ label, value, text, second }) => {
-    const bar = el("div", { className: second ? "bar second" : "bar" });
-    bar.style.width = `${(100 * value) / longest}%`;
-    return [el("span", {}, label), bar, el("span", { className: "mono" }, text)];
-  }));
+  return el("div", { className: "bars" }, items.flatMap(({ label, value, text, second }) =>
+    [el("span", {}, label), bar(value / longest, second), el("span", { className: "mono" }, text)]));
 }

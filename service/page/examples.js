@@ -24,6 +24,10 @@ export const EXAMPLES = {
       { kind: "binary", alg: "mul", mask: 3 },
     ],
   }),
+  Request: pretty({
+    primitive: { kind: "matmul", post_ops: [{ kind: "eltwise", alg: "relu" }] },
+    inputs: [{ name: "src", data: [[1, 2]] }, { name: "weights", data: [[3, -4], [5, -6]] }],
+  }),
   Graph: pretty({
     kind: "graph",
     inputs: { x: [128, 64], w: [64, 512], b: [1, 512] },

@@ -1,21 +1,22 @@
 // What the page shows of one primitive.
 
-import { bars, el, facts, note, section, table } from "./dom.js";
-import { count, figure, ms, pretty, scaled } from "./format.js";
+import { bars, el, facts, folded, note, section, table } from "./dom.js";
+import { figure, list, ms, pretty, scaled } from "./format.js";
 
-export function implementation({ kind, impl, cache, flops, bytes, dispatch, id, spec, assumed = [] }) {
+export const assumptions = ({ assumed }) => (assumed ?? []).map((text) => note(`Assumed: ${text}`));
+
+export function implementation(description) {
+  const { kind, impl, cache, flops, bytes, dispatch, id, spec, asm } = description;
   return section("implementation", "Implementation",
     facts({ kind, implementation: impl, cache, work: scaled(flops, "FLOP"), memory: scaled(bytes, "B"), id }),
-    assumed.map((text) => note(`Assumed: ${text}`)),
+    assumptions(description),
     dispatch.length
-      ? [el("h3", {}, "What was chosen, and why others declined"),
-        table({ kind: "", implementation: "", reason: "prose" },
-          dispatch.map((entry) => [entry.kind, entry.impl, entry.reason]))]
+      ? [el("h3", {}, kind === "graph" ? "What was fused, and what runs each step" : "What was chosen, and why others declined"),
+        table({ primitive: "", reason: "prose" }, dispatch.map((entry) => [`${entry.kind}\n${entry.impl}`, entry.reason]))]
       : note("No faster implementation was passed over."),
-    el("details", {}, el("summary", { className: "muted" }, "Canonical spec"), el("pre", {}, pretty(spec))));
+    folded("Canonical spec", () => pretty(spec)),
+    Object.entries(asm ?? {}).map(([name, text]) => folded(`Assembly of ${name}`, () => text)));
 }
-
-const list = (numbers) => `[${numbers.join(", ")}]`;
 
 function layout({ tag, strides, offset, view }) {
   return [
@@ -25,46 +26,49 @@ function layout({ tag, strides, offset, view }) {
   ].filter(Boolean).join(", ");
 }
 
-export function argumentTable({ inputs, outputs }) {
+export function argumentTable({ inputs, outputs }, ...more) {
   const row = (role) => (x) => [x.name, role, x.datatype, list(x.shape), layout(x.md), x.broadcast];
   return section("arguments", "Arguments",
     table({ name: "", role: "", datatype: "", "wire shape": "", layout: "", broadcast: "" },
-      [...inputs.map(row("input")), ...outputs.map(row("output"))]));
+      [...inputs.map(row("input")), ...outputs.map(row("output"))]), ...more);
 }
 
-export function timing({ min_ms, median_ms, runs }, { flops, bytes }) {
+export function timing({ median_ms, low_ms, high_ms, runs }, { flops, bytes }) {
   const rate = (amount, unit) => (median_ms ? scaled((1e3 * amount) / median_ms, unit) : "-");
   return section("timing", "Time, on generated data", facts({
-    median: ms(median_ms), best: ms(min_ms), runs,
+    median: ms(median_ms), spread: `${figure(low_ms)} to ${ms(high_ms)}`, runs,
     compute: rate(flops, "FLOP/s"), traffic: rate(bytes, "B/s"),
   }));
 }
 
-export function comparison({ fused, chained, speedup, max_abs_diff }) {
-  const bar = (label, { median_ms, runs }) => ({
-    label, value: median_ms, second: label === "chained",
-    text: `${ms(median_ms)}, ${count(runs, "run")}`,
-  });
-  return section("comparison", "Fused against chained",
-    bars([bar("fused", fused), bar("chained", chained)]),
-    note(`Medians. Speedup ${figure(speedup)}×; the results differ by at most ${figure(max_abs_diff)}.`));
+function verdict({ speedup, speedup_low, speedup_high, within_spread }) {
+  const range = `${figure(speedup_low)}× to ${figure(speedup_high)}×`;
+  if (within_spread) return `The difference cannot be told from noise (${range}).`;
+  return `Fused is ${figure(speedup)}× as fast as chained (${range}).`;
 }
 
-export const noComparison = (why) => section("comparison", "Fused against chained", note(why));
+/** `compared` is the server's comparison, or the reason that there is none. */
+export function comparison(compared, { kind }) {
+  const titled = (...children) => section("comparison", "Fused against chained", ...children);
+  if (typeof compared === "string") return titled(note(compared));
+  const { fused, chained, max_abs_diff } = compared;
+  const bar = (label, { median_ms }) => ({ label, value: median_ms, second: label === "chained", text: ms(median_ms) });
+  return titled(bars([bar("fused", fused), bar("chained", chained)]),
+    el("p", {}, verdict(compared), max_abs_diff === 0 ? " The results are equal." : ` The results differ by at most ${figure(max_abs_diff)}.`),
+    note(kind === "graph"
+      ? "Chained is the same graph with fusing turned off: each step runs alone, and writes its result to memory for the next."
+      : "Chained is the same work as separate primitives, one for each post-op, with an f32 tensor in memory between them."));
+}
 
-export function verboseTable(lines) {
+/** One execution's time would contradict a benchmark's median, so it is shown only where there is no median. */
+export function verboseTable(lines, { isOneCall } = {}) {
   const rows = lines.map((line) => line.split(","))
     .filter((fields) => fields.length >= 13 && fields[3] !== "create:dispatch")
     .map(([, , , event, , kind, impl, , mds, attributes, auxiliary, shape, time]) => [
-      event, `${kind}\n${impl}`, time, mds.replaceAll(" ", "\n"),
+      event === "exec" && !isOneCall ? event : `${event}\n${ms(Number(time))}`, `${kind}\n${impl}`, mds.replaceAll(" ", "\n"),
       [shape, attributes.replaceAll("+", "\n+"), auxiliary].filter(Boolean).join("\n"),
     ]);
   return section("verbose", "Verbose lines",
-    table({ event: "", primitive: "", ms: "number", descriptors: "", "problem and attributes": "prose" }, rows),
-    el("details", {}, el("summary", { className: "muted" }, "As text"), el("pre", {}, lines.join("\n"))));
-}
-
-export function alternatives(problems, chosen, pick) {
-  return section("choices", `${problems.length} alternatives`, problems.map((problem, i) =>
-    el("button", { ariaPressed: String(i === chosen), onclick: () => pick(i) }, problem)));
+    table({ event: "", primitive: "", descriptors: "", "problem and attributes": "prose" }, rows),
+    folded(isOneCall ? "As text" : "As text, with the time of a single execution", () => lines.join("\n")));
 }

@@ -19,8 +19,7 @@ function curl(path, type, data, keyed) {
 }
 
 /** `call` is "benchmark" or "compare": a route, and the client's method. */
-export function primitiveSnippets(primitive, call, keyed) {
-  const spec = JSON.parse(primitive);
+export function primitiveSnippets(spec, call, keyed) {
   const data = `--data-raw ${quoted(pretty({ primitive: spec }))}`;
   return shown(curl(`/v1/${call}`, "application/json", data, keyed), [
     "import primd",
@@ -31,10 +30,14 @@ export function primitiveSnippets(primitive, call, keyed) {
   ]);
 }
 
+export const requestSnippet = (path, message, keyed) => section("snippets", "The same call",
+  block("curl", curl(path, "application/json", `--data-raw ${quoted(pretty(message))}`, keyed)));
+
+/** `log` is text or a file. */
 export function logSnippets(log, keyed) {
-  const inline = log.length <= MAX_INLINE_LOG;
+  const inline = typeof log === "string" && log.length <= MAX_INLINE_LOG;
   const data = inline ? `--data-raw ${quoted(log)}` : "--data-binary @onednn.log";
-  const lines = log.split("\n").map((line) => `    ${python(line)},`);
+  const lines = inline && log.split("\n").map((line) => `    ${python(line)},`);
   return shown(curl("/v1/logs/analyze", "text/plain", data, keyed), [
     ...(inline ? [] : ["from pathlib import Path", ""]),
     "import primd",

@@ -1,0 +1,1 @@
+from tests.service.browser import api, browser, keyed, page  # noqa: F401  (the page's fixtures)
