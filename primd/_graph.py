@@ -52,12 +52,12 @@ class Graph:
         return Value(self, name)
 
     def step(self, kind: str, args: Mapping[str, Operand] = {}, /, **fields: Any) -> Value:
-        """Adds a step and returns its `dst`.
+        """Adds a step and returns its `dst`, or an rnn's `dst_layer`.
 
         A field that holds a tensor is an argument, and the others are the spec's. `args` takes
         names such as "scales.src" and "post_op.0.src1".
         """
-        return self._add(kind, {**args, **fields}, ["dst"])[0]
+        return self._add(kind, {**args, **fields}, ["dst_layer" if kind == "rnn" else "dst"])[0]
 
     def step_outputs(
         self, kind: str, outputs: Sequence[str], args: Mapping[str, Operand] = {}, /, **fields: Any
@@ -71,8 +71,11 @@ class Graph:
         self, output: Value, values: Sequence[Value], diff: Operand | None = None
     ) -> list[Value]:
         """That of `output` for each of `values`. Unless it is one number, `diff` is its own."""
-        if isinstance(values, Value):  # which would give its rows
-            raise TypeError("values must be a list, as in g.gradients(loss, [w])")
+        # An array would become a new constant, and one value would give its rows.
+        if isinstance(values, Value) or not all(isinstance(x, Value) for x in values):
+            raise TypeError("give a list of this graph's values, as in g.gradients(loss, [w])")
+        if not values:
+            return []
         given = {"output": output, **({} if diff is None else {"diff_output": diff})}
         fields = {name: self._value(x) for name, x in given.items()} | {"srcs": values}
         return self._add("gradient", fields, [f"diff_src.{i}" for i in range(len(values))])
@@ -167,20 +170,24 @@ class Graph:
         return result[..., 0 if is_row else slice(None), 0 if is_column else slice(None)]
 
     def _operands(self, *given: Operand, integers_stay: bool) -> list[Any]:
-        """Numbers become constants: s32 after an s32 value, to keep it exact, and else f32."""
+        """Numbers become constants: s32 after an s32 value, f64 beside an f64, and else f32."""
         for x in given:
             check_operand(x)
         if all(is_argument(x) and not _is_scalar(x) for x in given):
             return list(given)
         mds = [x._known if isinstance(x, Value) else None for x in given]
         is_s32 = integers_stay and mds[0] is not None and mds[0].dtype.numpy == np.int32
+        is_f64 = any(md and md.dtype.numpy == np.float64 for md in mds)
         is_rank_0 = all(
             _is_scalar(x) or (md and md.rank == 0) for x, md in zip(given, mds, strict=True)
         )
 
         def operand(x: Any) -> Any:
             tensor = x if is_argument(x) else _from_numbers(x, is_s32)
-            return self.constant(tensor).reshape(()) if is_rank_0 and _is_scalar(x) else tensor
+            if is_f64 and not is_argument(x):
+                wide = self.constant(array := np.array(x, np.float64, ndmin=1))
+                tensor = self.input(wide._name, array.shape, dtype="f64")
+            return self._value(tensor).reshape(()) if is_rank_0 and _is_scalar(x) else tensor
 
         return [operand(x) for x in given]
 

@@ -116,6 +116,13 @@ def _add_gradient_step(tape: Tape, step: Step) -> None:
     problem, names, tape.origin = step
     given = {name: Value(tape, names[name], md) for name, md in problem.inputs.items()}
     output = given["output"]
+    read = {
+        output.name,
+        *(x for step in tape.needed_for([output.name]) for x in step.args.values()),
+    }
+    for name in (x for x in problem.sources if given[x].name not in read):
+        message = f"{tape.origin}: output is not made from {name}; give a value that went into it"
+        raise InvalidArgument(message, field="steps")
     seed = given.get("diff_output") or tape.number(1).broadcast_to(output.dims)
     wanted = {names[x]: given[x.removeprefix(DIFF)] for x in problem.outputs if x in names}
     gradients(tape, [(output, seed)], wanted)

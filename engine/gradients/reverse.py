@@ -9,6 +9,7 @@ from functools import reduce
 from primd.engine.gradients.decomposition import decompose, is_compound
 from primd.engine.gradients.descriptors import in_gaps, restated
 from primd.engine.gradients.rules import RULES, Node
+from primd.engine.gradients.slices import Slice, joined
 from primd.engine.gradients.tape import Tape, Value
 from primd.engine.ir.backward import STATISTICS, has_gradient
 from primd.engine.ir.graph import blamed
@@ -51,14 +52,22 @@ class _Walk:
         self._varying = sources  # gains every value that depends on one of them
         # By value, and then by the descriptor that it was read through.
         self._diffs: dict[str, dict[Memory, Value]] = defaultdict(dict)
+        self._slices: dict[str, dict[tuple[Memory, int], list[Slice]]] = defaultdict(dict)
 
     def add(self, value: Value, diff: Value) -> None:
         earlier = self._diffs[value.name].get(value.md)
         self._diffs[value.name][value.md] = diff + earlier if earlier else diff
 
     def diff_of(self, value: Value) -> Value | None:
+        self._join_slices(value.name)
         parts = [restated(x, md, value.md) for md, x in self._diffs[value.name].items()]
         return reduce(operator.add, parts) if parts else None
+
+    def _join_slices(self, name: str) -> None:
+        for (md, axis), slices in self._slices.pop(name, {}).items():
+            self._tape.floats = DType.f64 if md.dtype == DType.f64 else self._tape.floats
+            for layer in joined(slices, axis, md.dims):
+                self.add(Value(self._tape, name, md), layer)
 
     def through(self, steps: Sequence[Step]) -> list[Step]:
         """Adds the backward steps to the tape, and returns the forward ones that they go with."""
@@ -78,16 +87,20 @@ class _Walk:
 
     def _step(self, step: Step) -> list[Step]:
         tape, (problem, names, origin) = self._tape, step
+        for name in filter(names.__contains__, problem.outputs):
+            self._join_slices(names[name])
         results = [x for x in problem.outputs if self._diffs.get(names.get(x, ""))]
         read = [x for x in names if x not in problem.outputs and names[x] in self._varying]
         if not read or not self._varying.intersection(names[x] for x in results):
             return [step]
-        if problem.spec.gradients:
-            raise Unsupported(f"the gradient of a {problem.spec.kind} has no gradient of its own")
+        if problem.spec.gradients or not tape.first_order_only.isdisjoint(map(names.get, results)):
+            raise Unsupported("it has no second gradient; spell that step out in + - * / and @")
         if any(name in STATISTICS for name in results):
             raise Unsupported("a normalization's statistics take no gradient; use a reduction")
         if scales := [name for name in read if name.startswith("scales.")]:
-            raise Unsupported(f"{scales[0]} has no gradient; multiply in a binary step instead")
+            raise Unsupported(
+                f"{scales[0]} has no gradient; multiply in a binary step instead", field="gradients"
+            )
         tape.floats, tape.origin = problem.floats, origin
         if is_compound(problem):
             first = len(tape.steps)
@@ -108,13 +121,18 @@ class _Walk:
                 flat = Value(tape, names[ADDEND], problem["dst"].flat_payload)
                 self.add(flat, in_gaps(diff, md, problem["dst"]))
         diffs = {x: total for x in results if (total := self.diff_of(values[x]))}
-        if tape.floats == DType.f64:
-            diffs = {name: diff.as_floats() for name, diff in diffs.items()}
+        diffs = {
+            name: diff.as_floats() if DType.f64 in (tape.floats, diff.md.dtype) else diff
+            for name, diff in diffs.items()
+        }
         wanted = [x for x in problem.inputs if x in read and has_gradient(problem[x])]
         found = RULES[problem.spec.kind](Node(problem, values, diffs, wanted)) if wanted else {}
-        for name in wanted:
-            if name in found:
-                self.add(values[name], found[name].summed_to(values[name].dims))
+        for name in filter(found.__contains__, wanted):
+            value, part = values[name], found[name]
+            if isinstance(part, Slice):
+                self._slices[value.name].setdefault((value.md, part.axis), []).append(part)
+            else:
+                self.add(value, part.summed_to(value.dims))
 
 
 def _deliver(tape: Tape, results: Mapping[str, Value], mds: Mapping[str, Memory]) -> None:

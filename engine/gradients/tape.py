@@ -28,6 +28,7 @@ class Tape:
         self.steps: list[Step] = []
         self.origin = ""  # of the steps to come
         self.floats = DType.f32  # the dtype of their results
+        self.first_order_only: set[str] = set()  # see `Value.masking_zeros`
         self._limits, self._count = limits, 0
         self._prefix = "%" + max((re.findall("^%*", name)[0] for name in names), default="")
 
@@ -131,6 +132,11 @@ class Value:
     def where(self, condition: "Value", otherwise: "Value | float" = 0) -> "Value":
         inputs = {"src0": self, "src1": self._value(otherwise), "src2": condition}
         return self.tape.step("binary", inputs, alg="select")
+
+    def masking_zeros(self) -> "Value":
+        """Marks a part of a rule that has the right value at 0, but not the right slope."""
+        self.tape.first_order_only.add(self.name)
+        return self
 
     def as_floats(self) -> "Value":
         """In the tape's dtype."""

@@ -44,7 +44,11 @@ def checked_gradients(listed: Sequence[str], inputs: Mapping[str, Memory]) -> tu
     for index, name in enumerate(listed):
         field = f"gradients.{index}"
         if name not in inputs or name in seen:
-            why = "twice" if name in seen else f"which is no input; {suggestion(name, inputs)}"
+            why = (
+                "twice"
+                if name in seen
+                else f"which is not sent or described; {suggestion(name, inputs)}"
+            )
             raise InvalidArgument(f"gradients lists {brief(name)}, {why}", field=field)
         require_differentiable(name, md := inputs[name], field)
         if not is_named(md.dims) and md.overlaps_itself():

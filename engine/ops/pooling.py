@@ -44,8 +44,9 @@ def infer(spec: PoolingSpec, args: Signature) -> PoolingSpec:
     may_miss = spec.allow_empty_windows and spec.alg != "avg_exclude_padding"
     for dim, window in enumerate(windows):
         if misses[dim] and not (may_miss and window.extent != 0):
+            has_no_mean = ", and so has no average" * (spec.alg == "avg_exclude_padding")
             raise InvalidArgument(
-                f"a window along spatial dim {dim} lies wholly in padding; "
+                f"a window along spatial dim {dim} lies wholly in padding{has_no_mean}; "
                 f"pad by less than the window's span of {window.reach}",
                 field="padding_r" if window.before < window.reach <= window.after else "padding_l",
             )

@@ -18,6 +18,7 @@ class Record:
         self._made: list[tuple[Variable, Sequence[tuple[Variable, Adjoint]]]] = []
 
     def variable(self, value: Any, *operands: tuple["Variable", Adjoint]) -> "Variable":
+        checkpoint()
         made = Variable(self, np.asarray(value, np.float64))
         if self._keeps:
             self._made.append((made, operands))

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import DIFF, Problem
 from primd.engine.layout.dtypes import Array
 from primd.engine.reference.autodiff import Nudge, Record, Variable
@@ -96,7 +95,6 @@ class _Run:
         )
         results, backwards = list(sequence), self._spec.direction == "right2left" or place[1]
         for t in range(len(sequence))[:: -1 if backwards else 1]:
-            checkpoint()
             new_h, new_c = self._cell(place, t, sequence[t], h, c)
             if "lengths" in self._x:
                 pairs = ((new_h, h), (new_c, c))

@@ -130,7 +130,7 @@ def _add_post_ops(draft: Draft, text: str) -> None:
         elif alg in BINARY_ALGS:
             _add_binary(draft, alg, rest)
         elif alg.startswith("dw"):
-            raise Unsupported("only one depthwise post-op is supported; use a graph for more")
+            raise Unsupported("give one depthwise post-op, like dw:k3s1p1; use a graph for more")
         else:
             alpha, beta, scale = _fields(rest, "ALPHA:BETA:SCALE")
             parameters = extended_real(alpha or "0"), extended_real(beta or "0")
@@ -185,7 +185,9 @@ def _add_quantization(draft: Draft, field: str, entry: str) -> None:
     """ARGUMENT:MASK, and then any of a value, a dtype, groups and a mode."""
     label, policy, *rest = entry.split(":", 6) if ":" in entry else (entry, "0")
     source = {"src": "src0"} if draft.kind == "binary" else {"src0": "src"}
-    name = {"wei": "weights", **source}.get(label, label.replace("msrc", "src."))
+    name = {"wei": "weights", **source}.get(
+        label, label.replace("msrc", "src.").replace("wei_", "weights_")
+    )
     if name not in draft.mds:
         hint = suggestion(label, (x.replace("weights", "wei") for x in draft.mds))
         raise InvalidArgument(f"{field} names {brief(label)}, which is no argument here; {hint}")

@@ -55,7 +55,7 @@ def graph(first: Draft, second: Draft) -> Json:
         if "dst" in entries:
             second.quantization[field]["src"] = entries["dst"]
             names[f"{field}.src"] = f"{field}.dst"
-    first.assumed += second.assumed
+    first.assumed += [re.sub("^(?=scales|zero_points)", "dw.", note) for note in second.assumed]
     inputs, steps = {}, []
     for draft, prefix, own in ((first, "", {"dst": "between"}), (second, "dw.", names)):
         step, args = draft.spec(), dict(own)

@@ -5,7 +5,7 @@ import re
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.notation.draft import Draft
 from primd.schemas.notation.tokens import integer
-from primd.schemas.ops.rnn import directions_of, gates_of
+from primd.schemas.ops.rnn import LONG_DIRECTIONS, directions_of, gates_of
 
 # The labels of verbose lines, in their order.
 LABELS = {
@@ -23,7 +23,8 @@ _PER_GATE_AND_CHANNEL = {"weights_layer": 24, "weights_iter": 24, "weights_proje
 
 def from_benchdnn(draft: Draft, options: dict[str, str]) -> None:
     _set_cell(draft, options.get("alg", "vanilla_rnn"), options.get("direction", "left2right"))
-    _set_activation(draft, options.get("activation", "relu"))
+    is_plain = draft.options["alg"] == "vanilla_rnn"
+    _set_activation(draft, options.get("activation", "relu" if is_plain else "undef"))
     sizes, alg = draft.options["sizes"], draft.options["alg"]
     sizes |= {name: n for name in ("l", "t", "mb") if (n := integer(options.get(name, "0")))}
     tags = options.get("tag", "any:any:any").split(":")
@@ -72,16 +73,26 @@ def from_line(draft: Draft, words: dict[str, str], *, is_backward: bool) -> None
 
 
 def _set_cell(draft: Draft, alg: str, direction: str) -> None:
-    draft.options |= {"alg": alg.lower(), "direction": direction.lower().rpartition("_")[2]}
+    short = {long: name for name, long in LONG_DIRECTIONS.items()}
+    draft.options |= {
+        "alg": alg.lower(),
+        "direction": short.get(direction.lower(), direction.lower()),
+    }
 
 
 def _set_activation(draft: Draft, activation: str) -> None:
-    if draft.options["alg"] == "vanilla_rnn" and activation.lower() != "undef":
+    if activation.lower() == "undef":
+        return
+    if draft.options["alg"] == "vanilla_rnn":
         draft.options["activation"] = activation.lower()
+    else:
+        draft.assumed.append(f"the activation {brief(activation)} is only for a vanilla rnn")
 
 
 def _is_true(options: dict[str, str], name: str, default: str = "false") -> bool:
-    return options.get(name, default).lower() not in ("false", "0")
+    if (word := options.get(name, default).lower()) not in ("true", "false", "1", "0"):
+        raise InvalidArgument(f"--{name} is {brief(word)}; use true or false")
+    return word in ("true", "1")
 
 
 def _dtypes(configuration: str) -> dict[str, str]:
@@ -104,7 +115,8 @@ def _add_dims(draft: Draft) -> None:
     sizes, alg = draft.options.pop("sizes"), draft.options["alg"]
     steps, batch, hidden, outputs = (sizes[name] for name in ("t", "mb", "dhc", "dic"))
     if outputs != hidden and "weights_projection" not in draft.mds:
-        raise InvalidArgument(f"dic{outputs} differs from dhc{hidden}, which needs a projection")
+        message = f"dic{outputs} differs from dhc{hidden}, which needs a projection"
+        raise InvalidArgument(message, field="weights_projection")
     direction, gates = draft.options["direction"], gates_of(alg)
     stack = [sizes["l"], directions_of(direction)]
     dims = {
@@ -136,6 +148,8 @@ def _quantize(draft: Draft, scaling: dict[str, str]) -> None:
             zero_points |= {name: 0} if md["dtype"] == "u8" else {}
     if scales:
         draft.assumed.append("the scales are inputs, and are the reciprocals of oneDNN's")
+    elif any(policy.lower() not in ("", "none") for policy in scaling.values()):
+        draft.assumed.append("there are no scales, as --scaling is only for 8-bit weights")
 
 
 def _note_flags(draft: Draft, flags: str, is_backward: bool) -> None:

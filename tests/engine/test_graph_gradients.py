@@ -9,7 +9,7 @@ from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
 from tests.engine.test_gradients import check_by_differences
 from tests.graphs import checked, declared, kinds, weights
-from tests.harness import create
+from tests.harness import check, create
 from tests.servers import CACHE_DIR
 
 
@@ -162,3 +162,68 @@ def test_refusals_name_the_cause(in_process, make, words):
     g = primd.Graph()
     with pytest.raises(primd.Error, match=words):
         in_process.create(g.spec(y=make(g, g.input("x", [3]))[0]))
+
+
+def gradient_at(client, function, values, order=1):
+    g = primd.Graph()
+    y = function(g, x := g.input("x", np.shape(values)))
+    (slope,) = g.gradients(y.sum(), [x])
+    (slope,) = g.gradients((slope * slope).sum(), [x]) if order == 2 else [slope]
+    return client.execute(g.spec(slope=slope), x=np.float32(values))["slope"].tolist()
+
+
+def test_an_f32_product_under_an_f64_loss(in_process):
+    def widened(g, x):
+        return g.step("reorder", src=x @ np.ones((2, 3), "f4"), dst={"dtype": "f64"}) * 0.5
+
+    assert gradient_at(in_process, widened, [[1, 2]]) == [[1.5, 1.5]]
+
+
+def test_a_second_gradient_at_zero_is_right_or_refused(in_process):
+    def folded(**options):
+        return lambda g, x: g.step("reduction", src=x, axes=[0], **options) + x
+
+    assert gradient_at(in_process, folded(alg="norm_lp_power_p_sum"), [0, 2], 2) == [8, 72]
+    products = (folded(alg="mul"), lambda g, x: g.step("cumulative", src=x, alg="mul"))
+    for function in (*products, folded(alg="norm_lp_sum", p=3), lambda g, x: x.apply("tanh")):
+        with pytest.raises(primd.Error, match="no second gradient"):
+            gradient_at(in_process, function, [0, 2], 2)
+
+
+def test_edge_values_are_as_in_pytorch(in_process):
+    assert np.isnan(gradient_at(in_process, lambda g, x: x.max(), [1, np.nan, 2])).all()
+
+    def remainder(g, x):
+        return g.step("binary", alg="fmod", src0=np.float32([1]), src1=x)
+
+    assert gradient_at(in_process, remainder, [0.1]) == [-9]
+
+
+def test_many_slices_cost_their_own_elements(in_process):
+    def spec(rows):
+        g = primd.Graph()
+        x = g.input("x", [rows, 512])
+        parts = [x[i : i + 1 + i % 2].apply("tanh") for i in range(0, rows, 3)] + [x[1:-1]]
+        return g.spec(y=g.step("concat", srcs=parts, axis=0)) | {"gradients": ["x"]}
+
+    few, many = (in_process.explain(spec(rows))["flops"] for rows in (30, 300))
+    assert many < 11 * few and check_by_differences(*declared(spec(30))) == 1
+
+
+def test_a_value_that_the_output_never_read_is_refused(in_process):
+    g, w = primd.Graph(), weights(2, 2)
+    x = g.input("x", [2, 2])
+    with pytest.raises(TypeError, match="values"):
+        g.gradients((x * w).sum(), [w])
+    with pytest.raises(primd.Error, match=r"not made from src\.0"):
+        in_process.create(g.spec(y=g.gradients(x.T.sum(), [x.T])[0]))
+
+
+def test_a_wide_border_is_never_stored(engine):
+    spec = {"kind": "convolution", "src": [1, 8, 8, 8, 8], "weights": [8, 8, 3, 3, 3]}
+    check(engine, spec | {"padding_l": 1000, "dilations": 1000, "gradients": ["weights"]})
+
+
+def test_a_backward_pass_is_compared_with_its_steps(in_process):
+    spec = {"problem": "--ip --dir=BWD_WB --attr-post-ops=relu mb8ic16oc8"}
+    assert in_process.compare(spec, max_ms=2)["max_abs_diff"] < 1e-4

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import primd
 from primd.engine.catalog import describe
+from primd.schemas.errors import InvalidArgument
 from tests.graphs import weights
 from tests.harness import check, create
 from tests.onnx_models import assert_agrees, saved
@@ -93,3 +94,33 @@ def test_what_a_layer_lacks_is_listed(load):
 
 def test_a_bias_whose_terms_cancel_is_judged_by_their_size(engine):
     check(engine, {"problem": "--rnn --prop=BWD_DW --direction=right2left l1t1mb3sic16slc32dhc64"})
+
+
+@pytest.mark.parametrize(("name", "dims"), [("p", (1, 24)), ("b", (48,)), ("w", (1, 30, 5))])
+def test_a_tensor_of_the_wrong_size_is_named(load, name, dims):
+    proto = layer("LSTM", "bp")
+    tensor = next(x for x in proto.graph.initializer if x.name == name)
+    tensor.CopyFrom(numpy_helper.from_array(weights(*dims), name))
+    with pytest.raises(primd.Error, match=f"{name.upper()} needs"):
+        load(proto)
+
+
+@pytest.mark.parametrize("length", [-1, 2**31 - 1])
+def test_a_bad_length_is_quoted(load, length):
+    with pytest.raises(primd.Error, match=f"lengths holds {length},"):
+        load(layer("RNN", ["lengths"]))(x=weights(3, 2, 5), lengths=np.int32([0, length]))
+
+
+def test_lengths_that_are_converted_get_valid_samples(in_process):
+    g = primd.Graph()
+    lengths = g.step("reorder", src=g.input("n", [4], dtype="s64"), dst={"dtype": "s32"})
+    w = weights(1, 1, 2, 1, 2)
+    fields = {"src_layer": g.input("x", [3, 4, 2]), "weights_layer": w, "weights_iter": w}
+    spec = g.spec(y=g.step("rnn", alg="rnn", lengths=lengths, **fields))
+    assert in_process.benchmark(spec, max_ms=1)["runs"]
+
+
+@pytest.mark.parametrize("option", ["--with-peephole=no", "--direction=foo_sum"])
+def test_a_misspelt_option_is_refused(option):
+    with pytest.raises(InvalidArgument, match=option.partition("=")[2]):
+        describe({"problem": f"--rnn --alg=VANILLA_LSTM {option} t2sic4"})

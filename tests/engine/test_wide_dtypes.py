@@ -82,3 +82,10 @@ def test_a_narrow_piece_is_transposed_beside_a_wide_one(engine, dtype):
     src = {"dims": [8, 10], "dtype": dtype, "tag": "ba"}
     dsts = [{"dtype": dtype, "tag": "ab"}, {"dtype": "f64"}]
     check(engine, {"kind": "split", "axis": 1, "sizes": [8, 2], "src": src, "dsts": dsts})
+
+
+def test_a_number_beside_an_f64_value_keeps_its_digits(each_client):
+    g = primd.Graph()
+    x = g.input("x", [1], dtype="f64")
+    result = each_client.execute(g.spec(y=x * 0.1, z=0.3 - x.sum()), x=np.ones(1))
+    assert (result["y"].tolist(), result["z"].tolist()) == ([0.1], 0.3 - 1)

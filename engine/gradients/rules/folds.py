@@ -50,7 +50,7 @@ def reduction(node: Node) -> Gradients:
         return {"src": diff / int(math.prod(src.dims[axis] for axis in axes))}
     if spec.alg in ("max", "min"):  # ties share it, as in PyTorch's amax
         is_extreme = src.combine("eq", node.result())
-        return {"src": (diff / is_extreme.reduce("sum", axes)).where(is_extreme)}
+        return {"src": diff / is_extreme.reduce("sum", axes) * is_extreme}
     if spec.alg == "mul":
         zeros, rest = (
             src.combine("eq", 0).reduce("sum", axes),
@@ -60,17 +60,20 @@ def reduction(node: Node) -> Gradients:
     size = src.apply("abs")
     if spec.alg.endswith("max"):
         diff = diff.where(size.apply("pow", 1, spec.p).reduce("sum", axes).combine("gt", spec.eps))
+    if spec.p == 2:
+        slope = src * 2 if "power_p" in spec.alg else src / (norm := node.result()).where(norm, 1)
+        return {"src": diff * slope}
     if "power_p" in spec.alg:
         slope = size.combine("power", node.tape.number(spec.p) - 1) * spec.p
     else:
         slope = (size / node.result()).combine("power", node.tape.number(spec.p) - 1)
-    return {"src": (diff * slope * src.apply("sign")).where(src)}
+    return {"src": (diff * slope.masking_zeros() * src.apply("sign")).where(src)}
 
 
 def product_of_the_others(x: Value, zeros: Value, rest: Value) -> Value:
     """For each factor `x` of a product that has so many `zeros`, and otherwise gives `rest`."""
     others_are_not_zero = (zeros - x.combine("eq", 0)).combine("lt", 0.5)
-    return (rest / x.where(x, 1)).where(others_are_not_zero)
+    return (rest / x.where(x, 1)).masking_zeros().where(others_are_not_zero)
 
 
 @gradient_of("cumulative")
@@ -90,5 +93,5 @@ def cumulative(node: Node) -> Gradients:
     zeros_so_far = running("sum", src.combine("eq", 0), False, spec.reverse)
     without_it = src.where(src, zeros_so_far.combine("lt", 1.5))
     at_zero = sums_of_later(node.diff * running("mul", without_it, spec.exclusive, spec.reverse))
-    elsewhere = sums_of_later(node.diff * node.result()) / src
+    elsewhere = (sums_of_later(node.diff * node.result()) / src).masking_zeros()
     return {"src": elsewhere.where(src, at_zero.where(zeros_so_far.combine("lt", 1.5)))}

@@ -2,10 +2,12 @@
 
 import math
 import operator
+from collections.abc import Mapping
 from functools import reduce
 
 from primd.engine.gradients.rules.folds import product_of_the_others
 from primd.engine.gradients.rules.registry import Gradients, Node, gradient_of
+from primd.engine.gradients.slices import Slice
 from primd.engine.gradients.tape import Value
 from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
@@ -29,13 +31,13 @@ def transpose(node: Node) -> Gradients:
 
 
 @gradient_of("slice")
-def slice_(node: Node) -> Gradients:
+def slice_(node: Node) -> Mapping[str, Value | Slice]:
     spec, dims = node.spec, node["src"].dims
     if not node.diff.md.count:
         return {}
     if spec.step == 1:
         first, _ = selected(spec, dims[spec.axis])
-        return {"src": node.diff.padded(spec.axis, first, dims[spec.axis])}
+        return {"src": Slice(node.diff, spec.axis, first)}
     bounds = {"start": spec.start, "stop": spec.stop, "step": spec.step}
     places = node.tape.step("slice", {"src": node.tape.iota((dims[spec.axis],))}, **bounds)
     return {"src": _put(node.diff, places.along(spec.axis, len(dims)), spec.axis, dims, "assign")}

@@ -51,8 +51,8 @@ def binary(node: Node) -> Gradients:
             is_flat = a.combine("eq", 0) * b.combine("ge", 0)
             by_exponent = diff * node.result() * a.apply("log")
             both = by_base, node.tape.number(0).where(is_flat, by_exponent)
-        case "fmod" | "mod" as alg:
-            both = diff, -(diff * (a / b).apply("trunc" if alg == "fmod" else "floor"))
+        case "fmod" | "mod":  # a / b itself may round up to a whole number
+            both = diff, -(diff * ((a - node.result()) / b).apply("round"))
         case _:  # comparisons and the like are flat wherever they do not jump
             return {}
     return dict(zip(("src0", "src1"), both, strict=True))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from primd.engine.gradients.slices import Slice
 from primd.engine.gradients.tape import Tape, Value
 from primd.engine.ir.problem import DIFF, Problem
 
@@ -64,7 +65,7 @@ class Node:
         return {x.removeprefix(DIFF): diff for x, diff in self.tape.add(problem, read).items()}
 
 
-Rule = Callable[[Node], Gradients]
+Rule = Callable[[Node], Mapping[str, Value | Slice]]
 RULES: dict[str, Rule] = {}
 
 

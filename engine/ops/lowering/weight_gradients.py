@@ -1,5 +1,6 @@
 """Sums over pixels of src * diff, for the weights of a convolution or of a recurrent layer."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -31,7 +32,13 @@ def sum_over_pixels(
     (groups, outputs, inputs, *taps), extents = dst.md.dims, diff.md.dims[2:]
     diff, is_depthwise = _by_pixel(build, diff), groups > 1 and outputs == inputs == 1
     is_f64 = build.problem.floats == DType.f64
-    if (is_depthwise or inputs >= _LEAST_RUN) and sum(taps) <= _BITS and not is_f64:
+    area = math.prod((n - 1) * w.stride + w.reach for w, n in zip(windows, extents, strict=True))
+    is_mostly_padding = area > 4 * math.prod(src.md.dims[2:])
+    if (
+        (is_depthwise or inputs >= _LEAST_RUN or is_mostly_padding)
+        and sum(taps) <= _BITS
+        and not is_f64
+    ):
         src = _by_pixel(build, src)
     else:
         src = bordered(build, load(src), windows, extents)

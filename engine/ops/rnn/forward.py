@@ -120,11 +120,10 @@ def _is_running(build: Build) -> Expr | None:
         return None
     count, batch, _ = build["src_layer"].md.dims
     lengths = load(build.unblocked(build["lengths"]))
-    centered = build.packed(
-        lengths * integer(2) - integer(count), Memory.dense((batch,), DType.s32)
-    )
-    fault = build.fault(lambda found: bad_length((found + count) // 2, count))
-    build.add(check_bounds(build.machine, centered, count, fault))
+    fault = build.fault(lambda found: bad_length(found, count))
+    for part, bound in ((apply("min", lengths, integer(0)), 0), (lengths, count)):
+        values = build.packed(part, Memory.dense((batch,), DType.s32))
+        build.add(check_bounds(build.machine, values, bound, fault))
     by_row = lengths.map_tensors(lambda x: x.expanded(1).expanded(0))
     is_running = apply("lt", positions(build, (count, 1, 1)), by_row)
     return load(build.packed(is_running, Memory.dense((count, batch, 1))))

@@ -36,7 +36,7 @@ def rnn(
     ] = "tanh",
     **given: Any,
 ) -> list[Value]:
-    bias = _both_biases(_by_gate(b, r), 1) if b else None
+    bias = _both_biases(_by_gate("B", b, r, 2)) if b else None
     activation = activations.split()[0].replace("sigmoid", "logistic")
     inputs = _matrices(w, r, [0]) | {"bias": bias, "lengths": lengths}
     return _layer(g, x, [h], inputs, _Attributes(**given), alg="vanilla_rnn", activation=activation)
@@ -56,7 +56,7 @@ def gru(
     linear_before_reset: int = 0,
     **given: Any,
 ) -> list[Value]:
-    bias = _both_biases(b := _by_gate(b, r), 3) if b else None
+    bias = _both_biases(b := _by_gate("B", b, r, 6)) if b else None
     if b and bias and linear_before_reset:  # the reset gate scales the last one's second bias
         bias = concatenate([bias.slice(2, 0, 2), _in_order(b, [2, 5]).to(bias.dtype)], 2)
     inputs = _matrices(w, r, [0, 1, 2]) | {"bias": bias, "lengths": lengths}
@@ -84,8 +84,8 @@ def lstm(
 ) -> list[Value]:
     order = [0, 2, 3, 1]  # ONNX has the output gate second
     inputs = _matrices(w, r, order) | {
-        "bias": _in_order(_both_biases(_by_gate(b, r), 4), order) if b else None,
-        "weights_peephole": _in_order(_by_gate(p, r), [0, 2, 1]) if p else None,
+        "bias": _in_order(_both_biases(_by_gate("B", b, r, 8)), order) if b else None,
+        "weights_peephole": _in_order(_by_gate("P", p, r, 3), [0, 2, 1]) if p else None,
         "lengths": lengths,
     }
     return _layer(g, x, [h, c], inputs, _Attributes(**given), alg="vanilla_lstm")
@@ -124,10 +124,12 @@ def _layer(
     return [y, *(time_first(state.without([0])) for state in last)]
 
 
-def _by_gate(stacked: Value, r: Value) -> Value:
-    """[D, G * H, ...] as [1, D, G, H, ...]."""
-    (directions, rows, *rest), hidden = stacked.dims, r.dims[2]
-    return stacked.reshape((1, directions, rows // hidden, hidden, *rest))
+def _by_gate(name: str, stacked: Value, r: Value, gates: int) -> Value:
+    """[D, gates * H, ...] as [1, D, gates, H, ...]."""
+    hidden, rank = r.dims[-1], 3 if name in "WR" else 2
+    if stacked.rank != rank or stacked.dims[1] != gates * hidden:
+        raise ValueError(f"{name} needs {rank} dims, of which the second is {gates} * {hidden}")
+    return stacked.reshape((1, stacked.dims[0], gates, hidden, *stacked.dims[2:]))
 
 
 def _in_order(gates: Value, order: list[int]) -> Value:
@@ -137,17 +139,14 @@ def _in_order(gates: Value, order: list[int]) -> Value:
 
 
 def _matrices(w: Value, r: Value, order: list[int]) -> dict[str, Value | None]:
-    if w.dims[1] != len(order) * r.dims[2] or r.dims[1] != w.dims[1]:
-        raise ValueError(f"W and R need {len(order)} * {r.dims[2]} rows")
     return {
-        name: _in_order(_by_gate(matrix, r), order).transpose((0, 1, 4, 2, 3))
-        for name, matrix in (("weights_layer", w), ("weights_iter", r))
+        name: _in_order(_by_gate(letter, matrix, r, len(order)), order).transpose((0, 1, 4, 2, 3))
+        for name, letter, matrix in (("weights_layer", "W", w), ("weights_iter", "R", r))
     }
 
 
-def _both_biases(b: Value, gates: int) -> Value:
+def _both_biases(b: Value) -> Value:
     """That of the input, plus that of the state."""
-    if b.dims[2] != 2 * gates:
-        raise ValueError(f"B needs {2 * gates} * {b.dims[3]} columns")
+    gates = b.dims[2] // 2
     first, second = b.slice(2, 0, gates), b.slice(2, gates, 2 * gates)
     return first.combine("add", second, dtype=DType.f32)
