@@ -7,40 +7,29 @@ import argparse
 import heapq
 import random
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 from benchmarks.timing import heading, row
 from primd.engine.catalog import describe, operations
 from primd.engine.engine import Engine
+from primd.engine.workbench.measure import is_weights
 from primd.schemas.errors import Refusal
+from primd.schemas.notation import batch
 from primd.schemas.notation.command import Case, Command
 from primd.schemas.notation.drivers import DRIVERS
 from tests.harness import check, create
 
 _MAX_JUDGED_OPERATIONS, _MAX_JUDGED_ELEMENTS = 10**9, 4 * 10**6
-_WEIGHTS = ("weights", "scales.weights", "zero_points.weights", "weights_layer", "weights_iter")
 _RIGHT, _LARGE, _WRONG = "right", "too large to judge", "wrong"
-
-
-@cache
-def words_of(path: Path) -> list[str]:
-    text = re.sub(r"\s*\\\s+", "", re.sub(r"(?<!\S)#.*", "", path.read_text()))
-    words = []
-    for word in shlex.split(text):
-        is_batch = word.startswith("--batch=")
-        words += words_of(path.parent / word.removeprefix("--batch=")) if is_batch else [word]
-    return words
 
 
 def cases_of(folder: Path, files: str) -> Iterator[Case]:
     for path in sorted(folder.glob("test_*")):
         is_ci = path.name.endswith(("_ci", "_smoke"))
         if is_ci == (files == "ci") and "gpu" not in path.name:
-            yield from Command(folder.name).cases(words_of(path))
+            yield from Command(folder.name).cases(batch.expanded([f"--batch={path}"]))
 
 
 def outcome(engine: Engine, text: str, binds: bool) -> str:
@@ -51,7 +40,7 @@ def outcome(engine: Engine, text: str, binds: bool) -> str:
         if is_large or operations(problem) > _MAX_JUDGED_OPERATIONS:
             create(engine, problem.document)
             return _LARGE
-        bound = [name for name in _WEIGHTS if binds and name in problem.free_inputs]
+        bound = [name for name in problem.free_inputs if binds and is_weights(name)]
         check(engine, problem.document, bound=bound)
     except Refusal as refusal:
         return re.sub(r"\b[0-9][0-9,]*", "N", refusal.message)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks import chart, onednn
-from benchmarks.ceilings import fma_loop, plain_copy
 from benchmarks.onednn_backward import OneDnnBackward, OneDnnMatmulBackward
 from benchmarks.problems import GROUPS, MORE_GROUPS, Case
 from benchmarks.random_problems import random_groups
@@ -29,6 +28,7 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array
 from primd.engine.reference.layouts import logical
 from primd.engine.reference.rounding import mismatches
+from primd.engine.workbench.ceilings import fma_loop, plain_copy
 from primd.engine.workbench.samples import sample_inputs
 from primd.service.settings import Settings
 

@@ -34,7 +34,7 @@ def explanation(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Jso
         "spec": spec.reference or _with_literals(spec),
         "dispatch": explain.decisions(primitive),
         "flops": operations(spec.problem),
-        "bytes": explain.bytes_touched(primitive),
+        "bytes": explain.bytes_touched(primitive.problem),
         "scratch_bytes": primitive.program.scratch_bytes,
     }
 

@@ -1,5 +1,6 @@
 """The engine: from a spec to a cached primitive."""
 
+import copy
 import itertools
 import time
 import weakref
@@ -10,7 +11,7 @@ from typing import Any
 
 from primd.engine.cache import Cache
 from primd.engine.catalog import describe, operations
-from primd.engine.cpu.jit.isa import Isa, best_isa
+from primd.engine.cpu.jit.isa import Isa, best_isa, emulated
 from primd.engine.cpu.microkernels.registry import entry_points, microkernel_for
 from primd.engine.cpu.runtime.budget import PlanBudget
 from primd.engine.cpu.runtime.cpus import usable_cpus
@@ -91,6 +92,12 @@ class Engine:
         self.cache.discard_if(lambda _: True)
         self._warm.clear()
         self.pool.release()
+
+    def emulating(self, isa: Isa) -> "Engine":
+        """For `build`: it plans as a CPU with that ISA would, in this CPU's instructions."""
+        other = copy.copy(self)
+        other.machine = replace(self.machine, isa=emulated(isa.name, *isa.extras))
+        return other
 
     def warm(self) -> None:
         """Compiles what packs and multiplies f32 weights of any width, so that no shape waits."""

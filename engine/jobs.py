@@ -13,7 +13,8 @@ from primd.engine.resolver import Resolver
 from primd.engine.workbench import verify
 from primd.engine.workbench.measure import Trial, input_bytes
 from primd.schemas.json_values import with_special_numbers
-from primd.schemas.wire import Json
+from primd.schemas.replies import Measurement
+from primd.schemas.wire import ACTUAL, Json
 
 T = TypeVar("T")
 
@@ -22,9 +23,10 @@ class Benchmark:
     """The stages are `generate`, which takes `input_bytes`; `compile`; and `run`."""
 
     def __init__(
-        self, engine: Engine, resolver: Resolver, spec: ResolvedSpec, max_ms: float
+        self, engine: Engine, resolver: Resolver, spec: ResolvedSpec, request: Measurement
     ) -> None:
-        self._engine, self._resolver, self._spec, self._max_ms = engine, resolver, spec, max_ms
+        self._engine, self._resolver, self._spec = engine, resolver, spec
+        self._max_ms, self._by_step = request.max_ms, request.by_step
         self.input_bytes = input_bytes(spec.problem, engine.limits)
 
     def generate(self) -> Trial:
@@ -35,7 +37,9 @@ class Benchmark:
 
     def run(self, trial: Trial, primitives: list[Primitive]) -> Json:
         (primitive,) = primitives
-        timing = asdict(trial.benchmark(primitive, self._max_ms))
+        max_ms = self._max_ms / 2 if self._by_step else self._max_ms
+        timing = asdict(trial.benchmark(primitive, max_ms))
+        timing |= trial.by_step(primitive, max_ms) if self._by_step else {}
         return {**timing, "verbose": trial.lines(primitive), **assumptions(self._spec.problem)}
 
 
@@ -72,4 +76,4 @@ class Verification:
 
 def without_results(tensors: Mapping[str, T]) -> dict[str, T]:
     """The inputs among a verification's tensors."""
-    return {name: x for name, x in tensors.items() if not name.startswith(verify.ACTUAL)}
+    return {name: x for name, x in tensors.items() if not name.startswith(ACTUAL)}

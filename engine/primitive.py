@@ -100,6 +100,12 @@ class Primitive:
         state = self.new_state().arrays | {NEXT + x: y for x, y in self._replacements().items()}
         return [*self._buffers(inputs)[0], *state.values()]
 
+    def restart(self, arguments: list[Array]) -> None:
+        """Zeroes any state that a run on `arguments` has changed, so that each is a first call."""
+        first = len(self.problem.free_inputs) + len(self.output_shapes)
+        for state in arguments[first:] if self.writes_in_place else ():
+            state.reshape(-1).view(np.uint8).fill(0)
+
     def _run_on(self, state: State, arrays: list[Array], times: Array | None) -> None:
         replacements = self._replacements()
         checkpoint()

@@ -14,11 +14,12 @@ from dataclasses import replace
 from functools import partial
 
 from primd.engine import descriptions, jobs
+from primd.engine.cpu.jit.isa import named_isa
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Creation, Engine
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import check_mask, check_payload, converted, expected_inputs
-from primd.engine.ir.sizes import Inputs, sizes_of
+from primd.engine.ir.sizes import Inputs, needs_sizes, sizes_of
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.primitive import Execution, State
@@ -31,7 +32,7 @@ from primd.engine.verbosity import Verbosity
 from primd.engine.workbench import explain
 from primd.schemas.base import validated
 from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Refusal, Unsupported
-from primd.schemas.replies import Measurement
+from primd.schemas.replies import ExplainRequest, Measurement
 from primd.schemas.sequences import SequenceCall
 from primd.schemas.wire import Json
 
@@ -148,12 +149,25 @@ class Session:
         lines = self._report(wanted, creation, creation.lines, [])
         return descriptions.description(spec, creation, lines)
 
-    def explain(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
-        lines = self._report(wanted, creation, creation.lines, [])
-        return descriptions.explanation(spec, creation, lines)
+    def prepare_for(self, spec: ResolvedSpec, isa: str) -> Creation:
+        """As a CPU with that ISA would, outside the cache."""
+        engine = self.engine.emulating(named_isa(isa))
+        if spec.problem.dim_names:
+            raise needs_sizes(spec.problem)
+        engine.check(spec.problem)
+        return Creation(engine.build(spec.problem, self.resolver.constants(spec)), False, [])
 
-    def assembly(self, creation: Creation) -> dict[str, str]:
-        return explain.listings(creation.primitive)
+    def explain(
+        self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity, request: ExplainRequest
+    ) -> Json:
+        lines = self._report(wanted, creation, creation.lines, [])
+        report = descriptions.explanation(spec, creation, lines)
+        if request.sweep_masks:
+            report["mask_sweep"] = explain.mask_sweep(spec.problem, report["spec"])
+        return report
+
+    def assembly(self, creation: Creation, isa: str | None) -> dict[str, str]:
+        return explain.listings(creation.primitive, named_isa(isa) if isa else None)
 
     def read_measurement(self, document: object) -> Measurement:
         request, limit = validated(Measurement, document), self._limits["max_benchmark_ms"]
@@ -165,11 +179,13 @@ class Session:
             )
         return request
 
-    def benchmark(self, spec: ResolvedSpec, max_ms: float) -> jobs.Benchmark:
-        return jobs.Benchmark(self.engine, self.resolver, spec, max_ms)
+    def benchmark(self, spec: ResolvedSpec, request: Measurement) -> jobs.Benchmark:
+        return jobs.Benchmark(self.engine, self.resolver, spec, request)
 
-    def compare(self, spec: ResolvedSpec, max_ms: float) -> jobs.Benchmark:
-        return jobs.Comparison(self.engine, self.resolver, spec, max_ms)
+    def compare(self, spec: ResolvedSpec, request: Measurement) -> jobs.Benchmark:
+        if request.by_step:
+            raise InvalidArgument("by_step is for a benchmark; remove it", field="by_step")
+        return jobs.Comparison(self.engine, self.resolver, spec, request)
 
     def verify(self, spec: ResolvedSpec, inputs: Inputs) -> jobs.Verification:
         if spec.model and not spec.reference:

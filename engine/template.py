@@ -41,14 +41,14 @@ class _Call(NamedTuple):
 
 
 class Template:
-    def __init__(self, build: Builder[Any]) -> None:
+    def __init__(self, build: Builder[Any], *, fuse: bool = True) -> None:
         checkpoint(len(build.problem.steps) * _SECONDS_PER_STEP)
         self._problems: list[Problem[Any]] = []
         self._calls: list[_Call] = []
         places: dict[Hashable, int] = {}
         graph = Graph(build.problem, {name: x.buffer for name, x in build.tensors.items()})
         try:
-            passes.rewrite(graph, build, fuse=getattr(build.spec, "fuse", True))
+            passes.rewrite(graph, build, fuse=fuse and getattr(build.spec, "fuse", True))
             for node in graph.nodes():
                 self._add(node, places)
         finally:

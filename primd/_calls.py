@@ -140,7 +140,8 @@ def create(spec: Spec) -> Call:
 
 
 def about_spec(operation: Operation, spec: Spec, **options: object) -> Call:
-    return Call(operation, text=to_json({"primitive": spec, **options}))
+    given = {name: x for name, x in options.items() if x is not None and x is not False}
+    return Call(operation, text=to_json({"primitive": spec, **given}))
 
 
 def _flag(name: str, is_set: bool) -> tuple[tuple[str, str], ...]:

@@ -133,9 +133,10 @@ class Client(_BaseClient):
     def delete_tensor(self, tensor: StoredTensor | str) -> None:
         self._send(_calls.delete_tensor(tensor))
 
-    def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
-        """Times a spec on generated data."""
-        return self._send(_calls.about_spec("benchmark", self._with_constants(spec), max_ms=max_ms))
+    def benchmark(self, spec: Spec, *, max_ms: float = 300, by_step: bool = False) -> Json:
+        """Times a spec on generated data. `by_step` adds the time of each of a graph's steps."""
+        spec = self._with_constants(spec)
+        return self._send(_calls.about_spec("benchmark", spec, max_ms=max_ms, by_step=by_step))
 
     def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
         """Times a spec fused, and as the chain of separate primitives that it replaces."""
@@ -145,9 +146,12 @@ class Client(_BaseClient):
         """Judges your own outputs, `actual` by name, by the float64 reference."""
         return self._send(_calls.verify(self._with_constants(spec), inputs, actual))
 
-    def explain(self, spec: Spec, *, asm: bool = False) -> Json:
-        """Describes a spec and how it would run, without storing it."""
-        return self._send(_calls.about_spec("explain", self._with_constants(spec), asm=asm))
+    def explain(
+        self, spec: Spec, *, asm: bool = False, isa: str | None = None, sweep_masks: bool = False
+    ) -> Json:
+        """Describes a spec and how it would run, here or on an `isa`, without storing it."""
+        options = {"asm": asm, "isa": isa, "sweep_masks": sweep_masks}
+        return self._send(_calls.about_spec("explain", self._with_constants(spec), **options))
 
     def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
         """Adds up a verbose log, as text or a `Path`. `progress` gets the bytes read so far."""
@@ -238,9 +242,11 @@ class AsyncClient(_BaseClient):
     async def delete_tensor(self, tensor: StoredTensor | str) -> None:
         await self._send(_calls.delete_tensor(tensor))
 
-    async def benchmark(self, spec: Spec, *, max_ms: float = 300) -> Json:
+    async def benchmark(self, spec: Spec, *, max_ms: float = 300, by_step: bool = False) -> Json:
         spec = await self._with_constants(spec)
-        return await self._send(_calls.about_spec("benchmark", spec, max_ms=max_ms))
+        return await self._send(
+            _calls.about_spec("benchmark", spec, max_ms=max_ms, by_step=by_step)
+        )
 
     async def compare(self, spec: Spec, *, max_ms: float = 300) -> Json:
         spec = await self._with_constants(spec)
@@ -249,10 +255,12 @@ class AsyncClient(_BaseClient):
     async def verify(self, spec: Spec, inputs: Tensors, *, actual: Tensors) -> Json:
         return await self._send(_calls.verify(await self._with_constants(spec), inputs, actual))
 
-    async def explain(self, spec: Spec, *, asm: bool = False) -> Json:
-        return await self._send(
-            _calls.about_spec("explain", await self._with_constants(spec), asm=asm)
-        )
+    async def explain(
+        self, spec: Spec, *, asm: bool = False, isa: str | None = None, sweep_masks: bool = False
+    ) -> Json:
+        spec = await self._with_constants(spec)
+        options = {"asm": asm, "isa": isa, "sweep_masks": sweep_masks}
+        return await self._send(_calls.about_spec("explain", spec, **options))
 
     async def analyze_log(self, log: Log, *, progress: Progress | None = None) -> Json:
         return await self._send(_calls.analyze_log(log, progress))

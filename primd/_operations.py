@@ -24,7 +24,7 @@ from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.base import validated
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.json_values import dumps
-from primd.schemas.replies import ExplainRequest
+from primd.schemas.replies import ExplainRequest, Measurement
 from primd.schemas.wire import Array, Json
 from primd.service.formats import json_text, uploads
 from primd.service.settings import Settings
@@ -187,9 +187,11 @@ class Operations:
             references = [name for name in call.tensors if name not in arrays]
         return self._session.upload(arrays, references, "keep_dtypes" in dict(call.query))
 
-    def _measure(self, call: Call, start: Callable[[ResolvedSpec, float], jobs.Benchmark]) -> Json:
+    def _measure(
+        self, call: Call, start: Callable[[ResolvedSpec, Measurement], jobs.Benchmark]
+    ) -> Json:
         request = self._session.read_measurement(self._parsed(call.text))
-        job = start(self._resolve_document(request.primitive), request.max_ms)
+        job = start(self._resolve_document(request.primitive), request)
         trial = job.generate()
         return job.run(trial, job.compile(trial))
 
@@ -197,9 +199,10 @@ class Operations:
         verbosity = Verbosity.parse(self._verbose)
         request = validated(ExplainRequest, self._parsed(call.text))
         spec = self._resolve_document(request.primitive)
-        creation = self._prepare(spec)
-        report = self._session.explain(spec, creation, verbosity)
-        return report | ({"asm": self._session.assembly(creation)} if request.asm else {})
+        session, isa = self._session, request.isa
+        creation = self._prepare(spec) if isa is None else session.prepare_for(spec, isa)
+        report = session.explain(spec, creation, verbosity, request)
+        return report | ({"asm": session.assembly(creation, isa)} if request.asm else {})
 
     def _log_pieces(self, call: Call) -> Iterator[bytes]:
         self._settings.check_body_size(call.file.stat().st_size if call.file else len(call.text))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool
 
 from primd.schemas.base import Model
 from primd.schemas.descriptor import InputDescriptor
@@ -14,6 +14,7 @@ Number = float | Literal["NaN", "Infinity", "-Infinity"]
 class Measurement(Model):
     primitive: dict[str, Any]
     max_ms: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] = 300
+    by_step: StrictBool = False
 
 
 class ErrorReply(BaseModel):
@@ -84,12 +85,17 @@ class Timing(BaseModel):
     median_ms: float
     runs: int
     impl: str
+    low_ms: float = Field(description="A tenth of the runs were faster.")
+    high_ms: float = Field(description="A tenth of the runs were slower.")
 
 
 class Comparison(ToProblem):
     fused: Timing
     chained: Timing
     speedup: float
+    speedup_low: float = Field(description="A tenth of the rounds gave less.")
+    speedup_high: float = Field(description="A tenth of the rounds gave more.")
+    within_spread: bool = Field(description="The difference cannot be told from noise.")
     max_abs_diff: Number
 
 
@@ -206,13 +212,35 @@ class Verification(ToProblem):
     outputs: dict[str, Verdict]
 
 
+class StepTiming(BaseModel):
+    kind: str
+    impl: str
+    shape: str
+    fused: str = Field(description="Its post-ops.")
+    median_ms: float
+    share: float = Field(description="Of the time of all the steps.")
+    flops: int
+    bytes: int
+    peak_share: float = Field(description="The least time that `bound` allows, over its own.")
+    bound: Literal["compute", "memory"]
+
+
+class Peak(BaseModel):
+    gflops: float = Field(description="Of f32 FMAs alone.")
+    gb_per_second: float = Field(description="Read and written by a large copy.")
+
+
 class Benchmark(Timing, ToProblem):
     verbose: list[str] = Field(description="The lines of one more execution.")
+    steps: list[StepTiming] | None = Field(None, description="With `by_step`.")
+    peak: Peak | None = None
 
 
 class ExplainRequest(Model):
     primitive: dict[str, Any]
     asm: bool = False
+    isa: str | None = None
+    sweep_masks: StrictBool = False
 
 
 class Decision(BaseModel):
@@ -221,12 +249,19 @@ class Decision(BaseModel):
     reason: str
 
 
+class SweptMask(BaseModel):
+    strategy: str
+    mask: int
+    spec: dict[str, Any]
+
+
 class Explanation(Description):
     dispatch: list[Decision]
     flops: int
     bytes: int
     scratch_bytes: int
     asm: dict[str, str] | None = None
+    mask_sweep: list[SweptMask] | None = None
 
 
 class LoggedKind(BaseModel):
@@ -258,5 +293,8 @@ class LogReport(BaseModel):
     reference_share: float
     by_primitive: list[LoggedKind]
     problems: list[LoggedProblem]
+    external: list[LoggedKind] = Field(
+        description="Another library's kernels, by name. Their time is within the problems'."
+    )
     skipped: list[SkippedLine] = Field(description="The first thousand.")
     skipped_count: int

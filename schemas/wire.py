@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Json = dict[str, Any]
 MAX_SPEC_BYTES = 2 << 20
 HEADER_LENGTH = "inference-header-content-length"
+ACTUAL = "actual."  # before the name of an output that is sent to be judged
 DATATYPES: dict[str, np.dtype[Any]] = {
     "FP32": np.dtype("<f4"),
     "BF16": np.dtype(ml_dtypes.bfloat16),

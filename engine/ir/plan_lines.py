@@ -39,12 +39,18 @@ class Nested:
 
 class PlanLines:
     def __init__(self, choice: Choice, nested: Nested) -> None:
-        self._choice, self._nested = choice, nested
+        self.choice, self._nested = choice, nested
+
+    @property
+    def steps(self) -> list[tuple[Choice, int, int]]:
+        """The plans directly inside, each with the start and stop of its launches."""
+        pairs = zip(self._nested.lines, self._nested.launches, strict=True)
+        return [(child.choice, start, stop) for child, (start, stop) in pairs]
 
     @cached_property
     def _written(self) -> tuple[str, bool]:
-        summary = self._choice.summarize(self._choice.problem)
-        return verbose.body(self._choice.problem, self._choice.impl, summary), summary.has_line
+        summary = self.choice.summarize(self.choice.problem)
+        return verbose.body(self.choice.problem, self.choice.impl, summary), summary.has_line
 
     @cached_property
     def line(self) -> str:
@@ -76,7 +82,7 @@ class PlanLines:
     @cached_property
     def dispatch(self) -> list[str]:
         """The `create:dispatch` lines."""
-        problem, _, impl, declined, notes, kernels = self._choice
+        problem, _, impl, declined, notes, kernels = self.choice
         kind, (body, _) = problem.spec.kind, self._written
         lines = [line for child in self._nested.lines for line in child.dispatch]
         for other, reason in declined.items():

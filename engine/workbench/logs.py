@@ -45,6 +45,7 @@ class LogAnalysis:
         # The tally and depth of a line seen before, so that it is not parsed again.
         self._by_text: dict[str, tuple[_Tally, int]] = {}
         self._nested_ms: dict[int, float] = {}  # by depth, of lines whose parent is yet to come
+        self._external: dict[str, _Tally] = {}
         self._kept = self._skipped_count = 0
         self._skipped: list[dict[str, Any]] = []
 
@@ -96,6 +97,10 @@ class LogAnalysis:
                 for kind in sorted(times, key=times.__getitem__, reverse=True)
             ],
             "problems": problems,
+            "external": [
+                {"kind": name, "count": x.count, "total_ms": x.total_ms}
+                for name, x in sorted(self._external.items(), key=lambda item: -item[1].total_ms)
+            ],
             "skipped": self._skipped,
             "skipped_count": self._skipped_count,
         }
@@ -118,6 +123,9 @@ class LogAnalysis:
                 "exec".startswith(operation) or "primitive".startswith(operation)
             ):
                 self._cut = _CutLine(number, text, wraps)  # cut before it said what it was
+            return
+        if operation == "exec:external" and (kernel := lines.external_kernel(rest)):
+            self._count_external(number, *kernel)
             return
         head, _, time = rest.rpartition(",")
         is_plain = _PLAIN_TIME.fullmatch(time)
@@ -147,6 +155,13 @@ class LogAnalysis:
             self._nested_ms[depth] = self._nested_ms.get(depth, 0.0) + milliseconds
         tally.count += 1
         tally.total_ms += max(milliseconds - included, 0.0)
+
+    def _count_external(self, number: int, name: str, milliseconds: float) -> None:
+        """It ran inside the primitive whose line follows, and so adds nothing to the total."""
+        has_room = name in self._external or len(self._external) < _MAX_SKIPPED
+        tally = self._external.setdefault(name if has_room else "others", _Tally(number, ""))
+        tally.count += 1
+        tally.total_ms += milliseconds
 
     def _skip_cut_line(self) -> None:
         if self._cut:

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,16 @@ from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.primitive import Primitive
+from primd.engine.template import Template
 from primd.engine.workbench.samples import roles_of, sample_inputs
+from primd.engine.workbench.step_times import step_times
 from primd.schemas.errors import InvalidArgument
 
-_WEIGHTS = ("weights", "scales.weights", "zero_points.weights")
 _MAX_RUNS = 100_000
 _TURN_SECONDS = 0.005
+_SPREAD = (10, 90)  # percentiles
+_LEAST_ROUNDS = 4  # with fewer, the spread itself is not known
+Rounds = list[list[float]]  # the milliseconds of each run, for each of a primitive's turns
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Timing:
     median_ms: float
     runs: int
     impl: str
+    low_ms: float
+    high_ms: float
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,9 @@ class Comparison:
     chained: Timing
     speedup: float
     max_abs_diff: float
+    speedup_low: float
+    speedup_high: float
+    within_spread: bool
 
 
 def input_bytes(problem: Problem[Any], limits: Limits) -> int:
@@ -51,6 +61,11 @@ def input_bytes(problem: Problem[Any], limits: Limits) -> int:
     size = sum(md.nbytes for md in problem.free_inputs.values())
     limits.check("max_output_bytes", size, "bytes of input to generate")
     return size + sum(md.nbytes for md in problem.state.values())
+
+
+def is_weights(role: str) -> bool:
+    """Or their scales or zero points: what a service would bind."""
+    return role.removeprefix("scales.").removeprefix("zero_points.").startswith("weights")
 
 
 class Trial:
@@ -68,7 +83,7 @@ class Trial:
         )
         roles = roles_of(problem)
         for name in list(self._inputs):
-            if roles.get(name, name) in _WEIGHTS:
+            if is_weights(roles.get(name, name)):
                 self._constants[name] = Constant(
                     self._inputs.pop(name), f"sample {problem.id} {name}"
                 )
@@ -79,59 +94,76 @@ class Trial:
         return self._engine.build(self._problem, self._constants)
 
     def fused(self) -> Primitive:
-        return self._graph(fuse=True) if self._problem.steps else self.as_given()
+        return self._graph(fuse=True) if self._problem.spec.kind == "graph" else self.as_given()
 
     def _graph(self, *, fuse: bool) -> Primitive:
         problem = describe({**self._problem.document, "fuse": fuse}, {}, self._engine.limits)
         return self._engine.build(problem, self._constants)
 
     def chained(self) -> Primitive:
-        if self._problem.steps:
+        if self._problem.spec.kind == "graph":
             return self._graph(fuse=False)
+        if self._problem.forward:
+            return self._engine.build(self._problem, self._constants, {"chain": _plan_steps})
         if not self._problem.spec.post_ops:
             raise InvalidArgument("there are no post-ops to compare; add some", field="post_ops")
         return self._engine.build(self._problem, self._constants, {"chain": _plan_chain})
 
     def benchmark(self, primitive: Primitive, max_ms: float) -> Timing:
-        return _timed([primitive], [primitive.arguments(self._inputs)], max_ms)[0]
+        return _timing(primitive, self.times(primitive, max_ms))
+
+    def times(self, primitive: Primitive, max_ms: float) -> list[float]:
+        (rounds,) = _timed([primitive], [primitive.arguments(self._inputs)], max_ms)
+        return list(chain(*rounds))
+
+    def by_step(self, primitive: Primitive, max_ms: float) -> dict[str, Any]:
+        return step_times(self._engine, primitive, self._inputs, max_ms)
 
     def lines(self, primitive: Primitive) -> list[str]:
         return primitive.execute(self._inputs, lines=True).lines
 
     def compare(self, fused: Primitive, chained: Primitive, max_ms: float) -> Comparison:
         arguments = [primitive.arguments(self._inputs) for primitive in (fused, chained)]
-        first, second = _timed([fused, chained], arguments, max_ms)
+        own, other = _timed([fused, chained], arguments, max_ms)
+        first, second = _timing(fused, list(chain(*own))), _timing(chained, list(chain(*other)))
         results = (x.execute(self._inputs).outputs.values() for x in (fused, chained))
         outputs = zip(*results, strict=True)
         difference = max(_largest_difference(*pair) for pair in outputs)
-        return Comparison(first, second, second.median_ms / first.median_ms, difference)
+        speedup = second.median_ms / first.median_ms
+        ratios = [
+            statistics.median(b) / statistics.median(a) for a, b in zip(own, other, strict=True)
+        ]
+        low, *_, high = sorted([speedup, *np.percentile(ratios, _SPREAD).tolist()])
+        is_noise = low <= 1 <= high or len(ratios) < _LEAST_ROUNDS
+        return Comparison(first, second, speedup, difference, low, high, is_noise)
 
 
 def _timed(
     primitives: Sequence[Primitive], arguments: Sequence[list[Array]], max_ms: float
-) -> list[Timing]:
-    """The primitives take turns, to meet the same noise. Each one's cold first run is dropped."""
-    times: list[list[float]] = [[] for _ in primitives]
-    deadline = time.perf_counter() + max_ms / 1e3
-    turn = min(_TURN_SECONDS, max_ms / 1e4)
-    while not times[0] or (time.perf_counter() < deadline and len(times[0]) < _MAX_RUNS):
-        for primitive, arrays, taken in zip(primitives, arguments, times, strict=True):
+) -> list[Rounds]:
+    """The primitives take turns, to meet the same noise. The cold first round is dropped."""
+    times: list[Rounds] = [[] for _ in primitives]
+    deadline, runs = time.perf_counter() + max_ms / 1e3, 0
+    turn = min(_TURN_SECONDS, max_ms / 2e4)
+    while not runs or (time.perf_counter() < deadline and runs < _MAX_RUNS):
+        for primitive, arrays, rounds in zip(primitives, arguments, times, strict=True):
+            rounds.append(taken := [])
             now = begun = time.perf_counter()
             while now - begun < turn or now == begun:
                 start = now
-                if primitive.writes_in_place:  # each run is a sequence's first call
-                    first = len(primitive.problem.free_inputs) + len(primitive.output_shapes)
-                    for state in arrays[first:]:
-                        state.reshape(-1).view(np.uint8).fill(0)
+                if primitive.writes_in_place:
+                    primitive.restart(arrays)
                     start = time.perf_counter()
                 primitive.program.run(arrays)
                 now = time.perf_counter()
                 taken.append(1e3 * (now - start))
-    warm = [taken[1:] or taken for taken in times]
-    return [
-        Timing(min(taken), statistics.median(taken), len(taken), primitive.impl)
-        for primitive, taken in zip(primitives, warm, strict=True)
-    ]
+        runs += len(times[0][-1])
+    return [rounds[1:] or rounds for rounds in times]
+
+
+def _timing(primitive: Primitive, times: list[float]) -> Timing:
+    low, high = np.percentile(times, _SPREAD).tolist()
+    return Timing(min(times), statistics.median(times), len(times), primitive.impl, low, high)
 
 
 def _largest_difference(a: Array, b: Array) -> float:
@@ -139,6 +171,10 @@ def _largest_difference(a: Array, b: Array) -> float:
         differ = (a != b) & ~(np.isnan(a) & np.isnan(b))
         gaps = np.abs(a[differ].astype(np.float64) - b[differ].astype(np.float64))
     return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+
+
+def _plan_steps(build: Builder[Any]) -> None:
+    Template(build, fuse=False).plan(build)
 
 
 def _plan_chain(build: Builder[Any]) -> None:

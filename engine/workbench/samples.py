@@ -55,14 +55,18 @@ def _recurrent_factor(parts: list[Problem[Any]], role: str) -> float:
 def roles_of(problem: Problem[Any]) -> dict[str, str]:
     """The argument, such as "weights", that each value of a graph is first used as.
 
-    A value that goes into a view takes the role of the view's result.
+    A value that goes into a view takes the role of the view's result. So do lengths that are
+    converted, sorted or gathered on their way.
     """
     roles: dict[str, str] = {}
     for step, names, _ in reversed(() if problem.forward else problem.steps):
         if isinstance(step.spec, ViewSpec):
             roles[names["src"]] = roles.get(names.get("dst", ""), "src")
         else:
-            roles |= {name: argument for argument, name in reversed(list(names.items()))}
+            is_lengths = roles.get(names.get("dst", "")) == "lengths" and "src" in names
+            read = {name: argument for argument, name in reversed(list(names.items()))}
+            roles |= {x: role for x, role in read.items() if roles.get(x) != "lengths"}
+            roles |= {names["src"]: "lengths"} if is_lengths else {}
     return roles
 
 

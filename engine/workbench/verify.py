@@ -18,11 +18,12 @@ from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import as_numbers, mismatches, rounded, unjudged
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.wire import ACTUAL
 
-ACTUAL = "actual."
 _WORST = 10
 _BYTES_PER_ELEMENT = 128  # the reference keeps a dozen or so float64 arrays of each tensor's size
 _SLOWDOWN = 30  # of the reference, against the kernels
+_CELL_OPERATIONS = 3 * 10**6  # that take as long as Python does over one step of an rnn
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,19 @@ def memory_needed(problem: Problem[Any], limits: Limits) -> int:
     mds = [md for part in problem.parts for md in (*part.inputs.values(), *part.outputs.values())]
     size = _BYTES_PER_ELEMENT * sum(max(md.count, math.prod(md.shape)) for md in mds)
     limits.check("max_scratch_bytes", size, "bytes for the float64 reference")
-    limits.check("max_work", _SLOWDOWN * operations(problem), "the reference's work, in operations")
+    limits.check("max_work", _SLOWDOWN * _work(problem), "the reference's work, in operations")
     return size
+
+
+def _work(problem: Problem[Any]) -> int:
+    layers = (x for x in problem.parts if x.spec.kind == "rnn")
+    cells = sum(x["src_layer"].dims[0] * math.prod(x["weights_iter"].dims[:2]) for x in layers)
+    return operations(problem) + _CELL_OPERATIONS * cells
 
 
 def nanoseconds(problem: Problem[Any], memory: int) -> float:
     """A rough time for a problem that needs so much `memory`. A graph is run several times."""
-    return (2 * memory + operations(problem)) * (6 if problem.steps else 1)
+    return (2 * memory + _work(problem)) * (6 if problem.steps else 1)
 
 
 def verify(

@@ -63,7 +63,9 @@ class Command:
 
     def _read_option(self, word: str) -> None:
         name, equals, value = word[2:].partition("=")
-        if name in (*OTHER_DRIVERS, "batch"):
+        if name == "batch":
+            raise Unsupported("--batch is only for `primd benchdnn`; paste the file's problems")
+        if name in OTHER_DRIVERS:
             raise Unsupported(
                 f"--{name} is not supported; give one problem of: {', '.join(DRIVERS)}"
             )
@@ -71,6 +73,7 @@ class Command:
             self._switch_to(name)
         elif name == "reset":
             self._choices = {}
+            self.harness.pop("match", None)  # which alone of those is a driver's own
         elif (dashed := name.replace("_", "-")) in HARNESS:
             self.harness[dashed] = value
         else:

@@ -15,6 +15,7 @@ _TIME = re.compile(
 )
 _SHAPE = re.compile(r"[0-9*][0-9x:* ]*|(?:g|mb|b|m|l|t|ic)[0-9*][0-9a-z_.*+\-]*")
 _ENGINE = re.compile(r"(cpu|gpu)\S*")
+_EXTERNAL = re.compile(r"([^,]++),([0-9]{1,15}(?:[.,][0-9]++)?(?:[eE][-+]?[0-9]{1,2})?)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Chat and issue trackers turn :ab: and its kin into pictures, and add invisible characters.
 _PASTE_REPAIRS = {"🔡": ":abcd:", "🔤": ":abc:", "🆎": ":ab:", "🅰": ":a:", "\xa0": " "}
@@ -82,6 +83,12 @@ def split(api: str, rest: str) -> Timed | None:
     details, depth = _without_depth(_with_decimal_points(fields[3:-1]))
     entry = Entry(engine, fields[0], fields[1], fields[2], details, shape)
     return Timed(entry, float(milliseconds), depth)
+
+
+def external_kernel(rest: str) -> tuple[str, float] | None:
+    """The name and the time on an exec:external line, such as those of Arm's Compute Library."""
+    found = _EXTERNAL.fullmatch(rest.rstrip(",*_` \t"))
+    return (found[1][:256], float(found[2].replace(",", "."))) if found else None
 
 
 def _with_decimal_points(fields: list[str]) -> str:

@@ -45,7 +45,7 @@ def kind_of(entry: Entry) -> str:
 
 def read(entry: Entry) -> tuple[Json, list[str]]:
     """The spec, and what the line does not say and so had to be assumed."""
-    kind = kind_of(entry)
+    kind = "matmul" if entry.kind == "gemm_api" else kind_of(entry)
     if kind not in READERS:
         raise Unsupported(f"primd has no {brief(kind)}; it has: {', '.join(sorted(READERS))}")
     is_backward = entry.propagation in DIRECTIONS
@@ -58,6 +58,8 @@ def read(entry: Entry) -> tuple[Json, list[str]]:
     words = _words(rest)  # each step below removes those that it reads
     if entry.kind == "logsoftmax":
         words["alg"] = "logsoftmax"
+    if entry.kind == "gemm_api":
+        _read_leading_dims(draft, words)
     alg = words.get("alg", "")
     if kind == "rnn":
         rnn.from_line(draft, words, is_backward=is_backward)
@@ -169,3 +171,11 @@ def _read_extension(draft: Draft, key: str, value: str) -> bool:
     if field in ("strides", "tag"):  # either replaces the other
         md.pop("tag" if field == "strides" else "strides", None)
     return True
+
+
+def _read_leading_dims(draft: Draft, words: dict[str, str]) -> None:
+    """A gemm's line has lda and ldb where its matrices are not dense, and never has ldc."""
+    for word, name in (("lda", "src"), ("ldb", "weights")):
+        if word in words:
+            strides, md = [integer(words.pop(word)), 1], draft.mds[name]
+            md["strides"] = strides[::-1] if md.pop("tag", "") == "ba" else strides

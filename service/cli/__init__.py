@@ -7,7 +7,7 @@ import typer
 
 import primd
 from primd.schemas.errors import Refusal, printable
-from primd.service.cli import load, log, models, run, serve, workbench
+from primd.service.cli import load, log, models, run, serve, verify, workbench
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
@@ -18,7 +18,9 @@ app.command("run", context_settings=_with_spec)(run.command)
 app.command("explain", context_settings=_with_spec)(workbench.explain)
 app.command("bench", context_settings=_with_spec)(workbench.bench)
 app.command("compare", context_settings=_with_spec)(workbench.compare)
-app.command("verify", context_settings=_with_spec)(workbench.verify)
+app.command("verify", context_settings=_with_spec)(verify.verify)
+app.command("vectors", context_settings=_with_spec)(verify.vectors)
+app.command("benchdnn", context_settings=_with_spec)(workbench.benchdnn)
 app.command("load", context_settings=_with_spec)(load.command)
 
 

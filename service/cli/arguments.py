@@ -4,34 +4,46 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument, brief
 from primd.service.formats import foreign, json_text, npy, npz
+from primd.service.settings import Settings, first_error
 
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
+_TENSOR = re.compile(r"=|\.np[yz]$")
 _SPEC_HELP = (
     "JSON, benchdnn arguments or a verbose line; or a file of one, or - for standard input; "
     "or an ONNX file."
 )
-SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
 ProblemWords = Annotated[list[str], typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
-TensorArguments = Annotated[
-    list[str] | None,
+ProblemAndTensors = Annotated[
+    list[str],
     typer.Argument(
-        metavar="NAME=FILE.npy...",
-        help="The inputs; or FILE.npz, which names its own.",
-        show_default=False,
+        metavar="SPEC [NAME=FILE.npy...]",
+        help=f"{_SPEC_HELP} Then the inputs; or FILE.npz, which names its own.",
     ),
 ]
+Reader = Callable[[str, str, bytes], Array]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]
+
+
+def local_settings() -> Settings:
+    """For a command that computes in its own process."""
+    try:
+        return Settings()  # type: ignore[call-arg]
+    except ValidationError as error:
+        name, reason = first_error(error)
+        raise InvalidArgument(f"PRIMD_{name.upper()}: {reason}") from None
 
 
 def is_onnx_file(source: str) -> bool:
@@ -40,6 +52,15 @@ def is_onnx_file(source: str) -> bool:
         return source.lower().endswith(".onnx")
     with open(source, "rb") as stream:
         return foreign.is_onnx(stream.read(foreign.PREFIX_BYTES))
+
+
+def split_tensors(words: list[str]) -> tuple[str, list[str]]:
+    """The spec, which may be several unquoted words, and the words that name tensors."""
+    is_whole = words[0] == "-" or words[0].lstrip().startswith("{") or os.path.exists(words[0])
+    if is_whole or not _INLINE.search(" ".join(words)):
+        return words[0], words[1:]
+    tensors = [x for x in words[1:] if not x.startswith("-") and _TENSOR.search(x)]
+    return " ".join(word for word in words if word not in tensors), tensors
 
 
 def read_spec(source: str) -> dict[str, Any]:
@@ -61,17 +82,22 @@ def read_spec(source: str) -> dict[str, Any]:
     return document
 
 
-def read_tensors(assignments: list[str] | None) -> dict[str, Array]:
+def _from_npy(name: str, path: str, content: bytes) -> Array:
+    return npy.read(path, content)
+
+
+def read_tensors(assignments: list[str], read: Reader = _from_npy) -> dict[str, Array]:
+    """`read` gets the name, the path and the content of each file that is no .npz."""
     tensors: dict[str, Array] = {}
-    for assignment in assignments or []:
-        found = _read_file(assignment)
+    for assignment in assignments:
+        found = _read_file(assignment, read)
         for name in found.keys() & tensors.keys():
             raise InvalidArgument(f"{brief(name)} is given twice; give each input once")
         tensors |= found
     return tensors
 
 
-def _read_file(assignment: str) -> dict[str, Array]:
+def _read_file(assignment: str, read: Reader) -> dict[str, Array]:
     name, separator, path = assignment.partition("=")
     if not separator or os.path.isfile(assignment):
         name, path = "", assignment
@@ -83,7 +109,7 @@ def _read_file(assignment: str) -> dict[str, Array]:
     if npz.starts_like(content):
         arrays = npz.Archive(path, content).read()
         return npz.named(name, arrays) if name else arrays
-    array = npy.read(path, content)
+    array = read(name, path, content)
     if not name:
         raise usage
     return {name: array}

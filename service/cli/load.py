@@ -15,7 +15,7 @@ from rich.progress import Progress
 import primd
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument
-from primd.service.cli.arguments import AsJson, SpecArgument, read_spec
+from primd.service.cli.arguments import AsJson, ProblemWords, read_spec
 from primd.service.cli.tables import print_pairs
 
 _MAX_OUTSTANDING = 1000  # at a fixed rate, calls beyond this many count as errors, unsent
@@ -141,7 +141,7 @@ async def _load(
 
 
 def command(
-    spec: SpecArgument,
+    spec: ProblemWords,
     url: Annotated[str, typer.Option(help="The server to load.")] = "http://127.0.0.1:8000",
     concurrency: Annotated[
         int | None,
@@ -158,7 +158,7 @@ def command(
     """Load a server with one primitive, on generated data. Exits with 1 if any call fails."""
     if concurrency and rate:
         raise InvalidArgument("--concurrency and --rate are two ways to pace the calls; give one")
-    report = asyncio.run(_load(read_spec(spec), url, duration, concurrency or 4, rate))
+    report = asyncio.run(_load(read_spec(" ".join(spec)), url, duration, concurrency or 4, rate))
     if as_json:
         print(json.dumps(report, indent=2))
     else:

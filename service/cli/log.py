@@ -1,9 +1,9 @@
 """`primd log`: where the time in a oneDNN verbose log went."""
 
-import json
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,48 +12,66 @@ from rich.console import Console
 from rich.progress import Progress
 
 import primd
+from primd.engine.workbench.log_changes import changes
 from primd.schemas.errors import InvalidArgument
 from primd.service.cli.arguments import AsJson, Url
-from primd.service.cli.tables import print_pairs, print_table
+from primd.service.cli.log_changes import labels, print_changes
+from primd.service.cli.tables import print_json, print_pairs, print_table
 
 Json = dict[str, Any]
 
 
 def command(
     file: Annotated[str, typer.Argument(help="The log, or - for standard input.")],
+    after: Annotated[str | None, typer.Argument(help="A later log, to see what changed.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many problems to list.")] = 10,
     replay: Annotated[
         bool, typer.Option("--replay", help="Also time each problem on primd.")
     ] = False,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, help="The least change to list, in percent. Default: 5.")
+    ] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a verbose log's costliest problems, its reorders and its reference implementations."""
+    """List a verbose log's costliest problems; or of two logs, which got slower or faster."""
+    if replay if after else threshold is not None:
+        raise InvalidArgument("--replay goes with one log, and --threshold with two; remove it")
+    files = [file, after] if after else [file]
     with (
         primd.Client(url) as client,
-        tempfile.NamedTemporaryFile() as spool,
         Progress(console=Console(stderr=True), transient=True) as progress,
     ):
-        path = Path(file)
-        if not path.is_file():  # a pipe has no length, and cannot be read again for a retry
-            with sys.stdin.buffer if file == "-" else path.open("rb") as stream:
-                shutil.copyfileobj(stream, spool)
-            spool.flush()
-            path = Path(spool.name)
-        bar = progress.add_task("reading", total=path.stat().st_size)
-        report = client.analyze_log(
-            path, progress=lambda done: progress.update(bar, completed=done)
-        )
+        report, *later = reports = [_analyzed(client, name, progress) for name in files]
         for problem in (
             progress.track(report["problems"], description="replaying") if replay else ()
         ):
             problem |= _replayed(client, problem)
+    for name, each in zip(files, reports, strict=True) if after or not as_json else ():
+        if not (each["executions"] or (not after and (each["skipped"] or each["external"]))):
+            raise InvalidArgument(
+                f"{name} has no exec lines; run the program with ONEDNN_VERBOSE=1"
+            )
+    if later:
+        report = changes(report, later[0], (5 if threshold is None else threshold) / 100)
     if as_json:
-        print(json.dumps(report, indent=2))
-    elif report["executions"] or report["skipped"]:
-        _print(report, top, replay)
+        print_json(report)
+    elif later:
+        print_changes(report, top)
     else:
-        raise InvalidArgument(f"{file} has no exec lines; run the program with ONEDNN_VERBOSE=1")
+        _print(report, top, replay)
+
+
+def _analyzed(client: primd.Client, file: str, progress: Progress) -> Json:
+    with tempfile.NamedTemporaryFile() as spool:
+        path = Path(file)
+        if not path.is_file():  # a pipe has no length, and cannot be read again for a retry
+            with nullcontext(sys.stdin.buffer) if file == "-" else path.open("rb") as stream:
+                shutil.copyfileobj(stream, spool)
+            spool.flush()
+            path = Path(spool.name)
+        bar = progress.add_task("reading", total=path.stat().st_size)
+        return client.analyze_log(path, progress=lambda done: progress.update(bar, completed=done))
 
 
 def _replayed(client: primd.Client, problem: Json) -> Json:
@@ -95,13 +113,17 @@ def _print(report: Json, top: int, replay: bool) -> None:
         ("The costliest problems", costliest),
         ("On ref implementations", references),
     ):
-        keys = ("line", "kind", "shape", "impl", "count", "total_ms")
         rows = [
-            [*(p[key] for key in keys), p["total_ms"] / p["count"], *[p.get("primd_ms")] * replay]
-            for p in problems
+            [
+                *(p["line"], p["kind"], label, p["impl"], p["count"], p["total_ms"]),
+                *(p["total_ms"] / p["count"], *[p.get("primd_ms")] * replay),
+            ]
+            for p, label in zip(problems, labels(problems), strict=True)
         ]
         if rows:
             print_table(columns, rows, title)
+    if external := [list(x.values()) for x in report["external"][:top]]:
+        print_table(["kernel", "count", "ms"], external, "Another library's, within those times")
     remarks = {
         (p["line"], f"assumed: {text}") for p in costliest + references for text in p["assumed"]
     }

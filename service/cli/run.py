@@ -9,7 +9,7 @@ import primd
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, printable
 from primd.schemas.wire import framed
-from primd.service.cli.arguments import SpecArgument, TensorArguments, Url, read_tensors
+from primd.service.cli.arguments import ProblemAndTensors, Url, read_tensors, split_tensors
 from primd.service.cli.sources import opened_spec
 from primd.service.cli.tables import print_assumed
 from primd.service.formats import npy
@@ -26,13 +26,13 @@ Outputs = Annotated[
 
 
 def command(
-    spec: SpecArgument,
-    inputs: TensorArguments = None,
+    words: ProblemAndTensors,
     outputs: Outputs = None,
     url: Url = None,
     verbose: Annotated[str, typer.Option(help="none, profile, dispatch, all, ...")] = "profile",
 ) -> None:
     """Run a spec or an ONNX file on .npy files. Descriptors left out are the files' own."""
+    spec, inputs = split_tensors(words)
     tensors = read_tensors(inputs)
     with primd.Client(url, verbose=verbose) as client, opened_spec(client, spec) as document:
         result = client.execute(document, tensors)

@@ -24,17 +24,21 @@ Dims = Annotated[
 def opened_spec(
     client: primd.Client, source: str, dims: list[str] | None = None
 ) -> Iterator[dict[str, Any]]:
-    sizes = dict(_size(text) for group in dims or () for text in group.split(","))
     if not is_onnx_file(source):
-        spec = read_spec(source)
-        yield {**spec, "dims": {**spec.get("dims", {}), **sizes}} if sizes else spec
+        yield with_dims(read_spec(source), dims)
         return
     name = f"{name_from(Path(source).stem)}.{secrets.token_hex(3)}"  # the server may be shared
+    reference = with_dims({"model": name}, dims)
     model = load_with_progress(client, name, Path(source), exact=False)
     try:
-        yield {"model": name, "dims": sizes}
+        yield reference
     finally:
         model.delete()
+
+
+def with_dims(spec: dict[str, Any], dims: list[str] | None) -> dict[str, Any]:
+    sizes = dict(_size(text) for group in dims or () for text in group.split(","))
+    return {**spec, "dims": {**spec.get("dims", {}), **sizes}} if sizes else spec
 
 
 def _size(text: str) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """Reports on a terminal. Cells are plain text, whatever brackets they hold."""
 
+import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -41,3 +42,13 @@ def print_pairs(report: Mapping[str, object]) -> None:
 def print_assumed(texts: Iterable[str]) -> None:
     for text in dict.fromkeys(texts):
         print(f"assumed: {printable(text)}", file=sys.stderr)
+
+
+def distinctions(rows: Sequence[Sequence[str]]) -> list[str]:
+    """For each row of words, those that not all of the rows have."""
+    common = set(rows[0]).intersection(*rows)
+    return [" ".join(word for word in row if word not in common) for row in rows]
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(report, indent=2))

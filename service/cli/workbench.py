@@ -1,26 +1,30 @@
-"""`primd explain`, `bench`, `compare` and `verify`."""
+"""`primd explain`, `bench`, `compare` and `benchdnn`."""
 
-import json
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
 import primd
-from primd.engine.layout import broadcast
-from primd.schemas.errors import InvalidArgument, printable
 from primd.service.cli.arguments import (
     AsJson,
     ProblemWords,
-    SpecArgument,
-    TensorArguments,
     Url,
-    read_tensors,
 )
 from primd.service.cli.sources import Dims, opened_spec
-from primd.service.cli.tables import print_assumed, print_pairs, print_table
+from primd.service.cli.tables import (
+    distinctions,
+    print_assumed,
+    print_json,
+    print_pairs,
+    print_table,
+)
 
 Json = dict[str, Any]
+BenchdnnWords = Annotated[
+    list[str], typer.Argument(metavar="ARGS", help="As in --conv --mode=P --mb=2 --batch=FILE.")
+]
 MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
 
 
@@ -31,11 +35,8 @@ def _alternatives(client: primd.Client, spec: Json) -> list[tuple[str, Json]]:
     _print_assumed([first, *(report for _, report in named)])
     if not named:
         return [(first["kind"], first)]
-    common = set.intersection(*(set(text.split()) for text, _ in named))
-    return [
-        (" ".join(word for word in text.split() if word not in common), report)
-        for text, report in named
-    ]
+    names = distinctions([text.split() for text, _ in named])
+    return [(name or "the defaults", x) for name, (_, x) in zip(names, named, strict=True)]
 
 
 def _print_assumed(reports: list[Json]) -> None:
@@ -43,12 +44,15 @@ def _print_assumed(reports: list[Json]) -> None:
 
 
 def _print_json(reports: list[Json]) -> None:
-    print(json.dumps(reports[0] if len(reports) == 1 else reports, indent=2))
+    print_json(reports[0] if len(reports) == 1 else reports)
 
 
 def explain(
     spec: ProblemWords,
     asm: Annotated[bool, typer.Option("--asm", help="Show the generated kernels.")] = False,
+    isa: Annotated[
+        str | None, typer.Option(help="As on another CPU, such as neon, avx2 or avx512_amx.")
+    ] = None,
     dims: Dims = None,
     url: Url = None,
     as_json: AsJson = False,
@@ -56,7 +60,7 @@ def explain(
     """Show a problem's wire shapes, broadcasts, implementation and cost."""
     with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
         named = [
-            (n, x | client.explain(x["spec"], asm=True) if asm else x)
+            (n, x | client.explain(x["spec"], asm=asm, isa=isa) if asm or isa else x)
             for n, x in _alternatives(client, document)
         ]
     if as_json:
@@ -86,11 +90,12 @@ def bench(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a problem on generated data."""
+    """Time a problem on generated data. For a graph or a model, also each of its steps."""
     reports = []
     with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
         for name, explained in _alternatives(client, document):
-            timing = client.benchmark(explained["spec"], max_ms=max_ms)
+            by_step = explained["kind"] == "graph"
+            timing = client.benchmark(explained["spec"], max_ms=max_ms, by_step=by_step)
             rates = {"gflops": explained["flops"], "gb_per_second": explained["bytes"]}
             reports.append(
                 {
@@ -102,33 +107,50 @@ def bench(
     if as_json:
         _print_json(reports)
         return
-    keys = ("problem", "impl", "min_ms", "median_ms", "runs", "gflops", "gb_per_second")
-    columns = ["problem", "impl", "min ms", "median ms", "runs", "GFLOP/s", "GB/s"]
+    keys = ("problem", "impl", "min_ms", "median_ms", "high_ms", "runs", "gflops", "gb_per_second")
+    columns = ["problem", "impl", "min ms", "median ms", "90% under", "runs", "GFLOP/s", "GB/s"]
     print_table(columns, ([report[key] for key in keys] for report in reports))
+    for report in reports:
+        if "steps" in report:
+            _print_steps(report["steps"], report["peak"])
 
 
-def _mask_sweep(explained: Json) -> Iterator[tuple[str, Json]]:
-    """The first binary post-op, or else a new add, under one mask of each strategy."""
-    spec = explained["spec"]
-    if "dst" not in spec:
-        raise InvalidArgument(
-            f"--sweep-masks needs a single dst, which a {explained['kind']} has not"
-        )
-    dims, ops = tuple(spec["dst"].get("view", spec["dst"])["dims"]), spec.get("post_ops", [])
-    at = next((i for i, op in enumerate(ops) if op["kind"] == "binary"), len(ops))
-    op = (
-        {k: v for k, v in ops[at].items() if k != "src1"}
-        if at < len(ops)
-        else {"kind": "binary", "alg": "add"}
+def _print_steps(steps: list[Json], peak: Json) -> None:
+    """Equal steps share a row, and the costliest come first."""
+    groups: dict[tuple[str, ...], list[Json]] = defaultdict(list)
+    for step in steps:
+        groups[tuple(step[key] for key in ("kind", "shape", "fused", "impl"))].append(step)
+
+    def total(group: list[Json], key: str) -> float:
+        return float(sum(step[key] for step in group))
+
+    def of_peak(group: list[Json]) -> str:
+        least = sum(step["peak_share"] * step["median_ms"] for step in group)
+        return f"{least / (total(group, 'median_ms') or 1):.0%} of {group[0]['bound']}"
+
+    rows = (
+        [
+            *key,
+            len(group),
+            total(group, "median_ms"),
+            f"{total(group, 'share'):.1%}",
+            of_peak(group),
+        ]
+        for key, group in sorted(groups.items(), key=lambda item: -total(item[1], "median_ms"))
     )
-    masks: dict[str, int] = {}
-    for mask in range(2 ** len(dims)):
-        masks.setdefault(broadcast.strategy(broadcast.dims_of_mask(mask, dims, "mask"), dims), mask)
-    for strategy, mask in masks.items():
-        yield (
-            f"{strategy} (mask {mask})",
-            {**spec, "post_ops": [*ops[:at], {**op, "mask": mask}, *ops[at + 1 :]]},
-        )
+    print_table(["step", "shape", "fused", "impl", "count", "ms", "share", "peak"], rows)
+    print(
+        f"The peak of compute is {peak['gflops']:.0f} GFLOP/s in f32, which 8-bit steps can pass. "
+        "That of memory is a copy of as many bytes; "
+        f"a large one moves {peak['gb_per_second']:.0f} GB/s."
+    )
+
+
+def _mask_sweeps(client: primd.Client, named: list[tuple[str, Json]]) -> Iterator[tuple[str, Json]]:
+    for name, explained in named:
+        for x in client.explain(explained["spec"], sweep_masks=True)["mask_sweep"]:
+            mask = f"{x['strategy']} (mask {x['mask']})"
+            yield f"{name} {mask}" if len(named) > 1 else mask, x["spec"]
 
 
 def compare(
@@ -144,63 +166,42 @@ def compare(
     """Time a problem fused, and as the chain of primitives that it replaces."""
     with primd.Client(url) as client, opened_spec(client, " ".join(spec), dims) as document:
         named = _alternatives(client, document)
-        specs = (
-            _mask_sweep(named[0][1]) if sweep_masks else ((name, x["spec"]) for name, x in named)
-        )
+        own = ((name, x["spec"]) for name, x in named)
+        specs = _mask_sweeps(client, named) if sweep_masks else own
         reports = [{"problem": name, **client.compare(each, max_ms=max_ms)} for name, each in specs]
     if as_json:
         _print_json(reports)
         return
-    print_table(
-        ["problem", "fused ms", "chained ms", "speedup", "max abs diff"],
-        (
-            [
-                x["problem"],
-                x["fused"]["median_ms"],
-                x["chained"]["median_ms"],
-                x["speedup"],
-                x["max_abs_diff"],
-            ]
-            for x in reports
-        ),
+    rows = (
+        [
+            x["problem"],
+            *(x[form]["median_ms"] for form in ("fused", "chained")),
+            f"{x['speedup']:.2f}",
+            f"{x['speedup_low']:.2f} to {x['speedup_high']:.2f}",
+            "within the spread"
+            if x["within_spread"]
+            else "faster"
+            if x["speedup"] > 1
+            else "slower",
+            x["max_abs_diff"],
+        ]
+        for x in reports
     )
+    columns = [
+        "problem",
+        "fused ms",
+        "chained ms",
+        "speedup",
+        "spread",
+        "fusing is",
+        "max abs diff",
+    ]
+    print_table(columns, rows)
+    print("Chained is the same work as separate primitives, with f32 in memory between them.")
 
 
-def _outcome(verdict: Json) -> str:
-    counts = {
-        "wrong": verdict["mismatches"],
-        "unjudged, as their tolerance admits any value": verdict.get("unjudged"),
-    }
-    found = (f"{n:,} of {verdict['elements']:,} {what}" for what, n in counts.items() if n)
-    return " and ".join(found) or "right"
+def benchdnn(arguments: BenchdnnWords) -> None:
+    """Run benchdnn's command line on primd, in this process. Exits with 1 if any case fails."""
+    from primd.service.cli.benchdnn import run  # late, because Numba takes a second to load
 
-
-def verify(
-    spec: SpecArgument, tensors: TensorArguments = None, url: Url = None, as_json: AsJson = False
-) -> None:
-    """Judge your own result, actual.dst=FILE.npy, by float64. Exits with 1 unless right."""
-    given = read_tensors(tensors)
-    actual = {
-        name.removeprefix("actual."): x for name, x in given.items() if name.startswith("actual.")
-    }
-    with primd.Client(url) as client, opened_spec(client, spec) as document:
-        report = client.verify(
-            document, {n: x for n, x in given.items() if not n.startswith("actual.")}, actual=actual
-        )
-    _print_assumed([report])
-    if as_json:
-        _print_json([report])
-    for name, verdict in () if as_json else report["outputs"].items():
-        largest = float(verdict["max_abs_error"])
-        print(f"{printable(name)}: {_outcome(verdict)}; the largest error is {largest:.3g}")
-        if verdict["mismatches"]:
-            rows = (
-                [
-                    x["index"],
-                    *(f"{float(x[k]):.8g}" for k in ("actual", "expected")),
-                    x["tolerance"],
-                ]
-                for x in verdict["worst"]
-            )
-            print_table(["index", "actual", "expected", "tolerance"], rows)
-    raise typer.Exit(int(not report["ok"]))
+    raise typer.Exit(run(arguments))

@@ -1,6 +1,7 @@
 """The instruction sets that kernels are generated for."""
 
 import ctypes
+import logging
 import platform
 import sys
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from primd.schemas.base import suggestion
+from primd.schemas.errors import InvalidArgument, brief
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ ISAS = (
     Isa("neon", "aarch64", "generic", (), 4, 32, optional=("dotprod",)),
     Isa("baseline", "aarch64", "generic", (), 4, 32),
 )
+_NAMED = {  # each is a record's name, and then its extras
+    "baseline": ("baseline",),
+    "avx2": ("avx2",),
+    "avx2_vnni": ("avx2", "avxvnni"),
+    "avx512": ("avx512",),
+    "avx512_vnni": ("avx512", "avx512vnni"),
+    "avx512_amx": ("avx512", "avx512vnni", AMX),
+    "neon": ("neon",),
+    "neon_dotprod": ("neon", "dotprod"),
+}
 HOST_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine := platform.machine(), machine)
 _AT_HWCAP = 16  # linux/auxvec.h
 _HWCAP_ASIMDDP = 1 << 20  # arm64's asm/hwcap.h
@@ -54,8 +66,17 @@ def host_isas() -> tuple[Isa, ...]:
     )
 
 
+def named_isa(name: str) -> Isa:
+    """By a name that means the same on every host."""
+    if (found := _NAMED.get(name.lower())) is None:
+        raise InvalidArgument(
+            f"there is no ISA {brief(name)}; use {', '.join(_NAMED)}", field="isa"
+        )
+    return replace(next(isa for isa in ISAS if isa.name == found[0]), extras=found[1:])
+
+
 def emulated(name: str, *extras: str) -> Isa:
-    """For tests: the lanes, tiles and dot products of an ISA, in this CPU's own instructions."""
+    """The lanes, tiles and dot products of an ISA, in this CPU's own instructions."""
     isa = next(isa for isa in ISAS if isa.name == name)
     host = host_isas()[0]
     native = replace(isa, arch=host.arch, cpu=host.cpu, converts_f16=host.converts_f16)
@@ -100,6 +121,11 @@ def best_isa(cap: str | None = None) -> Isa:
     if name == "baseline":
         return host_isas()[-1]
     found = next(isa for isa in host_isas() if isa.lanes <= lanes[name])
+    if not any((isa.name, isa.arch) == (name, HOST_ARCH) for isa in ISAS):
+        logging.getLogger("primd").warning(
+            f"{name} is no ISA of {HOST_ARCH}, so the cap gives {found.name}; "
+            f"to read its kernels, use `primd explain --asm --isa {name}`"
+        )
     return replace(found, extras=tuple(x for x in found.extras if x != AMX))
 
 

@@ -99,8 +99,9 @@ class Kernel:
         digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.name = f"{type(recipe).__name__.lower()}_{digest}"
 
-    def source(self) -> KernelCode:
-        k = KernelCode(self.isa)
+    def source(self, isa: Isa | None = None) -> KernelCode:
+        """`isa` is the one that its own emulates."""
+        k = KernelCode(isa or self.isa)
         self.recipe.emit(k)
         checkpoint(len(k) * _SECONDS_PER_INSTRUCTION)  # LLVM, which comes next, cannot be stopped
         return k

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from primd.engine import jobs
 from primd.engine.resolved import ResolvedSpec
-from primd.schemas.replies import Benchmark, Comparison
+from primd.schemas.replies import Benchmark, Comparison, Measurement
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext
 from primd.service.http.replies import json_reply
@@ -25,13 +25,13 @@ async def compare(context: Context) -> Response:
 
 
 async def _measure(
-    context: RequestContext, start: Callable[[ResolvedSpec, float], jobs.Benchmark]
+    context: RequestContext, start: Callable[[ResolvedSpec, Measurement], jobs.Benchmark]
 ) -> Response:
     state, lanes = context.state, context.state.lanes
     request = state.session.read_measurement(await context.body.json())
     spec = await state.resolve(context, request.primitive)
     context.kind = spec.problem.spec.kind
-    job = start(spec, request.max_ms)
+    job = start(spec, request)
     context.reserve(job.input_bytes)
     trial = await context.compute(lanes.long, job.generate)
     primitives = await context.compute(lanes.compile, lambda: job.compile(trial))

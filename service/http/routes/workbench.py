@@ -18,12 +18,16 @@ async def explain_primitive(context: Context) -> Response:
     state, verbosity = context.state, context.verbosity
     request = validated(ExplainRequest, await context.body.json())
     spec = await state.resolve(context, request.primitive)
-    creation = await state.prepare(context, spec)
+    if request.isa is None:
+        creation = await state.prepare(context, spec)
+    else:
+        prepare = partial(state.session.prepare_for, spec, request.isa)
+        creation = await context.compute(state.lanes.compile, prepare)
     context.kind = spec.problem.spec.kind
-    reply = state.session.explain(spec, creation, verbosity)
+    reply = state.session.explain(spec, creation, verbosity, request)
     if request.asm:
         reply["asm"] = await context.compute(
-            state.lanes.compile, partial(state.session.assembly, creation)
+            state.lanes.compile, partial(state.session.assembly, creation, request.isa)
         )
     return json_reply(reply)
 

@@ -1,0 +1,63 @@
+"""The tables of `primd log BEFORE AFTER`."""
+
+from collections import defaultdict
+from typing import Any
+
+from primd.schemas.notation import lines
+from primd.service.cli.tables import distinctions, print_table
+
+Json = dict[str, Any]
+
+
+def labels(problems: list[Json]) -> list[str]:
+    """Each one's shape, and whatever tells it from the others of its kind and shape."""
+    alike: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, problem in enumerate(problems):
+        alike[problem["kind"], problem["shape"]].append(index)
+    found: dict[int, str] = {}
+    for (_, shape), indices in alike.items():
+        words = distinctions([_words(problems[index]["text"]) for index in indices])
+        found |= {i: f"{shape} {x}".rstrip() for i, x in zip(indices, words, strict=True)}
+    return [found[index] for index in range(len(problems))]
+
+
+def _words(text: str) -> list[str]:
+    api, _, rest = lines.operation(lines.MARKER.split(text)[-1])
+    if (timed := lines.split(api, rest)) is None:
+        return []
+    details = timed.entry.details.replace(",", " ").replace("::blocked:", ":")
+    words = (word.removesuffix("f0").rstrip(":") for word in details.split())
+    return [timed.entry.engine, timed.entry.propagation, *words]
+
+
+def print_changes(report: Json, top: int) -> None:
+    before, after = report["before"], report["after"]
+    names = {"executions": "executions", "total_ms": "total ms", "skipped_count": "lines skipped"}
+    print_table(["", "before", "after"], ([x, before[key], after[key]] for key, x in names.items()))
+    problems = sorted(report["problems"], key=lambda problem: -abs(problem["added_ms"]))
+    named = list(zip(problems, labels(problems), strict=True))
+    tables = {
+        "Slower": [x for x in named if x[0]["change"] == "slower"],
+        "Faster": [x for x in named if x[0]["change"] == "faster"],
+        "On another implementation": [x for x in named if x[0]["changed_impl"]],
+        "In one log only": [x for x in named if x[0]["change"] in ("new", "gone")],
+    }
+    columns = ["primitive", "shape", "impl", "count", "ms each", "ratio", "ms added"]
+    for title, found in tables.items():
+        if found:
+            shown = f"the first {top} of {len(found):,}" if len(found) > top else len(found)
+            print_table(columns, (_row(*x) for x in found[:top]), f"{title}: {shown}")
+    same = sum(problem["change"] == "same" for problem in problems)
+    print(f"The time of {same:,} of the {len(problems):,} problems is within the threshold.")
+
+
+def _row(problem: Json, label: str) -> list[object]:
+    def both(spelling: Any) -> str:
+        sides = (problem[side] for side in ("before", "after"))
+        return " -> ".join(dict.fromkeys(spelling(side) if side else "-" for side in sides))
+
+    return [
+        *(problem["kind"], label, both(lambda side: " ".join(side["impls"]))),
+        *(both(lambda side: f"{side['count']:,}"), both(lambda side: f"{side['ms_each']:.4g}")),
+        *(problem["ratio"] and f"{problem['ratio']:.2f}", f"{problem['added_ms']:+.4g}"),
+    ]
