@@ -4,7 +4,7 @@ import { request } from "./api.js";
 import { $, button } from "./dom.js";
 import { editor, select } from "./editor.js";
 import { clearError, lineAndColumn, revealError } from "./errors.js";
-import { inputsVersion, showAtInput } from "./own-inputs.js";
+import { inputsVersion, offerMissing, showAtInput } from "./own-inputs.js";
 import { keyError, showServer } from "./server.js";
 
 const [results, status] = [$("results"), $("status")];
@@ -78,6 +78,7 @@ function report(error, { text, locate, inputs }) {
     revealError($("key"), keyError());
     return $("key").focus();
   }
+  offerMissing(error);
   if (inputs !== undefined && showAtInput(error)) return;
   const span = editor.value === text && (error.span ?? locate?.(error));
   const field = error.field?.replace(/^primitive(\.|$)/, "");

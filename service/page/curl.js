@@ -39,7 +39,9 @@ export function readCurl(text) {
   let url, body;
   while (rest.length) {
     const word = rest.shift();
-    if (DATA.test(word.text)) {
+    if (/^-d./s.test(word.text)) {
+      rest.unshift({ ...word, text: "-d" }, { ...word, text: word.text.slice(2), places: word.places.slice(2) });
+    } else if (DATA.test(word.text)) {
       if (body) refuse("the command has two bodies; keep one", word);
       body = rest.shift() ?? refuse(`${word.text} has no body after it`, word);
       if (body.text.startsWith("@")) refuse("the page cannot read that file; drop it here, or paste its text", body);

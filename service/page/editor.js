@@ -1,4 +1,4 @@
-// The text box. Whatever replaces its text can be undone, and leaves the old text in a list.
+// The text box. Whatever replaces its text leaves the old text in a list and, unless it is long, can be undone.
 
 import { $, el, styled } from "./dom.js";
 import { clearError } from "./errors.js";
@@ -8,9 +8,10 @@ import { load, save, SHARED } from "./saved.js";
 
 const READINGS = { empty: "", json: "Read as JSON", curl: "Read as a curl command", problem: "Read as a problem string", log: "Read as a verbose log" };
 const MAX_EARLIER = 30;
-const MAX_UNDOABLE_LINES = 400; // insertText lays the box out again for each line
+const MAX_UNDOABLE = 1e6; // lines times characters, as insertText lays the box out again for each line
 export const editor = $("editor");
 let earlier = [];
+let placed; // by the page, and so not worth a place among what was typed
 
 function edited() {
   const kind = kindOf(editor.value);
@@ -29,16 +30,17 @@ function listEarlier(...texts) {
 
 export function replaceText(text) {
   if (text === editor.value) return;
-  if (editor.value.trim() && !Object.values(EXAMPLES).includes(editor.value)) {
+  if (editor.value.trim() && ![placed, ...Object.values(EXAMPLES)].includes(editor.value)) {
     listEarlier(editor.value);
     save("earlier", earlier, SHARED);
   }
+  placed = text;
   const focused = document.activeElement;
   editor.inputMode = "none"; // or a phone opens its keyboard
   editor.focus({ preventScroll: true });
   editor.select();
   // Only insertText keeps the browser's own undo.
-  if (text.split("\n").length > MAX_UNDOABLE_LINES || !document.execCommand("insertText", false, text)) {
+  if (text.split("\n").length * text.length > MAX_UNDOABLE || !document.execCommand("insertText", false, text)) {
     editor.value = text;
     editor.dispatchEvent(new Event("input", { bubbles: true }));
   }

@@ -16,7 +16,7 @@ export async function survey(at, shape, signal) {
   const [height, width] = [Math.min(rows, MAX_ROWS), Math.min(columns, MAX_COLUMNS)];
   const peaks = new Float64Array(height * width).fill(-1);
   const magnitudes = new Float64Array(height * width).fill(-1);
-  const found = { min: Infinity, max: -Infinity, sum: 0, nans: 0, infinities: 0, zeros: 0 };
+  const found = { min: Infinity, max: -Infinity, mean: 0, nans: 0, infinities: 0, zeros: 0 };
   function scan(start, end) {
     for (let i = start; i < end; i++) {
       const value = at(i), x = Number(value), row = Math.floor(i / columns);
@@ -29,7 +29,7 @@ export async function survey(at, shape, signal) {
         if (value < found.min) found.min = value;
         if (value > found.max) found.max = value;
         if (x === 0) found.zeros++;
-        found.sum += x / size; // divided first, so that it cannot overflow
+        found.mean += x / size; // divided first, so that it cannot overflow
       } else if (Number.isNaN(x)) found.nans++;
       else found.infinities++;
     }
@@ -39,7 +39,7 @@ export async function survey(at, shape, signal) {
     await breathe(signal);
   }
   const finite = size - found.nans - found.infinities;
-  return { ...found, finite, mean: found.sum * (size / finite), rows, columns, height, width, peaks };
+  return { ...found, finite, mean: found.mean * (size / finite), rows, columns, height, width, peaks };
 }
 
 /** `text` spells a value; `label` names the element at an index. */
@@ -66,7 +66,7 @@ export function heatmap({ min, max, finite, nans, infinities, rows, columns, hei
     styled(canvas, { height: `${Math.min(256, Math.max(48, 12 * height))}px` }),
     el("div", { className: "row legend mono" },
       finite > 0 && [text(min), swatch(scale, "scale"), text(max)],
-      nans > 0 && [swatch(css(NAN)), "NaN"], infinities > 0 && [swatch(css(INFINITE)), "infinite"]),
+      nans > 0 && el("span", {}, swatch(css(NAN)), " NaN"), infinities > 0 && el("span", {}, swatch(css(INFINITE)), " infinite")),
     readout,
     note(`Drawn as ${count(rows, "row")} of ${columns.toLocaleString("en")}.${
       height < rows || width < columns ? " A cell shows the element of largest magnitude that it covers." : ""}`),

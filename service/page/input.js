@@ -27,7 +27,7 @@ export function read(text) {
   const kind = kindOf(text);
   if (kind === "empty") throw new Refusal("Paste something to run, or choose an example.");
   if (kind === "log") return { log: text };
-  if (kind === "json") return readJson(text, (span) => span);
+  if (kind === "json") return readJson(text.replace(/^\uFEFF/, " "), (span) => span);
   if (kind === "curl") return readCommand(readCurl(text));
   const problem = text.replace(CONTINUATION, " ").replace(/\s*\n\s*/g, " ").trim();
   return { message: { primitive: { problem } }, locate: (error) => quotedIn(text, error) };

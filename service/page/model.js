@@ -22,7 +22,7 @@ export function modelView({ name, version, format, inputs, outputs, state }, siz
 export function stepChart({ steps, peak }, { median_ms }) {
   const costliest = steps.map((step, i) => ({ ...step, number: i + 1 })).sort((a, b) => b.share - a.share);
   return section("steps", `Time by step: ${count(steps.length, "step")}, costliest first`,
-    table({ "#": "number", step: "step", time: "chart", "of the peak": "" }, costliest.map((x) => [
+    table({ "#": "number", step: "step", time: "chart", "of peak": "" }, costliest.map((x) => [
       x.number,
       [el("b", {}, x.kind), x.fused && ` + ${x.fused}`, el("div", { className: "muted" }, `${x.shape} ${x.impl}`)],
       [`${ms(x.share * median_ms)}, ${percent(x.share)}`, bar(x.share / (costliest[0].share || 1))],

@@ -40,7 +40,7 @@ export function addInput({ name = "", text = "", hidden = false, argument } = {}
       describe(row, undefined);
       changed();
     } }),
-    values: el("textarea", { value: text, rows: 2, spellcheck: false, oninput() {
+    values: el("textarea", { value: text, rows: 2, placeholder: "[[1, 2], [3, 4]]", spellcheck: false, oninput() {
       clearError(row.values);
       changed();
     } }),
@@ -72,7 +72,6 @@ function describe(row, argument) {
   row.argument = argument && { datatype: argument.datatype, shape: argument.shape };
   row.hint.textContent = argument ? `${argument.datatype} ${list(argument.shape)}` : "";
   row.values.ariaLabel = `Values of ${row.name.value}`;
-  row.values.placeholder = "[[1, 2], [3, 4]]";
 }
 
 function attach(row, file) {
@@ -97,6 +96,18 @@ export function offerInputs(inputs) {
   }
   if (before !== visible().filter(isFilled).length) version++;
   store();
+}
+
+/** Empty rows are offers for the last spec, and would mislead beside another. */
+export function withdrawOffers() {
+  for (const row of rows) isFilled(row) ? describe(row, undefined) : discard(row);
+  store();
+}
+
+/** A spec without dims cannot list its arguments, so they are offered as the server misses them. */
+export function offerMissing({ message }) {
+  const name = /there is no tensor '([^']+)' to take/.exec(message)?.[1];
+  if (name) (named(name) ?? addInput({ name })).node.hidden = false;
 }
 
 /** A file goes to the argument that it is named after. A lone file may take the only empty row. */
@@ -143,7 +154,8 @@ function typed({ values: { value: text }, argument }) {
   }
   if (!Array.isArray(found)) return found;
   // Numbers without a datatype are FP64, which would round a long integer.
-  return { data: found, datatype: argument?.datatype === "INT64" ? "INT64" : undefined };
+  const isLong = argument ? argument.datatype === "INT64" : /\d{16}/.test(text) && !/[.a-z]/i.test(text);
+  return { data: found, datatype: isLong ? "INT64" : undefined };
 }
 
 /** Whether the error belongs to a row, and so was shown there. */

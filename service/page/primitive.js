@@ -10,12 +10,26 @@ export function implementation(description) {
   return section("implementation", "Implementation",
     facts({ kind, implementation: impl, cache, work: scaled(flops, "FLOP"), memory: scaled(bytes, "B"), id }),
     assumptions(description),
-    dispatch.length
-      ? [el("h3", {}, kind === "graph" ? "What was fused, and what runs each step" : "What was chosen, and why others declined"),
-        table({ primitive: "", reason: "prose" }, dispatch.map((entry) => [`${entry.kind}\n${entry.impl}`, entry.reason]))]
-      : note("No faster implementation was passed over."),
+    kind === "graph" ? fusions(dispatch) : choices(dispatch),
     folded("Canonical spec", () => pretty(spec)),
     Object.entries(asm ?? {}).map(([name, text]) => folded(`Assembly of ${name}`, () => text)));
+}
+
+const reasons = (dispatch) => table({ primitive: "", reason: "prose" },
+  dispatch.map(({ kind, impl, reason }) => [`${kind}\n${impl}`, reason.startsWith("chosen") ? reason : `declined: ${reason}`]));
+
+const choices = (dispatch) => (dispatch.length
+  ? [el("h3", {}, "What was chosen, and why others declined"), reasons(dispatch)]
+  : note("No faster implementation was passed over."));
+
+function fusions(dispatch) {
+  const isFusion = ({ kind, reason }) => kind === "graph" && !reason.startsWith("chosen");
+  const fused = dispatch.filter(isFusion).map((entry) => el("li", {}, entry.reason));
+  return [
+    el("h3", {}, "What was fused"),
+    fused.length ? el("ul", { id: "fused", className: "mono", tabIndex: 0 }, fused) : note("Nothing."),
+    el("details", {}, el("summary", { className: "muted" }, "What runs each step"), reasons(dispatch.filter((entry) => !isFusion(entry)))),
+  ];
 }
 
 function layout({ tag, strides, offset, view }) {

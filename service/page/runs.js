@@ -8,7 +8,7 @@ import { execute } from "./execution.js";
 import { pretty } from "./format.js";
 import { read } from "./input.js";
 import { logReport } from "./log.js";
-import { inputsVersion, readInputs } from "./own-inputs.js";
+import { inputsVersion, readInputs, withdrawOffers } from "./own-inputs.js";
 import { Refusal } from "./refusal.js";
 import { logSnippets } from "./snippets.js";
 import { study } from "./workbench.js";
@@ -30,6 +30,7 @@ function withText(source, work) {
 }
 
 export const runEditor = () => withText({}, (run, source) => {
+  withdrawOffers();
   if (source.log !== undefined) return analyze(run, source);
   return source.path ? execute(run, source.path, source.message) : study(run, source, openSpec);
 });

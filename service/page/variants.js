@@ -16,7 +16,7 @@ export function variantsView(title, variants, chosen, pick) {
     const broadcast = description?.inputs.filter((x) => x.broadcast) ?? [];
     return button([
       el("b", {}, strategy ?? (broadcast.map((x) => x.broadcast).join(", ") || description?.impl || "…")),
-      el("span", { className: "mono muted" }, [label, ...broadcast.map((x) => list(x.shape))].join(" ")),
+      el("span", { className: "mono muted" }, label, broadcast.length === 1 && el("div", {}, list(broadcast[0].shape))),
       ...(timing
         ? [el("span", { className: "time" }, ms(timing.median_ms)), bar(timing.median_ms / longest),
           el("small", { className: "muted" }, `${figure(timing.low_ms)} to ${ms(timing.high_ms)}`)]

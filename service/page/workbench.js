@@ -16,7 +16,7 @@ const isRefused = (error) => ["invalid_argument", "unsupported", "over_limit"].i
 export async function study(run, source, open) {
   const { primitive, asm, isa, sweep_masks, ...measuring } = source.message;
   const context = { source, explaining: { asm, isa }, measuring };
-  if (typeof primitive?.model === "string") {
+  if (primitive?.model && typeof primitive.model === "string") {
     const version = primitive.version ? `/versions/${encodeURIComponent(primitive.version)}` : "";
     const model = await run.request(`/v1/models/${encodeURIComponent(primitive.model)}${version}`);
     run.show(modelView(model, primitive.dims, (dims) => open({ ...primitive, dims })));

@@ -28,6 +28,7 @@ def test_a_model_with_external_data(page, tmp_path):
     assert "'w.data'; open both files together" in page.inner_text("#error")
     pick(page, model, tmp_path / "w.data", then="#steps")
     assert "[batch, 2]" in page.inner_text("#model") and "relu" in page.inner_text("#steps")
+    assert "(Relu) is fused into" in page.inner_text("#fused")
     page.fill("#model [name=batch]", "2")
     press(page, "#model button")
     assert "[2, 2]" in page.inner_text("#arguments")
@@ -88,3 +89,12 @@ def test_stored_things_are_listed_in_pages_and_opened(page, api):
     assert id in listed("#stores >> text=primitives")
     press(page, f"#stored .item:has-text('{id}') button")
     assert id in page.inner_text("#implementation")
+
+
+def test_a_long_pasted_log_stays_out_of_the_editor(page):
+    page.context.grant_permissions(["clipboard-write"])
+    typed = page.input_value("#editor")
+    page.evaluate("(text) => navigator.clipboard.writeText(text)", 5000 * LINE)
+    page.press("#editor", "Control+v")
+    page.wait_for_selector("#summary >> text=5000")
+    assert page.input_value("#editor") == typed

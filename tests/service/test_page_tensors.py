@@ -94,6 +94,15 @@ def test_typed_values_files_and_stored_tensors_mix(page, api, tmp_path):
     assert page.input_value(src) == "1, 2, 3"
 
 
+def test_a_spec_without_dims_asks_for_its_arguments(page):
+    run(page, '{"kind": "binary", "alg": "add"}')
+    for i, values in enumerate(["[1, 2]", "[10, 20]"]):
+        assert page.input_value(f"#inputs [aria-label=Argument] >> nth={i}") == f"src{i}"
+        page.fill(f"#inputs textarea >> nth={i}", values)
+        press(page, "#execute")
+    assert numbers(page) == ["11", "22"]
+
+
 def test_a_bad_file_is_named(page, tmp_path):
     path = tmp_path / "src.npy"
     page.fill("#editor", RELU)
