@@ -2,7 +2,7 @@
 
 import { key, request } from "./api.js";
 import { $, el, facts, note } from "./dom.js";
-import { clearError, showError } from "./errors.js";
+import { clearError, revealError, showError } from "./errors.js";
 
 let asking = new AbortController();
 
@@ -19,7 +19,7 @@ export async function showServer() {
   } catch (error) {
     if (signal.aborted) return;
     const needsKey = error.code === "unauthorized";
-    if (needsKey && key()) showError($("key"), keyError());
     $("server").replaceChildren(note(needsKey ? "This server needs its API key." : error.message));
+    if (needsKey && key()) (document.activeElement === $("key") ? revealError : showError)($("key"), keyError());
   }
 }

@@ -79,8 +79,11 @@ def test_an_error_selects_its_field(page):
 
 
 def test_a_wrong_key_says_so_when_entered(page):
+    page.set_viewport_size({"width": 380, "height": 640})
+    page.locator("#key").scroll_into_view_if_needed()
     page.fill("#key", "wrong")
-    page.wait_for_selector("#key-error >> text=is wrong")
+    box = page.wait_for_selector("#key-error >> text=is wrong").bounding_box()
+    assert box["y"] + box["height"] <= 641
     press(page, "#run")
     assert page.is_visible("#key-error") and not page.is_visible("#error")
     page.fill("#key", KEY)
