@@ -273,6 +273,7 @@ class LoggedKind(BaseModel):
 class LoggedProblem(LoggedKind):
     line: int = Field(description="The number of its first line.")
     text: str
+    propagation: str
     shape: str
     impl: str
     is_reference: bool

@@ -60,9 +60,15 @@ def _in_words(kind: str, reason: str) -> str:
 
 
 def bytes_touched(problem: Problem[Any]) -> int:
-    """If each element of each argument moves once."""
-    mds = (*problem.inputs.values(), *problem.outputs.values())
-    return sum(min((md.count * md.dtype.bits + 7) // 8, md.nbytes) for md in mds)
+    """If each element of each argument moves once. A lookup reads only those that it takes."""
+    mds = [*problem.inputs.items(), *problem.outputs.items()]
+    taken = (
+        {"src": problem["dst"].count}
+        if problem.spec.kind.startswith("gather") and not problem.forward
+        else {}
+    )
+    counts = ((min(md.count, taken.get(name, md.count)), md) for name, md in mds)
+    return sum(min((count * md.dtype.bits + 7) // 8, md.nbytes) for count, md in counts)
 
 
 def listings(primitive: Primitive, isa: Isa | None = None) -> dict[str, str]:

@@ -33,10 +33,10 @@ def _by_problem(report: Json) -> dict[str, list[Json]]:
 def _identity(problem: Json) -> str:
     """Layouts and a convolution's alg come with the implementation, so they are no part of it."""
     if (spec := problem["spec"]) is None:
-        return f"{problem['kind']},{problem['shape']}"
+        spec = {"kind": "", "shape": problem["shape"]}
     if spec["kind"] != "reorder":
         spec = _without(spec, (*_LAYOUT, *["alg"] * spec["kind"].endswith("convolution")))
-    return json.dumps([problem["kind"], spec], sort_keys=True)
+    return json.dumps([problem["kind"], problem["propagation"], spec], sort_keys=True)
 
 
 def _without(spec: Json, fields: tuple[str, ...]) -> Json:

@@ -191,6 +191,7 @@ def _problem(entry: Entry, tally: _Tally) -> dict[str, Any]:
         "line": tally.line,
         "text": tally.text,
         "kind": verbose.kind_of(entry),
+        "propagation": entry.propagation,
         "shape": entry.shape,
         "count": tally.count,
         "total_ms": tally.total_ms,

@@ -122,6 +122,6 @@ def _output(md: Memory, result: Estimate) -> tuple[Array, Array]:
     values = rounded(result.value, md.dtype)
     with np.errstate(all="ignore"):
         gaps = (np.abs(end - as_numbers(values)) for end in allowed_range(result, md.dtype))
-        tolerance = np.nan_to_num(np.fmax(*gaps), nan=0, posinf=np.inf)
+        tolerance = np.maximum(*(np.nan_to_num(gap, nan=0, posinf=0) for gap in gaps))
     tolerance = np.where(unjudged(result, md.dtype), np.inf, tolerance).astype(np.float64)
     return laid_out(md, values), laid_out(replace(md, dtype=DType.f64), tolerance)

@@ -15,7 +15,8 @@ import primd
 from primd.engine.workbench.log_changes import changes
 from primd.schemas.errors import InvalidArgument
 from primd.service.cli.arguments import AsJson, Url
-from primd.service.cli.log_changes import labels, print_changes
+from primd.service.cli.log_changes import print_changes
+from primd.service.cli.log_labels import labels
 from primd.service.cli.tables import print_json, print_pairs, print_table
 
 Json = dict[str, Any]

@@ -1,33 +1,12 @@
 """The tables of `primd log BEFORE AFTER`."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from primd.schemas.notation import lines
-from primd.service.cli.tables import distinctions, print_table
+from primd.service.cli.log_labels import labels
+from primd.service.cli.tables import print_table
 
 Json = dict[str, Any]
-
-
-def labels(problems: list[Json]) -> list[str]:
-    """Each one's shape, and whatever tells it from the others of its kind and shape."""
-    alike: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, problem in enumerate(problems):
-        alike[problem["kind"], problem["shape"]].append(index)
-    found: dict[int, str] = {}
-    for (_, shape), indices in alike.items():
-        words = distinctions([_words(problems[index]["text"]) for index in indices])
-        found |= {i: f"{shape} {x}".rstrip() for i, x in zip(indices, words, strict=True)}
-    return [found[index] for index in range(len(problems))]
-
-
-def _words(text: str) -> list[str]:
-    api, _, rest = lines.operation(lines.MARKER.split(text)[-1])
-    if (timed := lines.split(api, rest)) is None:
-        return []
-    details = timed.entry.details.replace(",", " ").replace("::blocked:", ":")
-    words = (word.removesuffix("f0").rstrip(":") for word in details.split())
-    return [timed.entry.engine, timed.entry.propagation, *words]
 
 
 def print_changes(report: Json, top: int) -> None:
@@ -52,12 +31,12 @@ def print_changes(report: Json, top: int) -> None:
 
 
 def _row(problem: Json, label: str) -> list[object]:
-    def both(spelling: Any) -> str:
+    def both(spelling: Callable[[Json], str]) -> str:
         sides = (problem[side] for side in ("before", "after"))
         return " -> ".join(dict.fromkeys(spelling(side) if side else "-" for side in sides))
 
     return [
         *(problem["kind"], label, both(lambda side: " ".join(side["impls"]))),
         *(both(lambda side: f"{side['count']:,}"), both(lambda side: f"{side['ms_each']:.4g}")),
-        *(problem["ratio"] and f"{problem['ratio']:.2f}", f"{problem['added_ms']:+.4g}"),
+        *(problem["ratio"] and f"{problem['ratio']:.3g}", f"{problem['added_ms']:+.4g}"),
     ]

@@ -58,6 +58,7 @@ def test_commands_and_programs_run(server, tmp_path, page):
         )
 
     shutil.copy(ROOT / "tests/cases/pasted.log", tmp_path / "run.log")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     settings = environment() | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     }

@@ -1,20 +1,35 @@
+import importlib
 import json
+import pkgutil
+from unittest import mock
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+import primd
+from primd.engine.cpu import kernels
+from primd.engine.cpu.jit.isa import HOST_ARCH, best_isa
+from primd.engine.workbench import measure
+from primd.engine.workbench.explain import KERNEL_WORDS
+from primd.service.cli import app
 from tests.engine.test_notation import PASTED
-from tests.service.test_clients import command
+from tests.graphs import weights
+from tests.onnx_models import dense, saved
 from tests.service.wire import RELU
 
 PROBLEM = "--conv --attr-post-ops=add:f32:1,add:f32:3,add:f32:14 ic3oc8ih9kh3"
 
 
 @pytest.fixture
-def primd_(server, tmp_path):
+def primd_(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def run(name, *arguments, status=0):
-        done = command(name, *arguments, "--url", server.url, cwd=tmp_path)
-        assert done.returncode == status, done.stderr
+        done = CliRunner().invoke(
+            app, [name, *arguments, "--url", server.url], catch_exceptions=False
+        )
+        assert done.exit_code == status, done.output
         return json.loads(done.stdout) if "--json" in arguments else done.stdout
 
     return run
@@ -127,3 +142,124 @@ def test_a_tolerance_wider_than_the_dtype_judges_nothing(each_client):
         spec, {"src": np.float32([1e9, -1e9])}, actual={"dst": np.int8([77])}
     )
     assert not report["ok"] and report["outputs"]["dst"]["unjudged"] == 1
+
+
+@pytest.mark.parametrize(
+    ("isa", "dtypes", "instruction"),
+    [
+        ("neon", "f32", "fmla"),
+        ("neon_dotprod", "s8:s8:f32", "sdot"),
+        ("avx2", "f32", "%ymm"),
+        ("avx512_vnni", "u8:s8:f32", "vpdpbusd"),
+        ("avx512_amx", "u8:s8:f32", "tdpbusd"),
+    ],
+)
+def test_any_isas_kernels_on_this_host(primd_, isa, dtypes, instruction):
+    report = primd_(
+        "explain", "--matmul", f"--dt={dtypes}", "40x64:64x64", "--asm", "--isa", isa, "--json"
+    )
+    assert report["impl"] == f"jit:{isa.partition('_')[0]}"
+    assert instruction in "".join(report["asm"].values())
+
+
+def test_an_unknown_isa_is_refused(each_client):
+    with pytest.raises(primd.Error, match="neon_dotprod"):
+        each_client.explain({**RELU, "src": [3]}, isa="sve")
+
+
+def test_a_cap_of_another_architecture_says_what_it_gives(caplog):
+    found = best_isa("neon" if HOST_ARCH == "x86_64" else "avx2")
+    assert f"the cap gives {found.name}" in caplog.text
+
+
+def test_every_kernel_has_words():
+    modules = pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}.")
+    found = {
+        name.lower()
+        for module in modules
+        for name, x in vars(importlib.import_module(module.name)).items()
+        if hasattr(x, "emit") and x.__module__ == module.name
+    }
+    assert found == KERNEL_WORDS.keys()
+
+
+def test_a_models_time_by_step(primd_, tmp_path):
+    arguments = (
+        "bench",
+        str(saved(dense(), tmp_path / "m.onnx")),
+        "--dim",
+        "batch=8",
+        "--max-ms",
+        "4",
+    )
+    report = primd_(*arguments, "--json")
+    (step,) = report["steps"]
+    assert (step["kind"], step["fused"], step["share"]) == ("matmul", "add", 1)
+    assert step["flops"] == 8 * 48 * (2 * 64 + 1) and step["peak_share"] > 0
+    assert all(words in primd_(*arguments) for words in ("8x64:64x48", "% of ", "GFLOP/s in f32"))
+
+
+def test_steps_come_in_order_and_their_shares_add_up(each_client):
+    g = primd.Graph()
+    spec = g.spec(y=g.step("softmax", src=(g.input("x", [4, 8]) @ weights(8, 8)).apply("relu")))
+    steps = each_client.benchmark(spec, max_ms=2, by_step=True)["steps"]
+    assert [(x["kind"], x["fused"]) for x in steps] == [("matmul", "relu"), ("softmax", "")]
+    assert sum(x["share"] for x in steps) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("chained", "is_noise"),
+    [([2, 2.1, 1.9, 2.2, 2], False), ([1.6, 0.2, 1.2, 1.5, 1.1], True), ([2, 2], True)],
+)
+def test_a_difference_within_the_spread_is_called_so(in_process, chained, is_noise):
+    rounds = [[[1.0]] * len(chained), [[float(x)] for x in chained]]
+    with mock.patch.object(measure, "_timed", return_value=rounds):
+        report = in_process.compare({**RELU, "src": [3], "post_ops": [RELU]})
+    assert report["within_spread"] == is_noise
+    assert report["speedup_low"] <= report["speedup"] <= report["speedup_high"]
+
+
+def test_every_command_takes_a_problem_unquoted(primd_, tmp_path):
+    np.save(tmp_path / "x.npy", np.float32([[-1, 2]]))
+    words = ["--eltwise", "--alg=abs", "1x2"]
+    primd_("run", *words, "src=x.npy", "-o", "y.npy")
+    assert "dst: right" in primd_("verify", *words, "src=x.npy", "actual.dst=y.npy")
+    assert primd_("load", *words, "--duration", "0.05", "--json")["errors"] == 0
+
+
+def line(impl, dtype, tag, shape, ms):
+    mds = " ".join(f"{name}:{dtype}::blocked:{tag}::f0" for name in ("src", "wei", "dst"))
+    return f"onednn_verbose,v1,primitive,exec,cpu,matmul,{impl},undef,{mds},,,{shape},{ms}\n"
+
+
+def test_what_changed_between_two_logs(primd_, tmp_path):
+    before = [("brg", "f32", "ab", "2x3:3x4", 1), ("brg", "bf16", "ab", "2x3:3x4", 4)]
+    before += [("brg", "f32", "ab", "5x3:3x4", 2), ("brg", "f32", "ab", "6x3:3x4", 1)]
+    after = [("ref", "f32", "ba", "2x3:3x4", 3)] * 2 + [("brg", "bf16", "ab", "2x3:3x4", 2)]
+    after += [("brg", "f32", "ab", "5x3:3x4", 2.05), ("brg", "f32", "ab", "7x3:3x4", 0.5)]
+    for name, rows in (("a.log", before), ("b.log", after)):
+        (tmp_path / name).write_text("".join(line(*row) for row in rows))
+    problems = primd_("log", "a.log", "b.log", "--json")["problems"]
+    assert [(x["change"], round(x["added_ms"], 2), x["changed_impl"]) for x in problems] == [
+        ("slower", 4, True),
+        ("new", 0.5, False),
+        ("same", 0.05, False),
+        ("gone", -1, False),
+        ("faster", -2, False),
+    ]
+    text = primd_("log", "a.log", "b.log")
+    assert all(x in text for x in ("brg -> ref", "2x3:3x4 src:bf16 ", "Slower: 1", "Faster: 1"))
+    assert "2x3:3x4 src:f32 " in primd_("log", "a.log")
+
+
+def test_gemm_and_external_lines(in_process):
+    mds = "src_f32::blocked:ba:f0 wei_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"
+    more = "lda:10 ldb:12 attr-scales:src:common:2 attr-post-ops:sum:0.5 "
+    head = "onednn_verbose,v1,primitive,exec"
+    log = f"{head}:external,CpuGemm/a64_hybrid_6x16,0.25\n" * 2
+    report = in_process.analyze_log(f"{log}{head},cpu,gemm_api,,undef,{mds},{more},,2x3:3x4,1.5\n")
+    assert (report["total_ms"], report["skipped"]) == (1.5, [])
+    assert report["external"] == [{"kind": "CpuGemm/a64_hybrid_6x16", "count": 2, "total_ms": 0.5}]
+    spec = report["problems"][0]["spec"]
+    assert (spec["src"]["strides"], spec["weights"]["strides"]) == ([1, 10], [12, 1])
+    assert spec["post_ops"] == [{"kind": "sum", "scale": 0.5}] and "src" in spec["scales"]

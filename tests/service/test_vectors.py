@@ -1,0 +1,121 @@
+"""Test vectors, from `primd vectors` to a verdict on a C kernel."""
+
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from primd.engine.catalog import describe
+from primd.engine.layout.dtypes import DType
+from primd.engine.limits import DEFAULT_LIMITS
+from primd.engine.reference.layouts import logical
+from primd.engine.workbench.vectors import generate
+from primd.engine.workbench.verify import verify
+from primd.schemas.errors import InvalidArgument
+from primd.service.cli import app
+from tests.harness import create
+
+KERNEL = Path(__file__).parents[2] / "examples/leaky_relu.c"
+
+
+@pytest.fixture
+def primd_(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, status=0):
+        url = ["--url", server.url] * (not text.startswith("vectors"))
+        done = CliRunner().invoke(app, [*text.split(), *url], catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_a_planted_tail_bug_is_found(primd_):
+    primd_("vectors --eltwise --alg=relu --alpha=0.25 3x37 -o v")
+
+    def verdict(*flags, status):
+        subprocess.run(["cc", *flags, KERNEL, "-o", "kernel"], check=True)
+        subprocess.run(["./kernel", "v/inputs/src.bin", "out.bin"], check=True)
+        return json.loads(primd_("verify v actual.dst=out.bin --json", status))["outputs"]["dst"]
+
+    wrong = [x["index"] for x in verdict(status=1)["worst"]]
+    assert [2, 36] in wrong and {column for _, column in wrong} == {36}
+    assert verdict("-DFIXED", status=0)["mismatches"] == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--eltwise --alg=relu 17",
+        "--eltwise --alg=log --dt=bf16 3x100",
+        "--binary --alg=div --stag=aBx8b:abx 2x3x5x7:1x3x1x1",
+        "--reorder --sdt=f32 --ddt=s4 5x30",
+        "--reorder --sdt=s32 --ddt=u8 --attr-scales=src:per_dim_1 9x11",
+        "--matmul --dt=u8:s8:s8 --attr-scales=dst:common --attr-post-ops=sum+relu 5x70:70x9",
+        "--conv --dir=BWD_WB ic3oc5ih6kh3",
+        "--bnorm --flags=GCH ic5ih3",
+        "--rnn --alg=VANILLA_LSTM t3mb2sic5",
+    ],
+)
+def test_vectors_can_be_judged_and_show_a_dropped_tail(engine, text):
+    problem = describe({"problem": text})
+    vectors = generate(problem, DEFAULT_LIMITS, 0, finite=False)
+    outputs = create(engine, problem.document).execute(vectors.inputs).outputs
+    for results in (outputs, vectors.expected):
+        actual = {f"actual.{name}": x for name, x in results.items()}
+        assert all(x.is_right for x in verify(problem, vectors.inputs | actual, {}).values())
+    for name, md in problem.outputs.items():
+        found, wanted = (logical(md, x[name]).astype("f8") for x in (outputs, vectors.expected))
+        tolerance = logical(replace(md, dtype=DType.f64), vectors.tolerances[name])
+        assert np.isclose(found, wanted, 0, tolerance, equal_nan=True).all()
+        assert abs(wanted.flat[-1]) > tolerance.flat[-1]
+
+
+def test_edge_values_and_seeds():
+    problem = describe({"problem": "--eltwise --alg=clip --alpha=-7 --beta=9 200"})
+    src, again, other, finite = (
+        generate(problem, DEFAULT_LIMITS, seed, finite=is_finite).inputs["src"]
+        for seed, is_finite in ((0, False), (0, False), (1, False), (0, True))
+    )
+    assert src.tobytes() == again.tobytes() != other.tobytes()
+    assert {np.inf, -np.inf, -7, 9, 2.0**-149} <= set(src.tolist()) and np.isnan(src).any()
+    assert np.signbit(src[src == 0]).any() and np.abs(finite).max() == 1e4
+
+
+def test_names_stay_inside_the_folder_and_both_forms_agree(primd_, tmp_path):
+    step = {"kind": "eltwise", "alg": "abs", "args": {"src": "../x", "dst": "y"}}
+    spec = {"kind": "graph", "inputs": {"../x": ["n"]}, "steps": [step], "outputs": ["y"]}
+    (tmp_path / "g.json").write_text(json.dumps(spec))
+    for _ in range(2):
+        primd_("vectors g.json --dim n=5 -o a/v")
+    (entry,) = json.loads((tmp_path / "a/v/manifest.json").read_text())["inputs"]
+    assert (entry["name"], entry["bin"]) == ("../x", "inputs/..%2Fx.bin")
+    assert np.load(f"a/v/{entry['npy']}").tobytes() == Path("a/v", entry["bin"]).read_bytes()
+    assert "y: right" in primd_("verify a/v actual.y=a/v/expected/y.npy")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("verify v actual.dst=short.bin", "has 3 bytes, but dst is FP32"),
+        ("verify v dst=v/expected/dst.bin", "actual.dst"),
+        ("verify mine actual.dst=short.bin", "no manifest of vectors"),
+        ("vectors --eltwise 5 -o mine", "has other files"),
+        ("vectors --eltwise --alg=relu,exp 5 -o w", "lists 2 problems"),
+    ],
+)
+def test_refusals_name_the_cause(primd_, tmp_path, text, words):
+    primd_("vectors --eltwise 5 -o v")
+    (tmp_path / "short.bin").write_bytes(b"abc")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/manifest.json").write_text("{}")
+    with pytest.raises(InvalidArgument, match=words):
+        primd_(text)
+    assert (tmp_path / "mine/manifest.json").read_text() == "{}"
