@@ -14,7 +14,9 @@ from pathlib import Path
 from benchmarks.timing import heading, row
 from primd.engine.catalog import describe, operations
 from primd.engine.engine import Engine
+from primd.engine.workbench.calibration import unsaturated
 from primd.engine.workbench.measure import is_weights
+from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import Refusal
 from primd.schemas.notation import batch
 from primd.schemas.notation.command import Case, Command
@@ -41,7 +43,7 @@ def outcome(engine: Engine, text: str, binds: bool) -> str:
             create(engine, problem.document)
             return _LARGE
         bound = [name for name in problem.free_inputs if binds and is_weights(name)]
-        check(engine, problem.document, bound=bound)
+        check(engine, problem.document, unsaturated(problem, sample_inputs(problem)), bound=bound)
     except Refusal as refusal:
         return re.sub(r"\b[0-9][0-9,]*", "N", refusal.message)
     except AssertionError as error:

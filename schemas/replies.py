@@ -201,6 +201,7 @@ class JudgedElement(BaseModel):
 
 class Verdict(BaseModel):
     mismatches: int
+    nonzero_padding: int = Field(description="The mismatches that are in block padding.")
     unjudged: int = Field(description="Elements whose tolerance admits any value.")
     elements: int
     max_abs_error: Number

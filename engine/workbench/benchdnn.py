@@ -10,6 +10,7 @@ from primd.engine.engine import Engine
 from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.buffers import Constant
 from primd.engine.workbench import verify
+from primd.engine.workbench.calibration import unsaturated
 from primd.engine.workbench.measure import Trial, input_bytes, is_weights
 from primd.engine.workbench.samples import roles_of, sample_inputs
 from primd.schemas.errors import OverLimit, Refusal, Unsupported
@@ -77,6 +78,7 @@ def _check(engine: Engine, problem: Problem[Any], mode: str, outcome: Outcome) -
     if "C" in mode:
         verify.memory_needed(problem, engine.limits)
     inputs, roles = sample_inputs(problem), roles_of(problem)
+    inputs = unsaturated(problem, inputs) if "C" in mode else inputs
     bound = {
         name: Constant(inputs[name], f"sample {problem.id} {name}")
         for name in map(wire_name, problem.free_inputs)

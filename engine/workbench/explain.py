@@ -52,7 +52,7 @@ def decisions(primitive: Primitive) -> list[dict[str, str]]:
 
 def _in_words(kind: str, reason: str) -> str:
     if not reason.startswith(_CHOSEN) or "_" not in reason:
-        return reason.replace("; ", ", ")  # a line's field can hold no comma
+        return reason
     if kind == "graph":
         return f"{_CHOSEN}its steps in one native call"
     classes = (name.partition("_")[0] for name in reason.removeprefix(_CHOSEN).split())

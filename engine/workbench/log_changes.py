@@ -1,11 +1,14 @@
 """What changed between the reports of two logs."""
 
 import json
+import re
 from collections import defaultdict
 from typing import Any
 
 Json = dict[str, Any]
 _LAYOUT = ("tag", "strides", "offset")
+_MODES = re.compile(r"attr-(?:fpmath|acc-mode)[^ ,]*")  # which a spec leaves out
+_WORDS = re.compile(r"(?:attr-|alg:)[^ ,]*|(?<=[_:])(?:bf16|[fsu][0-9]\w*)(?=:)")  # and dtypes
 
 
 def changes(before: Json, after: Json, threshold: float) -> Json:
@@ -33,10 +36,11 @@ def _by_problem(report: Json) -> dict[str, list[Json]]:
 def _identity(problem: Json) -> str:
     """Layouts and a convolution's alg come with the implementation, so they are no part of it."""
     if (spec := problem["spec"]) is None:
-        spec = {"kind": "", "shape": problem["shape"]}
+        spec = {"kind": "", "shape": problem["shape"], "words": _WORDS.findall(problem["text"])}
     if spec["kind"] != "reorder":
         spec = _without(spec, (*_LAYOUT, *["alg"] * spec["kind"].endswith("convolution")))
-    return json.dumps([problem["kind"], problem["propagation"], spec], sort_keys=True)
+    modes = _MODES.findall(problem["text"])
+    return json.dumps([problem["kind"], problem["propagation"], modes, spec], sort_keys=True)
 
 
 def _without(spec: Json, fields: tuple[str, ...]) -> Json:
@@ -51,7 +55,8 @@ def _without(spec: Json, fields: tuple[str, ...]) -> Json:
 def _compared(old: list[Json] | None, new: list[Json] | None, threshold: float) -> Json:
     before, after, (first, *_) = _side(old), _side(new), new or old or []
     found = {"kind": first["kind"], "shape": first["shape"], "text": first["text"]}
-    found |= {"before": before, "after": after, "ratio": None, "changed_impl": False}
+    found |= {"before": before, "after": after, "ratio": None}
+    found |= {"changed_impl": False, "changed_count": False}
     if not (before and after):
         added = after["total_ms"] if after else -before["total_ms"] if before else 0
         return found | {"change": "new" if after else "gone", "added_ms": added}
@@ -59,9 +64,10 @@ def _compared(old: list[Json] | None, new: list[Json] | None, threshold: float) 
     is_slower, is_faster = now > was * (1 + threshold), was > now * (1 + threshold)
     return found | {
         "change": "slower" if is_slower else "faster" if is_faster else "same",
-        "added_ms": (now - was) * after["count"],
+        "added_ms": after["total_ms"] - before["total_ms"],
         "ratio": now / was if was else None,
         "changed_impl": before["impls"] != after["impls"],
+        "changed_count": before["count"] != after["count"],
     }
 
 

@@ -16,6 +16,7 @@ from primd.engine.reference.estimate import Estimate
 from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import allowed_range, as_numbers, rounded, unjudged
 from primd.engine.workbench import verify
+from primd.engine.workbench.calibration import unsaturated
 from primd.engine.workbench.samples import roles_of, sample_inputs
 
 # In any other kind, one infinity or huge number would hide the faults in a whole row.
@@ -46,6 +47,7 @@ def generate(problem: Problem[Any], limits: Limits, seed: int, *, finite: bool) 
     is_wide, best = problem.spec.kind in _ELEMENTWISE, None
     for draw in range(draws):
         inputs = _inputs(problem, seed * _MOST_DRAWS + draw, is_wide, is_wide and not finite)
+        inputs = unsaturated(problem, inputs)
         results = expected(problem, inputs | state)
         pairs = [(problem[name], results[name]) for name in problem.outputs]
         undecided = sum(int(unjudged(x, md.dtype).sum()) for md, x in pairs)

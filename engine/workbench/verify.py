@@ -37,6 +37,7 @@ class Element:
 @dataclass(frozen=True)
 class Verdict:
     mismatches: int  # block padding that is not zero counts too
+    nonzero_padding: int
     unjudged: int  # elements whose allowed error admits any value
     elements: int
     max_abs_error: float
@@ -125,6 +126,7 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
     undecided = int(unjudged(estimate, md.dtype).sum())
     return Verdict(
         int(wrong.sum() + nonzero_padding),
+        int(nonzero_padding),
         undecided,
         md.count,
         float(errors.max(initial=0)),

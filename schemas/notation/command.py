@@ -1,5 +1,6 @@
 """From benchdnn's arguments to the cases that it would run."""
 
+import difflib
 import itertools
 import re
 import shlex
@@ -64,7 +65,7 @@ class Command:
     def _read_option(self, word: str) -> None:
         name, equals, value = word[2:].partition("=")
         if name == "batch":
-            raise Unsupported("--batch is only for `primd benchdnn`; paste the file's problems")
+            raise Unsupported("only `primd benchdnn` takes --batch, and only as --batch=FILE")
         if name in OTHER_DRIVERS:
             raise Unsupported(
                 f"--{name} is not supported; give one problem of: {', '.join(DRIVERS)}"
@@ -76,6 +77,7 @@ class Command:
             self.harness.pop("match", None)  # which alone of those is a driver's own
         elif (dashed := name.replace("_", "-")) in HARNESS:
             self.harness[dashed] = value
+            self.unused[dashed] = None
         else:
             self._set(self._option_named(name, bool(equals)), value)
 
@@ -91,7 +93,9 @@ class Command:
         known = DRIVERS[self.driver].options
         option = next((x for x in known if x.replace("_", "-") == name.replace("_", "-")), None)
         if option is None:
-            hint = suggestion(name, known if has_value else DRIVERS)
+            is_driver = not has_value and difflib.get_close_matches(name, DRIVERS, cutoff=0.8)
+            hint = suggestion(name, DRIVERS if is_driver else known)
+            hint = hint if has_value or is_driver else f"see the command's --help, or {hint}"
             raise InvalidArgument(
                 f"there is no option {brief('--' + name)} for --{self.driver}; {hint}"
             )

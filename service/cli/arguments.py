@@ -46,6 +46,11 @@ def local_settings() -> Settings:
         raise InvalidArgument(f"PRIMD_{name.upper()}: {reason}") from None
 
 
+def is_inline(source: str) -> bool:
+    """Whether it reads as a spec itself, and not as a file's name."""
+    return bool(_INLINE.search(source))
+
+
 def is_onnx_file(source: str) -> bool:
     """By its suffix, or else by its first bytes."""
     if source.lower().endswith(".onnx") or not os.path.isfile(source):

@@ -18,7 +18,7 @@ from primd.engine.workbench.benchdnn import Outcome
 from primd.schemas.errors import InvalidArgument, Unsupported, brief, printable
 from primd.schemas.notation import batch
 from primd.schemas.notation.command import Case, Command, first_driver
-from primd.schemas.notation.drivers import DRIVERS
+from primd.schemas.notation.drivers import DRIVERS, HARNESS, OTHER_DRIVERS
 from primd.schemas.notation.tokens import integer, real
 from primd.service.cli.arguments import local_settings
 from primd.service.cli.perf_template import PerfTemplate
@@ -66,16 +66,20 @@ def _harness(items: tuple[tuple[str, str], ...]) -> _Harness:
     return _Harness(_MODES[mode], max_ms, match, start, verbosity, template)
 
 
-def _tests(words: list[str], ignored: dict[str, None]) -> Iterator[tuple[Case, _Harness]]:
-    """`ignored` gains the options that have no effect."""
+def _tests(words: list[str], notes: dict[str, None]) -> Iterator[tuple[Case, _Harness]]:
+    """`notes` gains a line for each option that has no effect."""
+    for name in (word[2:] for word in words if word[2:] in OTHER_DRIVERS):
+        raise Unsupported(f"--{name} is not supported; the drivers are {', '.join(DRIVERS)}")
     command = Command(first_driver(words) or "")
     if not command.driver:
         raise InvalidArgument(f"name a driver first, as in --matmul; they are {', '.join(DRIVERS)}")
     for case in command.cases(words):
         harness = _harness(tuple(command.harness.items()))
-        ignored |= {name: None for name in command.harness if name not in _OBEYED}
         if not harness.match.pattern or harness.match.search(str(case)):
             yield case, harness
+    for name in (x for x in command.harness if x not in _OBEYED):
+        notes[f"--{name} is for benchdnn's own harness, and is ignored"] = None
+    notes |= {f"--{x} has no effect, since no shape comes after it": None for x in command.unused}
 
 
 class _Report:
@@ -128,21 +132,36 @@ def _print(*lines: str) -> None:
 
 def run(arguments: list[str]) -> int:
     """Returns the exit code."""
-    if len(arguments) == 1:  # a whole command in quotes
-        arguments = shlex.split(arguments[0])
-    words = list(
-        batch.expanded(x for x in arguments if not x.endswith("/benchdnn") and x != "benchdnn")
-    )
-    ignored: dict[str, None] = {}
-    total, report = sum(1 for _ in _tests(words, ignored)), _Report()  # so a mistake shows at once
-    report.note([f"--{name} is for benchdnn's own harness, and is ignored" for name in ignored])
-    report.note(
-        [] if total else ["no problem is listed; add a shape or a --batch, or loosen --match"]
-    )
-    engine, console = cache(local_settings().engine), Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    try:  # a whole command may come in quotes
+        arguments = shlex.split(arguments[0]) if len(arguments) == 1 else arguments
+    except ValueError:
+        raise InvalidArgument("the command has a quote that is not closed") from None
+    own = [word for word in arguments if word.rpartition("/")[2] != "benchdnn"]
+    words, notes = list(batch.expanded(own)), dict[str, None]()
+    total, report = sum(1 for _ in _tests(words, notes)), _Report()  # so a mistake shows at once
+    report.note(list(notes))
+    if not total:
+        report.note(["no problem is listed; add a shape or a --batch, or loosen --match"])
+    if "--reset" in words and "--reset" not in own and any(map(_is_reset, own)):
+        report.note(["a batch file has --reset, which undoes the options before it"])
+    try:
+        _run_tests(_tests(words, {}), total, report)
+    finally:  # also after Ctrl-C
+        report.finish()
+    return int(report.counts["failed"] > 0)
+
+
+def _is_reset(word: str) -> bool:
+    """Whether --reset would undo this word."""
+    name, equals, _ = word.removeprefix("--").partition("=")
+    return bool(equals) and (name == "match" or name not in (*HARNESS, "batch"))
+
+
+def _run_tests(tests: Iterator[tuple[Case, _Harness]], total: int, report: _Report) -> None:
+    engine, console = cache(local_settings().engine), Console(stderr=True, soft_wrap=True)
     with Progress(
-        *columns,
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
         console=console,
         transient=True,
         auto_refresh=False,  # its thread would disturb the timings
@@ -150,7 +169,7 @@ def run(arguments: list[str]) -> int:
         disable=not console.is_terminal,
     ) as progress:
         bar, shown = progress.add_task("testing", total=total), 0.0
-        for index, (case, harness) in enumerate(_tests(words, ignored)):
+        for index, (case, harness) in enumerate(tests):
             if (start := time.perf_counter()) > shown + 0.1:
                 progress.update(bar, completed=index, refresh=True)
                 shown = start
@@ -163,5 +182,3 @@ def run(arguments: list[str]) -> int:
                     _print(f"run: {case}")
                 outcome = benchdnn.run(engine(), case, harness.mode, harness.max_ms)
             report.add(case, harness, outcome, time.perf_counter() - start)
-    report.finish()
-    return int(report.counts["failed"] > 0)

@@ -37,7 +37,8 @@ def command(
 ) -> None:
     """List a verbose log's costliest problems; or of two logs, which got slower or faster."""
     if replay if after else threshold is not None:
-        raise InvalidArgument("--replay goes with one log, and --threshold with two; remove it")
+        flag, logs = ("--replay", "one log") if after else ("--threshold", "two logs")
+        raise InvalidArgument(f"{flag} is for {logs}; remove it")
     files = [file, after] if after else [file]
     with (
         primd.Client(url) as client,

@@ -19,6 +19,7 @@ def print_changes(report: Json, top: int) -> None:
         "Slower": [x for x in named if x[0]["change"] == "slower"],
         "Faster": [x for x in named if x[0]["change"] == "faster"],
         "On another implementation": [x for x in named if x[0]["changed_impl"]],
+        "Called more or less often": [x for x in named if x[0]["changed_count"]],
         "In one log only": [x for x in named if x[0]["change"] in ("new", "gone")],
     }
     columns = ["primitive", "shape", "impl", "count", "ms each", "ratio", "ms added"]
@@ -27,7 +28,9 @@ def print_changes(report: Json, top: int) -> None:
             shown = f"the first {top} of {len(found):,}" if len(found) > top else len(found)
             print_table(columns, (_row(*x) for x in found[:top]), f"{title}: {shown}")
     same = sum(problem["change"] == "same" for problem in problems)
-    print(f"The time of {same:,} of the {len(problems):,} problems is within the threshold.")
+    print(
+        f"The time of a call of {same:,} of the {len(problems):,} problems is within the threshold."
+    )
 
 
 def _row(problem: Json, label: str) -> list[object]:

@@ -13,7 +13,8 @@ from primd.schemas.notation.drivers import ATTRIBUTES
 _FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
 _NAMED = {
     "def": f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}",
-    "csv": f"perf,%engine%,%impl%,%name%,%dir%,%dt%,%sdt%,%tag%,%stag%,%attr%,%desc%,{_FIGURES}",
+    "csv": "perf,%engine%,%impl%,%name%,%dir%,%prop%,%alg%,%cfg%,%dt%,%sdt%,%ddt%,%bia_dt%,%tag%,"
+    f"%stag%,%wtag%,%dtag%,%axis%,%flags%,%mb%,%attr%,%desc%,{_FIGURES}",
 }
 _FIELD = re.compile(r"%([-0+]?)([KMG]?)(\w*)%")
 _TIMES: dict[str, tuple[str, Callable[[list[float]], float]]] = {

@@ -1,5 +1,8 @@
 """`primd vectors` and `verify`: inputs for someone else's kernel, and a verdict on its answer."""
 
+import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +16,7 @@ from primd.service.cli.arguments import (
     ProblemAndTensors,
     ProblemWords,
     Url,
+    is_inline,
     is_onnx_file,
     local_settings,
     read_spec,
@@ -58,7 +62,7 @@ def vectors(
     if found.unjudged:
         print(f"{found.unjudged:,} results cannot be judged, as their tolerance admits any value")
     results = " ".join(f"{ACTUAL}{name}=FILE" for name in problem.outputs)
-    print(printable(f"To judge an answer: primd verify {output} {results}"))
+    print(printable(f"To judge an answer: primd verify {shlex.quote(str(output))} {results}"))
 
 
 def verify(words: ProblemAndTensors, url: Url = None, as_json: AsJson = False) -> None:
@@ -67,7 +71,10 @@ def verify(words: ProblemAndTensors, url: Url = None, as_json: AsJson = False) -
     SPEC may be a folder from `primd vectors`. It has the inputs, and FILE may then be raw bytes.
     """
     source, assignments = split_tensors(words)
-    folder = folders.Folder(Path(source)) if Path(source).is_dir() else None
+    path = Path(source.removesuffix(folders.MANIFEST))
+    folder = folders.Folder(path) if os.path.isdir(path) else None
+    if not (folder or source == "-" or is_inline(source) or os.path.exists(source)):
+        raise InvalidArgument(f"there is no file or folder {brief(source)}")
     given = read_tensors(assignments, folder.result) if folder else read_tensors(assignments)
     actual = {x.removeprefix(ACTUAL): y for x, y in given.items() if x.startswith(ACTUAL)}
     inputs = {name: x for name, x in given.items() if not name.startswith(ACTUAL)}
@@ -86,18 +93,22 @@ def verify(words: ProblemAndTensors, url: Url = None, as_json: AsJson = False) -
         print_json(report)
     for name, verdict in () if as_json else report["outputs"].items():
         _print_verdict(name, verdict)
+    if folder and (left_out := [name for name in folder.outputs if name not in actual]):
+        print(printable(f"not given, and so not judged: {', '.join(left_out)}"), file=sys.stderr)
     raise typer.Exit(int(not report["ok"]))
 
 
 def _print_verdict(name: str, verdict: Json) -> None:
+    padding = verdict.get("nonzero_padding", 0)
     counts = {
-        "wrong": verdict["mismatches"],
+        "wrong": (wrong := verdict["mismatches"] - padding),
         "unjudged, as their tolerance admits any value": verdict.get("unjudged"),
     }
-    found = (f"{n:,} of {verdict['elements']:,} {what}" for what, n in counts.items() if n)
+    found = [f"{n:,} of {verdict['elements']:,} {what}" for what, n in counts.items() if n]
+    found += [f"{padding:,} elements of block padding are not zero"] * bool(padding)
     outcome, largest = " and ".join(found) or "right", float(verdict["max_abs_error"])
     print(f"{printable(name)}: {outcome}; the largest error is {largest:.3g}")
-    if verdict["mismatches"]:
+    if wrong:
         rows = (
             [x["index"], *(f"{float(x[k]):.8g}" for k in ("actual", "expected")), x["tolerance"]]
             for x in verdict["worst"]

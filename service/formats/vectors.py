@@ -1,7 +1,9 @@
 """A folder of test vectors: each tensor as raw bytes and as .npy, and a manifest of them."""
 
+import itertools
 import json
 import math
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import quote
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 MANIFEST, PARTS = "manifest.json", ("inputs", "expected", "tolerances")
 _FORMAT = "primd vectors 1"
+_F8_HEADER = re.compile(npy.MAGIC + rb"[\s\S]{4}\{'descr': '.[Vf]1', 'fortran_order': False.*\n")
 
 
 def _known(datatype: str) -> str:
@@ -55,14 +58,15 @@ def write(folder: Path, problem: Problem[Any], vectors: "Vectors", seed: int) ->
     """Returns the manifest. It replaces earlier vectors, and nothing else."""
     if any((folder / name).exists() for name in (MANIFEST, *PARTS)):
         try:
-            Folder(folder)
+            earlier = Folder(folder)
         except InvalidArgument:
             message = f"{folder} has other files where the vectors would go; name a new folder"
             raise InvalidArgument(message) from None
+        earlier.remove_tensors()
     mds = {wire_name(name): md for name, md in problem.inputs.items()} | dict(problem.outputs)
 
     def entry(part: str, name: str, array: Array) -> Json:
-        stem = f"{part}/{quote(name, safe='')}"
+        stem = _stem(part, name)
         layout = {} if part == "tolerances" else {"md": mds[name].to_json()}
         return {
             "name": name,
@@ -94,11 +98,19 @@ class Folder:
             self._manifest = _Manifest.model_validate(json.loads(file.read_bytes()))
         except ValidationError as error:
             first = error.errors()[0]
-            why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            place = ".".join(map(str, first["loc"]))
+            why = f"{place}: {first['msg']}" if place else "it is no JSON object"
             raise _no_vectors(file, why) from None
         except (OSError, ValueError, RecursionError) as error:
             raise _no_vectors(file, getattr(error, "strerror", str(error))) from None
-        self.spec = self._manifest.spec
+        self.spec, self.outputs = self._manifest.spec, [x.name for x in self._manifest.expected]
+
+    def remove_tensors(self) -> None:
+        """Those that `write` made for this manifest."""
+        listed = (self._manifest.inputs, self._manifest.expected, self._manifest.expected)
+        for part, entries in zip(PARTS, listed, strict=True):
+            for entry, suffix in itertools.product(entries, ("bin", "npy")):
+                (self._path / f"{_stem(part, entry.name)}.{suffix}").unlink(missing_ok=True)
 
     def inputs(self) -> dict[str, Array]:
         """From the raw files, which are what a kernel reads."""
@@ -111,10 +123,16 @@ class Folder:
         if name not in entries:
             hint = suggestion(ACTUAL + name.removeprefix(ACTUAL), entries)
             raise InvalidArgument(f"found {brief(name or path)}, not a result's name; {hint}")
+        if header := _F8_HEADER.match(content):  # which does not say which f8 it is
+            return entries[name].from_bytes(path, content[header.end() :])
         if content.startswith(npy.MAGIC):
             return npy.read(path, content)
         return entries[name].from_bytes(path, content)
 
 
+def _stem(part: str, name: str) -> str:
+    return f"{part}/{quote(name, safe='')}"
+
+
 def _no_vectors(file: Path, why: str) -> InvalidArgument:
-    return InvalidArgument(f"{file} is no manifest of vectors ({why}); run `primd vectors`")
+    return InvalidArgument(f"{file} is no manifest of vectors ({why}); write them to a new folder")

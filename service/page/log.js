@@ -23,7 +23,7 @@ export function logReport(report, { title, open, reveal }) {
       { kernel: "", calls: "number", ms: "number", share: "number" },
       report.external.map((x) => [x.kind, x.count, figure(x.total_ms), share(x.total_ms)]))),
     executions && section("problems", "Costliest problems", table(
-      { line: "", primitive: "", shape: "prose", calls: "number", ms: "number", share: "number", "": "" },
+      { line: "", primitive: "step", shape: "prose", calls: "number", ms: "number", share: "number", "": "" },
       problems.map((x) => [
         line(x.line), `${x.kind}\n${x.impl}${x.is_reference ? " (reference)" : ""}`,
         [x.shape, x.why_no_spec && note(x.why_no_spec)],

@@ -18,16 +18,15 @@ export function modelView({ name, version, format, inputs, outputs, state }, siz
       fields.map((field) => el("label", {}, field.name, field)), el("button", {}, "Run at these sizes")));
 }
 
-/** The steps divide the one median that the page shows, so that they add up to it. */
-export function stepChart({ steps, peak }, { median_ms }) {
+export function stepChart({ steps, peak }) {
   const costliest = steps.map((step, i) => ({ ...step, number: i + 1 })).sort((a, b) => b.share - a.share);
   return section("steps", `Time by step: ${count(steps.length, "step")}, costliest first`,
     table({ "#": "number", step: "step", time: "chart", "of peak": "" }, costliest.map((x) => [
       x.number,
       [el("b", {}, x.kind), x.fused && ` + ${x.fused}`, el("div", { className: "muted" }, `${x.shape} ${x.impl}`)],
-      [`${ms(x.share * median_ms)}, ${percent(x.share)}`, bar(x.share / (costliest[0].share || 1))],
+      [`${ms(x.median_ms)}, ${percent(x.share)}`, bar(x.share / (costliest[0].share || 1))],
       `${percent(x.peak_share)}\n${x.bound}`,
     ])),
-    note(`What follows a + is fused into its step. This machine peaks at ${figure(peak.gflops)} GFLOP/s of compute and ${
-      figure(peak.gb_per_second)} GB/s of memory; each step is set against the one that bounds it.`));
+    note(`What follows a + is fused into its step. The peak of compute is ${figure(peak.gflops)} GFLOP/s. That of memory is a copy of as many bytes; a large one moves ${
+      figure(peak.gb_per_second)} GB/s. The steps' times leave out the cost of the call itself.`));
 }

@@ -66,7 +66,7 @@ async function showOne(run, context, variant, onTimed) {
   if (!variant.benchmark || (by_step && !variant.benchmark.steps)) {
     variant.benchmark = await run.post("/v1/benchmark", by_step ? { primitive, by_step, max_ms } : { primitive, max_ms: 1 });
   }
-  if (variant.benchmark.steps) compared.before(stepChart(variant.benchmark, variant.timing));
+  if (variant.benchmark.steps) compared.before(stepChart(variant.benchmark));
   snippets.before(view.verboseTable([...description.verbose, ...variant.benchmark.verbose]));
 }
 

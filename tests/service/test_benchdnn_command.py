@@ -105,6 +105,8 @@ def test_the_other_modes_and_a_start(benchdnn):
     ("text", "words"),
     [
         ("2x3:3x4", "name a driver"),
+        ("--brgemm 2x3:3x4", "--brgemm is not supported"),
+        ("2x3:3x4n'", "not closed"),
         ("--matmul 2x3:3x4 --mode=X 2x3:3x4", "no mode 'X'"),
         ("--engine=gpu --matmul 2x3:3x4", "no engine 'gpu'"),
         ("--matmul --match=( 2x3:3x4", "no regular expression"),
@@ -117,3 +119,9 @@ def test_a_mistake_in_the_command_stops_it_at_once(benchdnn, tmp_path, text, wor
     (tmp_path / "loop").write_text("2x3:3x4 --batch=loop")
     with pytest.raises(InvalidArgument, match=re.escape(words)):
         benchdnn(text)
+
+
+def test_options_without_effect_are_named():
+    words = "benchdnn --mode=L --skip-impl=ref --matmul 2x3:3x4 --mode=P --dt=bf16".split()  # noqa: SIM905
+    text = CliRunner().invoke(app, words, catch_exceptions=False).output
+    assert all(x in text for x in ("--skip-impl is for", "--mode has no effect", "--dt has no"))

@@ -31,7 +31,7 @@ def primd_(server, tmp_path, monkeypatch):
         url = ["--url", server.url] * (not text.startswith("vectors"))
         done = CliRunner().invoke(app, [*text.split(), *url], catch_exceptions=False)
         assert done.exit_code == status, done.output
-        return done.stdout
+        return done.stdout if "--json" in text else done.output
 
     return run
 
@@ -106,6 +106,7 @@ def test_names_stay_inside_the_folder_and_both_forms_agree(primd_, tmp_path):
     [
         ("verify v actual.dst=short.bin", "has 3 bytes, but dst is FP32"),
         ("verify v dst=v/expected/dst.bin", "actual.dst"),
+        ("verify absent actual.dst=short.bin", "no file or folder 'absent'"),
         ("verify mine actual.dst=short.bin", "no manifest of vectors"),
         ("vectors --eltwise 5 -o mine", "has other files"),
         ("vectors --eltwise --alg=relu,exp 5 -o w", "lists 2 problems"),
@@ -119,3 +120,34 @@ def test_refusals_name_the_cause(primd_, tmp_path, text, words):
     with pytest.raises(InvalidArgument, match=words):
         primd_(text)
     assert (tmp_path / "mine/manifest.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--matmul --dt=u8:s8:s8 8x64:64x16",
+        "--matmul --dt=u8:s8:s8 --attr-scales=src:common 8x64:64x16",
+        "--conv --dt=u8:s8:u8 mb1ic512oc16ih6kh3",
+        "--conv --dt=s8:s8:u8 --attr-scales=dst:common mb1ic16oc16ih6kh3",
+    ],
+)
+def test_most_8_bit_results_do_not_saturate(text):
+    dst = generate(describe({"problem": text}), DEFAULT_LIMITS, 0, finite=False).expected["dst"]
+    assert len(np.unique(dst)) > 40 and (dst == np.iinfo(dst.dtype).max).mean() < 0.25
+
+
+def test_padding_that_is_not_zero_is_named(primd_):
+    primd_("vectors --eltwise --alg=log --tag=aBx16b 1x19x3 -o v")
+    spoiled = np.load("v/expected/dst.npy")
+    spoiled[0, 1, :, 3:] = 7
+    np.save("y.npy", spoiled)
+    text = primd_("verify v actual.dst=y.npy", status=1)
+    assert text.startswith("dst: 39 elements of block padding are not zero") and "index" not in text
+
+
+def test_f8_results_and_outputs_that_are_left_out(primd_):
+    primd_("vectors --lnorm --dir=FWD_D --dt=f32:f8_e5m2 3x37 -o v")
+    text = primd_("verify v/manifest.json actual.dst=v/expected/dst.npy")
+    assert "dst: right" in text and "not judged: mean, variance" in text
+    primd_("vectors --eltwise 5 -o v")
+    assert sorted(path.name for path in Path("v/expected").iterdir()) == ["dst.bin", "dst.npy"]

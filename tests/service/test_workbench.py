@@ -241,14 +241,17 @@ def test_what_changed_between_two_logs(primd_, tmp_path):
         (tmp_path / name).write_text("".join(line(*row) for row in rows))
     problems = primd_("log", "a.log", "b.log", "--json")["problems"]
     assert [(x["change"], round(x["added_ms"], 2), x["changed_impl"]) for x in problems] == [
-        ("slower", 4, True),
+        ("slower", 5, True),
         ("new", 0.5, False),
         ("same", 0.05, False),
         ("gone", -1, False),
         ("faster", -2, False),
     ]
     text = primd_("log", "a.log", "b.log")
-    assert all(x in text for x in ("brg -> ref", "2x3:3x4 src:bf16 ", "Slower: 1", "Faster: 1"))
+    assert all(
+        x in text
+        for x in ("brg -> ref", "2x3:3x4 src:bf16 ", "Slower: 1", "Faster: 1", "less often: 1")
+    )
     assert "2x3:3x4 src:f32 " in primd_("log", "a.log")
 
 
@@ -263,3 +266,11 @@ def test_gemm_and_external_lines(in_process):
     spec = report["problems"][0]["spec"]
     assert (spec["src"]["strides"], spec["weights"]["strides"]) == ([1, 10], [12, 1])
     assert spec["post_ops"] == [{"kind": "sum", "scale": 0.5}] and "src" in spec["scales"]
+
+
+def test_a_math_mode_makes_another_problem(primd_, tmp_path):
+    plain = line("brg", "f32", "ab", "2x3:3x4", 1)
+    (tmp_path / "a.log").write_text(plain + plain.replace(",,,", ",attr-fpmath:bf16,,"))
+    (tmp_path / "b.log").write_text(plain)
+    problems = primd_("log", "a.log", "b.log", "--json")["problems"]
+    assert [problem["change"] for problem in problems] == ["same", "gone"]

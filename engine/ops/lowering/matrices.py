@@ -77,7 +77,9 @@ class Matrices:
         if build["weights"].buffer.is_constant:
             raise Declined("bound weights are packed once")
         if rows > _FEW_ROWS:
-            raise Declined(f"{rows} rows share the weights; more than {_FEW_ROWS} repay packing")
+            raise Declined(
+                f"{rows} rows share the weights; packing those pays from {_FEW_ROWS + 1}"
+            )
         microkernel = self._microkernel(depth)
         pass_depth = segment_depth(depth, microkernel)
         if microkernel.nr % build.isa.lanes or ceil_div(depth, pass_depth) > MAX_F32_PASSES:
