@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 serve: .venv/base
 	$(BIN)/primd serve $(ARGS)
 
-# ARGS='-m system' runs the rest: the slow tests of whole servers.
+# ARGS='-m system' runs the rest: the slow tests, such as those of whole servers.
 test: .venv/test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(or $(ARGS),-m 'not system')
 

@@ -21,9 +21,12 @@ from tests.harness import create
 from tests.specs import SPECS
 from tests.strategies import ONEDNN_BINARY, ONEDNN_ELTWISE
 
-pytestmark = pytest.mark.skipif(
-    not (onednn.LIBRARY.exists() or os.environ.get("REQUIRE_PEERS")), reason=onednn.ABSENT
-)
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.skipif(
+        not (onednn.LIBRARY.exists() or os.environ.get("REQUIRE_PEERS")), reason=onednn.ABSENT
+    ),
+]
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
 NOT_IN_ONEDNN = {"cumulative", "gather", "gather_elements", "iota", "pad", "scatter", "top_k"}
 NOT_IN_ONEDNN |= {"attention"}  # on a CPU

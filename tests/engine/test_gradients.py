@@ -102,6 +102,7 @@ def test_agrees_with_the_reference(every_isa, kind, data):
     check(engine, spec, bound=bound)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", KINDS)
 @FEWER
 @given(data=st.data())
@@ -153,6 +154,7 @@ def test_gradients_that_onednn_gets_wrong(engine, text):
     check(engine, spec)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "split"])
 @FEWER
 @given(data=st.data())

@@ -14,6 +14,7 @@ from tests.onnx_models import assert_agrees, saved
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("propagation", ["FWD_I", "BWD_DW"])
 def test_a_plan_does_not_grow_with_the_steps(engine, propagation):
     short, long = (

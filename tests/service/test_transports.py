@@ -35,6 +35,7 @@ FILES = {
 }
 # What depends on the clock, or on the calls that other tests have made.
 VARYING = {"cache", "sequences", "min_ms", "median_ms", "runs", "speedup", "create_ms", "threads"}
+VARYING |= {"low_ms", "high_ms", "speedup_low", "speedup_high", "within_spread"}
 
 
 def deleted(client):
