@@ -89,6 +89,7 @@ def check_by_differences(spec, inputs=None):
     return checked
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", KINDS)
 @FEWER
 @given(data=st.data())

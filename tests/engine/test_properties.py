@@ -40,6 +40,7 @@ F64_KINDS = [
 ]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", F64_KINDS)
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data())
