@@ -75,6 +75,7 @@ class ProgramHeader(Record):
     """The launches follow, one after another."""
 
     pool: Address
+    nanoseconds: int  # an estimate
     launch_count: int
     argument_count: int
     fault_count: int  # the first words of scratch, in which kernels report bad values
@@ -150,6 +151,7 @@ class PoolState(Record):
     job_launch: Address
     job_first_tile: int  # those before it were done before the call got the workers
 
+    callers: int = placed(alignment=LINE_PAIR)  # threads that are running a call, unless it is tiny
     active: int = placed(alignment=LINE_PAIR)  # workers that have joined the job
     sleeping: int = placed(alignment=LINE_PAIR)
     mutex: int = placed(LINE_PAIR, LINE_PAIR)

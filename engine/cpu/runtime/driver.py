@@ -3,6 +3,8 @@
 It is compiled once, for every primitive: it sees only addresses and integers, laid out as `abi`
 declares. Each thread starts on its own run of tiles and then takes what others have left, so a late
 or slow thread delays nobody, and which thread computes a tile never changes its bits.
+
+Calls that run side by side each take a core: for each caller beyond the first, one worker rests.
 """
 
 import time
@@ -102,6 +104,25 @@ def _cursor(pool: int, thread: int) -> int:
 
 
 @_compiled
+def _workers_wanted(pool: int) -> int:
+    return load(pool + POOL.threads) - max(atomic_load(pool + POOL.callers), 1)
+
+
+@_compiled
+def _some_wanted_sleep(pool: int) -> bool:
+    awake = load(pool + POOL.threads) - 1 - atomic_load(pool + POOL.sleeping)
+    return bool(awake < _workers_wanted(pool))
+
+
+@_compiled
+def _wake(pool: int) -> None:
+    # Taking the mutex waits out a worker that has decided to sleep but does not yet.
+    invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
+    invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)
+    invoke(load(pool + POOL.pthread_cond_broadcast), pool + POOL.condition)
+
+
+@_compiled
 def _first_own_tile(pool: int, thread: int) -> int:
     first = load(pool + POOL.job_first_tile)
     shared = load(load(pool + POOL.job_launch) + LAUNCH.tiles) - first
@@ -121,7 +142,7 @@ def _take_tiles(pool: int, me: int) -> None:
         owner = (me + turn) % threads
         cursor, stop = _cursor(pool, owner), _first_own_tile(pool, owner + 1)
         while atomic_load(cursor) < stop and not _is_cancelled(call):
-            if me != 0 and atomic_load(pool + POOL.stopping):
+            if me != 0 and (atomic_load(pool + POOL.stopping) or me > _workers_wanted(pool)):
                 return
             first = atomic_add(cursor, claim)
             _run_tiles(call, launch, frame, first, min(first + claim, stop))
@@ -136,14 +157,11 @@ def _share(pool: int, call: int, launch: int, first_tile: int) -> None:
     for thread in range(load(pool + POOL.threads)):
         store(_cursor(pool, thread), _first_own_tile(pool, thread))
     atomic_swap(pool + POOL.open_job, atomic_add(pool + POOL.last_job, 1) + 1)
-    if atomic_load(pool + POOL.sleeping) and (
+    if _some_wanted_sleep(pool) and (
         load(launch + LAUNCH.nanoseconds) > _WORTH_WAKING_NS
         or _now(pool) - load(pool + POOL.last_used) < _SPIN_NS // 4
     ):
-        # Taking the mutex waits out a worker that has decided to sleep but does not yet.
-        invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
-        invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)
-        invoke(load(pool + POOL.pthread_cond_broadcast), pool + POOL.condition)
+        _wake(pool)
     _take_tiles(pool, 0)
     atomic_swap(pool + POOL.open_job, 0)  # from here, no worker can join
     spins = 0
@@ -164,7 +182,8 @@ def _run_launch(pool: int, call: int, launch: int) -> None:
         _run_tiles(call, launch, frame, 0, tiles)
         return
     while done < tiles and not _is_cancelled(call):
-        if atomic_load(pool + POOL.owned) == 0 and atomic_swap(pool + POOL.owned, 1) == 0:
+        is_free = _workers_wanted(pool) > 0 and atomic_load(pool + POOL.owned) == 0
+        if is_free and atomic_swap(pool + POOL.owned, 1) == 0:
             _share(pool, call, launch, done)
             atomic_swap(pool + POOL.owned, 0)
             return
@@ -200,6 +219,9 @@ def run(call: int) -> bool:
     for index in range(fault_count):
         store(faults + WORD * index, 0)
 
+    takes_a_core = load(program + PROGRAM.nanoseconds) > _SPIN_NS
+    if takes_a_core:
+        atomic_add(pool + POOL.callers, 1)
     control = float_control()
     set_float_control(control | load(pool + POOL.flush_bits))
     if times:
@@ -212,6 +234,10 @@ def run(call: int) -> bool:
             store(times + WORD * (index + 1), _now(pool))
         done += length
     set_float_control(control)
+    if takes_a_core:
+        atomic_add(pool + POOL.callers, -1)
+        if atomic_load(pool + POOL.open_job) and _some_wanted_sleep(pool):
+            _wake(pool)
 
     failed: bool = _is_cancelled(call)
     for index in range(fault_count):
@@ -225,8 +251,10 @@ def serve(pool: int, me: int) -> None:
     set_float_control(float_control() | load(pool + POOL.flush_bits))
     joined, spins, idle_since = 0, 0, 0
     while not atomic_load(pool + POOL.stopping):
-        job = atomic_load(pool + POOL.open_job)
-        if job != 0 and job != joined:
+        job, is_wanted = atomic_load(pool + POOL.open_job), me <= _workers_wanted(pool)
+        if not is_wanted:
+            joined = 0  # so that it can return to a job that it left
+        elif job != 0 and job != joined:
             joined = job
             atomic_add(pool + POOL.active, 1)
             if atomic_load(pool + POOL.open_job) == job:  # still open, and now it must wait for us
@@ -238,13 +266,14 @@ def serve(pool: int, me: int) -> None:
         spins += 1
         if spins % _SPINS_PER_YIELD:
             continue
-        if _now(pool) - idle_since < _SPIN_NS:
+        if is_wanted and _now(pool) - idle_since < _SPIN_NS:
             invoke(load(pool + POOL.sched_yield))
             continue
         invoke(load(pool + POOL.pthread_mutex_lock), pool + POOL.mutex)
         atomic_add(pool + POOL.sleeping, 1)
         job = atomic_load(pool + POOL.open_job)
-        if (job == 0 or job == joined) and not atomic_load(pool + POOL.stopping):
+        is_idle = job == 0 or job == joined or me > _workers_wanted(pool)
+        if is_idle and not atomic_load(pool + POOL.stopping):
             invoke(load(pool + POOL.pthread_cond_wait), pool + POOL.condition, pool + POOL.mutex)
         atomic_add(pool + POOL.sleeping, -1)
         invoke(load(pool + POOL.pthread_mutex_unlock), pool + POOL.mutex)

@@ -47,6 +47,7 @@ class Program:
         thread_bytes = round_up(max((x.thread_bytes for x in plan.launches), default=1), _PAGE)
         header = ProgramHeader.of(
             pool=pool.address,
+            nanoseconds=min(int(sum([launch.nanoseconds for launch in plan.launches])), 1 << 62),
             launch_count=len(plan.launches),
             argument_count=len(arguments),
             fault_count=len(self._checks),
