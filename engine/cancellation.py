@@ -27,6 +27,10 @@ class Cancellation:
         self._flag, self._allowance = ctypes.c_int64(), allowance
         self.address = ctypes.addressof(self._flag)
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._flag.value)
+
     def cancel(self) -> None:
         self._flag.value = 1
 

@@ -125,6 +125,11 @@ class Model:
         self._plan_bytes = total
 
     @property
+    def deciding_inputs(self) -> list[str]:
+        """Those whose values have decided a shape."""
+        return self._deciding
+
+    @property
     def packed(self) -> dict[object, int]:
         return self.plans.blocks()
 

@@ -27,6 +27,7 @@ class Execution:
     outputs: dict[str, Array]
     milliseconds: float
     lines: list[str]
+    batch_size: int = 0  # how many calls ran as one; 0 unless their model batches
 
 
 @dataclass(slots=True)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from primd.engine import batching
 from primd.engine.engine import Creation, Engine
 from primd.engine.ir.problem import wire_name
 from primd.engine.layout.dtypes import Array
@@ -12,14 +14,15 @@ from primd.engine.layout.memory import Memory
 from primd.engine.model import Model
 from primd.engine.resolved import ModelVersion, ResolvedSpec
 from primd.engine.resolver import Resolver, spec_text
+from primd.engine.sample_calls import Sampler, Tensors, usual_types
 from primd.engine.stores import Models
 from primd.engine.versions import lost_file
 from primd.schemas.dims import spelled
-from primd.schemas.errors import Damaged, InvalidArgument, NotFound, brief
+from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Unsupported, brief
 from primd.schemas.names import check_name
 from primd.schemas.wire import DATATYPE_OF, Json
 
-_DESCRIBED = ("exact", "inputs", "outputs", "state")
+_DESCRIBED = ("exact", "inputs", "outputs", "state", "max_batch")
 ExternalFiles = Callable[[list[str]], dict[str, memoryview]]
 
 
@@ -39,6 +42,9 @@ class OnnxUpload:
     content: memoryview
     external: ExternalFiles = no_files  # the content at each location that the model names
     exact: bool = False
+    max_batch: int = 0
+    # If this is given, a model that cannot be batched is added without, and this gets the reason.
+    unbatched: Callable[[str], object] | None = None
 
 
 @dataclass
@@ -46,6 +52,7 @@ class SpecUpload:
     document: object
     constants: Mapping[str, Array] = field(default_factory=dict)  # to bind, by name
     exact: bool = False  # which is refused
+    max_batch: int = 0
 
 
 class Repository:
@@ -55,11 +62,19 @@ class Repository:
     def add(self, name: str, upload: OnnxUpload | SpecUpload) -> tuple[Json, bool]:
         """The latest version's description, and whether it is new. Its weights are then packed."""
         check_name(name)
-        with self._models.adding(name):
+        version, is_new = self.add_to(self._models, name, upload)
+        return self.describe(name, version), is_new
+
+    def add_to(
+        self, models: Models, name: str, upload: OnnxUpload | SpecUpload, *, warm: bool = False
+    ) -> tuple[str, bool]:
+        """As `Models.publish`. `models` is the session's store, or one that it reads through."""
+        max_batch = batching.checked_max_batch(upload.max_batch)
+        with models.adding(name):
             if isinstance(upload, OnnxUpload):
-                definition = self._stored_onnx(upload)
+                definition = self._stored_onnx(models, upload)
             else:
-                definition = self._stored_spec(upload)
+                definition = self._stored_spec(models, upload)
             spec = self._resolver.versions.read(definition)
             creation = self._resolver.create(spec, None)
             definition |= {
@@ -68,12 +83,23 @@ class Repository:
                 **({"state": _tensors(spec.problem.state)} if spec.problem.state else {}),
             }
             try:
-                version, is_new = self._models.publish(name, definition)
+                if max_batch and self._can_batch(spec, creation, definition, upload):
+                    spec.max_batch = definition["max_batch"] = max_batch
+                elif warm:  # as the check of batching does
+                    self._run_samples(spec, definition)
+                version, is_new = models.publish(name, definition)
             except BaseException:
-                self._engine.cache.discard(spec.problem.id)
+                if not creation.hit:  # or else another version uses it
+                    self._engine.cache.discard(spec.problem.id)
                 raise
             self._resolver.versions.keep(definition, spec, ModelVersion(name, version))
-            return self.describe(name, version), is_new
+            return version, is_new
+
+    def warm(self, name: str) -> None:
+        """Packs the latest version's weights and runs it, so that its first call is not slow."""
+        spec = self._resolver.versions.load(name)
+        self._resolver.create(spec, None)
+        self._run_samples(spec, self.describe(name))
 
     def describe(self, name: str, version: str | None = None) -> Json:
         model, id = self._resolver.versions.look_up(name, version)
@@ -108,24 +134,51 @@ class Repository:
                 continue
         return entries
 
-    def _stored_onnx(self, upload: OnnxUpload) -> Json:
+    def _run_samples(self, spec: ResolvedSpec, description: Json) -> None:
+        with suppress(InvalidArgument, OverLimit):  # the samples are only a guess
+            Sampler(usual_types(description["inputs"]), partial(self._run, spec))
+
+    def _run(self, spec: ResolvedSpec, inputs: Tensors) -> Tensors:
+        return self._resolver.create(spec, inputs).primitive.execute(inputs).outputs
+
+    def _can_batch(
+        self,
+        spec: ResolvedSpec,
+        creation: Creation,
+        definition: Json,
+        upload: OnnxUpload | SpecUpload,
+    ) -> bool:
+        try:
+            batching.check(spec, definition["inputs"], upload.max_batch, partial(self._run, spec))
+            if isinstance(model := creation.created, Model) and model.deciding_inputs:
+                name = brief(model.deciding_inputs[0])
+                raise batching.CannotBatch.because(f"the values of its input {name} decide a shape")
+        except batching.CannotBatch as refusal:
+            if not (isinstance(upload, OnnxUpload) and upload.unbatched):
+                message = f"{refusal.message}; leave out max_batch"
+                raise Unsupported(message, field="max_batch") from None
+            upload.unbatched(refusal.message)
+            return False
+        return True
+
+    def _stored_onnx(self, models: Models, upload: OnnxUpload) -> Json:
         from primd.engine.importers.onnx import files, network  # late, as `onnx` is slow to load
 
         file, external = files.OnnxFile(upload.content, self._engine.limits), upload.external
         upload.content, upload.external = memoryview(b""), no_files
         network.checked_body(file.model, self._engine.limits)
-        weights = file.move_weights(external(file.external_locations()), self._models.put_weight)
-        graph = self._models.put_weight(file.without_notes())
+        weights = file.move_weights(external(file.external_locations()), models.put_weight)
+        graph = models.put_weight(file.without_notes())
         return {"onnx": graph, "exact": upload.exact, "weights": sorted({graph, *weights})}
 
-    def _stored_spec(self, upload: SpecUpload) -> Json:
+    def _stored_spec(self, models: Models, upload: SpecUpload) -> Json:
         if upload.exact:
             message = "exact is for ONNX files; in a spec, each convolution has its own alg"
             raise InvalidArgument(message, field="exact")
         spec_text(upload.document)  # which refuses one that is too large
         spec = self._resolver.read(upload.document, {}, upload.constants)
         bound = set(spec.problem.spec.constants.values())
-        weights = {self._models.put_weight(spec.literals[id].array) for id in spec.literals}
+        weights = {models.put_weight(spec.literals[id].array) for id in spec.literals}
         upload.constants = {}
         return {
             "primitive": spec.problem.document,

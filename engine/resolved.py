@@ -25,6 +25,7 @@ class ResolvedSpec:
     model: ModelVersion | None = None
     network: "Network | None" = None  # which gives the steps of an ONNX model, at each shape
     reference: Json | None = None  # the spec that names the model, if that gave its dims
+    max_batch: int = 0  # the most rows of a model's calls that run as one
 
 
 class Loading(Mapping[str, Constant]):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from primd.engine import descriptions, jobs
+from primd.engine import batching, descriptions, jobs
 from primd.engine.cpu.jit.isa import named_isa
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.engine import Creation, Engine
@@ -99,6 +99,21 @@ class Session:
         execute = partial(self._execute, spec, creation, inputs, wanted)
         return self.sequences.run(request, creation.primitive, execute)
 
+    def execute_together(
+        self, spec: ResolvedSpec, calls: Sequence[batching.Call]
+    ) -> list[Execution]:
+        """Calls of equal `batching.likeness`. A refusal does not say which of them is at fault."""
+        assert spec.model
+        inputs = batching.joined([call.inputs for call in calls])
+        creation = self.find_primitive(spec, inputs) or self.prepare(spec, inputs)
+        wanted = [call.wanted for call in calls]
+        whole, lines = self._execute_model(spec.model, creation, inputs, wanted, None)
+        parts = batching.parted(whole.outputs, [call.output_shapes for call in calls])
+        return [
+            Execution(outputs, whole.milliseconds, own, len(calls))
+            for outputs, own in zip(parts, lines, strict=True)
+        ]
+
     def _execute(
         self,
         spec: ResolvedSpec,
@@ -110,7 +125,9 @@ class Session:
         if "mask" in inputs:
             check_mask(spec.problem, inputs)
         if spec.model:
-            return self._execute_model(spec.model, creation, inputs, wanted, state)
+            execution, (lines,) = self._execute_model(spec.model, creation, inputs, [wanted], state)
+            execution.lines, execution.batch_size = lines, min(spec.max_batch, 1)
+            return execution
         timed = wanted.execute or (self._logged is not None and self._logged.execute)
         execution = creation.primitive.execute(inputs, state, lines=timed)
         # Executing by id is no creation, unless the primitive had to be compiled again.
@@ -123,11 +140,12 @@ class Session:
         model: ModelVersion,
         creation: Creation,
         inputs: Mapping[str, Array],
-        wanted: Verbosity,
+        wanted: Sequence[Verbosity],
         state: State | None,
-    ) -> Execution:
+    ) -> tuple[Execution, list[list[str]]]:
+        """With the lines for each level that is `wanted`."""
         primitive, logged = creation.primitive, self._logged or Verbosity()
-        timed = any(x.execute and x.dispatch for x in (wanted, logged))
+        timed = any(x.execute and x.dispatch for x in (*wanted, logged))
         execution = primitive.execute(inputs, state, lines=timed)
         body = verbose.model_body(*model, primitive.problem, primitive.impl)
         whole = [verbose.timed("exec", body, execution.milliseconds)]
@@ -142,8 +160,7 @@ class Session:
 
         if self._logged:
             _log(selected(logged, with_dispatch=not creation.hit))
-        execution.lines = selected(wanted, with_dispatch=True)
-        return execution
+        return execution, [selected(level, with_dispatch=True) for level in wanted]
 
     def describe(self, spec: ResolvedSpec, creation: Creation, wanted: Verbosity) -> Json:
         lines = self._report(wanted, creation, creation.lines, [])

@@ -57,15 +57,17 @@ class Versions:
     def read(self, definition: Json) -> ResolvedSpec:
         checkpoint(_SECONDS_TO_READ)
         limits, load = self._engine.limits, self._weight
+        max_batch = definition.get("max_batch", 0)
         if "primitive" in definition:
             problem = describe(definition["primitive"], {}, limits)
-            return ResolvedSpec(problem, Loading(set(definition["weights"]), load), by_id=True)
+            weights = Loading(set(definition["weights"]), load)
+            return ResolvedSpec(problem, weights, by_id=True, max_batch=max_batch)
         from primd.engine.importers.onnx import files, network  # late, as `onnx` is slow to load
 
         identity = {key: definition[key] for key in ("onnx", "exact")}
         proto = files.parse_stored(raw(load(definition["onnx"]).array))
         found = network.Network(proto, id_of(identity), load, limits, exact=definition["exact"])
-        return ResolvedSpec(found.problem, by_id=True, network=found)
+        return ResolvedSpec(found.problem, by_id=True, network=found, max_batch=max_batch)
 
     def keep(self, definition: Json, spec: ResolvedSpec, model: ModelVersion) -> None:
         """`spec` is what `read` gave."""

@@ -25,6 +25,7 @@ Tensors = Mapping[str, TensorLike]
 Log = os.PathLike[str] | str | bytes
 Upload = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Progress = Callable[[int], object]
+Query = tuple[tuple[str, str], ...]
 NO_TENSORS: Mapping[str, Any] = MappingProxyType({})
 
 Operation = Literal[
@@ -60,7 +61,7 @@ class Call:
     file: Path | None = None  # in place of `text` or `tensors`
     progress: Progress | None = None  # gets the bytes of `file` read so far
     version: str | None = None  # of the model
-    query: tuple[tuple[str, str], ...] = ()
+    query: Query = ()
     sequence: SequenceCall | None = None
 
 
@@ -144,7 +145,7 @@ def about_spec(operation: Operation, spec: Spec, **options: object) -> Call:
     return Call(operation, text=to_json({"primitive": spec, **given}))
 
 
-def _flag(name: str, is_set: bool) -> tuple[tuple[str, str], ...]:
+def _flag(name: str, is_set: bool) -> Query:
     return ((name, "true"),) if is_set else ()
 
 
@@ -155,14 +156,16 @@ def upload(tensors: Upload, keep_dtypes: bool) -> Call:
     return Call("upload", file=Path(tensors), query=query)
 
 
-def load_onnx(name: str, path: Path, exact: bool, progress: Progress | None) -> Call:
-    return Call("load_model", name, file=path, progress=progress, query=_flag("exact", exact))
+def load_options(exact: bool, max_batch: int | None) -> Query:
+    return _flag("exact", exact) + (() if max_batch is None else (("max_batch", str(max_batch)),))
 
 
-def load_spec(name: str, spec: Spec, constants: Tensors, exact: bool) -> Call:
-    return Call(
-        "load_model", name, to_json(spec), _as_arrays(constants), query=_flag("exact", exact)
-    )
+def load_onnx(name: str, path: Path, options: Query, progress: Progress | None) -> Call:
+    return Call("load_model", name, file=path, progress=progress, query=options)
+
+
+def load_spec(name: str, spec: Spec, constants: Tensors, options: Query) -> Call:
+    return Call("load_model", name, to_json(spec), _as_arrays(constants), query=options)
 
 
 def about_model(operation: Operation, name: str, version: int | None) -> Call:

@@ -1,5 +1,6 @@
 """The blocking and the async client."""
 
+import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -98,13 +99,15 @@ class Client(_BaseClient):
         constants: Tensors = NO_TENSORS,
         *,
         exact: bool = False,
+        max_batch: int | None = None,
         progress: Progress | None = None,
     ) -> Model:
         """Stores an ONNX file or a spec as the model's next version, and returns that version.
 
-        `exact` keeps an ONNX file's convolutions direct. `progress` gets the bytes sent so far.
+        `exact` keeps an ONNX file's convolutions direct. With `max_batch`, a server runs calls that
+        wait together as one, up to that many rows. `progress` gets the bytes sent so far.
         """
-        description = self._send(_load_call(name, source, constants, exact, progress))
+        description = self._send(_load_call(name, source, constants, exact, max_batch, progress))
         return Model(self._transport, description, is_pinned=True)
 
     def model(self, name: str, version: int | None = None) -> Model:
@@ -216,9 +219,12 @@ class AsyncClient(_BaseClient):
         constants: Tensors = NO_TENSORS,
         *,
         exact: bool = False,
+        max_batch: int | None = None,
         progress: Progress | None = None,
     ) -> AsyncModel:
-        description = await self._send(_load_call(name, source, constants, exact, progress))
+        description = await self._send(
+            _load_call(name, source, constants, exact, max_batch, progress)
+        )
         return AsyncModel(self._transport, description, is_pinned=True)
 
     async def model(self, name: str, version: int | None = None) -> AsyncModel:
@@ -292,7 +298,12 @@ class AsyncClient(_BaseClient):
 
 
 def _load_call(
-    name: str, source: ModelSource, constants: Tensors, exact: bool, progress: Progress | None
+    name: str,
+    source: ModelSource,
+    constants: Tensors,
+    exact: bool,
+    max_batch: int | None,
+    progress: Progress | None,
 ) -> Call:
     try:
         check_name(name)  # which could not even be a part of a URL, such as ".."
@@ -300,11 +311,12 @@ def _load_call(
         raise from_refusal(refusal) from None
     if isinstance(source, _BUILDERS):
         raise _not_a_spec()
+    options = _calls.load_options(exact, None if max_batch is None else operator.index(max_batch))
     if isinstance(source, Mapping):
-        return _calls.load_spec(name, *apart(source, constants), exact)
+        return _calls.load_spec(name, *apart(source, constants), options)
     if constants or not isinstance(source, str | os.PathLike):
         raise TypeError("a model is the path of an .onnx file, or a spec with its constants")
-    return _calls.load_onnx(name, Path(source).expanduser(), exact, progress)
+    return _calls.load_onnx(name, Path(source).expanduser(), options, progress)
 
 
 def _not_a_spec() -> TypeError:

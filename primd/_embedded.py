@@ -17,7 +17,7 @@ class EmbeddedServer:
         short = len(tempfile.gettempdir()) < 70  # a socket's path has room for about 100 bytes
         folder = tempfile.mkdtemp(prefix="primd-", dir=None if short else "/tmp")
         self.socket = os.path.join(folder, "socket")
-        environment = {**child_environment(), "PRIMD_API_KEY": ""}
+        environment = {**child_environment(), "PRIMD_API_KEY": "", "PRIMD_INFERENCE_KEY": ""}
         self._owner = os.getpid()
         # The socket listens before the child starts, so the first request just waits for it.
         with socket.socket(socket.AF_UNIX) as listener:

@@ -170,10 +170,12 @@ class Operations:
         return {}
 
     def _model(self, call: Call) -> OnnxUpload | SpecUpload:
-        exact = "exact" in dict(call.query)
+        options = dict(call.query)
+        exact, max_batch = "exact" in options, int(options.get("max_batch", 0))
         if call.file is None:
-            return SpecUpload(self._parsed(call.text), self._arrays(call.tensors), exact)
+            return SpecUpload(self._parsed(call.text), self._arrays(call.tensors), exact, max_batch)
         upload = uploads.read_model(call.file, exact=exact)
+        upload.max_batch = max_batch
         self._settings.check_body_size(len(upload.content))
         if call.progress:
             call.progress(len(upload.content))

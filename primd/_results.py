@@ -8,8 +8,13 @@ class Result(Mapping[str, Array]):
     """A call's outputs by name, its verbose lines, and what a problem string left open."""
 
     def __init__(
-        self, outputs: dict[str, Array], verbose: list[str], assumed: Iterable[str] = ()
+        self,
+        outputs: dict[str, Array],
+        verbose: list[str],
+        assumed: Iterable[str] = (),
+        batch_size: int = 1,
     ) -> None:
+        self.batch_size = batch_size  # how many calls ran as one
         self._outputs, self.verbose, self.assumed = outputs, verbose, list(assumed)
 
     def __getitem__(self, name: str) -> Array:
@@ -37,4 +42,5 @@ class StoredTensor:
 
 def result_of(reply: tuple[Json, dict[str, Array]]) -> Result:
     document, outputs = reply
-    return Result(outputs, document["verbose"], document.get("assumed", ()))
+    batch_size = document.get("parameters", {}).get("batch_size", 1)
+    return Result(outputs, document["verbose"], document.get("assumed", ()), batch_size)

@@ -38,6 +38,10 @@ class NotFound(Refusal):
     status, code = 404, "not_found"
 
 
+class MethodNotAllowed(Refusal):
+    status, code = 405, "method_not_allowed"
+
+
 class Stalled(Refusal):
     status, code = 408, "stalled"
 
@@ -60,6 +64,10 @@ class Unsupported(InvalidArgument):
 
 class Damaged(InvalidArgument):
     code = "damaged"
+
+
+class Internal(Refusal):
+    status, code = 500, "internal"
 
 
 class Busy(Refusal):

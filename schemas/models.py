@@ -1,10 +1,12 @@
-"""The spec that stands for a stored model."""
+"""The spec that stands for a stored model, and the bound on its batches."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from primd.schemas.base import Model, Size
+
+MAX_BATCH = 4096  # rows
 
 
 def _as_text(found: Any) -> Any:

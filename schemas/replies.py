@@ -63,6 +63,9 @@ class Output(TensorInfo):
 class Outputs(ToProblem):
     outputs: list[Output]
     verbose: list[str]
+    parameters: dict[str, int] | None = Field(
+        None, description="Of a model that batches: `batch_size`, the calls that ran as one."
+    )
 
 
 class StoredTensor(BaseModel):
@@ -155,7 +158,7 @@ class Inference(BaseModel):
     model_version: str
     id: str | None = None
     outputs: list[Output]
-    parameters: dict[str, str]
+    parameters: dict[str, str | int]
 
 
 class ModelMetadata(BaseModel):
@@ -179,10 +182,13 @@ class ModelDescription(BaseModel):
     inputs: list[ModelTensor]
     outputs: list[ModelTensor]
     state: list[ModelTensor] | None = None
+    max_batch: int | None = Field(None, description="The most rows of calls that run as one.")
 
 
 class IndexRequest(Model):
-    ready: bool = Field(default=False, description="Leave out those that are damaged.")
+    ready: bool = Field(
+        default=False, description="Leave out those that are damaged, or failed to load."
+    )
 
 
 class IndexEntry(BaseModel):

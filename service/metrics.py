@@ -11,8 +11,10 @@ from prometheus_client.registry import Collector
 from primd.engine.cpu.jit.kernel import loaded_kernels
 from primd.engine.resolved import ModelVersion
 from primd.engine.session import Session
+from primd.service.logs import Logs
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.lanes import Lanes
+from primd.service.statistics import Statistics
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 
@@ -24,8 +26,9 @@ class _ModelSeries(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(self, session: Session, admission: Admission, lanes: Lanes) -> None:
+    def __init__(self, session: Session, admission: Admission, lanes: Lanes, logs: Logs) -> None:
         self._session, self._admission, self._lanes = session, admission, lanes
+        self._logs, self.statistics = logs, Statistics()
         self.received = self.sent = 0
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -74,9 +77,11 @@ class Metrics(Collector):
             series.kernel.observe(kernel_seconds)
 
     def counted_models(self) -> list[ModelVersion]:
-        return list(self._by_model)
+        return list({*self._by_model, *self.statistics.runs()})
 
     def forget_models(self, models: list[ModelVersion]) -> None:
+        for model in models:
+            self.statistics.forget(model)
         for model in self._by_model.keys() & models:
             for status in self._by_model.pop(model).requests:
                 self._model_requests.remove(*model, status)
@@ -91,6 +96,7 @@ class Metrics(Collector):
             ("cache_evictions", "Primitives dropped for room.", primitives.evictions),
             ("received_bytes", "Bytes of request bodies, decompressed.", self.received),
             ("sent_bytes", "Bytes of reply bodies.", self.sent),
+            ("log_lines_dropped", "Lines that the log's reader did not take.", self._logs.dropped),
         ):
             yield CounterMetricFamily(f"primd_{name}", text, count)
         for name, text, count in (
@@ -107,6 +113,11 @@ class Metrics(Collector):
             ("state_bytes", "Their state, and the replies kept for retries.", sequences.bytes),
         ):
             yield GaugeMetricFamily(f"primd_{name}", text, count)
+        text = "Runs of a model. A batch of calls is one."
+        runs = CounterMetricFamily("primd_model_executions", text, labels=["model", "version"])
+        for model, count in self.statistics.runs().items():
+            runs.add_metric(model, count)
+        yield runs
         queues = GaugeMetricFamily("primd_queue_depth", "Jobs waiting or running.", labels=["lane"])
         for lane in self._lanes.all:
             queues.add_metric([lane.name], lane.depth)

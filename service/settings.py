@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    DirectoryPath,
     Field,
+    FilePath,
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -20,11 +24,16 @@ import primd
 from primd.engine.limits import Limits
 from primd.engine.verbosity import Verbosity
 from primd.schemas.errors import InvalidArgument, OverLimit, brief
+from primd.schemas.models import MAX_BATCH
+from primd.schemas.names import check_name
 
 if TYPE_CHECKING:
     from primd.engine.engine import Engine
     from primd.engine.session import Session
     from primd.engine.stores import Stores
+
+_NEEDS = {"tls_key": "tls_cert", "inference_key": "api_key", "model_name": "model_repository"}
+_NO_LIMITS = ("max_isa", "max_batch")
 
 
 def _user_folder(variable: str, fallback: str) -> Path:
@@ -34,6 +43,14 @@ def _user_folder(variable: str, fallback: str) -> Path:
 def _verbosity(text: str) -> str:
     try:
         Verbosity.parse(text)
+    except InvalidArgument as refusal:
+        raise ValueError(refusal.message) from None
+    return text
+
+
+def _model_name(text: str) -> str:
+    try:
+        check_name(text)
     except InvalidArgument as refusal:
         raise ValueError(refusal.message) from None
     return text
@@ -55,12 +72,45 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
+    grpc_port: int | None = Field(
+        None, ge=0, le=65535, description="Also serve gRPC, on this port; 0 takes a free one."
+    )
+    tls_cert: FilePath | None = Field(
+        None, description="Serve TLS with this PEM certificate chain."
+    )
+    tls_key: FilePath | None = Field(
+        None, description="Its private key, unless the certificate's file has that too."
+    )
     api_key: str | None = Field(None, description="Require `Authorization: Bearer` with this key.")
+    inference_key: str | None = Field(
+        None, description="A second key, which can only call models and stored primitives."
+    )
     allowed_origins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)] = Field(
         (), description="Other sites whose pages may call: https://app.example,... or *."
     )
     verbose: Annotated[str, AfterValidator(_verbosity)] = Field(
         "none", description="Verbose lines on standard output: none, profile, dispatch, all, ..."
+    )
+    access_log: bool = Field(
+        False, description="A line of JSON on standard output for each request."
+    )
+    model_repository: DirectoryPath | None = Field(
+        None, description="Serve DIR/NAME/VERSION/model.onnx and DIR/NAME.onnx, read-only."
+    )
+    model_name: Annotated[str, AfterValidator(_model_name)] | None = Field(
+        None, description="The name of a repository that is itself one model, as KServe mounts it."
+    )
+    repository_poll_seconds: float = Field(
+        2, ge=0, allow_inf_nan=False, description="Between looks at the repository; 0 for never."
+    )
+    max_batch: int = Field(
+        0,
+        ge=0,
+        le=MAX_BATCH,
+        description="Batch served files, unless a config.pbtxt says otherwise.",
+    )
+    warm_stored_models: bool = Field(
+        True, description="Warm the data folder's models at the start."
     )
     data_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_DATA_HOME", "~/.local/share"),
@@ -117,6 +167,16 @@ class Settings(BaseSettings):
         30, description="How long SIGTERM waits for running requests."
     )
 
+    @field_validator(*_NEEDS)
+    @classmethod
+    def _has_what_it_needs(cls, value: object, info: ValidationInfo) -> object:
+        needed = _NEEDS[str(info.field_name)]
+        if value and not info.data.get(needed):
+            raise ValueError(f"it needs --{needed.replace('_', '-')} too")
+        if value and info.field_name == "inference_key" and value == info.data[needed]:
+            raise ValueError("it equals the API key, which can do everything; choose another")
+        return value
+
     @cached_property
     def limits(self) -> Limits:
         return Limits(**{name: getattr(self, name) for name in Limits.__dataclass_fields__})
@@ -157,7 +217,7 @@ class Settings(BaseSettings):
     def session(self, stores: "Stores") -> "Session":
         from primd.engine.session import Session
 
-        limits = {name: x for name, x in self if name.startswith("max_") and name != "max_isa"}
+        limits = {name: x for name, x in self if name.startswith("max_") and name not in _NO_LIMITS}
         logged = Verbosity.parse(self.verbose)
         return Session(
             self.engine(), stores, version=primd.__version__, limits=limits, logged=logged

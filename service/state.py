@@ -14,12 +14,18 @@ from primd.engine.resolver import NO_INPUTS, spec_text
 from primd.engine.sequences import ENDED, Key
 from primd.engine.stores import Stores
 from primd.schemas.errors import NotFound, TimedOut
+from primd.schemas.sequences import SequenceCall
 from primd.schemas.wire import Json
+from primd.service.keys import Keys
+from primd.service.logs import Logs
 from primd.service.metrics import Metrics
 from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.caller import Caller
-from primd.service.scheduler.lanes import Lane, Lanes
+from primd.service.scheduler.lane import Lane
+from primd.service.scheduler.lanes import Lanes
 from primd.service.settings import Settings
+from primd.service.stores.memory import open_memory
+from primd.service.stores.served_files import WithServedFiles
 
 T = TypeVar("T")
 
@@ -27,13 +33,21 @@ T = TypeVar("T")
 class ServerState:
     """Each method is a step of the session: at once if it is cached, and otherwise in its lane."""
 
-    def __init__(self, settings: Settings, stores: Stores) -> None:
-        self.settings = settings
-        self.session = settings.session(stores)
-        self.lanes = Lanes()
-        self.admission = Admission(settings.max_queue, settings.max_bytes_in_flight)
-        self.metrics = Metrics(self.session, self.admission, self.lanes)
+    def __init__(self, settings: Settings, stores: Stores, *, is_embedded: bool = False) -> None:
+        self.settings, self.keys = settings, Keys(settings)
+        self.served = WithServedFiles(open_memory(settings.max_store_bytes).models, stores.models)
+        self.session = settings.session(stores._replace(models=self.served))
+        self.lanes = Lanes(self.session.engine.machine.threads)
+        self.admission = Admission(settings.max_queue, settings.max_bytes_in_flight, self.lanes)
+        # An embedded server's one client raises each refusal itself.
+        self.logs = Logs(access=settings.access_log, refusals=not is_embedded)
+        self.metrics = Metrics(self.session, self.admission, self.lanes, self.logs)
+        self.callers: set[Caller] = set()  # of the requests that are open
         self._turns: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+
+    def close(self) -> None:
+        self.lanes.close()
+        self.logs.close()
 
     async def resolve(
         self, caller: Caller, document: object, inputs: Inputs = NO_INPUTS
@@ -54,6 +68,15 @@ class ServerState:
         return versions.find(name, version) or await caller.compute(
             self.lanes.specs, lambda: versions.load(name, version)
         )
+
+    async def in_sequence(
+        self, caller: Caller, latest: ResolvedSpec, sequence: SequenceCall
+    ) -> ResolvedSpec:
+        """For a call that names no version: a sequence stays on the one that it began on."""
+        assert latest.model
+        name, version = latest.model
+        begun_on = self.session.sequences.version_of(Key(name, sequence.id), sequence)
+        return latest if begun_on in (None, version) else await self.model(caller, name, begun_on)
 
     async def describe_model(self, name: str, version: str | None) -> Json:
         return await self.lanes.files.run(lambda: self.session.repository.describe(name, version))

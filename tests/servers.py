@@ -43,12 +43,14 @@ class Server:
                 preexec_fn=preexec_fn,
             )
         deadline = time.monotonic() + 600
-        while not (ready := re.search(r"ready at (http://\S+:(\d+))", self.stderr.read_text())):
+        while not (ready := re.search(r"ready at (https?://\S+:(\d+))", self.stderr.read_text())):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(self.stderr.read_text())
             time.sleep(0.02)
         self.url, self.port = ready[1], int(ready[2])
+        grpc = re.search(r"serves gRPC at (\S+)", self.stderr.read_text())
+        self.grpc = grpc and grpc[1]
 
     def http(self, **options):
         return httpx.Client(base_url=self.url, timeout=120, trust_env=False, **options)

@@ -50,6 +50,9 @@ def load_model(
         ),
     ],
     exact: Annotated[bool, typer.Option("--exact", help="Keep convolutions direct.")] = False,
+    max_batch: Annotated[
+        int | None, typer.Option(help="Run waiting calls as one, up to this many rows.")
+    ] = None,
     url: Server = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,9 +63,9 @@ def load_model(
     name = named[0] if named else name_from(Path(source).stem)
     with primd.Client(url or context.obj[0]) as client:
         if is_onnx_file(source):
-            model = load_with_progress(client, name, Path(source), exact=exact)
+            model = load_with_progress(client, name, Path(source), exact=exact, max_batch=max_batch)
         else:
-            model = client.load(name, read_spec(source), exact=exact)
+            model = client.load(name, read_spec(source), exact=exact, max_batch=max_batch)
     if as_json or context.obj[1]:
         print(json.dumps(model.description, indent=2))
     else:
@@ -81,7 +84,9 @@ def delete_model(
         client.delete_model(name, version)
 
 
-def load_with_progress(client: primd.Client, name: str, path: Path, *, exact: bool) -> primd.Model:
+def load_with_progress(
+    client: primd.Client, name: str, path: Path, *, exact: bool, max_batch: int | None = None
+) -> primd.Model:
     from primd._model_files import files_of  # late, as `onnx` is slow to load
 
     size = sum(file.stat().st_size for file in (path, *files_of(path).values()))
@@ -96,7 +101,7 @@ def load_with_progress(client: primd.Client, name: str, path: Path, *, exact: bo
             stage = "sending" if sent < size else "compiling"
             progress.update(bar, completed=min(sent, size - 1), description=stage)
 
-        return client.load(name, path, exact=exact, progress=show)
+        return client.load(name, path, exact=exact, max_batch=max_batch, progress=show)
 
 
 def _print_model(model: dict[str, Any]) -> None:
@@ -105,6 +110,7 @@ def _print_model(model: dict[str, Any]) -> None:
         return
     others = [str(number) for number in model["versions"] if number != model["version"]]
     title = f"{model['name']}, version {model['version']}"
+    title += f", in batches of up to {model['max_batch']}" if "max_batch" in model else ""
     print(f"{title} (also {', '.join(others)})" if others else title)
     print_table(
         ["", "name", "datatype", "dims"],

@@ -28,7 +28,7 @@ def serve_or_explain(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         settings = Settings(**flags)
-        from primd.service.http.server import serve  # late, because Numba takes a second to load
+        from primd.service.server import serve  # late, because Numba takes a second to load
 
         serve(settings, listener, files)
     except ValidationError as error:

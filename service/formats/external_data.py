@@ -17,8 +17,8 @@ def from_parts(parts: Sequence[Part], locations: list[str]) -> dict[str, memoryv
     """A part's name or its file name is the location, or else the last piece of that."""
     found = {}
     for location in locations:
-        path = _relative(location)
-        namesakes = [x for x in locations if _relative(x).name == path.name]
+        path = relative(location)
+        namesakes = [x for x in locations if relative(x).name == path.name]
         for wanted in (path, *[PurePosixPath(path.name)] * (len(namesakes) == 1)):
             if matches := [x for x in parts if wanted in map(PurePosixPath, x[:2])]:
                 found[location] = matches[0]
@@ -37,7 +37,7 @@ def from_parts(parts: Sequence[Part], locations: list[str]) -> dict[str, memoryv
 
 def beside(model: Path, location: str) -> Path:
     """A hub's cache holds links into one folder of blobs, so the linked model's folder counts."""
-    path = Path(os.path.realpath(model.parent / _relative(location)))
+    path = Path(os.path.realpath(model.parent / relative(location)))
     if not any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
         raise _outside(location)
     if not path.is_file():
@@ -59,7 +59,7 @@ def mapped(path: Path) -> memoryview:
         return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _relative(location: str) -> PurePosixPath:
+def relative(location: str) -> PurePosixPath:
     path = PurePosixPath(location.replace("\\", "/"))
     if path.is_absolute() or ".." in path.parts or not path.name or "\0" in location:
         raise _outside(location)

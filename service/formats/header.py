@@ -1,15 +1,16 @@
 """A message's JSON, checked and with its `data` as arrays. It may be read in a worker."""
 
 import json
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from primd.engine.layout.dtypes import Array
+from primd.engine.layout.dtypes import Array, DType
 from primd.engine.limits import Limits
 from primd.engine.literals import read_data, read_datatype, read_shape
 from primd.schemas.errors import InvalidArgument, Unreadable, brief
-from primd.schemas.wire import TensorType
+from primd.schemas.wire import DATATYPE_OF, TensorType
 from primd.service.formats import fields, foreign, json_text
 
 
@@ -75,6 +76,22 @@ def wrong_size(described: int, found: int, advice: str) -> Unreadable:
         f"the header describes {described} bytes of tensors but {following} follow it; "
         f"check {advice}"
     )
+
+
+def check_stored(name: str, declared: DeclaredType, array: Array) -> None:
+    """A stored tensor is used as it is, so its declared type must be its own."""
+    same_type = declared.dtype is None or DType.of(declared.dtype) == DType.of(array.dtype)
+    shape = array.shape if declared.shape is None else declared.shape
+    declared_dims, stored_dims = ([n for n in dims if n != 1] for dims in (shape, array.shape))
+    either_flat = (
+        min(len(declared_dims), len(stored_dims)) <= 1 and math.prod(declared_dims) == array.size
+    )
+    if not (same_type and (declared_dims == stored_dims or either_flat)):
+        raise InvalidArgument(
+            f"{brief(name)} is a stored {DATATYPE_OF[array.dtype]} tensor of shape "
+            f"{list(array.shape)}, not as described here; leave out its datatype and shape",
+            field=name,
+        )
 
 
 def _check_outputs(outputs: object, limits: Limits) -> None:

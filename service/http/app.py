@@ -8,8 +8,9 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 import primd
+from primd.schemas.errors import InvalidArgument, MethodNotAllowed, NotFound
 from primd.service.http import openapi
-from primd.service.http.gateway import Gateway, error_reply
+from primd.service.http.gateway import Gateway, refusal_reply
 from primd.service.http.replies import json_reply
 from primd.service.http.routes import (
     execute,
@@ -53,16 +54,17 @@ def create_app(state: ServerState) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
-        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        kind = MethodNotAllowed if error.status_code == 405 else NotFound
         message = f"there is no route {request.method} {request.scope['path']!a:.100}; see /docs"
-        reply = error_reply(error.status_code, code, message)
+        reply = refusal_reply(request.scope["context"], kind(message))
         reply.headers.update(error.headers or {})
         return reply
 
     @app.exception_handler(RequestValidationError)
-    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+    async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         field = str(first["loc"][-1])
-        return error_reply(422, "invalid_argument", f"{field}: {first['msg']}", field)
+        refusal = InvalidArgument(f"{field}: {first['msg']}", field=field)
+        return refusal_reply(request.scope["context"], refusal)
 
     return app

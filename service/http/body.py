@@ -18,7 +18,7 @@ from primd.schemas.errors import Stalled, Unreadable, brief
 from primd.service.formats import foreign, json_text
 from primd.service.formats.spool import Spool
 from primd.service.http import workers
-from primd.service.http.stalls import watchdog
+from primd.service.scheduler.stalls import watchdog
 from primd.service.settings import Settings
 
 T = TypeVar("T")

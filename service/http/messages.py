@@ -4,17 +4,16 @@ The header is read first, so that a request can be refused before its buffers ar
 """
 
 import asyncio
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from primd.engine.cache import Cache
-from primd.engine.layout.dtypes import Array, DType, aligned_empty
+from primd.engine.layout.dtypes import Array, aligned_empty
 from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, Unsupported, brief
 from primd.schemas.sequences import SequenceCall, sequence_call
-from primd.schemas.wire import DATATYPE_OF, HEADER_LENGTH, Payloads, TensorType
+from primd.schemas.wire import HEADER_LENGTH, Payloads, TensorType
 from primd.service.formats import foreign, header, multipart, npy, npz, safetensors
 from primd.service.formats.header import DeclaredType, Header
 from primd.service.formats.json_text import INLINE_BYTES
@@ -69,7 +68,7 @@ class Message:
     async def read_tensors(self) -> dict[str, Array]:
         for name, declared in self.declared.items():
             if name in self.arrays:
-                _check_stored(name, declared, self.arrays[name])
+                header.check_stored(name, declared, self.arrays[name])
         if not self.pending and self.body.is_read:
             return self.arrays
         # A page of these takes memory only once it is written, and by then the body has counted it.
@@ -183,20 +182,4 @@ async def _check_length(body: Body, text: bytes, length: int | None) -> None:
         raise Unreadable(
             f"{_LENGTH_HEADER} is {length} but the body's JSON has {found} bytes; "
             f"set it to {actual}"
-        )
-
-
-def _check_stored(name: str, declared: DeclaredType, array: Array) -> None:
-    """A stored tensor is used as it is, so its declared type must be its own."""
-    same_type = declared.dtype is None or DType.of(declared.dtype) == DType.of(array.dtype)
-    shape = array.shape if declared.shape is None else declared.shape
-    declared_dims, stored_dims = ([n for n in dims if n != 1] for dims in (shape, array.shape))
-    either_flat = (
-        min(len(declared_dims), len(stored_dims)) <= 1 and math.prod(declared_dims) == array.size
-    )
-    if not (same_type and (declared_dims == stored_dims or either_flat)):
-        raise InvalidArgument(
-            f"{brief(name)} is a stored {DATATYPE_OF[array.dtype]} tensor of shape "
-            f"{list(array.shape)}, not as described here; leave out its datatype and shape",
-            field=name,
         )

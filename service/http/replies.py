@@ -1,25 +1,19 @@
 """Responses: JSON, messages that carry tensors, and `.npy` files."""
 
 import asyncio
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from primd.engine.layout.dtypes import Array, Dims
-from primd.engine.layout.memory import Memory
 from primd.schemas import wire
-from primd.schemas.base import suggestion
-from primd.schemas.errors import InvalidArgument, OverLimit, brief
 from primd.schemas.json_values import dumps
 from primd.service.formats import classification, json_text, npy
+from primd.service.formats.selection import Encoding, Selection
 
-_BYTES_PER_NUMBER, _NS_PER_NUMBER = 24, 50  # to write one as JSON
-_BYTES_PER_CLASS, _NS_PER_CLASS = 64, 500  # to write one string of a classification
-_NS_PER_RANKED = 100  # at worst, when all values tie
 _BINARY_ENTRY = b'%b,"parameters":{"binary_data_size":%d}}'
 
 
@@ -52,70 +46,18 @@ def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(dumps(document), (), "application/json", status)
 
 
-class _Encoding(NamedTuple):
-    binary: bool
-    classes: int = 0  # how many of its highest values stand for the output; 0 for the output itself
-
-
-class Selection:
-    """Which outputs a request wants and in what form, checked before anything is computed.
-
-    `memory` and `nanoseconds` estimate what writing the reply takes.
-    """
-
-    def __init__(
-        self,
-        outputs: Mapping[str, Memory],
-        header: dict[str, Any],
-        named: Sequence[str],
-        accept: str,
-    ) -> None:
-        listed = header.get("outputs") or []
-        binary = bool((header.get("parameters") or {}).get("binary_data_output"))
-        self._as_file = npy.MEDIA_TYPE in accept
-        self._encodings: dict[str, _Encoding] = {}
-        self._cached_entries: list[bytes] | None = None  # if all outputs are binary tensors
-        for index, entry in enumerate([*listed, *named] or outputs):
-            name = entry.get("name") if isinstance(entry, dict) else entry
-            if not isinstance(name, str) or name not in outputs:
-                message = f"there is no output {brief(name)}; {suggestion(name, outputs)}"
-                raise InvalidArgument(message, field="outputs")
-            own = entry.get("parameters") if isinstance(entry, dict) else None
-            encoding = (
-                self._read_encoding(own, binary, outputs[name], index) if own else _Encoding(binary)
-            )
-            if self._encodings.setdefault(name, encoding) != encoding and index < len(listed):
-                message = f"{brief(name)} is asked for twice, in different forms; ask for it once"
-                raise InvalidArgument(message, field="outputs")
-        if self._as_file and len(self._encodings) > 1 and (listed or named):
-            raise InvalidArgument("a .npy file holds one output; select just one", field="outputs")
-        self.json_elements = self.memory = self.nanoseconds = self._strings = 0
-        for name, encoding in self._encodings.items():
-            self._add_costs(outputs[name].wire_shape, encoding)
-
-    def check(self, max_json_elements: int) -> None:
-        if self._strings > max_json_elements:
-            raise OverLimit(
-                f"the classification would hold {self._strings:,} strings, over the limit of "
-                f"{max_json_elements:,}; ask for fewer, or raise PRIMD_MAX_JSON_ELEMENTS",
-                field="outputs",
-            )
-        if self.json_elements > max_json_elements:
-            raise OverLimit(
-                f"the reply would hold {self.json_elements:,} numbers as JSON, over the limit of "
-                f"{max_json_elements:,}; set parameters.binary_data_output, or accept .npy",
-                field="outputs",
-            )
+class ReplyWriter(Selection):
+    _cached_entries: list[bytes] | None = None  # if all outputs are binary tensors
 
     def reply(self, outputs: Mapping[str, Array], fields: dict[str, Any]) -> Reply:
         """A large one is written in pieces, so that a thread that calls this shares the GIL."""
-        if self._as_file:
-            array = outputs[next(iter(self._encodings))]
+        if self.as_file:
+            array = outputs[next(iter(self.encodings))]
             return Reply(npy.header(array), [array], npy.MEDIA_TYPE)
         if self._cached_entries is None:
             entries, arrays = self._entries(outputs)
         else:
-            entries, arrays = self._cached_entries, [outputs[name] for name in self._encodings]
+            entries, arrays = self._cached_entries, [outputs[name] for name in self.encodings]
         prefix = dumps({**fields, "outputs": []}).removesuffix(b"]}")
         header = b"".join([prefix, *entries, b"]}"])
         if not arrays:
@@ -128,7 +70,7 @@ class Selection:
         """The outputs' entries as pieces of JSON, and the payloads that follow the JSON."""
         pieces: list[bytes] = []
         arrays, is_cacheable = [], True
-        for name, encoding in self._encodings.items():
+        for name, encoding in self.encodings.items():
             if pieces:
                 pieces.append(b",")
             write = _write_classes if encoding.classes else _write_tensor
@@ -139,38 +81,8 @@ class Selection:
             self._cached_entries = pieces
         return pieces, arrays
 
-    def _read_encoding(
-        self, parameters: dict[str, Any], binary: bool, md: Memory, index: int
-    ) -> _Encoding:
-        own, classes = parameters.get("binary_data"), int(parameters.get("classification") or 0)
-        if classes < 0:
-            fault = f"classification is {brief(classes)}; give a count of classes"
-        elif classes and self._as_file:
-            fault = "a classification is strings, which no .npy reply holds; leave out Accept"
-        elif classes and md.dtype.is_sent_as_bytes:
-            fault = f"a classification would rank the bytes that {md.dtype} travels as; use f32"
-        elif classes and (md.is_blocked or md.has_gaps):
-            fault = "a classification would rank this layout's padding; give the output a plain tag"
-        else:
-            return _Encoding(binary if own is None else own, classes)
-        raise InvalidArgument(fault, field=f"outputs.{index}.parameters.classification")
 
-    def _add_costs(self, shape: Dims, encoding: _Encoding) -> None:
-        if encoding.classes:
-            strings = math.prod(classification.result_shape(shape, encoding.classes))
-            self._strings += strings
-            self.memory += _BYTES_PER_CLASS * strings + classification.scratch_bytes(shape)
-            self.nanoseconds += _NS_PER_CLASS * strings + _NS_PER_RANKED * math.prod(shape)
-        elif not (encoding.binary or self._as_file):
-            count = math.prod(shape)
-            self.json_elements += count
-            self.memory += _BYTES_PER_NUMBER * count
-            self.nanoseconds += _NS_PER_NUMBER * count
-
-
-def _write_tensor(
-    pieces: list[bytes], name: str, array: Array, encoding: _Encoding
-) -> Array | None:
+def _write_tensor(pieces: list[bytes], name: str, array: Array, encoding: Encoding) -> Array | None:
     """Adds an output's entry to the pieces of the JSON. Returns its payload, if it is binary."""
     prefix = _entry_prefix(name, wire.DATATYPE_OF[array.dtype], array.shape)
     if encoding.binary:
@@ -181,7 +93,7 @@ def _write_tensor(
 
 
 def _write_classes(
-    pieces: list[bytes], name: str, array: Array, encoding: _Encoding
+    pieces: list[bytes], name: str, array: Array, encoding: Encoding
 ) -> Array | None:
     prefix = _entry_prefix(
         name, "BYTES", classification.result_shape(array.shape, encoding.classes)

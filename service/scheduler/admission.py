@@ -1,7 +1,8 @@
 """Bounds on the work in flight. Beyond them a request is told to come back."""
 
 from primd.schemas.errors import Busy
-from primd.service.http.stalls import watchdog
+from primd.service.scheduler.lanes import Lanes
+from primd.service.scheduler.stalls import watchdog
 
 _MAX_LAG_SECONDS = 1  # a sender this far behind gives up its place in a full queue
 
@@ -9,13 +10,16 @@ _MAX_LAG_SECONDS = 1  # a sender this far behind gives up its place in a full qu
 class Admission:
     """Used from the event loop alone."""
 
-    def __init__(self, max_requests: int, max_bytes: int) -> None:
+    def __init__(self, max_requests: int, max_bytes: int, lanes: Lanes) -> None:
+        self._lanes = lanes
         self._max_requests, self._max_bytes = max_requests, max_bytes
         self.requests = self.bytes = 0
         self._reservations: list[int] = []  # the bytes of each request that holds any
 
-    def enter(self) -> None:
-        if self.requests >= self._max_requests and not watchdog.time_out_slowest(_MAX_LAG_SECONDS):
+    def enter(self, owner: str) -> None:
+        if self.requests >= self._max_requests and not (
+            watchdog.time_out_slowest(_MAX_LAG_SECONDS) or self._lanes.make_room(owner)
+        ):
             raise Busy(f"{self.requests} requests are in flight; retry, or raise PRIMD_MAX_QUEUE")
         self.requests += 1
 

@@ -7,7 +7,7 @@ import pytest
 
 from primd.schemas.errors import TimedOut
 from primd.service.scheduler.caller import Caller
-from primd.service.scheduler.lanes import Lane
+from primd.service.scheduler.lane import Lane
 
 
 @pytest.mark.parametrize("spent_on", ["queue_seconds", "compute_seconds"])

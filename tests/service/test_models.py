@@ -155,7 +155,7 @@ def test_a_wrong_input_is_named(http, path, change, field, words):
 
 def test_no_query_is_ignored(http, path):
     refused(put(http, path, dense(), params={"exacct": 1}), 422, "exacct", "exact")
-    refused(put(http, path, dense(), params={"max_batch": 8}), 422, "max_batch")
+    refused(put(http, path, dense(), params={"max_batch": -8}), 422, "max_batch")
 
 
 def test_external_data_comes_in_the_same_form(http, path, tmp_path):

@@ -21,10 +21,10 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
+from primd.engine.sample_calls import TOKENS, usual_size
 from primd.schemas.base import MAX_RANK, suggestion
 from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
 
-_TOKENS = 16  # the guess at a sequence's length
 _LENGTHS = (7, 11, 23, 43, 77)  # each of which needs other kernels
 
 
@@ -66,6 +66,8 @@ class Network:
         inputs = {x.name: _input(x) for x in model.graph.input if x.name not in body.initializers}
         outputs = {x.name: _output(x) for x in model.graph.output}
         self._ranked = {x.name for x in model.graph.output if x.type.tensor_type.HasField("shape")}
+        nodes = [*model.graph.node, *(node for x in model.functions for node in x.node)]
+        self.quantizes_dynamically = any(x.op_type == "DynamicQuantizeLinear" for x in nodes)
         self.problem = Problem(GRAPH, inputs, outputs)
         vars(self.problem).update(id=id)
         self._free_dims = [
@@ -77,12 +79,13 @@ class Network:
         self.size_names = [str(inputs[name].dims[axis]) for name, axis in self._free_dims]
         usual: dict[str, int] = {}
         for size_name, (name, axis) in zip(self.size_names, self._free_dims, strict=True):
-            usual.setdefault(size_name, _usual_size(inputs[name], axis))
+            md = inputs[name]
+            usual.setdefault(size_name, usual_size(md.dims, md.dtype.numpy, axis))
         # A size of 1 is traced apart from all the others.
         trials = [tuple(max(usual[x], least) for x in self.size_names) for least in (1, 2)]
         # So that few calls have to compile a kernel.
-        for length in _LENGTHS if _TOKENS in usual.values() else ():
-            sizes = {1: 3, _TOKENS: length}  # the batch, and the sequence
+        for length in _LENGTHS if TOKENS in usual.values() else ():
+            sizes = {1: 3, TOKENS: length}  # the batch, and the sequence
             trials.append(tuple(sizes.get(usual[x], usual[x]) for x in self.size_names))
         self.trial_sizes = list(dict.fromkeys(trials))
 
@@ -153,15 +156,6 @@ class Network:
             outputs[name] = value
         graph.label = "a copy into an output"
         return graph, outputs
-
-
-def _usual_size(md: Memory, axis: int) -> int:
-    """A guess at a free dim, from what such inputs tend to be: images, audio, or else tokens."""
-    if axis == 0:
-        return 1
-    if md.rank == 4 and not {1, 3}.isdisjoint([md.dims[1], md.dims[3]]):
-        return 224
-    return 16000 if md.rank == 2 and not md.dtype.is_integer else _TOKENS
 
 
 def _input(info: ValueInfoProto) -> Memory:

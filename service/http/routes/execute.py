@@ -1,21 +1,23 @@
 from collections.abc import Callable
-from typing import Any
 
 from fastapi import APIRouter, Response
 
 from primd.engine.descriptions import assumptions
 from primd.engine.engine import Creation
+from primd.engine.primitive import Execution
 from primd.engine.resolved import ResolvedSpec
-from primd.engine.session import check_sequence, sequence_key
+from primd.engine.session import check_sequence
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.replies import Outputs
+from primd.schemas.wire import Json
+from primd.service import execution
 from primd.service.http import openapi
 from primd.service.http.context import Context, RequestContext
 from primd.service.http.messages import Message, read_message
-from primd.service.http.replies import Reply, Selection
+from primd.service.http.replies import Reply, ReplyWriter
+from primd.service.inference import batch_parameters
 
 router = APIRouter(prefix="/v1", tags=["execution"])
-_NS_PER_BYTE = 0.05
 
 
 @router.post("/execute", response_model=Outputs, openapi_extra=openapi.EXECUTE)
@@ -24,7 +26,7 @@ async def execute(context: Context) -> Response:
     message = await receive(context)
     spec = await context.state.resolve(context, spec_of(message), message.types)
     assumed = assumptions(spec.problem)
-    return await run(context, message, spec, lambda lines: {"verbose": lines, **assumed})
+    return await run(context, message, spec, lambda done: _fields(done) | assumed)
 
 
 @router.post("/primitives/{id}/execute", response_model=Outputs, openapi_extra=openapi.MESSAGE)
@@ -51,13 +53,18 @@ async def receive(context: RequestContext) -> Message:
     return message
 
 
+def _fields(done: Execution) -> Json:
+    parameters = batch_parameters(done)
+    return {"verbose": done.lines, **({"parameters": parameters} if parameters else {})}
+
+
 async def run(
     context: RequestContext,
     message: Message,
     spec: ResolvedSpec,
-    fields: Callable[[list[str]], dict[str, Any]] = lambda lines: {"verbose": lines},
+    fields: Callable[[Execution], Json] = _fields,
 ) -> Reply:
-    """`fields` makes the reply's fields other than its outputs, from the verbose lines."""
+    """`fields` makes the reply's fields other than its outputs."""
     state, verbosity = context.state, context.verbosity
     context.model, sequence = spec.model, message.sequence
     check_sequence(spec, sequence)
@@ -65,53 +72,41 @@ async def run(
         spec.network.sizes(message.types)
         await message.read_tensors()
     creation = await state.prepare(context, spec, message.arrays if spec.network else message.types)
-    primitive, context.kind = creation.primitive, spec.problem.spec.kind
+    context.kind = spec.problem.spec.kind
     selection = _selection(context, message, creation)
     inputs = await message.read_tensors()  # first, so that a sender who stalls holds nothing
-    context.reserve(primitive.memory + selection.memory)
-
-    def work() -> Reply:
-        execution = state.session.execute(
-            spec, creation, inputs, verbosity, sequence, message.stored
-        )
-        context.kernel_seconds = execution.milliseconds / 1e3
-        state.metrics.kernel(context.kind).observe(context.kernel_seconds)
-        return selection.reply(execution.outputs, fields(execution.lines))
-
-    overhead = _NS_PER_BYTE * context.body.unpacked_size + selection.nanoseconds
-    lane = state.lanes.for_work(primitive.nanoseconds + overhead)
-    if sequence:  # never on the event loop, as it may have to wait for a call that was cancelled
-        key = sequence_key(spec, sequence.id)
-        return await state.in_turn(context, key, lane or state.lanes.short, work)
-    return await context.compute(lane, work)
+    return await execution.run(
+        context,
+        execution.Call(spec, creation, inputs, verbosity, sequence, message.stored),
+        selection,
+        context.body.unpacked_size,
+        lambda done: selection.reply(done.outputs, fields(done)),
+    )
 
 
 async def receive_for_model(
     context: RequestContext, name: str, version: str | None
 ) -> tuple[Message, ResolvedSpec]:
-    """Without a `version`, a sequence stays on the one that it began on."""
     state = context.state
     spec = await state.model(context, name, version)
     context.model = spec.model
     message = await receive(context)
     message.refuse_spec()
     if version is None and (sequence := message.sequence):
-        begun_on = state.session.sequences.version_of(sequence_key(spec, sequence.id), sequence)
-        if begun_on and (name, begun_on) != spec.model:
-            spec = await state.model(context, name, begun_on)
+        spec = await state.in_sequence(context, spec, sequence)
     return message, spec
 
 
-def _selection(context: RequestContext, message: Message, creation: Creation) -> Selection:
+def _selection(context: RequestContext, message: Message, creation: Creation) -> ReplyWriter:
     """Also checks the inputs' shapes, unless the last request with this header was the same."""
     wanted, accept = context.query.get("output", ()), context.headers.get("accept", "")
     problem = creation.primitive.problem
     key = (problem.id, creation.primitive.output_shapes, accept, *wanted)
-    selection: Selection | None = message.selections.get(key)
+    selection: ReplyWriter | None = message.selections.get(key)
     if selection is None:
         context.state.session.check_inputs(creation, message.types)
         named = [name for names in wanted for name in names.split(",")]
-        selection = Selection(problem.outputs, message.header, named, accept)
+        selection = ReplyWriter(problem.outputs, message.header, named, accept)
         selection.check(context.state.settings.max_json_elements)
         message.selections.clear()
         message.selections[key] = selection

@@ -1,31 +1,29 @@
-"""The Open Inference Protocol. A stored primitive is a model too, with the one version 1."""
+"""The Open Inference Protocol over HTTP."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-import primd
-from primd.engine.descriptions import signature
-from primd.engine.resolved import ResolvedSpec
 from primd.schemas.base import validated
-from primd.schemas.errors import NotFound, brief
+from primd.schemas.errors import NotFound
 from primd.schemas.names import ID
 from primd.schemas.replies import IndexEntry, IndexRequest, Inference, ModelMetadata
+from primd.service import inference
 from primd.service.http import openapi
-from primd.service.http.context import Context, RequestContext
+from primd.service.http.context import Context
 from primd.service.http.replies import json_reply
 from primd.service.http.routes import execute
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-_VERSION = "1"
 
 
 @router.get("")
 @router.get("/", include_in_schema=False)
 async def server_metadata() -> dict[str, Any]:
     """The server's name, version and extensions."""
-    extensions = ["binary_tensor_data", "classification", "model_configuration", "sequence"]
-    return {"name": "primd", "version": primd.__version__, "extensions": extensions}
+    return inference.server_metadata()
 
 
 @router.get("/health/live")
@@ -37,8 +35,9 @@ async def live() -> dict[str, bool]:
 
 @router.get("/health/ready")
 @router.head("/health/ready", include_in_schema=False)
-async def ready() -> dict[str, bool]:
-    """Whether it takes work. The server listens only while its engine is warm."""
+async def ready(context: Context) -> dict[str, bool]:
+    """Whether it takes work. The server listens only once its engine and its models are warm."""
+    context.state.served.check_ready()
     return {"ready": True}
 
 
@@ -48,21 +47,29 @@ async def repository_index(context: Context) -> Response:
     state, request = context.state, IndexRequest()
     if await context.body.peek(1):
         request = validated(IndexRequest, await context.body.json())
-    entries = await state.lanes.files.run(state.session.repository.index)
-    return json_reply([x for x in entries if x["state"] == "READY" or not request.ready])
+    return json_reply(await inference.index(state, only_ready=request.ready))
+
+
+@router.get("/models/stats")
+async def all_statistics(context: Context) -> dict[str, Any]:
+    """Counts and times of every model. If one is named "stats", this is its metadata instead."""
+    with suppress(NotFound):
+        return await inference.model_metadata(context, "stats", None)
+    return await inference.statistics(context.state, None, None)
+
+
+@router.get("/models/{id}/stats")
+@router.get("/models/{id}/versions/{version}/stats")
+async def statistics(context: Context, id: str, version: str | None = None) -> dict[str, Any]:
+    """Counts and times since the server started, as Triton's statistics extension has them."""
+    return await inference.statistics(context.state, id, version)
 
 
 @router.get("/models/{id}", response_model=ModelMetadata)
 @router.get("/models/{id}/versions/{version}", response_model=ModelMetadata)
 async def model_metadata(context: Context, id: str, version: str | None = None) -> Response:
     """The inputs and outputs of a model, or of a primitive."""
-    found = await _description(context, id, version)
-    tensors = {
-        side: [{key: entry[key] for key in ("name", "datatype", "shape")} for entry in found[side]]
-        for side in ("inputs", "outputs")
-    }
-    versions = list(map(str, found["versions"]))
-    return json_reply({"name": id, "versions": versions, "platform": "primd", **tensors})
+    return json_reply(await inference.model_metadata(context, id, version))
 
 
 @router.get("/models/{id}/ready")
@@ -71,7 +78,7 @@ async def model_metadata(context: Context, id: str, version: str | None = None) 
 @router.head("/models/{id}/versions/{version}/ready", include_in_schema=False)
 async def model_ready(context: Context, id: str, version: str | None = None) -> dict[str, Any]:
     """Compiles it, if this server has not, or has evicted it."""
-    await context.state.prepare(context, await _resolved(context, id, version))
+    await inference.make_ready(context, id, version)
     return {"name": id, "ready": True}
 
 
@@ -79,19 +86,7 @@ async def model_ready(context: Context, id: str, version: str | None = None) -> 
 @router.get("/models/{id}/versions/{version}/config")
 async def model_config(context: Context, id: str, version: str | None = None) -> dict[str, Any]:
     """The metadata, as Triton's model configuration."""
-    found = await _description(context, id, version)
-    tensors = {
-        side.removesuffix("s"): [
-            {"name": x["name"], "data_type": f"TYPE_{x['datatype']}", "dims": x["shape"]}
-            for x in found[side]
-        ]
-        for side in ("inputs", "outputs")
-    }
-    config = {"name": id, "platform": "primd", "backend": "primd", "max_batch_size": 0, **tensors}
-    if "state" in found:
-        idle = int(1e6 * context.state.settings.max_sequence_idle_seconds)
-        config["sequence_batching"] = {"max_sequence_idle_microseconds": idle}
-    return config
+    return await inference.model_config(context, id, version)
 
 
 @router.post("/models/{id}/infer", response_model=Inference, openapi_extra=openapi.MESSAGE)
@@ -101,32 +96,10 @@ async def model_config(context: Context, id: str, version: str | None = None) ->
 async def infer(context: Context, id: str, version: str | None = None) -> Response:
     """Executes a model or a primitive. The verbose lines are one string in `parameters.verbose`."""
     if ID.fullmatch(id):
-        spec, message = await _resolved(context, id, version), await execute.receive(context)
+        spec = await inference.resolved(context, id, version)
+        message = await execute.receive(context)
         message.refuse_spec()
     else:
         message, spec = await execute.receive_for_model(context, id, version)
-    echoed = {"id": message.header["id"]} if isinstance(message.header.get("id"), str) else {}
-    version = spec.model.version if spec.model else _VERSION
-    fields = {"model_name": id, "model_version": version, **echoed}
-    return await execute.run(
-        context,
-        message,
-        spec,
-        lambda lines: {**fields, "parameters": {"verbose": "\n".join(lines)}},
-    )
-
-
-async def _resolved(context: RequestContext, id: str, version: str | None) -> ResolvedSpec:
-    if not ID.fullmatch(id):
-        return await context.state.model(context, id, version)
-    if version not in (None, _VERSION):
-        raise NotFound(f"there is no version {brief(version)}; a primitive has just version 1")
-    return await context.state.stored(context, id)
-
-
-async def _description(context: RequestContext, id: str, version: str | None) -> dict[str, Any]:
-    if not ID.fullmatch(id):
-        return await context.state.describe_model(id, version)
-    spec = await _resolved(context, id, version)
-    await context.state.prepare(context, spec)
-    return {"versions": [_VERSION], **signature(spec.problem)}
+    fields = partial(inference.reply_fields, id, spec, message.header.get("id"))
+    return await execute.run(context, message, spec, fields)

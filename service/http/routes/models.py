@@ -2,9 +2,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from primd.engine.batching import checked_max_batch
 from primd.engine.sequences import Key
 from primd.schemas.base import suggestion
-from primd.schemas.errors import InvalidArgument, Unsupported, brief
+from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.names import check_name
 from primd.schemas.replies import ModelDescription, Outputs, Page
 from primd.service.http import openapi
@@ -16,6 +17,9 @@ from primd.service.http.routes.paging import After, Limit
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 Exact = Annotated[bool, Query(description="An ONNX file's convolutions never use Winograd.")]
+MaxBatch = Annotated[
+    int, Query(description="Calls that wait together run as one, up to this many rows.")
+]
 
 
 @router.put(
@@ -25,13 +29,16 @@ Exact = Annotated[bool, Query(description="An ONNX file's convolutions never use
     responses={200: {"model": ModelDescription}},
     openapi_extra=openapi.MODEL,
 )
-async def load_model(context: Context, name: str, exact: Exact = False) -> Response:
+async def load_model(
+    context: Context, name: str, exact: Exact = False, max_batch: MaxBatch = 0
+) -> Response:
     """Stores an ONNX file or a spec as a new version. 200 if it equals the latest."""
     state = context.state
     check_name(name)
     _check_query(context)
+    checked_max_batch(max_batch)  # before the body is read
     upload = await read_model(context.headers, context.body, state.settings)
-    upload.exact = exact
+    upload.exact, upload.max_batch = exact, max_batch
     description, is_new = await context.compute(
         state.lanes.models, lambda: state.session.repository.add(name, upload)
     )
@@ -97,8 +104,8 @@ async def _execute(context: RequestContext, name: str, version: str | None) -> R
 
 
 def _check_query(context: RequestContext) -> None:
-    for name in context.query.keys() - {"exact", "verbose"}:
-        if name == "max_batch":
-            raise Unsupported("calls are not batched; leave out max_batch", field=name)
-        message = f"{brief(name)} is not a parameter here; {suggestion(name, ['exact'])}"
+    for name in context.query.keys() - {"exact", "max_batch", "verbose"}:
+        message = (
+            f"{brief(name)} is not a parameter here; {suggestion(name, ['exact', 'max_batch'])}"
+        )
         raise InvalidArgument(message, field=name)
