@@ -1,19 +1,17 @@
 """What HTTP costs, beside a bare FastAPI echo route: `python -m benchmarks.service`. Needs wrk."""
 
 import re
-import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.peer_servers import served
 from benchmarks.problems import RELU
 from benchmarks.timing import heading, row
 from primd import _calls
@@ -21,19 +19,6 @@ from primd._messages import RequestBody, route
 from tests.servers import Server
 
 _ROUNDS, _SECONDS = 5, 1
-
-
-@contextmanager
-def echo_server() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        options = ["--fd", str(listener.fileno()), "--log-level", "critical", "--no-access-log"]
-        command = [sys.executable, "-m", "uvicorn", "benchmarks.echo:app", *options]
-        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
-            try:
-                yield f"http://127.0.0.1:{listener.getsockname()[1]}/echo"
-            finally:
-                process.kill()
 
 
 def requests_a_second(url: str, body: Path, header_length: int, connections: int) -> float:
@@ -64,7 +49,7 @@ def throughput(server: Server, echo: str, folder: Path) -> None:
             rounds = [
                 [
                     requests_a_second(url, body, len(content) - x.nbytes, connections)
-                    for url in (server.url + path, echo)
+                    for url in (server.url + path, f"{echo}/echo")
                 ]
                 for _ in range(_ROUNDS)
             ]
@@ -112,7 +97,7 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, echo_server() as echo:
+    with tempfile.TemporaryDirectory() as name, served("benchmarks.echo:app") as echo:
         folder = Path(name)
         heading("start", "seconds until ready")
         for cache in ("cold", "warm"):

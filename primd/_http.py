@@ -20,6 +20,7 @@ from primd._messages import RequestBody, ResponseReader, route
 from primd._pools import Pools, record_async_socket, record_socket
 
 _DEFAULT_RETRIES = 5
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256)
 
 
@@ -36,7 +37,7 @@ class _BaseTransport:
         self._target = lru_cache(1024)(partial(_target, base, options.verbose))
         self._headers = [(b"host", base.netloc), (b"user-agent", b"primd")]
         if url and (key := options.api_key or os.environ.get("PRIMD_API_KEY")):
-            self._headers.append((b"authorization", f"Bearer {key}".encode()))
+            self._headers.append((b"authorization", f"Bearer {key.strip()}".encode()))
         self._timeouts = httpx.Timeout(self._timeout, connect=10).as_dict()
         # Made once for all pools, because loading certificates is slow.
         self._tls = httpx.create_ssl_context(verify=url is not None)
@@ -73,6 +74,7 @@ class _BaseTransport:
         if self._server and (why := self._server.why_ended()):
             raise Error(why, code="unreachable") from None
         is_permanent = isinstance(error, httpx.ReadTimeout | httpx.UnsupportedProtocol)
+        is_permanent |= _UNTRUSTED in str(error)
         if is_permanent or attempt >= self._retries:
             raise Error(self._explain(error), code="unreachable") from error
         return _backoff(attempt)
@@ -84,6 +86,8 @@ class _BaseTransport:
                 "if the call needs longer, raise the client's `timeout`"
             )
         advice = "see stderr" if self._server else "check that `primd serve` runs there"
+        if _UNTRUSTED in str(error):
+            advice = "if its certificate is your own, name its authority's file in SSL_CERT_FILE"
         return f"no answer from {self._url} ({str(error) or type(error).__name__}); {advice}"
 
 

@@ -93,7 +93,7 @@ def pytest_collection_finish():
 _SYSTEM_TESTS = {
     *("cancellation", "docs", "durability", "fork", "model_clients", "model_storage"),
     *("overload", "page", "page_files", "page_tensors", "replicas", "standard_clients"),
-    *("benchdnn_command", "vectors"),
+    *("benchdnn_command", "vectors", "grpc", "repository", "operating", "load"),
 }
 
 

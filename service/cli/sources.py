@@ -37,8 +37,12 @@ def opened_spec(
 
 
 def with_dims(spec: dict[str, Any], dims: list[str] | None) -> dict[str, Any]:
-    sizes = dict(_size(text) for group in dims or () for text in group.split(","))
+    sizes = read_dims(dims)
     return {**spec, "dims": {**spec.get("dims", {}), **sizes}} if sizes else spec
+
+
+def read_dims(dims: list[str] | None) -> dict[str, int]:
+    return dict(_size(text) for group in dims or () for text in group.split(","))
 
 
 def _size(text: str) -> tuple[str, int]:

@@ -46,7 +46,9 @@ def _skip_value(tokens: Tokenizer) -> None:
             unclosed.append(_CLOSERS[tokens.token])
         elif tokens.token in _CLOSERS.values() and [tokens.token] != [unclosed and unclosed.pop()]:
             raise ParseError(f"a {tokens.token} closes nothing")
-        if not tokens.TryConsumeByteString():
+        if tokens.token.startswith(("'", '"')):
+            tokens.ConsumeByteString()
+        else:
             tokens.NextToken()
         if not unclosed:
             return

@@ -1,0 +1,49 @@
+"""`primd load` on a model."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.onnx_models import saved
+from tests.servers import PRIMD, environment
+from tests.service.test_batching import encoder, ids
+
+
+@pytest.fixture
+def load(server, client, tmp_path):
+    client.load("loaded", saved(encoder(), tmp_path / "m.onnx"), max_batch=8)
+    np.save(tmp_path / "ids.npy", ids(2))
+
+    def run(*words):
+        command = [*PRIMD, "load", *words, "--url", server.url, "--duration", "0.3"]
+        return subprocess.run(
+            command, env=environment(), cwd=tmp_path, capture_output=True, text=True
+        )
+
+    return run
+
+
+def test_a_model_is_loaded_at_each_concurrency(load):
+    alone, many = json.loads(
+        load("loaded", "--concurrency=1,16", "--dim=length=200", "--json").stdout
+    )
+    assert (alone["concurrency"], alone["errors"], alone["mean_batch_size"]) == (1, 0, 1)
+    assert many["errors"] == 0 and many["mean_batch_size"] > 1
+    assert "p99 ms" in load("loaded", "ids=ids.npy", "--concurrency", "1, 2").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["absent"], "there is no model 'absent'"),
+        (["loaded", "--dim", "lenght=3"], "length"),
+        (["loaded", "x=ids.npy"], "no input 'x'"),
+        (["m.onnx"], "primd models load"),
+        (["loaded", "--concurrency", "0"], "counts from 1"),
+    ],
+)
+def test_a_mistake_is_named(load, words, cause):
+    done = load(*words)
+    assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
