@@ -148,6 +148,12 @@ def test_any_replica_serves_any_id_and_each_id_keeps_to_one(cluster):
     assert len(shares) == 2 and min(shares.values()) >= 35, shares
 
 
+def test_every_replica_serves_a_model_with_a_name(cluster):
+    cluster.client.load("counter", counter())
+    for path in ("/v1/models/counter", "/v2/models/counter", "/v2/models/counter/versions/1/ready"):
+        assert len({cluster.answering(path) for _ in range(8)}) == 2, path
+
+
 def test_a_sequence_keeps_to_one_replica(cluster):
     model = cluster.client.load("counter", counter())
     sequences = [model.sequence() for _ in range(16)]
