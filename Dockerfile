@@ -10,13 +10,13 @@ COPY pyproject.toml constraints.txt ./
 RUN --mount=type=secret,id=pip_cert \
     if [ -s /run/secrets/pip_cert ]; then export PIP_CERT=/run/secrets/pip_cert; fi \
     && python3 -m venv /opt/primd \
-    && python3 -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > requirements.txt \
+    && python3 -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*p["dependencies"], *p["optional-dependencies"]["grpc"], sep="\n")' > requirements.txt \
     && /opt/primd/bin/pip install --quiet --only-binary :all: -c constraints.txt -r requirements.txt
 
 COPY . .
 RUN --mount=type=secret,id=pip_cert \
     if [ -s /run/secrets/pip_cert ]; then export PIP_CERT=/run/secrets/pip_cert; fi \
-    && /opt/primd/bin/pip install --quiet -c constraints.txt .
+    && /opt/primd/bin/pip install --quiet -c constraints.txt '.[grpc]'
 
 FROM ${BASE_IMAGE}
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin primd \
@@ -26,16 +26,18 @@ COPY --from=build /opt/primd /opt/primd
 ENV PATH=/opt/primd/bin:$PATH \
     PRIMD_HOST=0.0.0.0 \
     PRIMD_PORT=8000 \
+    PRIMD_GRPC_PORT=8001 \
     PRIMD_DATA_DIR=/var/lib/primd \
     PRIMD_CACHE_DIR=/var/cache/primd
 # Numeric, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 VOLUME /var/lib/primd
-EXPOSE 8000
+EXPOSE 8000 8001
 
-# http.client, because urllib would follow an inherited HTTP_PROXY.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python3", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['PRIMD_PORT']), timeout=4); c.request('GET', '/v2/health/ready'); sys.exit(c.getresponse().status != 200)"]
+# http.client, because urllib would follow an inherited HTTP_PROXY. A certificate need not name
+# 127.0.0.1, so it is not verified. The start period is for warming models.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10m \
+    CMD ["python3", "-c", "import http.client as h, os, ssl, sys; at = '127.0.0.1', int(os.environ['PRIMD_PORT']); c = h.HTTPSConnection(*at, timeout=4, context=ssl._create_unverified_context()) if os.environ.get('PRIMD_TLS_CERT') else h.HTTPConnection(*at, timeout=4); c.request('GET', '/v2/health/ready'); sys.exit(c.getresponse().status != 200)"]
 
 # No shell in between, so that SIGTERM reaches the server and it drains.
 ENTRYPOINT ["primd"]

@@ -13,6 +13,7 @@ services:
           cpus: ${CPUS_PER_REPLICA:-2} # primd sizes its thread pool by this quota
     environment:
       PRIMD_API_KEY: ${PRIMD_API_KEY:-}
+      PRIMD_INFERENCE_KEY: ${PRIMD_INFERENCE_KEY:-}
       PRIMD_DRAIN_SECONDS: "30"
     volumes:
       - data:/var/lib/primd

@@ -44,6 +44,8 @@ spec:
           ports:
             - name: http
               containerPort: 8000
+            - name: grpc
+              containerPort: 8001
           env:
             - name: PRIMD_DRAIN_SECONDS
               value: "30"
@@ -52,6 +54,12 @@ spec:
                 secretKeyRef:
                   name: primd
                   key: api-key
+            - name: PRIMD_INFERENCE_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: primd
+                  key: inference-key
+                  optional: true
           resources:
             requests:
               cpu: "2"
@@ -59,10 +67,11 @@ spec:
             limits:
               cpu: "2" # primd sizes its thread pool by this quota
               memory: 12Gi # above PRIMD_MAX_BYTES_IN_FLIGHT and PRIMD_MAX_PACKED_BYTES together
-          startupProbe:
-            httpGet: {path: /v2/health/ready, port: http}
+          startupProbe: # the port opens once the models are warm, which can take minutes
+            httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 2
-            failureThreshold: 30
+            timeoutSeconds: 2
+            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /v2/health/ready, port: http}
             periodSeconds: 5
@@ -103,6 +112,10 @@ spec:
     - name: http
       port: 8000
       targetPort: http
+    - name: grpc
+      port: 8001
+      targetPort: grpc
+      appProtocol: kubernetes.io/h2c
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

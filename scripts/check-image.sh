@@ -6,10 +6,10 @@ cd "$(dirname "$0")/.."
 
 fail() { echo "check-image: $*" >&2; exit 1; }
 [ "$(id -u)" = 0 ] || fail "debootstrap and chroot need root"
-if ! { command -v buildah && command -v debootstrap && command -v jq && command -v curl; } >/dev/null; then
+if ! { command -v buildah && command -v debootstrap && command -v jq && command -v curl && command -v openssl; } >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-        buildah debootstrap jq curl >/dev/null
+        buildah debootstrap jq curl openssl >/dev/null
 fi
 
 work=$(mktemp -d)
@@ -50,6 +50,8 @@ mapfile -t entrypoint < <(config '.Entrypoint + .Cmd | .[]')
 mapfile -t health < <(config '.Healthcheck.Test[1:][]')
 [[ $user =~ ^[1-9][0-9]*:[1-9][0-9]*$ ]] || fail "the user $user is root, or not numeric"
 [[ " ${variables[*]} " = *" PRIMD_HOST=0.0.0.0 "* ]] || fail "a published port would not reach the server"
+[ "$(config '.ExposedPorts | keys | join(" ")')" = "8000/tcp 8001/tcp" ] || fail "wrong exposed ports"
+[[ " ${variables[*]} " = *" PRIMD_GRPC_PORT=8001 "* ]] || fail "gRPC is not on its exposed port"
 
 # The image shares this machine's network here, so it listens on loopback only.
 as_image=("$(command -v chroot)" "--userspec=$user" "$root" env -i "${variables[@]}" PRIMD_HOST=127.0.0.1)
@@ -59,22 +61,33 @@ as_image=("$(command -v chroot)" "--userspec=$user" "$root" env -i "${variables[
 
 # As `docker run --read-only`: process 1 of its own namespace, and only the volume is writable.
 cp -a "$root$volume" "$work/volume"
-unshare --mount --pid --fork --kill-child bash -euc '
-    root=$1
-    mount --bind "$root" "$root"
-    mount -o remount,bind,ro "$root"
-    mount --bind "$2" "$root$3"
-    mount -t proc proc "$root/proc"
-    exec "${@:4}"' - "$root" "$work/volume" "$volume" \
-    "${as_image[@]}" PRIMD_PORT=0 "${entrypoint[@]}" >"$work/log" 2>&1 &
-sandbox=$!
-for _ in $(seq 600); do
-    port=$(sed -n 's|^primd is ready at http://127.0.0.1:\([0-9]*\).*|\1|p' "$work/log")
-    if [ -n "$port" ] || ! kill -0 "$sandbox" 2>/dev/null; then break; fi
-    sleep 0.2
-done
-[ -n "$port" ] || fail "the server did not start: $(cat "$work/log")"
-server=$(grep -ls "^PPid:[[:space:]]*$sandbox$" /proc/[0-9]*/status | cut -d/ -f3 || true)
+start() {
+    unshare --mount --pid --fork --kill-child bash -euc '
+        root=$1
+        mount --bind "$root" "$root"
+        mount -o remount,bind,ro "$root"
+        mount --bind "$2" "$root$3"
+        mount -t proc proc "$root/proc"
+        exec "${@:4}"' - "$root" "$work/volume" "$volume" \
+        "${as_image[@]}" PRIMD_PORT=0 PRIMD_GRPC_PORT=0 "$@" "${entrypoint[@]}" >"$work/log" 2>&1 &
+    sandbox=$!
+    for _ in $(seq 600); do
+        port=$(sed -n 's|^primd is ready at https\?://127.0.0.1:\([0-9]*\).*|\1|p' "$work/log")
+        if [ -n "$port" ] || ! kill -0 "$sandbox" 2>/dev/null; then break; fi
+        sleep 0.2
+    done
+    [ -n "$port" ] || fail "the server did not start: $(cat "$work/log")"
+    server=$(grep -ls "^PPid:[[:space:]]*$sandbox$" /proc/[0-9]*/status | cut -d/ -f3 || true)
+}
+stop() {
+    kill -TERM "$server"
+    timeout 20 tail --pid "$server" -f /dev/null || fail "SIGTERM did not stop the server"
+    status=0
+    wait "$sandbox" || status=$?
+    sandbox=
+    [ "$status" = 0 ] || fail "the server ended with status $status: $(cat "$work/log")"
+}
+start
 [ "$(awk '/^Uid:/ {print $2}' "/proc/$server/status")" = "${user%:*}" ] || fail "it does not run as $user"
 grep -q '^[^ ]* / [^ ]* ro[, ]' "/proc/$server/mounts" || fail "the root is not read-only"
 
@@ -93,14 +106,26 @@ compgen -G "$work/volume/*/$id*" >/dev/null || fail "the primitive $id is not on
 if grep -q libgomp "/proc/$server/maps"; then fail "the server loads OpenMP, which a base image may lack"; fi
 echo "serves as $user from a read-only root, and stores on its volume"
 
+# The reply's bytes are `ready: true`.
+"${as_image[@]}" python3 -c '
+import grpc, sys
+call = grpc.insecure_channel(sys.argv[1]).unary_unary("/inference.GRPCInferenceService/ServerReady")
+sys.exit(call(b"", timeout=20) != bytes([8, 1]))' "$(sed -n 's/^primd serves gRPC at //p' "$work/log")" ||
+    fail "gRPC does not answer: $(cat "$work/log")"
+echo "answers over gRPC"
+
 "${as_image[@]}" "PRIMD_PORT=$port" "${health[@]}" || fail "the health check fails on a ready server"
-kill -TERM "$server"
-timeout 20 tail --pid "$server" -f /dev/null || fail "SIGTERM did not stop the server"
-status=0
-wait "$sandbox" || status=$?
-sandbox=
-[ "$status" = 0 ] || fail "the server ended with status $status: $(cat "$work/log")"
+stop
 if "${as_image[@]}" "PRIMD_PORT=$port" "${health[@]}" 2>/dev/null; then
     fail "the health check passes on a stopped server"
 fi
 echo "stops on SIGTERM; the health check passes before and fails after"
+
+openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=primd.example \
+    -keyout "$root/opt/key.pem" -out "$root/opt/cert.pem" 2>"$work/log" || fail "$(cat "$work/log")"
+chown "$user" "$root/opt/key.pem"
+tls=(PRIMD_TLS_CERT=/opt/cert.pem PRIMD_TLS_KEY=/opt/key.pem)
+start "${tls[@]}"
+"${as_image[@]}" "PRIMD_PORT=$port" "${tls[@]}" "${health[@]}" || fail "the health check fails with TLS"
+stop
+echo "the health check passes with TLS"
