@@ -5,7 +5,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=${1:-$root/docker}
 compose=$root/.peers/compose
-schemas=$root/.peers/kubernetes-validate
+kserve=$root/.peers/kserve
 PATH=$PATH:/usr/sbin
 
 if ! command -v haproxy >/dev/null; then
@@ -15,10 +15,7 @@ fi
 if [ ! -x "$compose/bin/docker-compose" ]; then
     micromamba create --quiet --yes --prefix "$compose" -c conda-forge docker-compose
 fi
-if [ ! -x "$schemas/bin/kubernetes-validate" ]; then
-    "${PYTHON:-python3}" -m venv "$schemas"
-    "$schemas/bin/pip" install --quiet --disable-pip-version-check kubernetes-validate
-fi
+"$root/scripts/install-kserve.sh"
 
 "$compose/bin/docker-compose" --file "$folder/compose.yaml" config --quiet
 echo "compose.yaml is valid"
@@ -28,5 +25,8 @@ LISTEN=127.0.0.1:8000 REPLICAS=primd:8000 NAMESERVER=127.0.0.1:53 \
     haproxy -c -dW -f "$folder/haproxy.cfg" >/dev/null
 echo "haproxy.cfg is valid"
 
-"$schemas/bin/kubernetes-validate" --strict "$folder/kubernetes.yaml"
+"$kserve/bin/kubernetes-validate" --strict "$folder/kubernetes.yaml"
 echo "kubernetes.yaml is valid"
+
+"$kserve/bin/python" "$root/scripts/check_kserve.py" "$folder"/kserve-*.yaml
+echo "kserve-*.yaml are valid"

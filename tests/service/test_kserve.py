@@ -1,0 +1,313 @@
+"""The ServingRuntime's container as KServe would start it, and KServe's own clients."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+import yaml
+
+from tests.onnx_models import B, W, X, dense, saved
+from tests.servers import CACHE_DIR, PRIMD, environment
+
+pytestmark = pytest.mark.system
+
+ROOT = Path(__file__).parents[2]
+KSERVE = ROOT / ".peers" / "kserve" / "bin" / "python"
+RUNTIME, STANDARD, KNATIVE = (
+    ROOT / "docker" / f"kserve-{name}.yaml" for name in ("runtime", "service", "knative")
+)
+SECRET = {"api-key": "for-owners", "inference-key": "for-callers"}
+# What Kubernetes sets for Services named primd and primd-grpc, unless service links are off.
+LINKS = {"PRIMD_PORT": "tcp://127.0.0.1:1", "PRIMD_GRPC_PORT": "tcp://127.0.0.1:2"}
+
+
+def need(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("REQUIRE_PEERS") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def kserve():
+    need(KSERVE.exists(), "KServe's package is not installed; try scripts/install-kserve.sh")
+    return KSERVE
+
+
+def merged(service):
+    """The runtime's container under the service's: its args follow, and its env wins by name."""
+    text = RUNTIME.read_text().replace("{{.Name}}", service["metadata"]["name"])
+    (base,) = yaml.safe_load(text)["spec"]["containers"]
+    model = service["spec"]["predictor"]["model"]
+    return base | model | {x: base[x] + model.get(x, []) for x in ("args", "env")}
+
+
+def variables(container):
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    assert 'ENTRYPOINT ["primd"]' in dockerfile and "command" not in container
+    image = dict(re.findall(r"^ +(PRIMD_\w+)=(\S+)", dockerfile, re.M))
+    own = {
+        x["name"]: x["value"] if "value" in x else SECRET[x["valueFrom"]["secretKeyRef"]["key"]]
+        for x in container["env"]
+    }
+    inherited = {k: v for k, v in environment().items() if not k.startswith("PRIMD_")}
+    return inherited | image | LINKS | own
+
+
+def sandbox(container, mounts, models):
+    """Bubblewrap's arguments for this machine's files, read-only, with the pod's mounts."""
+    context = container["securityContext"]
+    assert context["readOnlyRootFilesystem"] and context["runAsUser"] != 0
+    command = ["bwrap", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--uid", str(context["runAsUser"]), "--gid", str(context["runAsGroup"])]
+    for entry in Path("/").iterdir():
+        if entry.is_symlink():
+            command += ["--symlink", os.readlink(entry), entry]
+        elif entry.name not in ("dev", "mnt", "var"):
+            command += ["--ro-bind-try", entry, entry]
+    # Python and this checkout may be under a folder that was left out.
+    for folder in (ROOT, sys.prefix, sys.base_prefix):
+        command += ["--ro-bind", folder, folder]
+    for path, folder in mounts.items():
+        command += ["--bind", folder, path]
+    return [*command, "--ro-bind", models, "/mnt/models", "--dev", "/dev", "--remount-ro", "/"]
+
+
+class Pod:
+    def __init__(self, container, host, pid, http):
+        self.container, self.host, self.pid, self.http = container, host, pid, http
+
+    def passes(self, probe):
+        """As the kubelet asks: with no key."""
+        probe = self.container[probe]
+        if get := probe.get("httpGet"):
+            url = f"http://{self.host}:{get['port']}{get['path']}"
+            return httpx.get(url, timeout=probe["timeoutSeconds"], trust_env=False).is_success
+        socket.create_connection((self.host, probe["tcpSocket"]["port"]), 5).close()
+        return True
+
+    def probes(self):
+        return {x: self.passes(f"{x}Probe") for x in ("startup", "liveness", "readiness")}
+
+    def port(self, name):
+        return next(x["containerPort"] for x in self.container["ports"] if x["name"] == name)
+
+    def check(self, model, w=W):
+        tensor = {"name": "x", "shape": X.shape, "datatype": "FP32", "data": X.ravel().tolist()}
+        reply = self.http.post(f"/v2/models/{model}/infer", json={"inputs": [tensor]})
+        assert reply.is_success, reply.text
+        (y,) = reply.json()["outputs"]
+        np.testing.assert_allclose(np.reshape(y["data"], y["shape"]), X @ w + B, atol=1e-4)
+
+
+@contextmanager
+def pod(folder, manifest):
+    """It serves `folder/models`. Afterwards, SIGTERM must stop it cleanly."""
+    need(shutil.which("bwrap"), "bubblewrap is not installed; try `apt-get install bubblewrap`")
+    container = merged(yaml.safe_load(manifest.read_text()))
+    # Like a pod, it has an address of its own, so the manifest's ports are free. It is on loopback.
+    host = "127." + ".".join(str(1 + secrets.randbelow(254)) for _ in range(3))
+    settings = variables(container) | {"PRIMD_HOST": host}
+    mounts = {x["mountPath"]: folder / x["name"] for x in container["volumeMounts"]}
+    mounts[settings["PRIMD_CACHE_DIR"]] = CACHE_DIR if manifest == STANDARD else folder / "empty"
+    assert len(mounts) == len(container["volumeMounts"])
+    for source in mounts.values():
+        source.mkdir(parents=True, exist_ok=True)
+
+    log, info = folder / "log", folder / "info"
+    with log.open("w") as out, info.open("w") as described:
+        command = [*sandbox(container, mounts, folder / "models"), "--info-fd", described.fileno()]
+        process = subprocess.Popen(
+            [*map(str, command), *PRIMD, *container["args"]],
+            cwd=ROOT,
+            env=settings,
+            stdout=out,
+            stderr=out,
+            pass_fds=[described.fileno()],
+        )
+    try:
+        startup = container["startupProbe"]
+        deadline = time.monotonic() + startup["periodSeconds"] * startup["failureThreshold"]
+        while "primd is ready at" not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        pid = json.loads(info.read_text())["child-pid"]
+        with httpx.Client(
+            base_url=f"http://{host}:{container['ports'][0]['containerPort']}",
+            headers={"authorization": f"Bearer {SECRET['inference-key']}"},
+            timeout=120,
+            trust_env=False,
+        ) as http:
+            yield Pod(container, host, pid, http)
+        os.kill(pid, signal.SIGTERM)
+        assert process.wait(25) == 0 and "Traceback" not in log.read_text(), log.read_text()
+    finally:
+        process.kill()
+        process.wait()
+
+
+def put(folder, path, w=W, **options):
+    target = folder / "models" / path
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return saved(dense(w), target, **options)
+
+
+ALL_PASS = {"startup": True, "liveness": True, "readiness": True}
+
+
+@pytest.fixture(scope="module")
+def standard(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pod")
+    put(folder, "model.onnx")
+    with pod(folder, STANDARD) as running:
+        yield running
+
+
+def test_a_lone_file_is_served_under_the_services_name(standard):
+    assert standard.probes() == ALL_PASS
+    standard.check("dense")
+
+
+def test_the_pod_is_not_root_and_can_write_only_to_its_volumes(standard):
+    process = Path("/proc", str(standard.pid))
+    assert (process / "uid_map").read_text().split()[0] == "10001"
+    assert re.search(r"^CapEff:\s+0+$", (process / "status").read_text(), re.M)
+    mounts = {x[4]: x[5] for x in map(str.split, (process / "mountinfo").read_text().splitlines())}
+    writable = {path for path, options in mounts.items() if options.startswith("rw")}
+    assert {"/", "/mnt/models"} <= mounts.keys()
+    assert {path for path in writable if not path.startswith("/dev")} == {
+        x["mountPath"] for x in standard.container["volumeMounts"]
+    }
+
+
+def test_the_metrics_are_where_the_annotations_say(standard):
+    notes = yaml.safe_load(RUNTIME.read_text())["spec"]["annotations"]
+    port, path = (notes[f"prometheus.kserve.io/{name}"] for name in ("port", "path"))
+    standard.check("dense")
+    owner = {"authorization": f"Bearer {SECRET['api-key']}"}
+    reply = standard.http.get(f"http://{standard.host}:{port}{path}", headers=owner)
+    assert re.search(r'^primd_model_requests_total{.*model="dense"', reply.text, re.M)
+
+
+def test_a_download_with_other_files_starts_with_an_empty_cache(tmp_path):
+    put(tmp_path, "exported.onnx", location="exported.onnx.data")
+    (tmp_path / "models/README.md").write_text("A model.")
+    (tmp_path / "models/config.json").write_text("{}")
+    (tmp_path / "models/.cache/huggingface").mkdir(parents=True)
+    with pod(tmp_path, KNATIVE) as running:
+        assert running.probes() == ALL_PASS
+        running.check("dense")
+
+
+def test_versions_are_served_under_the_services_name(tmp_path):
+    put(tmp_path, "1/model.onnx")
+    put(tmp_path, "2/model.onnx", -W)
+    with pod(tmp_path, STANDARD) as running:
+        assert running.probes() == ALL_PASS
+        running.check("dense", -W)
+        running.check("dense/versions/2", -W)
+
+
+def test_tritons_layout_on_a_volume_keeps_its_names(tmp_path):
+    put(tmp_path, "first/1/model.onnx")
+    put(tmp_path, "second/3/model.onnx", -W)
+    config = 'name: "second"\nplatform: "onnxruntime_onnx"\nmax_batch_size: 8\n'
+    (tmp_path / "models/second/config.pbtxt").write_text(config)
+    (tmp_path / "models/lost+found").mkdir(mode=0)  # at the top of a disk, and only root's
+    with pod(tmp_path, STANDARD) as running:
+        assert running.probes() == ALL_PASS
+        running.check("first")
+        running.check("second", -W)
+        assert running.http.get("/v2/models/dense").status_code == 404
+    (tmp_path / "models/lost+found").rmdir()
+
+
+def test_a_broken_model_is_alive_but_not_ready_until_it_is_mended(tmp_path):
+    file = put(tmp_path, "model.onnx")
+    whole = file.rename(tmp_path / "whole")
+    file.write_bytes(whole.read_bytes()[:100])
+    with pod(tmp_path, STANDARD) as running:
+        assert running.probes() == ALL_PASS | {"readiness": False}
+        whole.replace(file)
+        deadline = time.monotonic() + 120
+        while not running.passes("readinessProbe"):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        running.check("dense")
+
+
+@pytest.mark.parametrize(
+    ("transport", "refusals"),
+    [("rest", [404, 422, 401]), ("grpc", ["NOT_FOUND", "INVALID_ARGUMENT", "UNAUTHENTICATED"])],
+)
+def test_kserves_own_clients(kserve, standard, transport, refusals):
+    address = {
+        "rest": f"http://{standard.host}:{standard.port('http')}",
+        "grpc": f"{standard.host}:{standard.port('grpc')}",
+    }[transport]
+    script = Path(__file__).with_name("kserve_client.py")
+    done = subprocess.run(
+        [kserve, "-I", script, transport, address, SECRET["inference-key"]],
+        input=json.dumps(X.tolist()),
+        env={k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert [found[x] for x in ("live", "ready", "model_ready")] == [True] * 3
+    for reply in found["replies"]:
+        assert isinstance(reply, dict), reply
+        assert (reply["id"], reply["model"]) == ("call-1", "dense")
+        np.testing.assert_allclose(reply["outputs"]["y"], X @ W + B, atol=1e-4)
+    assert [found[x] for x in ("absent_model", "wrong_shape", "wrong_key")] == refusals
+
+
+MISTAKES = [
+    (RUNTIME, "protocolVersions:", "protocolVersion:", "'protocolVersion' was unexpected"),
+    (RUNTIME, "readOnlyRootFilesystem", "readonlyRootFilesystem", "was unexpected"),
+    (RUNTIME, "autoSelect: false", 'autoSelect: "no"', "is not of type 'boolean'"),
+    (RUNTIME, 'port: "8080"', "port: 8080", "is not of type 'string'"),
+    (RUNTIME, "periodSeconds: 5", "periodSeconds: 5s", "is not of type"),
+    (RUNTIME, "/v1alpha1", "/v1beta1", "unknown kind"),
+    (RUNTIME, "name: kserve-container", "name: primd", "no container is named"),
+    (RUNTIME, "{{.Name}}", "{{.name}}", "unknown placeholder"),
+    (RUNTIME, "- name: primd-data", "- name: data", "both declared and mounted"),
+    (STANDARD, "storageUri", "storageURI", "'storageURI' was unexpected"),
+    (STANDARD, "secretKeyRef", "secretRef", "'secretRef' was unexpected"),
+    (STANDARD, "minReplicas: 2", 'minReplicas: "2"', "is not of type 'integer'"),
+    (STANDARD, "minReplicas: 2", "minReplicas: 9", "above maxReplicas"),
+    (STANDARD, "modelFormat: {name: onnx}", "", "'modelFormat' is a required property"),
+    (STANDARD, "{name: onnx}", "{name: sklearn}", "lacks the format"),
+    (STANDARD, "protocolVersion: v2", "protocolVersion: v1", "lacks the protocol"),
+    (STANDARD, "runtime: primd", "runtime: prmd", "no valid runtime"),
+    (STANDARD, "Mode: Standard", "Mode: standard", "unknown deploymentMode"),
+    (STANDARD, "Mode: Standard", "Mode: Knative", "Knative refuses lifecycle"),
+    (KNATIVE, "name: http1", "name: http", "Knative allows one port"),
+    (KNATIVE, "scaleMetric: concurrency", "scaleMetric: cpu", "cannot scale on cpu"),
+]
+
+
+def test_the_check_of_the_manifests_finds_each_mistake(kserve, tmp_path):
+    paths = [tmp_path / f"{index}.yaml" for index in range(len(MISTAKES))]
+    for path, (manifest, right, wrong, _) in zip(paths, MISTAKES, strict=True):
+        path.write_text(manifest.read_text().replace(right, wrong))
+    done = subprocess.run(
+        [kserve, ROOT / "scripts/check_kserve.py", RUNTIME, STANDARD, KNATIVE, *paths],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and str(ROOT / "docker") not in done.stdout, done
+    for path, (*_, fault) in zip(paths, MISTAKES, strict=True):
+        assert re.search(f"^{re.escape(str(path))}: .*{fault}", done.stdout, re.M), (fault, done)
