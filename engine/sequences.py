@@ -79,7 +79,8 @@ class Sequences:
     def version_of(self, key: Key, call: SequenceCall) -> str | None:
         """That on which the sequence began, unless the call begins another."""
         sequence = self._live.get(key) or self._ended.get(key)
-        return sequence.version if sequence and not call.start else None
+        may_be_retry = call.step is not None and key in self._live
+        return sequence.version if sequence and (may_be_retry or not call.start) else None
 
     def run(
         self, request: Request, primitive: Primitive, execute: Callable[[State], Execution]

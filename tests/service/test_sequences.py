@@ -191,6 +191,17 @@ def test_a_retry_is_answered_and_not_applied(call):
     assert [outcome(call(1, id="r", step=3, end=True)) for _ in range(2)] == [4, 4]
 
 
+def test_a_retried_start_stays_on_its_version(client, http):
+    client.load("restarted", counter())
+    start = message(1, id="r", step=0, start=True)
+    first = http.post("/v2/models/restarted/infer", json=start).json()
+    client.load("restarted", counter(rows=4))
+    assert http.post("/v2/models/restarted/infer", json=start).json() == first
+    anew = http.post("/v2/models/restarted/infer", json=message(1, id="r", start=True)).json()
+    assert (first["model_version"], anew["model_version"]) == ("1", "2")
+    client.delete_model("restarted")
+
+
 def test_calls_at_once_take_turns(call):
     call(0, id="c", start=True)
     with ThreadPoolExecutor(8) as pool:
