@@ -15,6 +15,7 @@ from primd.schemas.models import MAX_BATCH
 from primd.schemas.wire import Json, TensorType
 
 _CHECKED_ROWS = 8
+_EXTREME_SCALES = (0, 100, -1e4)  # a threshold on all the rows may show only at such values
 
 
 class Call(NamedTuple):
@@ -85,6 +86,18 @@ def check(spec: ResolvedSpec, inputs: Sequence[Json], max_batch: int, run: Run) 
             raise CannotBatch.because("it gives NaN for sample data, which proves nothing")
         for count in sorted({2, len(calls)}):
             _compare(alone[:count], run(joined(calls[:count])))
+        has_floats = any(map(_is_float, calls[1].values()))
+        for scale in _EXTREME_SCALES if has_floats else ():
+            with np.errstate(over="ignore"):
+                extreme = {
+                    name: (x * np.float32(scale)).astype(x.dtype) if _is_float(x) else x
+                    for name, x in calls[1].items()
+                }
+            try:
+                apart, together = [alone[0], run(extreme)], run(joined([calls[0], extreme]))
+            except InvalidArgument:  # the calls of a batch that fails run alone
+                continue
+            _compare(apart, together)
     except CannotBatch:
         raise
     except (InvalidArgument, OverLimit) as refusal:
@@ -106,6 +119,10 @@ def _check_form(spec: ResolvedSpec, inputs: Sequence[Json]) -> None:
             "it quantizes dynamically, with one scale for all rows, so each row's result depends "
             "on the others"
         )
+
+
+def _is_float(x: Array) -> bool:
+    return x.dtype.kind not in "biu"
 
 
 def _one_row(inputs: Sequence[Json]) -> dict[str, TensorType]:

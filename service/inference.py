@@ -29,8 +29,10 @@ def server_metadata() -> Json:
 
 async def index(state: ServerState, *, only_ready: bool) -> list[Json]:
     entries = await state.lanes.files.run(state.session.repository.index)
-    entries += [] if only_ready else state.served.failures()
-    return [x for x in entries if x["state"] == "READY" or not only_ready]
+    # A version whose new files are broken is still ready, and has a reason.
+    failures = {(x["name"], x["version"]): x for x in state.served.failures()}
+    entries = [failures.pop((x["name"], x.get("version")), {}) | x for x in entries]
+    return [x for x in (*entries, *failures.values()) if x["state"] == "READY" or not only_ready]
 
 
 async def resolved(exchange: Exchange, id: str, version: str | None) -> ResolvedSpec:

@@ -37,7 +37,9 @@ _CONTENTS = {
     "FP32": ("fp32_contents", np.float32),
     "FP64": ("fp64_contents", np.float64),
 }
-_REQUEST = fields.MESSAGE._replace(parameters=fields.MESSAGE.parameters | {"verbose": str})
+# Each call has one reply, which is its final one, so no empty one is ever due.
+_OWN_PARAMETERS = {"verbose": str, "triton_enable_empty_final_response": bool}
+_REQUEST = fields.MESSAGE._replace(parameters=fields.MESSAGE.parameters | _OWN_PARAMETERS)
 
 
 class _Inputs(NamedTuple):

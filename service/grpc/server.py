@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -46,12 +45,14 @@ class GrpcServer(grpc.GenericRpcHandler):
 
     def __init__(self, state: ServerState) -> None:
         self._state = state
+        self._draining = asyncio.Event()
 
     async def start(self, address: str) -> int:
         """Returns the port."""
         settings = self._state.settings
         options = [
             ("grpc.max_receive_message_length", min(settings.max_body_bytes, MAX_MESSAGE_BYTES)),
+            ("grpc.http2.max_ping_strikes", 0),  # a client may keep alive as often as it likes
             ("grpc.so_reuseport", 0),  # or a second server would silently share the port
         ]
         self._server = server = grpc.aio.server(handlers=[self], options=options)
@@ -68,6 +69,7 @@ class GrpcServer(grpc.GenericRpcHandler):
         return port
 
     async def drain(self) -> None:
+        self._draining.set()
         await self._server.stop(self._state.settings.drain_seconds)
 
     def service(self, details: grpc.HandlerCallDetails) -> Any:
@@ -95,7 +97,7 @@ class GrpcServer(grpc.GenericRpcHandler):
         finally:
             exchange.finish(path if method else "other", "gRPC", path, _client(context))
 
-    async def _stream(self, contents: AsyncIterator[bytes], context: Context) -> None:
+    async def _stream(self, _: object, context: Context) -> None:
         """Its calls run in order. A refusal is a reply like any other, and the stream goes on."""
         metadata = _metadata(context)
         try:
@@ -105,12 +107,25 @@ class GrpcServer(grpc.GenericRpcHandler):
             _set_error(context, exchange, exchange.refuse(refusal), is_known=True)
             exchange.finish(STREAM_PATH, "gRPC", STREAM_PATH, _client(context))
             return
-        async for content in contents:
+        while (content := await self._next_in_stream(context)) is not None:
             exchange = Exchange(self._state, metadata.get("x-request-id", ""))
             try:
                 await context.write(await _stream_reply(exchange, content))
             finally:
                 exchange.finish(STREAM_PATH, "gRPC", STREAM_PATH, _client(context))
+
+    async def _next_in_stream(self, context: Context) -> bytes | None:
+        """A stream that is idle ends with the server's drain, which it would otherwise outlast."""
+        reading = asyncio.ensure_future(context.read())
+        draining = asyncio.ensure_future(self._draining.wait())
+        try:
+            await asyncio.wait([reading, draining], return_when=asyncio.FIRST_COMPLETED)
+            if not reading.done():
+                await context.abort(_Code.UNAVAILABLE, "the server is stopping; open a new stream")
+            return content if isinstance(content := reading.result(), bytes) else None
+        finally:
+            reading.cancel()
+            draining.cancel()
 
     def _authorize(self, metadata: dict[str, str], key: Key) -> None:
         keys = self._state.keys
@@ -137,6 +152,7 @@ async def _stream_reply(exchange: Exchange, content: bytes) -> bytes:
         request_id, exchange.owner = request.id, request.model_name
         exchange.admit()
         response = CLASSES["InferResponse"].FromString(await INFER.answer(exchange, request))
+        response.parameters.add(key="triton_final_response", value={"bool_param": True})
         reply = serialized("StreamResponse", infer_response=response)
         exchange.status, exchange.sent = 200, len(reply)
         return reply

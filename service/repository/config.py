@@ -5,7 +5,6 @@ from typing import NamedTuple
 from google.protobuf.text_format import ParseError, Tokenizer
 
 from primd.schemas.errors import InvalidArgument
-from primd.schemas.models import MAX_BATCH
 
 _CLOSERS = {"{": "}", "[": "]", "<": ">"}
 
@@ -17,11 +16,10 @@ class Config(NamedTuple):
 
 def read_config(content: bytes) -> Config:
     """By tokens, as a parser would need all of Triton's schema, of whichever release wrote it."""
-    tokens, max_batch, ignored = (
-        Tokenizer(content.decode("utf-8-sig", "replace").split("\n")),
-        None,
-        [],
-    )
+    text = content.decode("utf-8-sig", "replace")
+    if "\0" in text:
+        raise InvalidArgument("config.pbtxt is not UTF-8 text; save it as that")
+    tokens, max_batch, ignored = Tokenizer(text.splitlines()), None, []
     try:
         while not tokens.AtEnd():
             name = tokens.ConsumeIdentifier()
@@ -29,8 +27,10 @@ def read_config(content: bytes) -> Config:
             if name != "max_batch_size":
                 ignored.append(name)
                 _skip_value(tokens)
-            elif not 0 <= (max_batch := tokens.ConsumeInteger()) <= MAX_BATCH:
-                raise ParseError(f"max_batch_size is {max_batch}; give 0 to {MAX_BATCH}")
+            elif max_batch is not None:
+                raise ParseError("max_batch_size is given twice")
+            elif (max_batch := tokens.ConsumeInteger()) < 0:
+                raise ParseError("max_batch_size cannot be negative")
             _ = tokens.TryConsume(",") or tokens.TryConsume(";")
     except ParseError as error:
         raise InvalidArgument(f"config.pbtxt cannot be read: {str(error)[:200]}") from None
@@ -45,7 +45,7 @@ def _skip_value(tokens: Tokenizer) -> None:
         if tokens.token in _CLOSERS:
             unclosed.append(_CLOSERS[tokens.token])
         elif tokens.token in _CLOSERS.values() and [tokens.token] != [unclosed and unclosed.pop()]:
-            raise ParseError(f"a {tokens.token} closes nothing")
+            raise tokens.ParseError(f"this {tokens.token} closes nothing")  # type: ignore[arg-type]
         if tokens.token.startswith(("'", '"')):
             tokens.ConsumeByteString()
         else:

@@ -21,6 +21,7 @@ class Version(NamedTuple):
 class Found(NamedTuple):
     versions: dict[str, Version]  # oldest first
     config: Path | None = None
+    is_readable: bool = True
 
 
 class Listing(NamedTuple):
@@ -33,7 +34,7 @@ def stamp(paths: Iterable[Path]) -> Stamp:
     for path in paths:
         try:
             found = path.stat()
-            stamps.append((path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode))
+            stamps.append((path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
         except OSError:
             stamps.append(path)
     return tuple(stamps)
@@ -46,8 +47,9 @@ def list_models(root: Path, own_name: str | None) -> Listing:
     if own_name and (len(files) == 1 or any(map(_is_version, entries)) or _main_file(files)):
         _add_folder(listing, own_name, root)
         return listing
-    for path in entries:
-        name = name_from(path.stem if path in files else path.name)
+    stems = {path: path.stem if path in files else path.name for path in entries}
+    for path in sorted(entries, key=lambda path: not is_name(stems[path])):  # exact names win
+        name = stems[path] if is_name(stems[path]) else name_from(stems[path])
         if name in listing.models and (path in files or path.is_dir()):
             listing.notes.append(f"{path} is ignored, as another model has the name {name}")
         elif path in files:
@@ -55,7 +57,7 @@ def list_models(root: Path, own_name: str | None) -> Listing:
         elif _is_version(path) and not any(map(_is_version, _entries(path))):
             listing.notes.append(f"{path} looks like a version; give --model-name to serve it")
         elif path.is_dir():
-            _add_folder(listing, path.name if is_name(path.name) else name, path)
+            _add_folder(listing, name, path)
     return listing
 
 
@@ -63,11 +65,11 @@ def _add_folder(listing: Listing, name: str, folder: Path) -> None:
     try:
         entries = _entries(folder)
         numbered = sorted(filter(_is_version, entries), key=lambda path: int(path.name))
-        versions = {path.name: _version_in(path) for path in numbered}
     except OSError as error:
-        listing.models[name] = Found({"1": Version(folder, f"{error.filename}: {error.strerror}")})
+        listing.notes.append(f"{folder} cannot be read, so {name} stays as it is: {error.strerror}")
+        listing.models[name] = Found({}, is_readable=False)
         return
-    if versions:
+    if versions := {path.name: _version_in(path) for path in numbered}:
         for path in entries:
             if path not in numbered and (path.is_dir() or _is_onnx_file(path)):
                 listing.notes.append(f"{path} is ignored; a version is a folder named 1, 2 ...")
@@ -77,17 +79,25 @@ def _add_folder(listing: Listing, name: str, folder: Path) -> None:
         listing.notes.append(f"{folder} is ignored, as it has no VERSION/model.onnx")
         return
     config = folder / CONFIG
+    misplaced = [x for x in entries if x.name.lower().startswith(CONFIG)]
+    misplaced += filter(os.path.exists, [path / CONFIG for path in numbered])
+    if misplaced and config not in entries:
+        listing.notes.append(f"{misplaced[0]} is ignored; only {config} is read")
     listing.models[name] = Found(versions, config if config in entries else None)
 
 
 def _version_in(folder: Path) -> Version:
-    if (inner := folder / "model.onnx").is_dir():  # Triton's place for a model with external data
-        folder = inner
-    files = list(filter(_is_onnx_file, _entries(folder)))
+    try:
+        if (inner := folder / "model.onnx").is_dir():  # Triton's place for one with external data
+            folder = inner
+        files = list(filter(_is_onnx_file, _entries(folder)))
+    except OSError as error:
+        return Version(folder, f"{folder} cannot be read: {error.strerror}")
     if file := files[0] if len(files) == 1 else _main_file(files):
         return Version(file)
-    found = f"{len(files)} ONNX files, and no model.onnx" if files else "no ONNX file"
-    return Version(folder, f"{folder} has {found}")
+    if files:
+        return Version(folder, f"{folder} has {len(files)} ONNX files, and no model.onnx")
+    return Version(folder, f"{folder} has no ONNX file, and primd serves no other kind")
 
 
 def _main_file(files: list[Path]) -> Path | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from primd.engine.cancellation import Cancelled
 from primd.engine.repository import OnnxUpload
 from primd.schemas.errors import InvalidArgument, Refusal
+from primd.schemas.models import MAX_BATCH
 from primd.service.formats import external_data, foreign
 from primd.service.logs import announce
 from primd.service.repository import layout, loading
@@ -22,6 +23,11 @@ from primd.service.state import ServerState
 from primd.service.stores.served_files import Served
 
 _MAX_CONFIG_BYTES = 1 << 20
+# In Triton, these choose the weights that answer.
+_WEIGHTY_FIELDS = {
+    "version_policy": "every version is served, and the highest is the latest",
+    "default_model_filename": "a version's file is model.onnx, or else its only ONNX file",
+}
 
 
 @dataclass
@@ -81,9 +87,10 @@ class Watcher:
             del found[name]
         self._note(notes)
         for name in sorted({*found, *self._models}):
-            self._update(name, found.get(name, Found({})), is_first)
+            if (model := found.get(name, Found({}))).is_readable:
+                self._update(name, model, is_first)
         versions = [x for model in self._models.values() for x in model.values()]
-        is_ready = any(x.loaded for x in versions) or not (versions or own_name)
+        is_ready = any(x.loaded for x in versions) or not (found or own_name)
         why = "no model of the repository could be loaded; see POST /v2/repository/index"
         served.why_not_ready = None if is_ready else why
 
@@ -160,7 +167,13 @@ class Watcher:
         max_batch, ignored = read_config(bytes(_read(path)))
         if ignored:
             announce(f"primd ignores these in {path}: {', '.join(ignored)[:1000]}")
-        return self._state.settings.max_batch if max_batch is None else max_batch
+        for name in filter(_WEIGHTY_FIELDS.__contains__, ignored):
+            announce(f"primd: in spite of {name} in {path}, {_WEIGHTY_FIELDS[name]}")
+        if max_batch is None:
+            return self._state.settings.max_batch
+        if max_batch > MAX_BATCH:
+            announce(f"primd batches at most {MAX_BATCH} rows, though {path} allows {max_batch}")
+        return min(max_batch, MAX_BATCH)
 
 
 def _read(path: Path) -> memoryview:

@@ -183,6 +183,11 @@ def test_a_spec_batches_too_and_takes_flat_tensors(client):
     ("text", "reason"),
     [
         ("(float[n, 4] x) => (float[n, 4] y) { m = ReduceMax(x)  y = Div(x, m) }", "other rows"),
+        (  # which only pixels from 0 to 255 show
+            "(float[n, 4] x) => (float[n, 4] y) <float top = {20}, float full = {255}> {"
+            " m = ReduceMax(x)  big = Greater(m, top)  s = Div(x, full)  y = Where(big, s, x) }",
+            "other rows",
+        ),
         ("(float[n, 4] x) => (float[4, n] y) { y = Transpose(x) }", "first dim is not the batch"),
         ("(float[n, 4] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }", "not the batch"),
         ("(float[2, 4] x) => (float[2, 4] y) { y = Relu(x) }", "no free first dim"),

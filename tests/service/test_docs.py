@@ -13,7 +13,7 @@ import pytest
 
 from primd.engine.catalog import KINDS
 from primd.service.settings import Settings
-from tests.servers import environment
+from tests.servers import Server, environment
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -50,7 +50,9 @@ def test_each_kind_has_a_request_that_runs(http):
         )
 
 
-@pytest.mark.parametrize("page", sorted(set(PAGES) - {"architecture.md", "deployment.md"}))
+@pytest.mark.parametrize(
+    "page", sorted(set(PAGES) - {"architecture.md", "deployment.md", "grpc.md"})
+)
 def test_commands_and_programs_run(server, tmp_path, page):
     def local(text):
         return text.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}").replace(
@@ -73,6 +75,16 @@ def test_commands_and_programs_run(server, tmp_path, page):
             done.stdout,
             done.stderr,
         )
+
+
+def test_the_grpc_example_runs(tmp_path):
+    subprocess.run(
+        [sys.executable, "-c", blocks("models.md", "python")[0]], cwd=tmp_path, check=True
+    )
+    with Server(tmp_path, tmp_path / "dense.onnx", grpc_port=0) as server:
+        (program,) = blocks("grpc.md", "python")
+        command = [sys.executable, "-c", program.replace("127.0.0.1:8001", server.grpc)]
+        assert subprocess.check_output(command, text=True) == "[[13.  0.]]\n"
 
 
 def test_every_setting_is_documented():

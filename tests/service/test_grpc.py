@@ -241,6 +241,26 @@ def test_a_stream_runs_a_sequence_in_order_and_outlives_a_refusal(tritons):
     assert (first, second, last) == (1, 3, 7) and "no model 'absent'" in str(error)
 
 
+def test_a_streams_replies_are_marked_as_final(tritons):
+    replies = queue.Queue()
+    tritons.start_stream(lambda result, error: replies.put(error or result.get_response()))
+    tritons.async_stream_infer("encoder", inputs(ids=ids(1)), enable_empty_final_response=True)
+    assert replies.get(timeout=60).parameters["triton_final_response"].bool_param
+
+
+def test_an_idle_stream_does_not_hold_up_the_drain(tmp_path):
+    replies = queue.Queue()
+    with (
+        Server(tmp_path, grpc_port=0, drain_seconds=600) as server,
+        triton.InferenceServerClient(server.grpc) as client,
+    ):
+        client.start_stream(lambda result, error: replies.put(error))
+        client.async_stream_infer("absent", [])
+        assert "no model" in str(replies.get(timeout=60))
+        server.process.terminate()
+        assert "is stopping" in str(replies.get(timeout=60)) and server.process.wait(60) == 0
+
+
 def test_work_stops_when_its_call_is_cancelled(tritons, client, http):
     call = tritons.async_infer(
         client.create(NORM).id, inputs(src=np.float32([1.5])), lambda **_: None

@@ -17,6 +17,7 @@ from primd.service.formats.spool import Spool
 from primd.service.http import workers
 from primd.service.http.body import Body
 from primd.service.scheduler.admission import Admission
+from primd.service.scheduler.lanes import Lanes
 from primd.service.settings import Settings
 from tests.servers import Server
 from tests.service.test_overload import eventually, metric
@@ -80,7 +81,7 @@ def test_large_json_is_parsed_in_another_process_and_a_lost_one_is_replaced(tmp_
 
 
 def test_of_uploads_that_fill_the_budget_the_largest_goes_on():
-    admission = Admission(max_requests=9, max_bytes=100)
+    admission = Admission(max_requests=9, max_bytes=100, lanes=Lanes(1))
     admission.reserve(60, reserved=0)
     admission.reserve(40, reserved=0)
     with pytest.raises(Busy):

@@ -1,10 +1,11 @@
 """A model repository that changes while it is served, and models that are warm at the start."""
 
+import os
 import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -13,8 +14,12 @@ import primd
 from primd.schemas.errors import InvalidArgument
 from primd.service.repository.config import read_config
 from primd.service.repository.layout import list_models
+from primd.service.repository.watcher import Watcher
+from primd.service.settings import Settings
+from primd.service.state import ServerState
+from primd.service.stores.memory import open_memory
 from tests.onnx_models import B, W, dense, model, saved
-from tests.servers import PRIMD, Server, environment
+from tests.servers import CACHE_DIR, PRIMD, Server, environment
 from tests.service.test_overload import eventually, metric
 from tests.service.wire import refused
 
@@ -147,10 +152,36 @@ def test_a_version_is_tried_again_when_its_data_or_its_config_arrives(root, clie
     shutil.copy(tmp_path / "late.data", folder)
     eventually(lambda: states(http, "late") == [("1", "READY")])
     (root / "late/config.pbtxt").write_text("max_batch_size: eight")
-    eventually(lambda: states(http, "late") == [("1", "READY"), ("1", "UNAVAILABLE")])
-    assert answer(client.model("late")) == 31
-    (root / "late/config.pbtxt").write_text("max_batch_size: 8")
-    eventually(lambda: client.model("late").description.get("max_batch") == 8)
+    eventually(lambda: "eight" in http.post("/v2/repository/index").text)
+    assert states(http, "late") == [("1", "READY")] and answer(client.model("late")) == 31
+    (root / "late/config.pbtxt").write_text("max_batch_size: 8192")
+    eventually(lambda: client.model("late").description.get("max_batch") == 4096)
+
+
+def test_a_file_that_keeps_its_size_and_date_is_loaded_again(root, client, http):
+    before = put(root / "dated.onnx", 41).stat()
+    eventually(lambda: states(http, "dated"))
+    os.utime(put(root / "dated.onnx", 42), ns=(before.st_atime_ns, before.st_mtime_ns))
+    eventually(lambda: answer(client.model("dated")) == 42)
+
+
+@pytest.mark.parametrize("unreadable", ["m", "m/3"])
+def test_a_folder_that_cannot_be_read_changes_nothing(tmp_path, monkeypatch, unreadable):
+    def listdir(path, real=os.listdir):
+        if path == tmp_path / unreadable:
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    for version in (1, 2):
+        put(tmp_path / f"m/{version}/model.onnx", version)
+    state = ServerState(Settings(cache_dir=CACHE_DIR), open_memory(1 << 30), is_embedded=True)
+    with closing(state):
+        (watcher := Watcher(state, tmp_path)).start()
+        put(tmp_path / "m/3/model.onnx", 3)
+        monkeypatch.setattr(os, "listdir", listdir)
+        for _ in range(3):
+            watcher.start()
+        assert list(state.served.versions("m")) == ["1", "2"]
 
 
 def test_models_stay_while_the_folder_is_away(server, root, client):
@@ -210,6 +241,9 @@ def test_a_mistaken_flag_is_named(tmp_path, flags, words):
         ("a.onnx b/1/model.onnx c/x.onnx", None, "a:1 b:1 c:1", ""),
         ("a/10/m.onnx a/9/model.onnx/model.onnx a/09/m.onnx", None, "a:9,10", "09 is ignored"),
         ("a.onnx a/1/model.onnx", None, "a:1", "another model"),
+        ("a+b/2/model.onnx a_b/1/model.onnx", None, "a_b:1", "another model"),
+        ("a/1/model.onnx a/config.pbtxt.txt", None, "a:1", "txt is ignored"),
+        ("a/1/model.onnx a/1/config.pbtxt", None, "a:1", "pbtxt is ignored"),
         ("..data/a.onnx .hidden.onnx README.md", None, "", ""),
         ("1/model.onnx", None, "", "--model-name"),
         ("1/model.onnx 2/model.onnx", "own", "own:1,2", ""),
@@ -230,13 +264,23 @@ def test_layouts(tmp_path, files, own_name, expected, noted):
 
 def test_a_config_is_read_as_people_save_it():
     assert read_config(b"") == (None, [])
-    for text in (CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")):
+    for text in (CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n"), CONFIG.replace("\n", "\r")):
         assert read_config(text.encode()).max_batch == 8
 
 
 @pytest.mark.parametrize(
     "text",
-    ["max_batch_size: -1", "max_batch_size", "input [ {", "input [ }", "name: ]", "{}", 'a: "b'],
+    [
+        "max_batch_size: -1",
+        "max_batch_size: 1 max_batch_size: 2",
+        "n\0a\0",
+        "max_batch_size",
+        "input [ {",
+        "input [ }",
+        "name: ]",
+        "{}",
+        'a: "b',
+    ],
 )
 def test_a_malformed_config_is_refused(text):
     with pytest.raises(InvalidArgument, match=r"config\.pbtxt"):
