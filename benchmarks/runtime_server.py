@@ -15,6 +15,7 @@ from primd.schemas import wire
 
 _options = onnxruntime.SessionOptions()
 _options.intra_op_num_threads = int(os.environ["THREADS"])
+_options.log_severity_level = 4  # `primd load` finds the range of an index by passing it
 _session = onnxruntime.InferenceSession(os.environ["MODEL"], _options)
 _DATATYPES = {"tensor(float)": "FP32", "tensor(int64)": "INT64"}
 app = FastAPI()

@@ -19,7 +19,7 @@ from benchmarks.peer_servers import served
 from benchmarks.timing import heading, row
 from tests.servers import PRIMD, Server
 
-_COUNTS = (1, 2, 4, 16, 32)
+_COUNTS = (1, 2, 4, 16)
 _MAX_BATCH = {"MiniLM": 16, "resnet-50": 4}
 Report = dict[str, Any]
 
@@ -46,6 +46,8 @@ def against_concurrency(server: Server, name: str, path: Path, options: argparse
             peer = served("benchmarks.runtime_server:app", MODEL=str(path), THREADS=str(count))
             contenders[f"ORT, {count} threads"] = stack.enter_context(peer), "model"
         rounds: dict[str, list[list[Report]]] = {label: [] for label in contenders}
+        for target in contenders.values():  # the first batch of each size is planned
+            reports(started(*target, options.counts, 1))
         for _ in range(options.rounds):
             for label, target in contenders.items():
                 time.sleep(0.2)
@@ -80,7 +82,7 @@ def beside_a_backlog(server: Server, seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--counts", type=int, nargs="+", default=_COUNTS)
     parser.add_argument("--only", choices=_MAX_BATCH)
