@@ -24,9 +24,12 @@ _MAX_BATCH = {"MiniLM": 16, "resnet-50": 4}
 Report = dict[str, Any]
 
 
-def started(url: str, name: str, counts: list[int], seconds: float) -> "subprocess.Popen[bytes]":
+def started(
+    url: str, name: str, counts: list[int], seconds: float, *more: str
+) -> "subprocess.Popen[bytes]":
     options = ["--concurrency", ",".join(map(str, counts)), "--duration", str(seconds), "--json"]
-    return subprocess.Popen([*PRIMD, "load", name, "--url", url, *options], stdout=subprocess.PIPE)
+    command = [*PRIMD, "load", name, "--url", url, *options, *more]
+    return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
 def reports(process: "subprocess.Popen[bytes]") -> list[Report]:
@@ -46,12 +49,15 @@ def against_concurrency(server: Server, name: str, path: Path, options: argparse
             peer = served("benchmarks.runtime_server:app", MODEL=str(path), THREADS=str(count))
             contenders[f"ORT, {count} threads"] = stack.enter_context(peer), "model"
         rounds: dict[str, list[list[Report]]] = {label: [] for label in contenders}
+        full: list[Report] = []  # of clients that fill their own batches
+        dim = f"{client.model(name).description['inputs'][0]['dims'][0]}={_MAX_BATCH[name]}"
         for target in contenders.values():  # the first batch of each size is planned
             reports(started(*target, options.counts, 1))
         for _ in range(options.rounds):
             for label, target in contenders.items():
                 time.sleep(0.2)
                 rounds[label].append(reports(started(*target, options.counts, options.seconds)))
+            full += reports(started(server.url, name, [threads], options.seconds, "--dim", dim))
 
     heading(f"{name}, clients", *contenders, "batched / primd", "primd / ORT", "batched / ORT")
     for index, count in enumerate(options.counts):
@@ -66,6 +72,8 @@ def against_concurrency(server: Server, name: str, path: Path, options: argparse
             *cells,
             *(f"**{x:.2f}**" for x in (batched / plain, plain / best, batched / best)),
         )
+    ceiling = _MAX_BATCH[name] * statistics.median(x["requests_per_second"] for x in full)
+    print(f"\nCalls of {_MAX_BATCH[name]} rows each give {ceiling:.0f} rows a second.")
 
 
 def beside_a_backlog(server: Server, seconds: float) -> None:
