@@ -17,6 +17,7 @@ from primd.engine import forks
 from primd.engine.cancellation import Cancellation, Cancelled, checkpoint
 from primd.engine.layout.dtypes import Array
 from primd.engine.primitive import Execution, Primitive, State
+from primd.engine.resolved import ModelVersion
 from primd.schemas.errors import Busy, InUse, InvalidArgument, NotFound, Refusal, brief
 from primd.schemas.sequences import SequenceCall
 from primd.schemas.wire import raw
@@ -61,8 +62,10 @@ class _Sequence:
 class Sequences:
     """One that has ended is remembered for a while, to answer a retry or to say why it ended."""
 
-    def __init__(self, max_bytes: int, idle_seconds: float) -> None:
-        self._max_bytes, self._idle_seconds = max_bytes, idle_seconds
+    def __init__(
+        self, max_bytes: int, idle_seconds: float, exists: Callable[[ModelVersion], bool]
+    ) -> None:
+        self._max_bytes, self._idle_seconds, self._exists = max_bytes, idle_seconds, exists
         self._live: OrderedDict[Key, _Sequence] = OrderedDict()  # least recently used first
         self._ended: OrderedDict[Key, _Sequence] = OrderedDict()
         self.bytes = 0
@@ -78,6 +81,8 @@ class Sequences:
 
     def version_of(self, key: Key, call: SequenceCall) -> str | None:
         """That on which the sequence began, unless the call begins another."""
+        if call.start:
+            self.end_orphans(key)
         sequence = self._live.get(key) or self._ended.get(key)
         may_be_retry = call.step is not None and key in self._live
         return sequence.version if sequence and (may_be_retry or not call.start) else None
@@ -88,6 +93,8 @@ class Sequences:
         """Calls on one sequence take turns."""
         key, call, version, _ = request
         fingerprint = b"" if call.step is None else _fingerprint(request, primitive)
+        if call.start:
+            self.end_orphans(key)
         with self._turn(key):
             sequence = self._live.get(key) or self._ended.get(key)
             if sequence and fingerprint and fingerprint == sequence.last_fingerprint:
@@ -123,6 +130,18 @@ class Sequences:
                     self._running[key].append(version)
                 else:
                     self._end_if_deleted(key, [version])
+
+    def end_orphans(self, key: Key | None = None) -> None:
+        """Those whose version another server has deleted. A `key` limits the search to its own."""
+        with self._changed:
+            models = {
+                ModelVersion(x.owner, version)
+                for x in (self._live.keys() & {key} if key else self._live)
+                if (version := self._live[x].version)
+            }
+        for model in models:
+            if not self._exists(model):
+                self.end_all(*model)
 
     def _end_if_deleted(self, key: Key, versions: list[str | None]) -> None:
         if key in self._live and (None in versions or self._live[key].version in versions):

@@ -52,8 +52,9 @@ class Session:
         """`limits` has the `max_...` settings. The `logged` lines go to standard output."""
         self.engine, self.resolver = engine, Resolver(engine, stores)
         self.repository = Repository(engine, self.resolver, stores.models)
+        idle_seconds = limits.get("max_sequence_idle_seconds", math.inf)
         self.sequences = Sequences(
-            engine.limits.max_state_bytes, limits.get("max_sequence_idle_seconds", math.inf)
+            engine.limits.max_state_bytes, idle_seconds, self.repository.exists
         )
         self._tensors, self._specs, self._models = stores
         self._version, self._limits = version, limits
@@ -283,6 +284,7 @@ class Session:
     def release_deleted(self) -> None:
         """Frees idle sequences, and unmaps tensors that any server has deleted."""
         self.sequences.expire()
+        self.sequences.end_orphans()
         self.resolver.versions.release_deleted()
         if deleted := self._tensors.deleted_while_mapped() | self._models.deleted_while_mapped():
             self._forget_inputs(deleted.__contains__)

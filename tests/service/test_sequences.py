@@ -5,6 +5,7 @@ import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -264,3 +265,33 @@ def test_a_timeout_ends_the_sequence_and_an_idle_one_is_freed(tmp_path):
         while client.info()["sequences"]["bytes"]:
             assert time.monotonic() < deadline
             time.sleep(0.1)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("route", ["", "/versions/2"])
+def test_an_id_starts_anew_once_another_server_has_deleted_its_version(
+    server, client, http, steps, route
+):
+    client.load(name := f"orphan{steps}{len(route)}", counter())
+    for step in range(steps):
+        begun = http.post(
+            f"/v2/models/{name}/infer", json=message(1, id=1, step=step, start=not step)
+        )
+        assert outcome(begun) == step + 1
+    client.load(name, counter(rows=4))
+    with local_client(primd.Client, {"data_dir": server.data_dir}, in_process=True) as other:
+        other.delete_model(name, 1)
+    anew = http.post(f"/v2/models/{name}{route}/infer", json=message(5, id=1, step=0, start=True))
+    assert (outcome(anew), anew.json()["model_version"]) == (5, "2")
+    client.delete_model(name)
+
+
+def test_state_is_freed_once_another_server_has_deleted_its_version(tmp_path):
+    kind = partial(local_client, primd.Client, {"data_dir": tmp_path}, in_process=True)
+    with kind() as client, kind() as other:
+        lost, kept = (client.load("shared", counter(rows)).sequence() for rows in (4, 8))
+        lost(x=[1.0], at=[0]), kept(x=[1.0], at=[0])
+        other.delete_model("shared", 1)
+        client.delete_tensor(client.upload({"x": np.ones(2, "f4")})["x"])  # any delete sweeps
+        assert client.info()["sequences"]["count"] == 1
+        assert kept(x=[1.0], at=[0])["y"] == 2
