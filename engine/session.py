@@ -27,7 +27,7 @@ from primd.engine.repository import Repository
 from primd.engine.resolved import ModelVersion, ResolvedSpec
 from primd.engine.resolver import Resolver
 from primd.engine.sequences import Key, Request, Sequences
-from primd.engine.stores import Stores
+from primd.engine.stores import Models, Stores, Tensors
 from primd.engine.verbosity import Verbosity
 from primd.engine.workbench import explain
 from primd.schemas.base import validated
@@ -66,8 +66,9 @@ class Session:
         # Executing by id is no creation, so a hit has no line.
         creation = self.engine.find(spec.problem, inputs, lines=not spec.by_id or inputs is None)
         if creation and creation.created.mapped:
-            stale = {x for x in creation.created.mapped if not self._is_unchanged(x)}
-            if stale:
+            # Asking a store for what it lacks is slow, so the likelier one comes first.
+            stores = (self._models, self._tensors)[:: 1 if spec.model else -1]
+            if stale := {x for x in creation.created.mapped if not _is_unchanged(x, stores)}:
                 self.engine.discard_readers(stale)
                 return None
         return creation
@@ -325,12 +326,13 @@ class Session:
         kept = [x for x in self._recent_inputs.copy() if not unwanted(x)]
         self._recent_inputs = deque(kept, _RECENT_INPUTS)
 
-    def _is_unchanged(self, mapped: Constant) -> bool:
-        for opened in (self._tensors.opened, self._models.opened):
-            with suppress(NotFound):
-                if opened(mapped.key) is mapped:
-                    return True
-        return False
+
+def _is_unchanged(mapped: Constant, stores: Sequence[Models | Tensors]) -> bool:
+    for store in stores:
+        with suppress(NotFound):
+            if store.opened(mapped.key) is mapped:
+                return True
+    return False
 
 
 def sequence_key(spec: ResolvedSpec, id: str) -> Key:

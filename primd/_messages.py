@@ -1,7 +1,7 @@
 """A call as an HTTP request, and an HTTP response as its reply."""
 
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -115,12 +115,17 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
 class ResponseReader:
     """Reads a response as it arrives, straight into the arrays that the caller will get."""
 
-    def __init__(self, response: httpx.Response) -> None:
-        self.response = response
-        self._header_length = int(response.headers.get(wire.HEADER_LENGTH, -1))
+    def __init__(self, url: httpx.URL) -> None:
+        self._url, self.status, self.retry_after, self._header_length = url, 0, b"", -1
+        self.cookies: list[bytes] = []  # that no httpx client has seen
         self._text = bytearray()
         self._header: Json = {}
         self._payloads: wire.Payloads | None = None
+
+    def start(self, status: int, headers: Mapping[bytes, bytes]) -> None:
+        """The names of `headers` are in lower case."""
+        self.status, self.retry_after = status, headers.get(b"retry-after", b"")
+        self._header_length = int(headers.get(_HEADER_LENGTH, -1))
 
     def feed(self, chunk: bytes) -> None:
         if self._payloads is not None:
@@ -141,18 +146,18 @@ class ResponseReader:
         return str((self._document() or {}).get("code", ""))
 
     def reply(self) -> Reply:
-        status = self.response.status_code
+        status = self.status
         if self._payloads is not None and not self._payloads.missing:
             names = [output["name"] for output in self._header["outputs"]]
             return self._header, dict(zip(names, self._payloads.arrays, strict=True))
         document = self._document() if status != 204 else {}
-        if document is not None and self.response.is_success:
+        if document is not None and 200 <= status < 300:
             return document, {}
         if document and "error" in document:
             raise Error(
                 str(document["error"]), status, document.get("code", ""), document.get("field")
             )
-        message = f"{self.response.url} answered {status} with {bytes(self._text[:100])!r}"
+        message = f"{self._url} answered {status} with {bytes(self._text[:100])!r}"
         from_proxy = status in (502, 503, 504)
         advice = (
             "check the proxy and the server behind it" if from_proxy else "is that a primd server?"

@@ -6,6 +6,7 @@ and a call imports no module, since importing takes one.
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -57,12 +58,15 @@ class Pools(Generic[Pool]):
                 self._pools.pop(owner, None)
 
 
+def remember_socket(connected: socket.socket) -> None:
+    with suppress(OSError):  # the peer has closed it already
+        _sockets[connected.fileno()] = os.fstat(connected.fileno())
+
+
 def record_socket(event: str, details: dict[str, Any]) -> None:
     """httpcore's `trace` extension. It sees each connection as it opens."""
     if event.endswith(_CONNECTED):
-        descriptor = details["return_value"].get_extra_info("socket").fileno()
-        with suppress(OSError):  # the peer has closed it already
-            _sockets[descriptor] = os.fstat(descriptor)
+        remember_socket(details["return_value"].get_extra_info("socket"))
 
 
 async def record_async_socket(event: str, details: dict[str, Any]) -> None:

@@ -35,6 +35,11 @@ class Exchange(Caller):
         self._start, self._is_admitted = time.perf_counter(), False
         state.callers.add(self)
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether the server is known to have no other client."""
+        return False
+
     def admit(self) -> None:
         self.state.admission.enter(self.owner)
         self._is_admitted = True

@@ -76,13 +76,13 @@ async def run(
 
     lanes = state.lanes
     nanoseconds = primitive.nanoseconds + _NS_PER_BYTE * size + selection.nanoseconds
-    if (
-        call.sequence
-    ):  # never on the event loop, as it may have to wait for a call that was cancelled
+    if call.sequence:
+        # Never on the event loop, as it may have to wait for a call that was cancelled.
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
-    if member:  # by the time of a full batch, so that calls with any number of rows meet
+    is_alone = exchange.is_alone
+    if member and not is_alone:  # by the time of a full batch, so that calls with any number of rows meet
         exchange.reserve(sum([x.nbytes for x in call.inputs.values()]))  # which joining copies
         lane = lanes.for_work(nanoseconds * spec.max_batch / rows) or lanes.short
         return await exchange.compute(lane, work, member)
-    return await exchange.compute(lanes.for_work(nanoseconds), work)
+    return await exchange.compute(lanes.for_work(nanoseconds, is_alone=is_alone), work)

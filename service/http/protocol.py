@@ -6,7 +6,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEADER_BYTES = 1 << 16
-_MAX_CORKED_BYTES = 1 << 14
+_MAX_CORKED_BYTES = 1 << 16
 
 
 class _Corked:
@@ -42,7 +42,8 @@ class _Corked:
 def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
     """Closes a connection whose headers do not end, or whose reply is not read, in `seconds`.
 
-    Each request's scope gets "closed", a future that is done once its connection is.
+    Each request's scope gets "closed", a future that is done once its connection is, and
+    "connections", the set of all that are open.
     """
 
     class Protocol(HttpToolsProtocol):
@@ -64,6 +65,7 @@ def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
             self._header_bytes = 0
             super().on_message_begin()
             self.scope["closed"] = self._closed  # type: ignore[typeddict-unknown-key]
+            self.scope["connections"] = self.connections  # type: ignore[typeddict-unknown-key]
 
         def on_message_complete(self) -> None:
             super().on_message_complete()

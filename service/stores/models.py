@@ -6,6 +6,7 @@ Writing a name's index is what publishes or deletes a version, so every server s
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
 from typing import Protocol
 
 from primd.engine.ir.problem import id_of
@@ -57,8 +58,7 @@ class ModelStore:
         return self._indexes.ids()
 
     def versions(self, name: str) -> dict[str, str]:
-        versions: dict[str, str] = self._index(name)["versions"]
-        return versions
+        return dict(_versions_in(name, self._indexes.read(name)))
 
     def definition(self, id: str) -> Json:
         with suppress(ValueError, RecursionError):
@@ -132,13 +132,7 @@ class ModelStore:
         return self._weights.deleted_while_mapped()
 
     def _index(self, name: str) -> Json:
-        with suppress(ValueError, RecursionError):
-            index: Json = json.loads(self._indexes.read(name))
-            if _is_an_index(index):
-                return index
-        raise Damaged(
-            f"the index of the model {name} is damaged; delete the model, and load it again"
-        )
+        return _parsed_index(name, self._indexes.read(name))
 
     def _collect_garbage(self) -> None:
         """It also finds what a server left when it was killed. Damage stops it, to lose nothing."""
@@ -153,6 +147,21 @@ class ModelStore:
 
 def no_model(name: str) -> NotFound:
     return NotFound(f"there is no model {brief(name)}; load it with PUT /v1/models/NAME")
+
+
+@lru_cache(256)
+def _versions_in(name: str, text: bytes) -> Mapping[str, str]:
+    """Every call reads its model's index, since another server may have changed it."""
+    versions: Mapping[str, str] = _parsed_index(name, text)["versions"]
+    return versions
+
+
+def _parsed_index(name: str, text: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        index: Json = json.loads(text)
+        if _is_an_index(index):
+            return index
+    raise Damaged(f"the index of the model {name} is damaged; delete the model, and load it again")
 
 
 def _is_an_index(found: object) -> bool:

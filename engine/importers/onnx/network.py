@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from onnx import FunctionProto, ModelProto, ValueInfoProto
 
+from primd.engine.cache import Cache
 from primd.engine.importers.onnx import support
 from primd.engine.importers.onnx.bodies import Body, opsets_of
 from primd.engine.importers.onnx.elements import dtype_of
@@ -25,6 +26,7 @@ from primd.engine.sample_calls import TOKENS, usual_size
 from primd.schemas.base import MAX_RANK, suggestion
 from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
 
+_KEPT_SIZES = 256
 _LENGTHS = (7, 11, 23, 43, 77)  # each of which needs other kernels
 
 
@@ -60,6 +62,7 @@ class Network:
         """`load` gives a weight by its id. With `exact`, convolutions are direct."""
         self._body = body = checked_body(model, limits)
         self._load, self._limits, self._exact = load, limits, exact
+        self._sizes: Cache[Dims] = Cache(_KEPT_SIZES)  # by the inputs' dtypes and shapes
         self._functions: dict[Hashable, FunctionProto] = {
             (x.domain, x.name, x.overload): x for x in model.functions
         }
@@ -90,6 +93,12 @@ class Network:
         self.trial_sizes = list(dict.fromkeys(trials))
 
     def sizes(self, inputs: Inputs) -> Dims:
+        types = tuple([(name, x.dtype, x.shape) for name, x in inputs.items()])
+        if (sizes := self._sizes.get(types)) is None:
+            self._sizes.put(types, sizes := self._checked_sizes(inputs))
+        return sizes
+
+    def _checked_sizes(self, inputs: Inputs) -> Dims:
         declared = self.problem.inputs
         for name in inputs:
             if name not in declared:
