@@ -40,7 +40,7 @@ examples: .venv/examples
 # Real models beside PyTorch and ONNX Runtime. It fails if a result is wrong.
 models: .venv/examples .venv/peers
 	$(BIN)/python -m benchmarks.models $(ARGS)
-	$(BIN)/python -m benchmarks.onnx_files $(ARGS)
+	$(BIN)/python -m benchmarks.onnx_files
 	$(BIN)/python -m benchmarks.generation --rounds 0
 	$(BIN)/python -m benchmarks.training $(ARGS)
 

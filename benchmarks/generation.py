@@ -122,7 +122,7 @@ def compare(server: Server, folder: Path, text: list[int], options: argparse.Nam
                     for a, b in zip(ours, theirs, strict=True)
                     for x in (round(a), round(b), a / b)
                 ]
-                row(bits, length, *cells, round(megabytes(server)))
+                row(bits, length, *cells, round(megabytes(server.process.pid)))
             model.delete()
             for peer in peers:
                 peer.close()

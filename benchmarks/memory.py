@@ -12,13 +12,13 @@ from benchmarks.timing import heading, row
 from tests.servers import Server
 
 
-def megabytes(server: Server, field: str = "VmRSS") -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
+def megabytes(pid: int, field: str = "VmRSS") -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
-def reset_peak(server: Server) -> None:
-    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
+def reset_peak(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 def churn(server: Server) -> None:
@@ -31,11 +31,11 @@ def churn(server: Server) -> None:
     heading("distinct", "MB before", "after a third", "two thirds", "all")
     with server.client() as client:
         for name, problems in work.items():
-            sizes = [megabytes(server)]
+            sizes = [megabytes(server.process.pid)]
             for done, (post_ops, m, n) in enumerate(problems, 1):
                 spec = {"kind": "matmul", "post_ops": post_ops}
                 client.execute(spec, src=np.ones((m, 16), "f4"), weights=np.ones((16, n), "f4"))
-                sizes += [megabytes(server)] * (done % (len(problems) // 3) == 0)
+                sizes += [megabytes(server.process.pid)] * (done % (len(problems) // 3) == 0)
             row(name, *(f"{size:.1f}" for size in sizes))
 
 
@@ -44,10 +44,10 @@ def peaks(server: Server) -> None:
     with server.client() as client:
         client.execute(RELU, src=np.ones(100_000, "f4"))
         for size in (25, 250):
-            reset_peak(server)
-            idle = megabytes(server)
+            reset_peak(server.process.pid)
+            idle = megabytes(server.process.pid)
             client.execute(RELU, src=np.ones(size * 250_000, "f4"))
-            peak = megabytes(server, "VmHWM") - idle
+            peak = megabytes(server.process.pid, "VmHWM") - idle
             row(size, 2 * size, peak, peak / (2 * size))
 
 

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-import onnxruntime
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.nn import functional
 
+from benchmarks.onnx_exports import MINILM
+from benchmarks.runtimes import runtime_session
 from primd.engine.layout.dtypes import Array
 
 Model = Callable[[dict[str, Array]], Array]
@@ -44,13 +44,6 @@ class _ResNet(torch.nn.Module):
         return functional.linear(pooled, self.w["fc.weight"], self.w["fc.bias"])
 
 
-def runtime_session(model: str | bytes, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
 def resnet_peers(path: str, example: dict[str, Array], threads: int) -> dict[str, Model]:
     torch.set_num_threads(threads)
     network, exported = _ResNet(path).eval(), io.BytesIO()
@@ -65,9 +58,7 @@ def resnet_peers(path: str, example: dict[str, Array], threads: int) -> dict[str
 def minilm_peers(path: str, _example: dict[str, Array], threads: int) -> dict[str, Model]:
     torch.set_num_threads(threads)
     w = load_file(path)
-    session = runtime_session(
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), threads
-    )
+    session = runtime_session(str(MINILM.path()), threads)
 
     def pooled(hidden: Array, mask: Array) -> Array:
         total = (hidden * mask[..., None]).sum(1)

@@ -46,12 +46,12 @@ def measure(server: Server, model: str, batch: int, rounds: int, alg: str) -> No
     path, inputs = hf_hub_download(model, "model.safetensors"), inputs_for(model, batch)
     is_text = model == embed.MODEL
     with server.client(verbose="none") as client:
-        reset_peak(server)
-        idle = megabytes(server)
+        reset_peak(server.process.pid)
+        idle = megabytes(server.process.pid)
         weights = client.upload(path)
         primitive = client.create(embed.minilm(weights) if is_text else resnet.resnet(weights, alg))
         (ours,) = primitive(inputs).values()
-        peak = megabytes(server, "VmHWM") - idle
+        peak = megabytes(server.process.pid, "VmHWM") - idle
         weight_bytes = sum(4 * math.prod(tensor.shape) for tensor in weights.values())
         dims = {"batch": batch} | ({"length": inputs["ids"].shape[1]} if is_text else {})
         activations = live_activations({**primitive.description["spec"], "dims": dims})

@@ -1,7 +1,7 @@
 """Other people's ONNX files: from the hub, exported by stock PyTorch, and in the onnx package."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from huggingface_hub import hf_hub_download
 from primd.engine.layout.dtypes import Array
 
 FOLDER = Path(__file__).parents[1] / ".peers" / "onnx"
-MINILM = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
 CLOSE = 1e-4  # as a share of the largest output
 Inputs = dict[str, Array]
 _RANDOM = np.random.default_rng(0)
@@ -22,7 +21,7 @@ _RANDOM = np.random.default_rng(0)
 class OnnxFile(NamedTuple):
     name: str
     path: Callable[[], str | Path]
-    calls: Callable[[], list[Inputs]]  # of several shapes; the first is the one that is timed
+    calls: Callable[[], list[Inputs]]  # of several shapes
     tolerance: float = CLOSE  # at its worst shape
 
 
@@ -39,7 +38,7 @@ def _sentences(*, types: bool = True) -> list[Inputs]:
     return [tokens(*shape, types=types) for shape in ((1, 128), (1, 1), (3, 17), (8, 61))]
 
 
-def _noise(name: str, *shapes: tuple[int, ...]) -> list[Inputs]:
+def noise(name: str, *shapes: tuple[int, ...]) -> list[Inputs]:
     return [{name: _RANDOM.standard_normal(shape, np.float32)} for shape in shapes]
 
 
@@ -51,6 +50,7 @@ def _exported(repository: str, kind: str, example: Inputs, free: dict[int, str])
     import transformers
 
     model = getattr(transformers, kind).from_pretrained(repository).eval()
+    model.config.use_cache = False
     model = model.encoder if kind == "WhisperModel" else model
 
     class FirstOutput(torch.nn.Module):
@@ -74,35 +74,90 @@ def _exported(repository: str, kind: str, example: Inputs, free: dict[int, str])
     return unfinished.rename(path)
 
 
-def _export(repository: str, kind: str, calls: Callable[[], list[Inputs]], **free: int) -> OnnxFile:
-    axes = {axis: name for name, axis in free.items()}
-    path = lambda: _exported(repository, kind, calls()[-1], axes)  # noqa: E731
-    return OnnxFile(repository.partition("/")[2], path, calls)
+def _export(
+    name: str, repository: str, kind: str, calls: Callable[[], list[Inputs]], **free: int
+) -> OnnxFile:
+    axes = {axis: dim for dim, axis in free.items()}
+    return OnnxFile(name, lambda: _exported(repository, kind, calls()[-1], axes), calls)
 
 
-def files() -> Iterator[OnnxFile]:
-    yield OnnxFile("MiniLM", partial(MINILM, "onnx/model.onnx"), _sentences)
-    # A last bit can move a value to the next of 256 levels, and each layer quantizes again. So
-    # ONNX Runtime differs from itself by 0.1 at some shapes, when its optimizations are off.
-    yield OnnxFile(
-        "MiniLM, quantized", partial(MINILM, "onnx/model_quantized.onnx"), _sentences, 0.2
-    )
-    images = "AutoModelForImageClassification"
-    sizes = (1, 3, 224, 224), (3, 3, 97, 160), (2, 3, 224, 224)
-    free = {"batch": 0, "height": 2, "width": 3}
-    yield _export("microsoft/resnet-50", images, partial(_noise, "pixel_values", *sizes), **free)
-    squares = partial(_noise, "pixel_values", *[(n, 3, 224, 224) for n in (1, 3, 2)])
-    yield _export("google/vit-base-patch16-224", images, squares, batch=0)
-    yield _export(
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "AutoModelForSequenceClassification",
-        partial(_sentences, types=False),
-        batch=0,
-        length=1,
-    )
-    audio = partial(_noise, "input_features", (1, 80, 3000), (2, 80, 3000))
-    yield _export("openai/whisper-tiny", "WhisperModel", audio, batch=0)
-    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx")):
-        graph = onnx.load(path).graph
-        (name,) = {x.name for x in graph.input} - {x.name for x in graph.initializer}
-        yield OnnxFile(path.stem, partial(Path, path), partial(_noise, name, (1, 3, 224, 224)))
+def _light_network(path: Path) -> OnnxFile:
+    graph = onnx.load(path).graph
+    (name,) = {x.name for x in graph.input} - {x.name for x in graph.initializer}
+    return OnnxFile(path.stem, partial(Path, path), partial(noise, name, (1, 3, 224, 224)))
+
+
+def light_networks() -> list[OnnxFile]:
+    """They make constant weights when they are loaded, so their sizes and results say little."""
+    paths = Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx")
+    return list(map(_light_network, sorted(paths)))
+
+
+def _hub_file(name: str) -> Callable[[], str]:
+    return partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+
+
+MINILM = OnnxFile("MiniLM", _hub_file("model"), _sentences)
+# A last bit can move a value to the next of 256 levels, and each layer quantizes again. So ONNX
+# Runtime differs from itself by 0.1 at some shapes, when its optimizations are off.
+MINILM_INT8 = OnnxFile("MiniLM int8", _hub_file("model_quantized"), _sentences, 0.2)
+RESNET = _export(
+    "ResNet-50",
+    "microsoft/resnet-50",
+    "AutoModelForImageClassification",
+    partial(noise, "pixel_values", (1, 3, 224, 224), (3, 3, 97, 160), (2, 3, 224, 224)),
+    batch=0,
+    height=2,
+    width=3,
+)
+VIT = _export(
+    "ViT-base",
+    "google/vit-base-patch16-224",
+    "AutoModelForImageClassification",
+    partial(noise, "pixel_values", *[(n, 3, 224, 224) for n in (1, 3, 2)]),
+    batch=0,
+)
+DISTILBERT = _export(
+    "DistilBERT",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "AutoModelForSequenceClassification",
+    partial(_sentences, types=False),
+    batch=0,
+    length=1,
+)
+WHISPER = _export(
+    "Whisper-tiny's encoder",
+    "openai/whisper-tiny",
+    "WhisperModel",
+    partial(noise, "input_features", (1, 80, 3000), (2, 80, 3000)),
+    batch=0,
+)
+TUNED = (MINILM, MINILM_INT8, RESNET, VIT, DISTILBERT, WHISPER)
+
+# Nothing is tuned on these, so they show what someone else's model can expect.
+GPT2 = _export(
+    "DistilGPT2",
+    "distilbert/distilgpt2",
+    "AutoModelForCausalLM",
+    partial(_sentences, types=False),
+    batch=0,
+    length=1,
+)
+WAV2VEC = _export(
+    "wav2vec 2.0",
+    "facebook/wav2vec2-base-960h",
+    "AutoModelForCTC",
+    partial(noise, "input_values", (1, 80_000), (2, 16_000)),
+    batch=0,
+    samples=1,
+)
+DETR = _export(
+    "DETR",
+    "facebook/detr-resnet-50",
+    "AutoModelForObjectDetection",
+    partial(noise, "pixel_values", (1, 3, 480, 640), (2, 3, 224, 320)),
+    batch=0,
+    height=2,
+    width=3,
+)
+UNTUNED = (GPT2, WAV2VEC, DETR)

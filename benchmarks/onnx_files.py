@@ -1,71 +1,53 @@
-"""Other people's ONNX files over HTTP, beside ONNX Runtime: `python -m benchmarks.onnx_files`.
+"""Checks other people's ONNX files against ONNX Runtime: `python -m benchmarks.onnx_files`.
 
 It fails if a result differs, or if a load takes more memory than it may.
-With `--rounds 0` it checks those and times no call.
 """
 
 import argparse
 import tempfile
-import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.memory import megabytes, reset_peak
-from benchmarks.model_peers import runtime_session
-from benchmarks.onnx_exports import CLOSE, OnnxFile, files
-from benchmarks.timing import heading, interleaved, row
+from benchmarks.onnx_exports import CLOSE, TUNED, UNTUNED, OnnxFile, light_networks
+from benchmarks.runtimes import in_onnx_runtime
+from benchmarks.timing import heading, row
 from tests.servers import Server
 
 _SPARE_MB = 200
 
 
-def measure(server: Server, file: OnnxFile, rounds: int) -> None:
-    path, calls = Path(file.path()), file.calls()
+def check(server: Server, file: OnnxFile) -> None:
+    path = Path(file.path())
     size = path.stat().st_size / 1e6
     with server.client(verbose="none") as client:
-        reset_peak(server)
-        idle, start = megabytes(server), time.perf_counter()
+        reset_peak(server.process.pid)
+        idle = megabytes(server.process.pid)
         model = client.load("model", path)
-        seconds, peak = time.perf_counter() - start, megabytes(server, "VmHWM") - idle
-        # The light networks make their weights when they are loaded, so their size says nothing.
+        peak = megabytes(server.process.pid, "VmHWM") - idle
         budget = "-" if file.name.startswith("light_") else round(2 * size + _SPARE_MB)
         assert isinstance(budget, str) or peak < budget, (file.name, peak, budget)
-        session, differences = runtime_session(str(path), client.info()["threads"]), []
-        for inputs in calls:
-            for ours, theirs in zip(model(inputs).values(), session.run(None, inputs), strict=True):
+        peer, differences = in_onnx_runtime(str(path), client.info()["threads"]), []
+        for inputs in file.calls():
+            for ours, theirs in zip(model(inputs).values(), peer(inputs), strict=True):
                 assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), file.name
                 differences.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
         error = np.max(differences)
         assert min(differences) <= CLOSE and error <= file.tolerance, (file.name, differences)
-        cells: list[object] = ["-"] * 3
-        if rounds:
-            runs = {"primd": partial(model, calls[0]), "ORT": partial(session.run, None, calls[0])}
-            own, other = interleaved(runs, rounds, pause=0.15).values()
-            cells = [own, other, f"**{own / other:.2f}**"]
-        row(
-            file.name,
-            f"{size:.0f}",
-            f"{seconds:.1f}",
-            f"{peak:.0f}",
-            budget,
-            *cells,
-            f"{error:.0e}",
-        )
+        row(file.name, f"{size:.0f}", f"{peak:.0f}", budget, f"{error:.0e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run just the files whose name has this")
+    parser.add_argument("--only", default="", help="check just the files whose name has this")
+    parser.add_argument("--untuned", action="store_true", help="check those files instead")
     options = parser.parse_args()
-    loading = "file MB", "load s", "peak MB", "budget"
-    heading("file", *loading, "primd ms", "ONNX Runtime ms", "time / ORT", "difference")
-    for file in files():
+    heading("file", "file MB", "peak MB", "budget", "difference")
+    for file in UNTUNED if options.untuned else (*TUNED, *light_networks()):
         if options.only in file.name:
             with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
-                measure(server, file, options.rounds)
+                check(server, file)
 
 
 if __name__ == "__main__":

@@ -14,13 +14,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.onnx_exports import files
+from benchmarks.onnx_exports import MINILM, RESNET
 from benchmarks.peer_servers import served
 from benchmarks.timing import heading, row
 from tests.servers import PRIMD, Server
 
 _COUNTS = (1, 2, 4, 16)
-_MAX_BATCH = {"MiniLM": 16, "resnet-50": 4}
+_MAX_BATCH = {"MiniLM": 16, "ResNet-50": 4}
 Report = dict[str, Any]
 
 
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs="+", default=_COUNTS)
     parser.add_argument("--only", choices=_MAX_BATCH)
     options = parser.parse_args()
-    paths = {x.name: Path(x.path()) for x in files() if x.name in _MAX_BATCH}
+    paths = {x.name: Path(x.path()) for x in (MINILM, RESNET)}
     print("Calls a second, with p50 and p99 in ms.")
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         for name in [options.only] if options.only else paths:

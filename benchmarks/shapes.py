@@ -13,7 +13,7 @@ import numpy as np
 
 import primd
 from benchmarks.memory import megabytes
-from benchmarks.onnx_exports import MINILM, tokens
+from benchmarks.onnx_exports import MINILM, MINILM_INT8, tokens
 from benchmarks.timing import heading, row
 from tests.servers import Server
 
@@ -28,11 +28,11 @@ def milliseconds(call: Callable[[], object]) -> float:
 
 def measure(server: Server, model: primd.Model, shapes: list[tuple[int, int]]) -> None:
     """The extra time is that of a shape's first call, less that of its second."""
-    extra, sizes = [], [megabytes(server)]
+    extra, sizes = [], [megabytes(server.process.pid)]
     for done, shape in enumerate(shapes, 1):
         call = partial(model, tokens(*shape))
         extra.append(milliseconds(call) - milliseconds(call))
-        sizes += [megabytes(server)] * (done % (len(shapes) // _PARTS) == 0)
+        sizes += [megabytes(server.process.pid)] * (done % (len(shapes) // _PARTS) == 0)
     times = map(float, np.percentile(extra, [50, 95, 100]))
     row(model.name, len(shapes), *times, ", ".join(f"{size:.0f}" for size in sizes))
 
@@ -45,13 +45,13 @@ def main() -> None:
     shapes = random.Random(0).sample(every, count)
     extra = "extra ms: median", "95th percentile", "most"
     heading("file", "new shapes", *extra, "MB at first, and after each quarter")
-    for name in ("model", "model_quantized"):
+    for name, file in (("model", MINILM), ("model_quantized", MINILM_INT8)):
         with (
             tempfile.TemporaryDirectory() as folder,
             Server(Path(folder)) as server,
             server.client(verbose="none") as client,
         ):
-            measure(server, client.load(name, MINILM(f"onnx/{name}.onnx")), shapes)
+            measure(server, client.load(name, file.path()), shapes)
 
 
 if __name__ == "__main__":
