@@ -16,9 +16,9 @@ from benchmarks.problems import RELU, Json, eltwise
 from benchmarks.timing import heading, row
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
-from tests.engine.test_cancellation import ENDLESS, SLOW_TO_PLAN, repeated
+from tests.costly import ENDLESS, NORM, SLOW_TO_PLAN, repeated
 from tests.servers import Server
-from tests.service.test_overload import begin, metric, post
+from tests.service.wire import queue_depth, start_post
 
 _ALGS = ["abs", "elu", "exp", "log", "logistic", "mish", "sqrt", "square", "swish", "tanh"]
 
@@ -36,7 +36,7 @@ def _chain(steps: int) -> Json:
 
 _DEEP = {"kind": "matmul", "src": repeated(2048, 120_000), "weights": repeated(120_000, 2048)}
 JOBS = {
-    "a norm of 1e12 elements": _call(ENDLESS["reduce"], "src"),
+    "a norm of 1e12 elements": _call(NORM, "src"),
     "one pooling window of 1e12 taps": _call(ENDLESS["one window"], "src"),
     "a matmul with K = 120,000": _call(_DEEP, "src", "weights"),
     "creating a concat of 64,000 launches": ("/v1/primitives", SLOW_TO_PLAN),
@@ -51,7 +51,7 @@ def _milliseconds(call: Callable[[], object]) -> float:
 
 
 def _wait_until_idle(http: httpx.Client) -> None:
-    while metric(http, "primd_queue_depth{.*}"):
+    while queue_depth(http):
         time.sleep(0.002)
 
 
@@ -62,14 +62,14 @@ def beside_long_work(server: Server) -> None:
             {"nothing": ("/v2", {}), **JOBS}.items(), _ALGS, strict=False
         ):
             health, creations = [], []
-            with begin(server, post(path, json.dumps(body))):
+            with start_post(server, path, json.dumps(body)):
                 for second in _ALGS[:5]:
                     spec = {**RELU, "post_ops": [eltwise(first), eltwise(second)]}
                     for _ in range(25):
                         time.sleep(0.005)
                         health.append(_milliseconds(partial(http.get, "/v2/health/ready")))
                     creations.append(_milliseconds(partial(client.execute, spec, src=[1.0] * 64)))
-                is_running = metric(http, "primd_queue_depth{.*}") > 0
+                is_running = queue_depth(http) > 0
             stop = _milliseconds(partial(_wait_until_idle, http)) if is_running else "-"
             row(name, max(health), statistics.median(creations), stop)
 
@@ -80,7 +80,7 @@ def at_the_limits(folder: Path) -> None:
     with Server(folder, max_call_seconds=2, drain_seconds=1) as server, server.http() as http:
         taken = _milliseconds(lambda: (http.post(path, json=body), _wait_until_idle(http)))
         row("the deadline", taken - 2000)
-        with begin(server, post(path, json.dumps(body))) as connection:
+        with start_post(server, path, json.dumps(body)) as connection:
             time.sleep(0.2)
             server.process.send_signal(signal.SIGTERM)
             row("the drain: until its 503", _milliseconds(lambda: connection.recv(99)) - 1000)

@@ -13,7 +13,6 @@ import warnings
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,9 +23,9 @@ import primd
 from primd.engine.importers.onnx.operators import LOWERINGS
 from primd.engine.importers.onnx.support import LAST_OPSET
 from primd.schemas.wire import DATATYPE_OF
-from tests.servers import local_client
+from tests.servers import ROOT, local_client
 
-TABLE = Path(__file__).parents[1] / "docs" / "operators.md"
+TABLE = ROOT / "docs" / "operators.md"
 BF16_RTOL = 2**-6  # as ONNX's own runner has it
 
 

@@ -8,8 +8,10 @@ from hypothesis import HealthCheck, settings
 import benchmarks  # noqa: F401  (before NumPy, so that oneDNN can be loaded later)
 import primd
 from primd.engine.cpu.jit.isa import emulated, host_isas
-from primd.engine.engine import Engine
-from tests.servers import CACHE_DIR, Server, local_client
+from tests.harness import new_engine
+from tests.servers import Server, local_client
+
+pytest.register_assert_rewrite("tests.engine", "tests.service")  # their shared checks too
 
 # PROPERTY_SCALE=20 hunts for longer, with fresh examples each time.
 _SCALE = int(os.environ.get("PROPERTY_SCALE", "1"))
@@ -28,18 +30,18 @@ ISAS = [*host_isas(), *[emulated("avx512")] * (host_isas()[0].lanes < 16)]
 
 @pytest.fixture(scope="session")
 def engine():
-    return Engine(threads=2, cache_dir=CACHE_DIR)
+    return new_engine(threads=2)
 
 
 @pytest.fixture(scope="session")
 def every_isa():
     """For a test whose examples cost more to draw than to run."""
-    return [Engine(isa, threads=2, cache_dir=CACHE_DIR) for isa in ISAS]
+    return [new_engine(isa, threads=2) for isa in ISAS]
 
 
 @pytest.fixture(scope="session", params=ISAS, ids=lambda isa: isa.name)
 def each_isa(request):
-    return Engine(request.param, threads=2, cache_dir=CACHE_DIR)
+    return new_engine(request.param, threads=2)
 
 
 @pytest.fixture(scope="session")
@@ -48,13 +50,14 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="session")
+# These two last for a module, so that they follow a module's own `server`.
+@pytest.fixture(scope="module")
 def http(server):
     with server.http() as client:
         yield client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client(server):
     with server.client() as connected:
         yield connected

@@ -21,9 +21,8 @@ from primd.schemas.errors import Refusal
 from primd.service.http.body import Body
 from primd.service.http.messages import read_upload
 from primd.service.settings import Settings
-from tests.engine.test_benchdnn import PASTED_COMMANDS
-from tests.engine.test_notation import PASTED, PROBLEMS
-from tests.service.test_cases import CASES
+from tests.cases import KNOWN_ANSWERS, PASTED
+from tests.cases.problem_strings import PASTED_COMMANDS, PROBLEMS
 from tests.service.wire import X, binary_message, npy
 
 _WORDS = [
@@ -102,7 +101,7 @@ def framing(content):
 
 _LINES = [line.encode() for line in PASTED.splitlines() if "_verbose" in line]
 TARGETS = {
-    "spec": (spec, [json.dumps(case["spec"]).encode() for case in CASES]),
+    "spec": (spec, [json.dumps(case["spec"]).encode() for case in KNOWN_ANSWERS]),
     "tag": (
         lambda text: describe(
             {"kind": "reorder", "src": {"dims": [2, 9, 3, 4], "tag": text.decode("latin-1")}}

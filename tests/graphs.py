@@ -54,3 +54,10 @@ def creation(engine, spec, inputs=None):
 
 def run(engine, spec, /, **inputs):
     return run_guarded(creation(engine, spec, inputs).primitive, inputs)
+
+
+def self_attention(x, heads, w, out):
+    batch, length, width = x.shape
+    q, k, v = (x @ w).reshape(batch, length, 3, heads, width // heads).transpose(2, 0, 3, 1, 4)
+    odds = x._graph.step("softmax", src=q @ k.mT / (width // heads) ** 0.5)
+    return (odds @ v).transpose(0, 2, 1, 3).reshape(batch, length, width) @ out

@@ -9,15 +9,22 @@ import numpy as np
 from primd.engine.catalog import describe, expected
 from primd.engine.cpu.microkernels.registry import microkernels_of
 from primd.engine.cpu.runtime import program
+from primd.engine.engine import Engine
 from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import address, round_up
 from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import mismatches
 from primd.engine.stores import tensor_id
 from primd.engine.workbench.samples import sample_inputs
+from tests.servers import CACHE_DIR
 
 _libc = ctypes.CDLL(None)
 POISON = 0xFF  # NaN in every float type
+
+
+def new_engine(isa=None, **options):
+    """The first in a process would compile the driver again, were it not given the cache."""
+    return Engine(isa, cache_dir=CACHE_DIR, **options)
 
 
 def guarded(like, *, at_end):
@@ -95,3 +102,8 @@ def check(engine, spec, inputs=None, *, bound=(), seed=0):
         whole = laid_out(md, values, inputs.get(name))
         assert whole.tobytes() == outputs[name].tobytes(), f"a gap or padding of {name} is wrong"
     return outputs
+
+
+def reordered(engine, src, dst, x):
+    primitive = create(engine, {"kind": "reorder", "src": src, "dst": dst})
+    return run_guarded(primitive, {"src": x})["dst"]

@@ -25,6 +25,25 @@ def dense(w=W, b=B):
     return model(text, w=w, b=b)
 
 
+def encoder():
+    text = """(int64[batch, length] ids) =>
+              (float[batch, length, 32] states, float[batch, 32] mean) {
+        e = Gather(table, ids)
+        t = Transpose<perm = [0, 2, 1]>(e)
+        scores = MatMul(e, t)
+        p = Softmax<axis = -1>(scores)
+        mixed = MatMul(p, e)
+        states = MatMul(mixed, w)
+        mean = ReduceMean<axes = [1], keepdims = 0>(states)
+    }"""
+    return model(text, table=weights(50, 32), w=weights(32, 32))
+
+
+def ids(rows, length=9, seed=0):
+    """An input for `encoder`."""
+    return np.random.default_rng(seed).integers(0, 50, (rows, length))
+
+
 def saved(proto, path, **options):
     """With `location`, its weights go into that file."""
     copy = onnx.ModelProto.FromString(proto.SerializeToString())

@@ -1,4 +1,4 @@
-"""A real `primd serve` process on loopback."""
+"""Real `primd` processes on loopback, and clients, with none of the user's settings."""
 
 import os
 import re
@@ -12,7 +12,8 @@ import httpx
 
 import primd
 
-CACHE_DIR = Path(__file__).parents[1] / ".pytest_cache" / "compiled"
+ROOT = Path(__file__).parents[1]
+CACHE_DIR = ROOT / ".pytest_cache" / "compiled"
 PRIMD = [sys.executable, "-c", "from primd.service.cli import main; main()"]
 
 
@@ -21,6 +22,18 @@ def environment(**settings):
     clean.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many starts compiles every module
     chosen = {"cache_dir": CACHE_DIR, **settings}
     return clean | {f"PRIMD_{name.upper()}": str(value) for name, value in chosen.items()}
+
+
+def run_primd(*arguments, cwd=None, timeout=120, **settings):
+    """Runs the command to its end, in a process of its own."""
+    return subprocess.run(
+        [*PRIMD, *arguments],
+        cwd=cwd,
+        env=environment(**{"port": 0, **settings}),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
 
 
 def local_client(kind, settings=None, **options):

@@ -4,8 +4,6 @@ oneDNN's functions are less exact than the contract asks, and unusual layouts ca
 keeps to what it supports well. The reference covers the rest.
 """
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import Phase, assume, given, settings
@@ -18,15 +16,11 @@ from primd.engine.reference.layouts import logical
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
 from tests.harness import create
+from tests.peers import require_peer
 from tests.specs import SPECS
 from tests.strategies import ONEDNN_BINARY, ONEDNN_ELTWISE
 
-pytestmark = [
-    pytest.mark.system,
-    pytest.mark.skipif(
-        not (onednn.LIBRARY.exists() or os.environ.get("REQUIRE_PEERS")), reason=onednn.ABSENT
-    ),
-]
+pytestmark = pytest.mark.system
 SMOOTH = [{"kind": "eltwise", "alg": alg} for alg in ("relu", "tanh", "gelu_erf", "swish", "abs")]
 NOT_IN_ONEDNN = {"cumulative", "gather", "gather_elements", "iota", "pad", "scatter", "top_k"}
 NOT_IN_ONEDNN |= {"attention"}  # on a CPU
@@ -34,6 +28,11 @@ NOT_IN_ONEDNN |= {"rnn"}  # in every form; its usual ones are below
 OUR_OWN_ALGS = {*ELTWISE_ALGS, *BINARY_ALGS, "argmax", "argmin"} - {*ONEDNN_ELTWISE, *ONEDNN_BINARY}
 ROW_MAJOR_ONLY = ("group_normalization", "layer_normalization", "lrn", "matmul")
 WITHOUT_POST_OPS = ("concat", "eltwise", "lrn", "prelu", "reorder", "shuffle", "split", "sum")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def library():
+    require_peer(onednn.LIBRARY.exists(), onednn.ABSENT)
 
 
 def simplified(problem, post_op, layout):

@@ -5,12 +5,11 @@ import pytest
 
 import primd
 from primd.engine.catalog import describe
-from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import InvalidArgument
-from tests.conftest import CACHE_DIR
+from tests.engine.descriptions import assert_refused
 from tests.graphs import checked, kinds, notes, run, weights
-from tests.harness import check, create, run_guarded
+from tests.harness import check, create, new_engine, run_guarded
 
 BOTH_KERNELS = pytest.mark.parametrize("queries", [1, 20])
 
@@ -43,7 +42,7 @@ def test_keys_past_the_length_have_no_effect(each_isa, queries, causal):
     found = check(each_isa, spec, inputs)["dst"]
     assert not found[0].any() and np.isfinite(found).all()
     alone = {name: x[2:, :, :261] if x.ndim > 1 else x[2:] for name, x in inputs.items()}
-    one_thread = Engine(each_isa.machine.isa, threads=1, cache_dir=CACHE_DIR)
+    one_thread = new_engine(each_isa.machine.isa, threads=1)
     primitive = create(one_thread, spec_of(queries, 261, 1, lengths=[1], causal=causal))
     assert run_guarded(primitive, alone)["dst"].tobytes() == found[2].tobytes()
 
@@ -94,9 +93,7 @@ def test_scratch_does_not_grow_with_the_tokens(engine):
     ],
 )
 def test_refusals_name_their_field(change, field):
-    with pytest.raises(InvalidArgument) as refusal:
-        describe(spec_of(5) | change)
-    assert refusal.value.field == field
+    assert_refused(spec_of(5) | change, field)
 
 
 def test_benchdnn_gives_its_keys_transposed():

@@ -7,6 +7,7 @@ from primd.engine.catalog import describe
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.memory import Memory
 from primd.schemas.errors import InvalidArgument
+from tests.engine.descriptions import assert_refused
 from tests.harness import check, create
 
 BYTES = {
@@ -68,9 +69,7 @@ def test_a_dtype_that_says_nothing_changes_no_id():
     ],
 )
 def test_an_unfit_dtype_is_refused(more, field):
-    with pytest.raises(InvalidArgument) as refusal:
-        describe({**BYTES, **more})
-    assert refusal.value.field == field
+    assert_refused({**BYTES, **more}, field)
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("f32", 1e300), ("f16", 70_000), ("bf16", -1e39)])

@@ -6,27 +6,8 @@ import pytest
 from primd.engine.catalog import describe
 from primd.schemas.errors import Refusal
 from primd.schemas.notation.command import Command
+from tests.cases.problem_strings import MATMUL, PASTED_COMMANDS
 from tests.graphs import weights
-
-BF16 = "--matmul --dt=bf16 2x6:6x4"
-# Each is BF16, with what must be listed as ignored.
-PASTED_COMMANDS = {
-    f"$ ./benchdnn {BF16}": None,
-    f"# ./benchdnn {BF16}": None,
-    f"\ufeff```\r\n{BF16}\r\n```": None,
-    f"# it's slow\n# --matmul 8x8:8x8\n{BF16} # or --dt=f32": None,
-    "benchdnn --matmul \\ \r\n> --dt=bf16 \\\r\n> 2x6:6x4": None,
-    '--matmul\n--dt=bf16:\\\n    bf16:bf16\n2x6:6x4_n"a b|c"': None,
-    "\N{EN DASH}matmul --dt=\u201cbf16\u201d\xa0\u20182\xd76:6\xd74\u2019": None,
-    f"\x1b[1mrun:\x1b[0m {BF16}": None,
-    f"me@box:~/benchdnn$ ./benchdnn {BF16}": "me@box",
-    f"PS C:\\dnn> .\\benchdnn.exe {BF16}": "PS C:",
-    f"OMP_NUM_THREADS=4 numactl --membind=0 -C 0-3 benchdnn {BF16}": "numactl --membind=0",
-    f"cd tests/benchdnn && ./benchdnn {BF16}; echo done": "echo done",
-    f"$BENCHDNN {BF16} 2>&1|grep --color 8x8": "grep --color",
-    f"benchdnn {BF16}>8x8 &": "> 8x8",
-    f"run: {BF16}\n0:PASSED (1 ms) __REPRO: --impl=brg {BF16}\ntests:1 passed:1": "tests:1",
-}
 
 
 def read(text):
@@ -36,7 +17,7 @@ def read(text):
 @pytest.mark.parametrize(("text", "ignored"), PASTED_COMMANDS.items())
 def test_a_command_as_people_paste_it(text, ignored):
     problem = read(text)
-    assert (problem.id, list(problem.alternatives)) == (read(BF16).id, [])
+    assert (problem.id, list(problem.alternatives)) == (read(MATMUL).id, [])
     assert ignored in " ".join(problem.assumed) if ignored else not problem.assumed
 
 

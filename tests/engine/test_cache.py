@@ -2,7 +2,6 @@ import ctypes
 import gc
 import os
 import threading
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,8 +12,8 @@ import pytest
 from primd.engine.cache import Cache
 from primd.engine.catalog import describe
 from primd.engine.cpu.jit.kernel import loaded_kernels
-from primd.engine.engine import Engine
-from tests.harness import create
+from tests.harness import create, new_engine
+from tests.waiting import eventually
 
 
 def chain(length, n=64):
@@ -50,8 +49,8 @@ def test_a_failed_build_is_not_remembered():
     assert cache.get_or_build("a", lambda: 1) == (1, False)
 
 
-def test_simultaneous_misses_compile_once(engine):
-    own, problem, barrier = Engine(), describe(chain(9)), threading.Barrier(6)
+def test_simultaneous_misses_compile_once():
+    own, problem, barrier = new_engine(), describe(chain(9)), threading.Barrier(6)
 
     def create_at_once(_):
         barrier.wait()
@@ -82,8 +81,8 @@ def test_bound_weights_are_packed_once(engine):
     assert len(first.program.kernels) == len(second.program.kernels) == 1
 
 
-def test_eviction_frees_code(engine):
-    own = Engine(capacity=2)
+def test_eviction_frees_code():
+    own = new_engine(capacity=2)
     gc.collect()
     before = loaded_kernels()
     libraries = []
@@ -100,15 +99,12 @@ def test_eviction_frees_code(engine):
                     if os.pread(memory.fileno(), len(code), address) == code:
                         yield address
 
-    deadline = time.monotonic() + 10  # another thread unloads
-    while len(set(still_mapped())) > 2:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: len(set(still_mapped())) <= 2, seconds=10)  # another thread unloads
     assert len(set(still_mapped())) == 2
 
 
-def test_eviction_never_hurts_a_running_call(engine):
-    own, stop = Engine(capacity=1), threading.Event()
+def test_eviction_never_hurts_a_running_call():
+    own, stop = new_engine(capacity=1), threading.Event()
     x = np.arange(100_000, dtype="f4")
 
     def keep_running(primitive):
@@ -127,8 +123,8 @@ def test_eviction_never_hurts_a_running_call(engine):
     assert own.cache.evictions == 8
 
 
-def test_a_program_keeps_its_code_loaded(engine):
-    primitive = create(Engine(capacity=0), chain(30))
+def test_a_program_keeps_its_code_loaded():
+    primitive = create(new_engine(capacity=0), chain(30))
     program, kernel = primitive.program, weakref.ref(primitive.program.kernels[0])
     del primitive
     gc.collect()

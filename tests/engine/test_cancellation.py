@@ -15,41 +15,13 @@ from primd.engine.cancellation import Cancellation, Cancelled, OverAllowance, ch
 from primd.engine.catalog import KINDS, describe
 from primd.engine.cpu.abi import PoolState
 from primd.engine.cpu.runtime import program
-from primd.engine.engine import Engine
 from primd.engine.limits import Limits
 from primd.engine.ops.kind import Declined
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.errors import OverLimit, Unsupported
-from tests.harness import check, create, poisoned_scratch
-
-
-def repeated(*dims):
-    """A tensor of one element."""
-    return {"dims": list(dims), "strides": [0] * len(dims)}
-
-
-def blocked(rank):
-    """Each dim has a whole block and a partial one, so it is cut into 2**rank boxes."""
-    letters = "abcdefghijkl"[:rank]
-    return {"dims": [3] * rank, "dtype": "u8", "tag": letters.upper() + "2" + "2".join(letters)}
-
-
-ENDLESS = {
-    "reduce": {
-        "kind": "reduction",
-        "alg": "norm_lp_sum",
-        "p": 1.3,
-        "axes": [0],
-        "src": repeated(10**12),
-    },
-    "one window": {
-        "kind": "pooling",
-        "alg": "avg_include_padding",
-        "kernel": [10**4 - 1] * 3,
-        "src": repeated(1, 1, *[10**4 - 1] * 2, 10**4),
-    },
-}
-SLOW_TO_PLAN = {"kind": "concat", "axis": 0, "srcs": [blocked(6)] * 1000}
+from tests.costly import ENDLESS, NORM, SLOW_TO_PLAN, blocked, repeated
+from tests.harness import check, create, new_engine, poisoned_scratch
+from tests.waiting import eventually
 
 
 def word(engine, offset):
@@ -91,7 +63,7 @@ def test_no_tile_starts_once_cancelled(engine):
 
 
 def test_a_cancelled_creation_leaves_nothing_behind():
-    engine, cancellation = Engine(), Cancellation()
+    engine, cancellation = new_engine(), Cancellation()
     threading.Timer(0.05, cancellation.cancel).start()
     with pytest.raises(Cancelled):
         cancellation.run(lambda: create(engine, SLOW_TO_PLAN))
@@ -119,20 +91,18 @@ def test_whoever_waits_for_a_cancelled_build_takes_it_over():
 
 
 def test_a_launch_takes_the_workers_once_they_are_free(engine):
-    spec = {**ENDLESS["reduce"], "src": repeated(10**8)}
+    spec = {**NORM, "src": repeated(10**8)}
     primitive = create(engine, spec)
     alone = primitive.execute({"src": np.float32([1.5])}).outputs["dst"]
     owned, first = word(engine, PoolState.owned), word(engine, PoolState.job_first_tile)
     owned.value, cancellation = 1, Cancellation()
-    endless = create(engine, ENDLESS["reduce"])
+    endless = create(engine, NORM)
     with ThreadPoolExecutor(2) as pool:
         try:
             pool.submit(cancellation.run, lambda: endless.execute({"src": np.float32([1.5])}))
             time.sleep(0.3)
-            owned.value, deadline = 0, time.monotonic() + 30
-            while not (owned.value and first.value > 0):
-                assert time.monotonic() < deadline
-                time.sleep(0.001)
+            owned.value = 0
+            eventually(lambda: owned.value and first.value > 0, seconds=30)
             joined = pool.submit(primitive.execute, {"src": np.float32([1.5])})
             time.sleep(0.02)
         finally:
@@ -157,7 +127,7 @@ def test_a_plan_past_its_budget_is_refused_before_it_is_made(engine, spec):
 def test_a_cached_step_counts_against_the_budget_too():
     steps = [{"kind": "reorder", "args": {"src": "x", "dst": f"y{i}"}} for i in range(9)]
     graph = {"kind": "graph", "inputs": {"x": blocked(3)}, "steps": steps}
-    engine = Engine(limits=Limits(max_plan_bytes=64 * 4096))
+    engine = new_engine(limits=Limits(max_plan_bytes=64 * 4096))
     create(engine, {**graph, "outputs": [f"y{i}" for i in range(8)]})
     with pytest.raises(OverLimit, match="its steps"):
         create(engine, {**graph, "outputs": [f"y{i}" for i in range(9)]})
@@ -196,4 +166,4 @@ def test_a_problem_that_every_implementation_declines_is_refused(monkeypatch):
         KINDS, "reorder", replace(KINDS["reorder"], implementations={"jit": decline})
     )
     with pytest.raises(Unsupported, match="not today"):
-        create(Engine(), {"kind": "reorder", "src": [4]})
+        create(new_engine(), {"kind": "reorder", "src": [4]})

@@ -5,6 +5,7 @@ from benchmarks.problems import CONVOLUTION
 from primd.engine.catalog import describe
 from primd.engine.ir.verbose import timed
 from primd.schemas.errors import InvalidArgument
+from tests.engine.descriptions import assert_refused
 from tests.harness import check, create
 
 
@@ -144,9 +145,7 @@ def test_nan_reaches_only_the_windows_that_hold_it(engine):
     ],
 )
 def test_the_usual_slips_are_named(spec, field, words):
-    with pytest.raises(InvalidArgument) as refusal:
-        describe(spec)
-    assert refusal.value.field == field and words in refusal.value.message
+    assert_refused(spec, field, words)
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,22 @@
 """Backward passes of single primitives: kernels against the reference, and that against itself."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
-from primd.engine.catalog import describe, expected, kind_of
+from primd.engine.catalog import describe
 from primd.engine.ir import verbose
 from primd.engine.ir.backward import has_gradient
-from primd.engine.ir.problem import wire_name
-from primd.engine.reference import stepwise
-from primd.engine.reference.estimate import Precision
-from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.workbench.samples import sample_inputs
 from primd.schemas.algorithms import BINARY_ALGS, ELTWISE_ALGS
+from tests.engine.descriptions import verbose_body
+from tests.engine.differences import check_by_differences
 from tests.harness import check
 from tests.specs import SPECS
 
 KINDS = [kind for kind in SPECS if kind != "iota"]
 FLOATS = ("f32", "bf16", "f16")
-F64 = Precision(np.float64, 2.0**-52, 1e-13, 1e-307, np.inf)
 FEWER = settings(max_examples=max(settings().max_examples // 3, 1))
 
 
@@ -51,42 +46,6 @@ def backward(draw, kind, kept=FLOATS):
     assume(names)
     listed = draw(st.just(names) | st.lists(st.sampled_from(names), min_size=1, unique=True))
     return spec | {"gradients": listed}
-
-
-def check_by_differences(spec, inputs=None):
-    """Along a random direction, each gradient gives the slope of sum(diff_output * output)."""
-    problem, forward = describe(spec), describe(spec | {"gradients": []})
-    inputs = sample_inputs(forward) | sample_inputs(problem, 1) | (inputs or {})
-    gradients, random = expected(problem, inputs), np.random.default_rng(2)
-
-    unrounded = mock.patch.object(stepwise, "rounded", lambda values, _: values)
-
-    def loss(moved):
-        with mock.patch.object(Precision, "of", lambda _: F64), unrounded:
-            outputs = expected(forward, inputs | moved)
-        seeded = [x for x in outputs if f"diff_{x}" in problem.inputs]
-        terms = [outputs[x].value * logical(forward[x], inputs[f"diff_{x}"]) for x in seeded]
-        return np.concatenate([x.ravel() for x in terms])
-
-    checked = 0
-    for name in problem.spec.gradients:
-        md, step = forward[name], 1e-7
-        direction = random.standard_normal(md.dims)
-        x = inputs[wire_name(name)].astype(np.float64)
-        with np.errstate(all="ignore"):
-            low, here, high = (
-                loss({wire_name(name): x + n * step * laid_out(md, direction)}) for n in (-1, 0, 1)
-            )
-            terms = gradients[f"diff_{name}"].value * direction
-            left, right = here - low, high - here
-            # Nothing is known at a kink or a jump, or of what is not finite.
-            is_smooth = np.abs(left - right).sum() <= 1e-3 * np.abs(right).sum() + 1e-12 * len(here)
-        if is_smooth and np.isfinite(right).all() and np.isfinite(terms).all():
-            noise = 1e-7 * np.abs(here).sum() + 1e-4 * np.abs(right).sum() / step
-            slack = noise + 1e-4 * np.abs(terms).sum() + 1e-6
-            assert (high - low).sum() / (2 * step) == pytest.approx(terms.sum(), abs=slack), name
-            checked += 1
-    return checked
 
 
 @pytest.mark.system
@@ -161,7 +120,7 @@ def test_gradients_that_onednn_gets_wrong(engine, text):
 @given(data=st.data())
 def test_our_own_line_gives_the_id_back(kind, data):
     problem = describe(data.draw(backward(kind)))
-    body = verbose.body(problem, "jit", kind_of(problem).summarize(problem))
+    body = verbose_body(problem)
     assert describe({"problem": verbose.timed("exec", body, 1)}).document == problem.document, body
 
 

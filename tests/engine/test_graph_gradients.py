@@ -5,12 +5,10 @@ import pytest
 
 import primd
 from primd.engine.catalog import describe
-from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
-from tests.engine.test_gradients import check_by_differences
+from tests.engine.differences import check_by_differences
 from tests.graphs import checked, declared, kinds, weights
-from tests.harness import check, create
-from tests.servers import CACHE_DIR
+from tests.harness import check, create, new_engine
 
 
 def residual(g, x):
@@ -130,7 +128,7 @@ def test_the_bits_are_the_same_with_any_threads(engine, text):
     problem = describe({"problem": text})
     inputs, found = sample_inputs(problem), set()
     for threads in (1, 2, 5):
-        own = engine if threads == 2 else Engine(threads=threads, cache_dir=CACHE_DIR)
+        own = engine if threads == 2 else new_engine(threads=threads)
         outputs = create(own, problem.document).execute(inputs).outputs
         found.add(b"".join(x.tobytes() for x in outputs.values()))
     assert len(found) == 1

@@ -10,11 +10,9 @@ from numpy._core._multiarray_umath import __cpu_features__ as NUMPY_FEATURES
 
 from primd.engine.cpu.jit import isa
 from primd.engine.cpu.jit.isa import best_isa
-from primd.engine.engine import Engine
 from primd.engine.workbench.explain import listings
-from tests.engine.test_integers import SHAPES, assert_exact, typed
-from tests.harness import create
-from tests.servers import CACHE_DIR
+from tests.engine.byte_products import SHAPES, assert_exact, typed
+from tests.harness import create, new_engine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the CPU")
 on_x86 = pytest.mark.skipif(isa.HOST_ARCH != "x86_64", reason="needs x86-64")
@@ -47,7 +45,7 @@ def test_bytes_go_through_the_dot_product_where_there_is_one(engine, kind):
     name = engine.machine.isa.name
     if name not in ("neon", "avx512"):
         pytest.skip("NumPy does not look for AVX-VNNI")
-    engine = Engine(best_isa(name), cache_dir=CACHE_DIR)  # without AMX
+    engine = new_engine(best_isa(name))  # without AMX
     feature, src, instruction = {
         "neon": ("ASIMDDP", "s8", "sdot"),
         "avx512": ("AVX512VNNI", "u8", "vpdpbusd"),

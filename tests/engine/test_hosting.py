@@ -3,12 +3,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from tests.servers import CACHE_DIR
+from tests.servers import CACHE_DIR, ROOT
 
 FORKS = 4 * int(os.environ.get("PROPERTY_SCALE", "1"))
-ROOT = Path(__file__).parents[2]
 
 
 def test_shape_rules_load_without_numba():

@@ -5,9 +5,8 @@ import pytest
 
 from primd.engine.catalog import describe
 from primd.engine.cpu.microkernels.registry import microkernel_for
-from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
-from tests.harness import check, create
+from tests.harness import check, create, new_engine
 from tests.strategies import ONEDNN_BINARY, ONEDNN_ELTWISE
 
 RELU = {"kind": "eltwise", "alg": "relu"}
@@ -83,11 +82,12 @@ def test_a_chain_of_32(engine):
 
 
 @pytest.mark.parametrize("size", [(200, 1100, 150), (1, 3000, 300), (3, 300, 1000)])
-def test_bits_do_not_depend_on_the_thread_count(engine, size):
+def test_bits_do_not_depend_on_the_thread_count(size):
     spec = matmul(*size, post_ops=[{"kind": "eltwise", "alg": "gelu_erf"}])
     inputs = sample_inputs(describe(spec))
     results = {
-        create(Engine(threads=n), spec).execute(inputs).outputs["dst"].tobytes() for n in (1, 2, 5)
+        create(new_engine(threads=n), spec).execute(inputs).outputs["dst"].tobytes()
+        for n in (1, 2, 5)
     }
     assert len(results) == 1
 

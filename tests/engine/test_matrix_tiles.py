@@ -1,7 +1,5 @@
 """8-bit products on AMX: on this CPU's if it has one, and always on an emulation."""
 
-import ctypes
-import mmap
 import re
 from dataclasses import replace
 
@@ -14,11 +12,9 @@ from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.isa import AMX, best_isa, emulated
 from primd.engine.cpu.microkernels.products import Product
 from primd.engine.cpu.microkernels.registry import microkernel_for
-from primd.engine.engine import Engine
-from primd.engine.layout.dtypes import DType, address
+from primd.engine.layout.dtypes import DType
 from primd.engine.workbench.samples import sample_inputs
-from tests.harness import check, create, microkernels
-from tests.servers import CACHE_DIR
+from tests.harness import check, create, guarded, microkernels, new_engine
 
 NATIVE = [best_isa()] * (AMX in best_isa().extras)
 
@@ -29,7 +25,7 @@ NATIVE = [best_isa()] * (AMX in best_isa().extras)
     ids=lambda isa: "emulated" if isa.is_emulated else "native",
 )
 def tiled(request):
-    return Engine(request.param, threads=2, cache_dir=CACHE_DIR)
+    return new_engine(request.param, threads=2)
 
 
 def typed(kind, src, weights, tag=None, **more):
@@ -80,11 +76,7 @@ def test_short_and_scattered_taps(tiled, spec):
 def test_a_row_that_ends_at_a_page_is_not_overrun(tiled):
     primitive = create(tiled, typed("matmul", [5, 68], [68, 32]))
     inputs = sample_inputs(primitive.problem)
-    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), "u1")
-    guard = ctypes.c_void_p(address(pages) + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
-    src = pages[mmap.PAGESIZE - 5 * 68 : mmap.PAGESIZE].reshape(5, 68)
-    src[:] = inputs["src"]
+    src = guarded(inputs["src"], at_end=True)
     found = primitive.execute(inputs | {"src": src}).outputs["dst"]
     np.testing.assert_array_equal(found, src.astype("i4") @ inputs["weights"])
 

@@ -12,17 +12,10 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 from primd.engine.catalog import describe
-from primd.engine.engine import Engine
 from primd.engine.reference.rounding import rounded
 from primd.schemas.errors import InvalidArgument
-from tests.harness import check, create, run_guarded
+from tests.harness import check, create, new_engine, reordered, run_guarded
 from tests.strategies import DTYPES, descriptors, shapes, strides
-
-
-def reorder(engine, src, dst, x):
-    return run_guarded(create(engine, {"kind": "reorder", "src": src, "dst": dst}), {"src": x})[
-        "dst"
-    ]
 
 
 def random_bits(md):
@@ -41,7 +34,7 @@ def test_strides_mean_what_they_do_in_numpy(engine, data):
     buffer = np.arange(
         offset + 1 + sum((n - 1) * s for n, s in zip(dims, steps, strict=True)), dtype="f4"
     )
-    found = reorder(engine, {"dims": dims, "strides": steps, "offset": offset}, {}, buffer)
+    found = reordered(engine, {"dims": dims, "strides": steps, "offset": offset}, {}, buffer)
     np.testing.assert_array_equal(found, as_strided(buffer[offset:], dims, [4 * s for s in steps]))
 
 
@@ -69,7 +62,7 @@ def test_round_trips_keep_every_bit(each_isa, data):
     ]
     x = start = random_bits(describe({"kind": "reorder", "src": plain})["src"])
     for src, dst in itertools.pairwise(stops):
-        x = reorder(each_isa, src, dst, x)
+        x = reordered(each_isa, src, dst, x)
     assert x.tobytes() == start.tobytes()
 
 
@@ -83,7 +76,7 @@ def test_rounding_and_saturation(each_isa, dtype):
     )
     x = np.concatenate([near.ravel(), tops.ravel()]).view("f4")
     with np.errstate(all="ignore"):
-        found = reorder(each_isa, [x.size], {"dtype": dtype}, x)
+        found = reordered(each_isa, [x.size], {"dtype": dtype}, x)
         expected = rounded(
             x.astype("f8"),
             describe({"kind": "reorder", "src": {"dims": [1], "dtype": dtype}})["src"].dtype,
@@ -94,7 +87,7 @@ def test_rounding_and_saturation(each_isa, dtype):
 @pytest.mark.parametrize(("name", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
 def test_every_narrow_float_widens_exactly(each_isa, name, dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
-    found = reorder(each_isa, {"dims": [x.size], "dtype": name}, {"dtype": "f32"}, x)
+    found = reordered(each_isa, {"dims": [x.size], "dtype": name}, {"dtype": "f32"}, x)
     np.testing.assert_array_equal(found, x.astype("f4"))
 
 
@@ -175,14 +168,16 @@ def test_gather_wraps_negative_indices_and_refuses_others(each_isa, axis):
 
 
 def test_nested_primitives_are_logged_before_their_parent():
-    creation = Engine().create(describe({"kind": "concat", "axis": 0, "srcs": [[2, 8], [3, 8]]}))
+    creation = new_engine().create(
+        describe({"kind": "concat", "axis": 0, "srcs": [[2, 8], [3, 8]]})
+    )
     inputs = {"src.0": np.ones((2, 8), "f4"), "src.1": np.ones((3, 8), "f4")}
     for lines in (creation.lines, creation.primitive.execute(inputs, lines=True).lines):
         assert [line.split(",")[5] for line in lines] == ["reorder", "reorder", "concat"]
 
 
-def test_nested_primitives_live_with_their_parent_and_not_in_the_cache(engine):
-    own = Engine(capacity=4)
+def test_nested_primitives_live_with_their_parent_and_not_in_the_cache():
+    own = new_engine(capacity=4)
     src = {"dims": [2, 500_000], "dtype": "f16"}
     parent = create(
         own, {"kind": "split", "axis": 0, "sections": 2, "src": src, "dsts": [{"dtype": "s8"}] * 2}

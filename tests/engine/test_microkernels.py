@@ -9,10 +9,9 @@ from primd.engine.cpu.microkernels import registry
 from primd.engine.cpu.microkernels.outer_product import outer_product
 from primd.engine.cpu.microkernels.products import Product
 from primd.engine.cpu.microkernels.registry import Entry, microkernel_for
-from primd.engine.engine import Engine
 from primd.engine.layout.dtypes import DType
 from primd.engine.workbench.samples import sample_inputs
-from tests.harness import check, create, microkernels
+from tests.harness import check, create, microkernels, new_engine
 
 RELU = {"kind": "eltwise", "alg": "relu"}
 
@@ -34,7 +33,7 @@ def shapes_run(primitive):
 def test_another_shape_multiplies_and_convolves(engine, monkeypatch, mr, vectors, kc, unroll):
     isa = engine.machine.isa
     register(monkeypatch, isa, mr, vectors, kc, unroll)
-    own, nr = Engine(isa, threads=2), vectors * isa.lanes
+    own, nr = new_engine(isa, threads=2), vectors * isa.lanes
     sizes = itertools.product((1, mr - 1, mr, 2 * mr + 1), (nr - 1, nr, 2 * nr + 1))
     specs = [matmul(m, k, n) for (m, n), k in zip(sizes, itertools.cycle((3, 37, kc + 1)))]
     specs += [
@@ -52,7 +51,7 @@ def test_another_shape_multiplies_and_convolves(engine, monkeypatch, mr, vectors
 
 
 def test_weights_are_packed_again_for_another_shape(engine, monkeypatch):
-    own, isa = Engine(engine.machine.isa, threads=2), engine.machine.isa
+    own, isa = new_engine(engine.machine.isa, threads=2), engine.machine.isa
     weights = sample_inputs(describe(matmul(5, 8, 192)))["weights"]
     first = create(own, matmul(5, 8, 192), {"weights": weights})
     register(monkeypatch, isa, 3, 3, 48)

@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 
 import primd
 from primd.engine.catalog import describe
-from primd.engine.engine import Engine
 from primd.engine.limits import DEFAULT_LIMITS
 from primd.engine.model import MAX_PLANS
 from primd.schemas.dims import size_of
 from primd.schemas.errors import InvalidArgument, OverLimit
-from tests.engine.test_views import attention
-from tests.graphs import creation, declared, run, weights
+from tests.graphs import creation, declared, run, self_attention, weights
+from tests.harness import new_engine
 
 TABLE, POSITIONS, QKV, OUT = weights(50, 32), weights(16, 32), weights(32, 96), weights(32, 32)
 FILTERS, DENSE = weights(8, 4, 3, 3), weights(64, 100)
@@ -26,7 +25,7 @@ def encoder(batch, length):
     g = primd.Graph()
     ids, mask = g.input("ids", [batch, length], dtype="s32"), g.input("mask", [batch, length])
     x = g.constant(TABLE)[ids] + g.constant(POSITIONS)[:length]
-    x = g.step("layer_normalization", src=x + attention(x, 4, QKV, OUT))
+    x = g.step("layer_normalization", src=x + self_attention(x, 4, QKV, OUT))
     return g.spec(first=x[:, 0], total=(x * mask[..., None]).sum(1))
 
 
@@ -90,7 +89,7 @@ def test_a_slice_of_a_named_dim_never_claims_a_number_that_may_be_wrong(start, s
 
 
 def test_indexing_a_named_dim_that_turns_out_short():
-    g, engine, x = primd.Graph(), Engine(), np.float32([[1, 2], [3, 4]])
+    g, engine, x = primd.Graph(), new_engine(), np.float32([[1, 2], [3, 4]])
     value = g.input("x", ["n", 2])
     assert run(engine, g.spec(y=value[-8:4, 0]), x=x)["y"].tolist() == [1, 3]
     with pytest.raises(InvalidArgument, match=r"with n = 2.*index outside its axis"):
@@ -101,7 +100,7 @@ def test_indexing_a_named_dim_that_turns_out_short():
 def test_any_name_takes_arithmetic(name):
     g = primd.Graph()
     x = g.input("x", [name, 2])[:3]
-    found = run(Engine(), g.spec(y=x.reshape(2 * x.shape[0])), x=np.ones((5, 2), "f4"))
+    found = run(new_engine(), g.spec(y=x.reshape(2 * x.shape[0])), x=np.ones((5, 2), "f4"))
     assert found["y"].shape == (6,)
 
 
@@ -112,7 +111,7 @@ def test_a_free_dim_without_a_name_is_told_to_take_one(free):
 
 
 def test_a_model_is_one_entry_whose_plans_share_their_weights():
-    engine = Engine()
+    engine = new_engine()
     model = creation(engine, dense()).created
     assert engine.cache.bytes >= DENSE.nbytes
     first = weakref.ref(creation(engine, dense(), rows(2)).primitive)
@@ -128,11 +127,11 @@ def test_a_models_plans_keep_to_the_limits_together():
     g = primd.Graph()
     x = g.input("x", ["rows", 64])
     spec = g.spec(y=x + (g.constant(np.ones((2048, 64), "f4")) * 2)[: x.shape[0]])
-    engine = Engine(limits=replace(DEFAULT_LIMITS, max_packed_bytes=1 << 20))
+    engine = new_engine(limits=replace(DEFAULT_LIMITS, max_packed_bytes=1 << 20))
     for count in range(1000, 1010):  # all read one folded constant
         creation(engine, spec, rows(count))
     assert 0 < engine.cache.bytes <= 1 << 20 and creation(engine, spec, rows(1009)).hit
-    engine = Engine(limits=replace(DEFAULT_LIMITS, max_plan_bytes=50_000))
+    engine = new_engine(limits=replace(DEFAULT_LIMITS, max_plan_bytes=50_000))
     plans = creation(engine, dense()).created.plans
     for count in range(2, 30):
         creation(engine, dense(), rows(count))
@@ -140,7 +139,7 @@ def test_a_models_plans_keep_to_the_limits_together():
 
 
 def test_a_refused_call_leaves_nothing_and_harms_no_other():
-    engine = Engine(capacity=1, limits=replace(DEFAULT_LIMITS, max_output_bytes=40_000))
+    engine = new_engine(capacity=1, limits=replace(DEFAULT_LIMITS, max_output_bytes=40_000))
     kept = engine.create(describe({"kind": "softmax", "src": [2]})).primitive
     with pytest.raises(OverLimit, match="with rows = 101: bytes of output"):
         creation(engine, dense(), rows(101))
@@ -157,7 +156,7 @@ def test_a_refused_call_leaves_nothing_and_harms_no_other():
 
 
 def test_an_evicted_model_frees_its_weights():
-    engine = Engine(capacity=1)
+    engine = new_engine(capacity=1)
     g = primd.Graph()
     spec = g.spec(y=g.input("x", ["rows", 64]) @ weights(64, 99))
     gc.disable()

@@ -9,19 +9,14 @@ from hypothesis import strategies as st
 from primd.engine.catalog import describe
 from primd.engine.layout.dtypes import DType
 from primd.engine.workbench.samples import sample_inputs
-from primd.schemas.errors import InvalidArgument
 from primd.schemas.wire import as_bytes
-from tests.harness import check, create, microkernels, run_guarded
+from tests.engine.descriptions import assert_refused
+from tests.harness import check, create, microkernels, reordered, run_guarded
 from tests.strategies import descriptors, dtypes, post_ops, quantization, shapes
 
 FOUR_BIT = ["s4", "u4", "f4_e2m1"]
 NARROW = [*FOUR_BIT, "f8_e4m3", "f8_e5m2", "s8", "u8"]
 narrow = st.sampled_from(NARROW)
-
-
-def reordered(engine, src, md, dtype):
-    spec = {"kind": "reorder", "src": md, "dst": {"dtype": dtype}}
-    return run_guarded(create(engine, spec), {"src": src})["dst"]
 
 
 def payload(values, dtype):
@@ -34,7 +29,7 @@ def test_every_code_widens_and_every_tie_rounds_as_in_ml_dtypes(each_isa, dtype)
     codes = np.arange(2**dtype.bits, dtype=np.uint8).view(dtype.element)
     values = codes.astype(np.float32)
     md = {"dims": [len(codes)], "dtype": dtype}
-    found = reordered(each_isa, payload(codes, dtype), md, "f32")
+    found = reordered(each_isa, md, {"dtype": "f32"}, payload(codes, dtype))
     np.testing.assert_array_equal(found, values)
     finite = np.unique(values[np.isfinite(values)])
     if dtype != DType.e8m0:
@@ -42,12 +37,12 @@ def test_every_code_widens_and_every_tie_rounds_as_in_ml_dtypes(each_isa, dtype)
         finite = np.r_[finite, (finite[1:] + finite[:-1]) / 2].astype(np.float32)
         finite = np.r_[finite, np.nextafter(finite, np.inf), np.nextafter(finite, -np.inf)]
     wanted = np.clip(np.rint(finite), *dtype.limits) if dtype.is_integer else finite
-    found = reordered(each_isa, finite, [len(finite)], dtype)
+    found = reordered(each_isa, [len(finite)], {"dtype": dtype}, finite)
     assert found.tobytes() == payload(wanted, dtype).tobytes()
 
 
 def test_the_first_element_is_the_low_half(engine):
-    found = reordered(engine, np.float32([1, -2, 300]), [3], "s4")
+    found = reordered(engine, [3], {"dtype": "s4"}, np.float32([1, -2, 300]))
     assert found.tolist() == [0xE1, 0x07]
 
 
@@ -203,6 +198,4 @@ def test_spelling_of_groups_changes_no_id():
     ],
 )
 def test_refusals_name_their_field(change, field):
-    with pytest.raises(InvalidArgument) as refusal:
-        describe({"kind": "reorder", "src": [2, 8], **change})
-    assert refusal.value.field == field
+    assert_refused({"kind": "reorder", "src": [2, 8], **change}, field)

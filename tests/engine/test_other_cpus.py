@@ -12,7 +12,7 @@ from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
 from primd.engine.cpu.microkernels.registry import microkernel_for, microkernel_for_groups
 from primd.engine.layout.dtypes import DType
-from tests.engine.test_notation import PROBLEMS
+from tests.cases.problem_strings import PROBLEMS
 from tests.harness import create
 
 TARGETS = [*ISAS, *(replace(isa, extras=isa.optional) for isa in ISAS if isa.optional)]

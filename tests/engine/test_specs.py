@@ -3,7 +3,8 @@
 import pytest
 
 from primd.engine.catalog import describe
-from primd.schemas.errors import InvalidArgument, OverLimit
+from primd.schemas.errors import OverLimit
+from tests.engine.descriptions import assert_refused
 from tests.harness import create
 
 RELU = {"kind": "eltwise", "alg": "relu", "src": [2, 3, 4, 5]}
@@ -117,10 +118,7 @@ def test_the_verbose_line(engine):
     ],
 )
 def test_a_refusal_names_the_field_and_the_mend(spec, field, words):
-    with pytest.raises(InvalidArgument) as refusal:
-        describe(spec)
-    assert refusal.value.field == field
-    assert words in refusal.value.message
+    assert_refused(spec, field, words)
 
 
 @pytest.mark.parametrize(

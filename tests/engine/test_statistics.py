@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from primd.engine.catalog import describe
-from primd.engine.engine import Engine
 from primd.engine.workbench.samples import sample_inputs
-from tests.harness import check, create
+from tests.harness import check, create, new_engine
 
 NORMS = [
     {"kind": "batch_normalization"},
@@ -75,7 +74,7 @@ def test_long_axes_keep_the_contract_and_their_bits(engine, spec, dims):
     src = sample_inputs(describe(spec))["src"] / 1000 + np.float32(0.1)
     outputs = check(engine, spec, {"src": src})
     for threads in (1, 5):
-        again = create(Engine(threads=threads), spec).execute({"src": src}).outputs
+        again = create(new_engine(threads=threads), spec).execute({"src": src}).outputs
         assert all(again[name].tobytes() == outputs[name].tobytes() for name in outputs)
 
 

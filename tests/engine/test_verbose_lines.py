@@ -1,12 +1,11 @@
 """The words of a verbose line: oneDNN's, as primd reads them, and primd's, as oneDNN's tools do."""
 
-import numpy as np
 import pytest
 
-from primd.engine.catalog import KINDS, describe
+from primd.engine.catalog import describe
 from primd.engine.ir import verbose
 from primd.schemas.errors import InvalidArgument
-from tests.engine.test_notation import analyzed
+from tests.engine.descriptions import verbose_body
 
 A, AB = "f32::blocked:a::f0", "f32::blocked:ab::f0"
 MATMUL = f"matmul,jit,undef,src:{AB} wei:{AB} dst:{AB},{{}},2x3:3x4"
@@ -15,11 +14,6 @@ SOFTMAX = f"softmax,jit,forward_inference,src:{AB} dst:{AB},,{{}},2x3"
 
 def read(body):
     return describe({"problem": verbose.timed("exec", f"cpu,{body}", 0.5)})
-
-
-def body_of(spec):
-    problem = describe(spec)
-    return verbose.body(problem, "jit", KINDS[problem.spec.kind].summarize(problem))
 
 
 @pytest.mark.parametrize(
@@ -40,13 +34,13 @@ def body_of(spec):
     ],
 )
 def test_our_lines_use_onednns_words(text, words):
-    body = body_of({"problem": text})
+    body = verbose_body(describe({"problem": text}))
     assert words in body and read(body.removeprefix("cpu,")).id == describe({"problem": text}).id
 
 
 def test_a_view_shows_its_parents_strides():
     src = {"dims": [2, 8], "view": {"dims": [2, 3]}}
-    assert "src:f32::blocked:ab:8x1:f0" in body_of({"kind": "reorder", "src": src})
+    assert "src:f32::blocked:ab:8x1:f0" in verbose_body(describe({"kind": "reorder", "src": src}))
 
 
 @pytest.mark.parametrize(
@@ -104,28 +98,3 @@ def test_what_is_not_obeyed_is_listed(body, words):
 def test_what_cannot_be_obeyed_is_refused_by_name(body, words):
     with pytest.raises(InvalidArgument, match=words):
         read(body)
-
-
-def test_nested_time_counts_once():
-    reorder = body_of({"kind": "reorder", "src": [3]})
-    relu = body_of({"kind": "eltwise", "alg": "relu", "src": [3]})
-    call = [
-        (verbose.nested(verbose.nested(reorder)), 0.25),
-        (verbose.nested(relu), 0.75),
-        (verbose.nested(reorder), 1.5),
-        (body_of({"kind": "softmax", "src": [3]}), 4.25),
-    ]
-    log = "\n".join(verbose.timed("exec", *line) for line in [*call, (reorder, 0.5), *call])
-    report = analyzed(log.encode())
-    found = {p["kind"]: (p["count"], p["total_ms"], p["assumed"]) for p in report["problems"]}
-    assert found == {"reorder": (5, 4, []), "eltwise": (2, 1, []), "softmax": (2, 4, [])}
-    assert report["total_ms"] == 2 * 4.25 + 0.5
-
-
-def test_a_call_with_a_nested_reorder_adds_up_to_its_own_time(engine):
-    problem = describe({"problem": "--matmul --stag=aB4b 8x8:8x8"})
-    inputs = {name: np.ones(md.shape, np.float32) for name, md in problem.inputs.items()}
-    execution = engine.create(problem).primitive.execute(inputs, lines=True)
-    report = analyzed("\n".join(execution.lines).encode())
-    assert {kind["kind"] for kind in report["by_primitive"]} == {"matmul", "reorder"}
-    assert report["total_ms"] == pytest.approx(execution.milliseconds, rel=1e-5)

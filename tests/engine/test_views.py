@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 import primd
 from primd.engine.catalog import describe
 from primd.schemas.errors import InvalidArgument
-from tests.graphs import checked, creation, kinds, notes, run, weights
+from tests.graphs import checked, creation, kinds, notes, run, self_attention, weights
 
 
 def broadcast(x, dims):
@@ -83,16 +83,9 @@ def test_views_see_logical_dims_whatever_the_layout(engine, tag):
     checked(engine, g.spec({f"y{i}": view * 2 for i, view in enumerate(views)}))
 
 
-def attention(x, heads, w, out):
-    batch, length, width = x.shape
-    q, k, v = (x @ w).reshape(batch, length, 3, heads, width // heads).transpose(2, 0, 3, 1, 4)
-    odds = x._graph.step("softmax", src=q @ k.mT / (width // heads) ** 0.5)
-    return (odds @ v).transpose(0, 2, 1, 3).reshape(batch, length, width) @ out
-
-
 def test_attention_copies_nothing(each_isa):
     g = primd.Graph()
-    y = attention(g.input("x", [2, 7, 32]), 4, weights(32, 96), g.constant(weights(32, 32)).T)
+    y = self_attention(g.input("x", [2, 7, 32]), 4, weights(32, 96), g.constant(weights(32, 32)).T)
     primitive = checked(each_isa, g.spec(y=y))
     assert kinds(primitive) == ["matmul", "attention", "matmul"]
 

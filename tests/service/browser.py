@@ -1,13 +1,13 @@
 """Fixtures and helpers for the web page, in a real Chromium, against a server that has a key."""
 
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.peers import require_peer
 from tests.servers import Server, environment
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -25,9 +25,7 @@ def keyed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (PRESENT or os.environ.get("REQUIRE_PEERS")):
-        pytest.skip(ABSENT)
-    assert PRESENT, ABSENT
+    require_peer(PRESENT, ABSENT)
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -18,27 +18,9 @@ from primd.service.settings import Settings
 from primd.service.state import ServerState
 from primd.service.stores.memory import open_memory
 from tests.graphs import weights
-from tests.onnx_models import X, dense, model, saved
+from tests.onnx_models import X, dense, encoder, ids, model, saved
 from tests.servers import CACHE_DIR
 from tests.service.wire import refused
-
-
-def encoder():
-    text = """(int64[batch, length] ids) =>
-              (float[batch, length, 32] states, float[batch, 32] mean) {
-        e = Gather(table, ids)
-        t = Transpose<perm = [0, 2, 1]>(e)
-        scores = MatMul(e, t)
-        p = Softmax<axis = -1>(scores)
-        mixed = MatMul(p, e)
-        states = MatMul(mixed, w)
-        mean = ReduceMean<axes = [1], keepdims = 0>(states)
-    }"""
-    return model(text, table=weights(50, 32), w=weights(32, 32))
-
-
-def ids(rows, length=9, seed=0):
-    return np.random.default_rng(seed).integers(0, 50, (rows, length))
 
 
 @pytest.fixture(scope="module")

@@ -4,12 +4,11 @@ import re
 from unittest import mock
 
 import pytest
-from typer.testing import CliRunner
 
 from primd.engine.primitive import Primitive
 from primd.schemas.errors import InvalidArgument
-from primd.service.cli import app
 from tests.servers import CACHE_DIR
+from tests.service.commands import invoke
 
 
 @pytest.fixture
@@ -18,8 +17,7 @@ def benchdnn(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIMD_CACHE_DIR", str(CACHE_DIR))
 
     def run(text, status=0):
-        done = CliRunner().invoke(app, ["benchdnn", *text.split()], catch_exceptions=False)
-        assert done.exit_code == status, done.output
+        done = invoke("benchdnn", *text.split(), status=status)
         return [x for x in done.stdout.splitlines() if not x.startswith(("total: ", "assumed"))]
 
     return run
@@ -122,6 +120,6 @@ def test_a_mistake_in_the_command_stops_it_at_once(benchdnn, tmp_path, text, wor
 
 
 def test_options_without_effect_are_named():
-    words = "benchdnn --mode=L --skip-impl=ref --matmul 2x3:3x4 --mode=P --dt=bf16".split()  # noqa: SIM905
-    text = CliRunner().invoke(app, words, catch_exceptions=False).output
+    options = "--mode=L --skip-impl=ref --matmul 2x3:3x4 --mode=P --dt=bf16"
+    text = invoke("benchdnn", *options.split()).output
     assert all(x in text for x in ("--skip-impl is for", "--mode has no effect", "--dt has no"))

@@ -10,17 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import primd
-from tests.engine.test_cancellation import ENDLESS, SLOW_TO_PLAN
+from tests.costly import NORM, SLOW_TO_PLAN
 from tests.servers import Server
-from tests.service.test_overload import begin, eventually, metric, post
-from tests.service.wire import RELU, X, refused
+from tests.service.wire import RELU, X, metric, queue_depth, refused, start_post
+from tests.waiting import eventually
 
-NORM = ENDLESS["reduce"]
 CALL = {"primitive": NORM, "inputs": [{"name": "src", "data": [1.5]}]}
-
-
-def depth(http, lane):
-    return metric(http, f'primd_queue_depth{{lane="{lane}"}}')
 
 
 @pytest.fixture(scope="module")
@@ -41,14 +36,14 @@ def own(tmp_path_factory):
 )
 def test_work_stops_when_its_client_leaves_and_small_work_passes_it(own, path, body, lane):
     with own.http() as http, own.client() as client:
-        with begin(own, post(path, body)):
-            eventually(lambda: depth(http, lane) == 1)
+        with start_post(own, path, body):
+            eventually(lambda: queue_depth(http, lane) == 1)
             client.execute({**RELU, "post_ops": [{"kind": "eltwise", "alg": "abs"}]}, src=X)
             matrix = {"dims": [900, 900], "strides": [0, 0]}
             product = {"kind": "matmul", "src": matrix, "weights": matrix}
             assert client.execute(product, src=[1.0], weights=[2.0])["dst"].min() == 1800
-            eventually(lambda: depth(http, lane) == 1)
-        eventually(lambda: depth(http, lane) == 0, seconds=8)
+            eventually(lambda: queue_depth(http, lane) == 1)
+        eventually(lambda: queue_depth(http, lane) == 0, seconds=8)
         assert metric(http, "primd_bytes_in_flight") == 0
         assert http.get("/v1/primitives").json()["items"] == []
 
@@ -58,7 +53,7 @@ def test_the_deadline_ends_a_call_and_a_creation(tmp_path):
         for path, body in (("/v1/execute", CALL), ("/v1/primitives", SLOW_TO_PLAN)):
             refused(reply := http.post(path, json=body), 504, words="PRIMD_MAX_CALL_SECONDS")
             assert reply.json()["code"] == "timed_out"
-        eventually(lambda: metric(http, "primd_queue_depth{.*}") == 0, seconds=8)
+        eventually(lambda: queue_depth(http) == 0, seconds=8)
 
 
 def test_the_end_of_the_drain_stops_a_kernel(tmp_path):
@@ -69,7 +64,7 @@ def test_the_end_of_the_drain_stops_a_kernel(tmp_path):
         ThreadPoolExecutor(1) as pool,
     ):
         running = pool.submit(client.execute, NORM, src=[1.5])
-        eventually(lambda: depth(http, "long") == 1)
+        eventually(lambda: queue_depth(http, "long") == 1)
         server.process.send_signal(signal.SIGTERM)
         with pytest.raises(primd.Error, match="stopped before") as error:
             running.result(60)

@@ -8,9 +8,7 @@ import pytest
 import tritonclient.http as triton
 
 from primd.service.formats import classification
-from tests.service.wire import refused
-
-COPY = {"kind": "reorder"}
+from tests.service.wire import COPY, refused
 
 
 def classify(http, data, count, spec=COPY, datatype="FP32", **options):

@@ -13,14 +13,8 @@ import numpy as np
 import pytest
 
 import primd
-from tests.servers import PRIMD, environment, local_client
+from tests.servers import environment, local_client, run_primd
 from tests.service.wire import RELU, X, Y
-
-
-def command(*arguments, cwd):
-    return subprocess.run(
-        [*PRIMD, *arguments], cwd=cwd, env=environment(), capture_output=True, text=True
-    )
 
 
 def test_large_and_awkward_arrays(each_client):
@@ -132,7 +126,7 @@ def test_run(server, tmp_path, embedded):
     (tmp_path / "spec.json").write_text(json.dumps(RELU), "utf-8-sig")
     np.save(tmp_path / "x.npy", X)
     where = [] if embedded else ["--url", server.url]
-    done = command("run", "spec.json", "src=x.npy", "-o", "y.npy", *where, cwd=tmp_path)
+    done = run_primd("run", "spec.json", "src=x.npy", "-o", "y.npy", *where, cwd=tmp_path)
     assert ",exec,cpu,eltwise," in done.stdout, done.stderr
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), Y)
 
@@ -147,5 +141,5 @@ def test_run(server, tmp_path, embedded):
     ],
 )
 def test_commands_explain_their_failures(tmp_path, arguments, words):
-    done = command(*arguments, cwd=tmp_path)
+    done = run_primd(*arguments, cwd=tmp_path)
     assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr

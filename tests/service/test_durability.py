@@ -16,16 +16,10 @@ import safetensors.numpy
 import primd
 from primd.service.stores.folder import DataFolder
 from tests.servers import Server, environment
-from tests.service.test_overload import eventually
-from tests.service.wire import RELU, X, Y
+from tests.service.wire import RELU, X, Y, refusal
+from tests.waiting import eventually
 
 BIG = np.arange(400_000, dtype="f4")  # large enough to be mapped
-
-
-def refusal(call):
-    with pytest.raises(primd.Error) as error:
-        call()
-    return error.value.status, error.value.code
 
 
 def test_what_was_acknowledged_survives_a_kill(tmp_path):

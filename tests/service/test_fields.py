@@ -5,9 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.service.wire import RELU, X, Y, json_input, refused, result
-
-COPY = {"kind": "reorder"}
+from tests.service.wire import COPY, RELU, X, Y, json_input, refused, result
 
 
 def execute(http, **fields):

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import pickle
 import zipfile
 
@@ -12,10 +11,9 @@ import safetensors.numpy
 
 from primd.schemas.errors import InvalidArgument, Unreadable
 from primd.service.cli.arguments import read_spec, read_tensors
-from tests.service.wire import RELU, X, Y, binary_message, npy, refused, result
+from tests.service.wire import LENGTH, RELU, X, Y, binary_message, form, npy, refused, result
 
 ADD = {"kind": "binary", "alg": "add", "src0": [2, 3], "src1": [2, 3]}
-LENGTH = "Inference-Header-Content-Length"
 
 
 def npz(*arrays, save=np.savez, **named):
@@ -30,10 +28,6 @@ def zipped(files, method=zipfile.ZIP_STORED):
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content, method)
     return stream.getvalue()
-
-
-def form(http, spec, **files):
-    return http.post("/v1/execute", data={"primitive": json.dumps(spec)}, files=files)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

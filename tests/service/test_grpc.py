@@ -2,7 +2,6 @@
 
 import queue
 import signal
-import subprocess
 import threading
 
 import grpc
@@ -11,15 +10,15 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
-from tests.onnx_models import X, dense, model, saved
-from tests.servers import PRIMD, Server, environment
-from tests.service.test_batching import encoder, ids
-from tests.service.test_cancellation import NORM, depth
-from tests.service.test_overload import eventually, metric
-from tests.service.test_sequences import counter
-from tests.service.wire import RELU
+from tests.costly import NORM
+from tests.onnx_models import X, dense, encoder, ids, model, saved
+from tests.servers import Server, run_primd
+from tests.service.stateful import counter
+from tests.service.triton_inputs import triton_inputs
+from tests.service.wire import RELU, metric, queue_depth
+from tests.waiting import eventually
 
 Code = grpc.StatusCode
 
@@ -33,18 +32,6 @@ def server(tmp_path_factory):
             client.load("encoder", saved(encoder(), folder / "encoder.onnx"), max_batch=8)
             client.load("counter", counter())
         yield running
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    with server.client() as connected:
-        yield connected
-
-
-@pytest.fixture(scope="module")
-def http(server):
-    with server.http() as connected:
-        yield connected
 
 
 @pytest.fixture
@@ -62,13 +49,6 @@ def channel(server):
 @pytest.fixture
 def stub(channel):
     return service_pb2_grpc.GRPCInferenceServiceStub(channel)
-
-
-def inputs(**arrays):
-    return [
-        triton.InferInput(name, x.shape, np_to_triton_dtype(x.dtype)).set_data_from_numpy(x)
-        for name, x in arrays.items()
-    ]
 
 
 def failure(call, *arguments):
@@ -98,7 +78,9 @@ def test_metadata(tritons):
 @pytest.mark.parametrize("rows", [0, 3, 30_000])
 def test_the_bits_are_those_of_http(tritons, client, rows, compression):
     x = np.resize(X, (rows, 64))
-    result = tritons.infer("dense", inputs(x=x), request_id="é", compression_algorithm=compression)
+    result = tritons.infer(
+        "dense", triton_inputs(x=x), request_id="é", compression_algorithm=compression
+    )
     expected, reply = client.model("dense")(x=x)["y"], result.get_response()
     assert reply.raw_output_contents[0] == expected.tobytes()
     assert (reply.id, reply.model_name, reply.model_version) == ("é", "dense", "1")
@@ -109,7 +91,7 @@ def test_the_bits_are_those_of_http(tritons, client, rows, compression):
 def test_outputs_are_selected_and_ranked(tritons, client):
     wanted = [triton.InferRequestedOutput("mean", class_count=2)]
     result = tritons.infer(
-        "encoder", inputs(ids=ids(1)), outputs=wanted, parameters={"verbose": "0"}
+        "encoder", triton_inputs(ids=ids(1)), outputs=wanted, parameters={"verbose": "0"}
     )
     best = client.model("encoder")(ids=ids(1))["mean"].argmax()
     assert result.as_numpy("states") is None and result.as_numpy("mean").shape == (1, 2)
@@ -211,10 +193,10 @@ def test_calls_are_batched_and_counted(tritons, client, http):
     sent, replies = [ids(1, 200, seed) for seed in range(64)], queue.Queue()
     for index, x in enumerate(sent):
         done = lambda result, error: replies.put(result or error)  # noqa: E731
-        tritons.async_infer("encoder", inputs(ids=x), done, request_id=str(index))
+        tritons.async_infer("encoder", triton_inputs(ids=x), done, request_id=str(index))
     results = {int(x.get_response().id): x for x in (replies.get(timeout=60) for _ in sent)}
     with pytest.raises(InferenceServerException):
-        tritons.infer("encoder", inputs(ids=ids(1) + 50))
+        tritons.infer("encoder", triton_inputs(ids=ids(1) + 50))
     after = tritons.get_inference_statistics("encoder", "1").model_stats[0]
     sizes = [x.get_response().parameters["batch_size"].int64_param for x in results.values()]
     assert max(sizes) > 1 and after.inference_count - before.inference_count == 64
@@ -234,7 +216,7 @@ def test_a_stream_runs_a_sequence_in_order_and_outlives_a_refusal(tritons):
     replies = queue.Queue()
     tritons.start_stream(lambda result, error: replies.put(error or result.as_numpy("y")[0]))
     for step, name in enumerate(["counter", "counter", "absent", "counter"]):
-        tensors = inputs(x=np.float32([step + 1]), at=np.int32([0]))
+        tensors = triton_inputs(x=np.float32([step + 1]), at=np.int32([0]))
         tritons.async_stream_infer(name, tensors, sequence_id=5, sequence_start=not step)
     first, second, error, last = (replies.get(timeout=60) for _ in range(4))
     tritons.stop_stream()
@@ -244,7 +226,9 @@ def test_a_stream_runs_a_sequence_in_order_and_outlives_a_refusal(tritons):
 def test_a_streams_replies_are_marked_as_final(tritons):
     replies = queue.Queue()
     tritons.start_stream(lambda result, error: replies.put(error or result.get_response()))
-    tritons.async_stream_infer("encoder", inputs(ids=ids(1)), enable_empty_final_response=True)
+    tritons.async_stream_infer(
+        "encoder", triton_inputs(ids=ids(1)), enable_empty_final_response=True
+    )
     assert replies.get(timeout=60).parameters["triton_final_response"].bool_param
 
 
@@ -263,19 +247,16 @@ def test_an_idle_stream_does_not_hold_up_the_drain(tmp_path):
 
 def test_work_stops_when_its_call_is_cancelled(tritons, client, http):
     call = tritons.async_infer(
-        client.create(NORM).id, inputs(src=np.float32([1.5])), lambda **_: None
+        client.create(NORM).id, triton_inputs(src=np.float32([1.5])), lambda **_: None
     )
-    eventually(lambda: depth(http, "long") == 1)
+    eventually(lambda: queue_depth(http, "long") == 1)
     call.cancel()
-    eventually(lambda: depth(http, "long") == 0, seconds=8)
+    eventually(lambda: queue_depth(http, "long") == 0, seconds=8)
     assert metric(http, "primd_bytes_in_flight") == 0
 
 
 def test_a_port_that_is_taken_is_reported(server, tmp_path):
-    settings = environment(port=0, grpc_port=server.grpc.rpartition(":")[2], data_dir=tmp_path)
-    done = subprocess.run(
-        [*PRIMD, "serve"], env=settings, capture_output=True, text=True, timeout=120
-    )
+    done = run_primd("serve", grpc_port=server.grpc.rpartition(":")[2], data_dir=tmp_path)
     assert done.returncode == 1 and done.stderr.endswith("try another --grpc-port\n")
 
 
@@ -287,11 +268,11 @@ def test_the_drain_ends_calls_that_run_on(tmp_path):
     ):
         errors = queue.Queue()
         with triton.InferenceServerClient(own.grpc) as tritons:
-            tensors = inputs(src=np.float32([1.5]))
+            tensors = triton_inputs(src=np.float32([1.5]))
             tritons.async_infer(
                 client.create(NORM).id, tensors, lambda result, error: errors.put(error)
             )
-            eventually(lambda: depth(http, "long") == 1)
+            eventually(lambda: queue_depth(http, "long") == 1)
             own.process.send_signal(signal.SIGTERM)
             assert "UNAVAILABLE" in errors.get(timeout=20).status()
         assert own.process.wait(20) == 0

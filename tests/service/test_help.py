@@ -3,17 +3,15 @@
 import re
 
 import pytest
-from typer.testing import CliRunner
 
 from primd.service.cli import app
+from tests.service.commands import invoke
 
 COMMANDS = [command.name for command in app.registered_commands]
 
 
 def help_of(*command):
-    result = CliRunner().invoke(app, [*command, "--help"], catch_exceptions=False)
-    assert result.exit_code == 0
-    return re.sub(r"\x1b\[[\d;]*m", "", result.output)
+    return re.sub(r"\x1b\[[\d;]*m", "", invoke(*command, "--help").output)
 
 
 def test_the_help_lists_the_commands():
@@ -26,8 +24,7 @@ def test_each_command_has_help(command):
 
 
 def test_a_missing_argument_is_named():
-    result = CliRunner().invoke(app, ["run"], catch_exceptions=False)
-    assert result.exit_code == 2 and "Missing argument" in result.output
+    assert "Missing argument" in invoke("run", status=2).output
 
 
 def test_the_api_docs_have_their_document_and_assets(http):

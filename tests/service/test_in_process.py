@@ -5,7 +5,6 @@ import gc
 import subprocess
 import sys
 import threading
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,11 +12,11 @@ import numpy as np
 import pytest
 
 import primd
-from tests.engine.test_cancellation import ENDLESS, SLOW_TO_PLAN
+from tests.allocations import peak_bytes
+from tests.costly import NORM, SLOW_TO_PLAN
 from tests.servers import environment, local_client
 from tests.service.wire import RELU, X, Y
 
-NORM = ENDLESS["reduce"]  # it would take hours, so a call that returns has been stopped
 MAXIMUM = {"kind": "reduction", "alg": "max", "axes": [0]}
 
 
@@ -25,15 +24,10 @@ def new_client(kind=primd.Client, timeout=60, **settings):
     return local_client(kind, settings, in_process=True, timeout=timeout)
 
 
-def peak_bytes(call):
-    """Of what NumPy allocates in a second call."""
+def second_peak(call):
+    """The first call also plans."""
     call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_bytes(call)
 
 
 def test_a_contiguous_input_is_not_copied(in_process):
@@ -41,10 +35,10 @@ def test_a_contiguous_input_is_not_copied(in_process):
     x.flags.writeable = False
     maximum = in_process.create({**MAXIMUM, "src": x.shape})
     assert maximum(src=x)["dst"] == x[-1]
-    assert peak_bytes(lambda: maximum(src=x)) < x.nbytes / 16
-    assert peak_bytes(lambda: maximum(src=x.reshape(1, -1))) < x.nbytes / 16
-    assert peak_bytes(lambda: in_process.execute(MAXIMUM, src=x)) < x.nbytes / 16
-    assert peak_bytes(lambda: maximum(src=x[::-1])) > x.nbytes  # so a copy would show
+    assert second_peak(lambda: maximum(src=x)) < x.nbytes / 16
+    assert second_peak(lambda: maximum(src=x.reshape(1, -1))) < x.nbytes / 16
+    assert second_peak(lambda: in_process.execute(MAXIMUM, src=x)) < x.nbytes / 16
+    assert second_peak(lambda: maximum(src=x[::-1])) > x.nbytes  # so a copy would show
 
 
 def test_no_input_is_kept(in_process):
@@ -112,6 +106,7 @@ def test_a_client_that_is_dropped_ends_its_threads():
 
 
 def test_closing_stops_a_running_call():
+    """The call would take hours, so returning at all shows that it was stopped."""
     with ThreadPoolExecutor(1) as thread, new_client() as client:
         running = thread.submit(client.create(NORM), src=[1.5])
         np.testing.assert_array_equal(client.execute(RELU, src=X)["dst"], Y)

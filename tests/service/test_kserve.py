@@ -19,11 +19,12 @@ import pytest
 import yaml
 
 from tests.onnx_models import B, W, X, dense, saved
-from tests.servers import CACHE_DIR, PRIMD, environment
+from tests.peers import require_peer
+from tests.servers import CACHE_DIR, PRIMD, ROOT, environment
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.system
 
-ROOT = Path(__file__).parents[2]
 KSERVE = ROOT / ".peers" / "kserve" / "bin" / "python"
 RUNTIME, STANDARD, KNATIVE = (
     ROOT / "docker" / f"kserve-{name}.yaml" for name in ("runtime", "service", "knative")
@@ -33,14 +34,11 @@ SECRET = {"api-key": "for-owners", "inference-key": "for-callers"}
 LINKS = {"PRIMD_PORT": "tcp://127.0.0.1:1", "PRIMD_GRPC_PORT": "tcp://127.0.0.1:2"}
 
 
-def need(present, reason):
-    if not present:
-        (pytest.fail if os.environ.get("REQUIRE_PEERS") else pytest.skip)(reason)
-
-
 @pytest.fixture(scope="module")
 def kserve():
-    need(KSERVE.exists(), "KServe's package is not installed; try scripts/install-kserve.sh")
+    require_peer(
+        KSERVE.exists(), "KServe's package is not installed; try scripts/install-kserve.sh"
+    )
     return KSERVE
 
 
@@ -113,7 +111,9 @@ class Pod:
 @contextmanager
 def pod(folder, manifest):
     """It serves `folder/models`. Afterwards, SIGTERM must stop it cleanly."""
-    need(shutil.which("bwrap"), "bubblewrap is not installed; try `apt-get install bubblewrap`")
+    require_peer(
+        shutil.which("bwrap"), "bubblewrap is not installed; try `apt-get install bubblewrap`"
+    )
     container = merged(yaml.safe_load(manifest.read_text()))
     # Like a pod, it has an address of its own, so the manifest's ports are free. It is on loopback.
     host = "127." + ".".join(str(1 + secrets.randbelow(254)) for _ in range(3))
@@ -239,10 +239,7 @@ def test_a_broken_model_is_alive_but_not_ready_until_it_is_mended(tmp_path):
     with pod(tmp_path, STANDARD) as running:
         assert running.probes() == ALL_PASS | {"readiness": False}
         whole.replace(file)
-        deadline = time.monotonic() + 120
-        while not running.passes("readinessProbe"):
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        eventually(lambda: running.passes("readinessProbe"), seconds=120)
         running.check("dense")
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 from contextlib import ExitStack
 from functools import partial
 
@@ -20,8 +19,8 @@ from primd.service.scheduler.admission import Admission
 from primd.service.scheduler.lanes import Lanes
 from primd.service.settings import Settings
 from tests.servers import Server
-from tests.service.test_overload import eventually, metric
-from tests.service.wire import RELU, X, Y, binary_message, refused, result
+from tests.service.wire import RELU, X, Y, binary_message, metric, refused, result, start_post
+from tests.waiting import eventually
 
 LARGE = np.random.default_rng(0).standard_normal((300, 100), "f4")
 
@@ -111,11 +110,8 @@ def test_idle_sockets_hold_neither_bytes_nor_the_queue(tmp_path):
     with Server(tmp_path, **limits) as server, server.http() as http, ExitStack() as stack:
 
         def idle(route, headers, start):
-            headers = {"Host": "127.0.0.1", "Content-Length": len(start) + size, **headers}
-            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-            connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-            connection.sendall(f"POST /v1/{route} HTTP/1.1\r\n{lines}\r\n".encode() + start)
-            return stack.enter_context(connection)
+            headers = {"Content-Length": len(start) + size, **headers}
+            return stack.enter_context(start_post(server, f"/v1/{route}", start, headers))
 
         first, *_ = [idle(*promise) for promise in promises]
         eventually(lambda: metric(http, "primd_requests_in_flight") == 4)

@@ -1,14 +1,12 @@
 """`primd load` on a model."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
-from tests.onnx_models import saved
-from tests.servers import PRIMD, environment
-from tests.service.test_batching import encoder, ids
+from tests.onnx_models import encoder, ids, saved
+from tests.servers import run_primd
 
 
 @pytest.fixture
@@ -16,13 +14,8 @@ def load(server, client, tmp_path):
     client.load("loaded", saved(encoder(), tmp_path / "m.onnx"), max_batch=8)
     np.save(tmp_path / "ids.npy", ids(2))
 
-    def run(*words):
-        command = [*PRIMD, "load", *words, "--url", server.url, "--duration", "0.3"]
-        return subprocess.run(
-            command, env=environment(), cwd=tmp_path, capture_output=True, text=True
-        )
-
-    return run
+    options = "--url", server.url, "--duration", "0.3"
+    return lambda *words: run_primd("load", *words, *options, cwd=tmp_path)
 
 
 def test_a_model_is_loaded_at_each_concurrency(load):

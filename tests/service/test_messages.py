@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.service.wire import RELU, X, Y, binary_message, json_input, npy, refused, result
+from tests.service.wire import RELU, X, Y, binary_message, form, json_input, npy, refused, result
 
 TEXT = json.dumps({"primitive": RELU, "inputs": [json_input()]})
 
@@ -17,12 +17,6 @@ TEXT = json.dumps({"primitive": RELU, "inputs": [json_input()]})
 def execute(http, *inputs, spec=RELU, **more):
     text = json.dumps({"primitive": spec, "inputs": inputs, **more})
     return http.post("/v1/execute", content=text)
-
-
-def form(http, src, spec=RELU, **options):
-    return http.post(
-        "/v1/execute", data={"primitive": json.dumps(spec)}, files={"src": src}, **options
-    )
 
 
 @pytest.mark.parametrize(
@@ -81,12 +75,14 @@ def test_binary_in_and_out(http):
     ids=["f32", "big-endian", "f64", "Fortran", "f16", "i64"],
 )
 def test_npy_in_and_out(http, array):
-    reply = form(http, npy(array), headers={"Accept": "application/x-npy"})
+    reply = form(http, RELU, src=npy(array), headers={"Accept": "application/x-npy"})
     np.testing.assert_array_equal(np.load(io.BytesIO(reply.content)), Y)
 
 
 def test_npy_holds_bf16_as_two_raw_bytes(http):
-    reply = form(http, npy(X.astype(ml_dtypes.bfloat16)), headers={"Accept": "application/x-npy"})
+    reply = form(
+        http, RELU, src=npy(X.astype(ml_dtypes.bfloat16)), headers={"Accept": "application/x-npy"}
+    )
     np.testing.assert_array_equal(np.load(io.BytesIO(reply.content)).view(ml_dtypes.bfloat16), Y)
 
 
@@ -134,7 +130,7 @@ def test_a_strided_input_must_reach_its_last_element(http):
 
 
 def test_an_int64_that_does_not_fit(http):
-    refused(form(http, npy(np.array([2**40]))), 422, "src", "does not fit s32")
+    refused(form(http, RELU, src=npy(np.array([2**40]))), 422, "src", "does not fit s32")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import json
 
-from tests.service.test_overload import metric
-from tests.service.wire import RELU, json_input
+from tests.service.wire import RELU, json_input, metric
 
 
 def test_counters_count_what_they_name(http):

@@ -10,9 +10,8 @@ import pytest
 import primd
 from tests.graphs import weights
 from tests.onnx_models import B, W, X, assert_agrees, dense, saved
-from tests.servers import Server
-from tests.service.test_clients import command
-from tests.service.test_durability import refusal
+from tests.servers import Server, run_primd
+from tests.service.wire import refusal
 
 
 def test_a_model_is_loaded_called_and_deleted(each_client, tmp_path):
@@ -86,7 +85,7 @@ def test_serving_a_file_stores_nothing(tmp_path):
 
 def test_the_models_command(server, tmp_path):
     def output(*words):
-        done = command("models", *words, "--url", server.url, cwd=tmp_path)
+        done = run_primd("models", *words, "--url", server.url, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -101,11 +100,11 @@ def test_commands_take_a_file_and_leave_no_model(server, client, tmp_path):
     saved(dense(), tmp_path / "passing.onnx")
     np.save(tmp_path / "x.npy", X)
     url = "--url", server.url
-    done = command("run", "passing.onnx", "x=x.npy", "-o", "y.npy", *url, cwd=tmp_path)
+    done = run_primd("run", "passing.onnx", "x=x.npy", "-o", "y.npy", *url, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), X @ W + B, atol=1e-4)
-    done = command("explain", "passing.onnx", "--dim", "batch=5", "--json", *url, cwd=tmp_path)
+    done = run_primd("explain", "passing.onnx", "--dim", "batch=5", "--json", *url, cwd=tmp_path)
     assert json.loads(done.stdout)["outputs"][0]["shape"] == [5, 48]
-    done = command("bench", "passing.onnx", "--dim", "size=5", *url, cwd=tmp_path)
+    done = run_primd("bench", "passing.onnx", "--dim", "size=5", *url, cwd=tmp_path)
     assert done.returncode == 1 and "batch" in done.stderr
     assert not [x for x in client.models() if x["name"].startswith("passing")]

@@ -13,8 +13,8 @@ import primd
 from tests.graphs import weights
 from tests.onnx_models import B, W, X, dense, saved
 from tests.servers import Server, local_client
-from tests.service.test_durability import refusal
-from tests.service.test_overload import eventually
+from tests.service.wire import refusal
+from tests.waiting import eventually
 
 WIDE = weights(64, 5000)  # large enough to be mapped
 

@@ -9,8 +9,8 @@ import tritonclient.http as triton
 
 from tests import onnx_models
 from tests.onnx_models import B, W, X, dense, model, saved
-from tests.service.test_overload import eventually
 from tests.service.wire import RELU, npy, refused, result
+from tests.waiting import eventually
 
 CALL = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3, 64], "data": X.tolist()}]}
 

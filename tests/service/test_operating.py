@@ -4,7 +4,6 @@ import json
 import os
 import re
 import ssl
-import subprocess
 import time
 
 import httpx
@@ -16,11 +15,11 @@ from tritonclient.utils import InferenceServerException
 
 import primd
 from tests.onnx_models import X, dense, saved
-from tests.servers import PRIMD, Server, environment
-from tests.service.test_grpc import inputs
-from tests.service.test_overload import eventually, metric
-from tests.service.test_sequences import counter
-from tests.service.wire import RELU, refused
+from tests.servers import Server, run_primd
+from tests.service.stateful import counter
+from tests.service.triton_inputs import triton_inputs
+from tests.service.wire import RELU, metric, refused
+from tests.waiting import eventually
 
 CALLER = {"authorization": "Bearer caller"}
 
@@ -52,17 +51,19 @@ def owner(server, pems, monkeypatch):
         yield client
 
 
-def secure(server, pems, **options):
+def secure_http(server, pems, **options):
     return server.http(verify=ssl.create_default_context(cafile=pems / "ca"), **options)
+
+
+def secure_grpc(server, pems):
+    return triton.InferenceServerClient(server.grpc, ssl=True, root_certificates=pems / "ca")
 
 
 def test_both_ports_speak_only_tls(server, pems, owner):
     large = np.resize(X, (20_000, 64))
     expected = owner.model("dense")(x=large)["y"]
-    with triton.InferenceServerClient(
-        server.grpc, ssl=True, root_certificates=pems / "ca"
-    ) as client:
-        found = client.infer("dense", inputs(x=large), headers=CALLER).as_numpy("y")
+    with secure_grpc(server, pems) as client:
+        found = client.infer("dense", triton_inputs(x=large), headers=CALLER).as_numpy("y")
     assert server.url.startswith("https:") and found.tobytes() == expected.tobytes()
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://127.0.0.1:{server.port}/v2", trust_env=False)
@@ -71,9 +72,8 @@ def test_both_ports_speak_only_tls(server, pems, owner):
         pytest.raises(InferenceServerException),
     ):
         plain.is_server_live()
-    settings = environment(api_key="caller")
-    load = [*PRIMD, "load", "dense", "--url", server.url, "--duration", "0.1"]
-    assert subprocess.run(load, env=settings, capture_output=True).returncode == 0
+    done = run_primd("load", "dense", "--url", server.url, "--duration", "0.1", api_key="caller")
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_client_that_does_not_trust_the_certificate_is_told_what_to_do(server):
@@ -82,11 +82,12 @@ def test_a_client_that_does_not_trust_the_certificate_is_told_what_to_do(server)
 
 
 def test_one_file_may_hold_the_certificate_and_its_key(pems, tmp_path):
-    with Server(tmp_path, tls_cert=pems / "both", grpc_port=0) as own, secure(own, pems) as http:
+    with (
+        Server(tmp_path, tls_cert=pems / "both", grpc_port=0) as own,
+        secure_http(own, pems) as http,
+    ):
         assert http.get("/v2").is_success
-        with triton.InferenceServerClient(
-            own.grpc, ssl=True, root_certificates=pems / "ca"
-        ) as client:
+        with secure_grpc(own, pems) as client:
             assert client.is_server_ready()
 
 
@@ -102,11 +103,8 @@ def test_one_file_may_hold_the_certificate_and_its_key(pems, tmp_path):
     ],
 )
 def test_settings_that_would_not_protect_are_refused(pems, flags, words):
-    command = [*PRIMD, "serve", *flags.split()]
-    done = subprocess.run(
-        command, env=environment(port=0), cwd=pems, capture_output=True, timeout=60
-    )
-    assert done.returncode == 1 and words in done.stderr.decode()
+    done = run_primd("serve", *flags.split(), cwd=pems, timeout=60)
+    assert done.returncode == 1 and words in done.stderr
 
 
 def test_the_inference_key_calls(server, owner):
@@ -122,7 +120,7 @@ def test_the_inference_key_calls(server, owner):
 
 def test_the_inference_key_does_nothing_else(server, pems, owner):
     allowed = set()
-    with secure(server, pems, headers=CALLER) as http:
+    with secure_http(server, pems, headers=CALLER) as http:
         for route, methods in http.get("/openapi.json").json()["paths"].items():
             for method in methods:
                 if http.request(method, re.sub(r"\{\w+}", "1", route)).status_code != 403:
@@ -139,13 +137,11 @@ def test_the_inference_key_does_nothing_else(server, pems, owner):
 
 
 def test_grpc_has_the_same_keys(server, pems, owner):
-    with triton.InferenceServerClient(
-        server.grpc, ssl=True, root_certificates=pems / "ca"
-    ) as client:
+    with secure_grpc(server, pems) as client:
         assert client.is_server_ready() and client.is_model_ready("dense", headers=CALLER)
         for headers in (None, {"authorization": "Bearer wrong"}):
             with pytest.raises(InferenceServerException, match="UNAUTHENTICATED"):
-                client.infer("dense", inputs(x=X), headers=headers)
+                client.infer("dense", triton_inputs(x=X), headers=headers)
         with pytest.raises(InferenceServerException, match="PERMISSION_DENIED"):
             client.get_model_repository_index(headers=CALLER)
         assert client.get_inference_statistics(
@@ -163,7 +159,7 @@ def test_the_access_log_has_a_line_for_each_request(server, pems, owner):
         (found,) = [x for x in entries if x["request_id"] == id]
         return found
 
-    with secure(server, pems, headers=CALLER) as http:
+    with secure_http(server, pems, headers=CALLER) as http:
         body = {"inputs": [{"name": "x", "data": X.tolist()}]}
         reply = http.post("/v2/models/dense/infer", json=body)
         http.get("/v1/models/%1B[2J%0A%C2%9B", headers={"x-request-id": "mine"})
@@ -171,10 +167,8 @@ def test_the_access_log_has_a_line_for_each_request(server, pems, owner):
     expected |= {"client": "127.0.0.1", "method": "POST", "sent_bytes": len(reply.content)}
     assert line(reply.headers["x-request-id"]).items() >= expected.items()
     assert (line("mine")["code"], line("mine")["path"]) == ("not_found", "/v1/models/\x1b[2J\n\x9b")
-    with triton.InferenceServerClient(
-        server.grpc, ssl=True, root_certificates=pems / "ca"
-    ) as client:
-        client.infer("dense", inputs(x=X), headers=CALLER | {"x-request-id": "remote"})
+    with secure_grpc(server, pems) as client:
+        client.infer("dense", triton_inputs(x=X), headers=CALLER | {"x-request-id": "remote"})
     assert (
         line("remote").items() >= {"method": "gRPC", "client": "127.0.0.1", "status": 200}.items()
     )

@@ -7,10 +7,8 @@ import pytest
 from primd.schemas.errors import Forbidden
 from primd.service.http.origins import Origins
 from primd.service.settings import Settings
-from tests.servers import Server
-from tests.service.test_clients import command
-from tests.service.test_overload import SMALL
-from tests.service.wire import RELU, X, npy, refused
+from tests.servers import Server, run_primd
+from tests.service.wire import RELU, SMALL, X, npy, refused
 
 APP = "https://app.example"
 
@@ -93,6 +91,6 @@ def test_escape_codes_in_names_stay_text(server, http, tmp_path):
         ("run", graph, "x=x.npy"),
         ("run", graph, f"x={name}.npy"),
     ):
-        done = command(*arguments, "--url", server.url, cwd=tmp_path)
+        done = run_primd(*arguments, "--url", server.url, cwd=tmp_path)
         shown = done.stdout + done.stderr
         assert "\\x1b[2J" in shown and shown.replace("\n", "").isprintable(), shown

@@ -4,19 +4,26 @@ import gzip
 import json
 import re
 import signal
-import socket
-import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import primd
-from tests.servers import PRIMD, Server, environment
-from tests.service.wire import RELU, X, binary_message, json_input, refused
+from tests.servers import Server, run_primd
+from tests.service.wire import (
+    RELU,
+    SMALL,
+    X,
+    binary_message,
+    connect,
+    metric,
+    queue_depth,
+    refused,
+    start_post,
+)
+from tests.waiting import eventually
 
-SMALL = {"primitive": RELU, "inputs": [json_input()]}
 MATMUL = {"kind": "matmul", "src": [64, 64], "weights": [64, 64]}
 
 
@@ -27,29 +34,6 @@ def strict(tmp_path_factory):
     limits |= {"max_arguments": 8, "max_queue": 3, "max_bytes_in_flight": 150_000}
     with Server(tmp_path_factory.mktemp("strict"), read_timeout_seconds=2, **limits) as server:
         yield server
-
-
-def metric(http, name):
-    return sum(
-        float(value) for value in re.findall(rf"^{name} (\S+)$", http.get("/metrics").text, re.M)
-    )
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def begin(server, text):
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    connection.sendall(text.encode())
-    return connection
-
-
-def post(path, body, length=None):
-    return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n{body}"
 
 
 @pytest.mark.parametrize(
@@ -112,7 +96,8 @@ def test_a_full_server_is_busy_until_stalled_uploads_time_out(strict, stalls, se
         strict.client(retries=60) as patient,
     ):
         eventually(lambda: metric(http, "primd_requests_in_flight") == 0)
-        stalled = [begin(strict, post("/v1/tensors", "", 100_000)) for _ in range(stalls)]
+        promise = {"Content-Length": 100_000}
+        stalled = [start_post(strict, "/v1/tensors", "", promise) for _ in range(stalls)]
         for connection in stalled:
             connection.sendall(b"\x93NUMPY".ljust(sent))
         eventually(lambda: metric(http, "primd_bytes_in_flight") == stalls * sent)
@@ -131,27 +116,26 @@ def test_a_full_server_is_busy_until_stalled_uploads_time_out(strict, stalls, se
 
 
 def test_headers_that_never_end_are_let_go(strict):
-    with begin(strict, "GET /v1/info HTTP/1.1\r\nHo") as slow, begin(strict, "") as silent:
+    with connect(strict, b"GET /v1/info HTTP/1.1\r\nHo") as slow, connect(strict) as silent:
         assert slow.recv(1) == silent.recv(1) == b""
 
 
 def test_small_work_passes_long_work_and_abandoned_work_is_dropped(tmp_path):
-    long_lane = re.escape('primd_queue_depth{lane="long"}')
     with Server(tmp_path) as server, server.http() as http, server.client() as client:
         client.execute(RELU, src=X)
         body = json.dumps({"primitive": {**MATMUL, "src": [4000, 64]}, "max_ms": 10_000})
-        with begin(server, post("/v1/benchmark", body)):
+        with start_post(server, "/v1/benchmark", body):
             eventually(
                 lambda: (
                     metric(http, "primd_bytes_in_flight") > 2_000_000
-                    and metric(http, long_lane) == 1
+                    and queue_depth(http, "long") == 1
                 )
             )
-            with begin(server, post("/v1/benchmark", body)):
-                eventually(lambda: metric(http, long_lane) == 2)
+            with start_post(server, "/v1/benchmark", body):
+                eventually(lambda: queue_depth(http, "long") == 2)
             eventually(lambda: metric(http, r'primd_requests_total{.*status="499"}') == 1)
             client.execute(RELU, src=X)
-            assert metric(http, long_lane) == 1
+            assert queue_depth(http, "long") == 1
 
 
 def test_sigterm_drains(tmp_path):
@@ -204,16 +188,9 @@ def test_request_ids_timings_and_metrics(http):
     "pace", [["--concurrency", "3"], ["--rate", "40"]], ids=["callers", "rate"]
 )
 def test_the_load_command(server, pace):
-    arguments = [
-        "load",
-        json.dumps(MATMUL),
-        "--url",
-        server.url,
-        "--duration",
-        "0.5",
-        "--json",
-        *pace,
-    ]
-    report = json.loads(subprocess.check_output([*PRIMD, *arguments], env=environment()))
+    options = "--url", server.url, "--duration", "0.5", "--json"
+    done = run_primd("load", json.dumps(MATMUL), *options, *pace)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
     assert report["requests"] > 0 and report["errors"] == 0 and report["p50_ms"] <= report["p99_ms"]
     assert report["checked_by"] == "the float64 reference"

@@ -2,14 +2,14 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 
 from primd.schemas.wire import DATATYPES
+from tests.servers import ROOT
 from tests.service.browser import pick, press, run, selection
 
-README = (Path(__file__).parents[2] / "README.md").read_text()
+README = (ROOT / "README.md").read_text()
 RELU = '{"kind": "eltwise", "alg": "relu"}'
 
 

@@ -1,6 +1,5 @@
 """Two replicas on one data folder, behind HAProxy with the configuration that Compose uses."""
 
-import os
 import shutil
 import signal
 import socket
@@ -12,7 +11,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -20,10 +18,11 @@ import numpy as np
 import pytest
 
 import primd
-from tests.servers import Server
-from tests.service.test_sequences import counter, message, outcome
+from tests.peers import require_peer
+from tests.servers import ROOT, Server
+from tests.service.stateful import counter, message, outcome
 
-CONFIG = Path(__file__).parents[2] / "docker" / "haproxy.cfg"
+CONFIG = ROOT / "docker" / "haproxy.cfg"
 HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
 ABSENT = "haproxy is not installed; try `apt-get install haproxy`"
 ADDRESSES = ("127.0.0.2", "127.0.0.3")  # as containers: an address each, and the same port
@@ -34,8 +33,6 @@ ROUTES = (
     "/v2/models/{}/ready",
 )
 THREADS, CALLS = 4, 150
-
-pytestmark = pytest.mark.skipif(not (HAPROXY or os.environ.get("REQUIRE_PEERS")), reason=ABSENT)
 
 
 class Nameserver(socketserver.BaseRequestHandler):
@@ -119,7 +116,7 @@ class Layer:
 
 @pytest.fixture
 def cluster(tmp_path):
-    assert HAPROXY, ABSENT
+    require_peer(HAPROXY, ABSENT)
     with ExitStack() as stack:
         replicas, port = [], 0
         for host in ADDRESSES:

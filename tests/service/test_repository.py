@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -19,9 +18,9 @@ from primd.service.settings import Settings
 from primd.service.state import ServerState
 from primd.service.stores.memory import open_memory
 from tests.onnx_models import B, W, dense, model, saved
-from tests.servers import CACHE_DIR, PRIMD, Server, environment
-from tests.service.test_overload import eventually, metric
-from tests.service.wire import refused
+from tests.servers import CACHE_DIR, Server, run_primd
+from tests.service.wire import metric, refused
+from tests.waiting import eventually
 
 CONFIG = """\
 name: "dense"  # max_batch_size: 1
@@ -74,12 +73,6 @@ def server(root, tmp_path_factory):
 @pytest.fixture
 def client(server):
     with server.client(retries=0) as connected:
-        yield connected
-
-
-@pytest.fixture
-def http(server):
-    with server.http() as connected:
         yield connected
 
 
@@ -228,11 +221,8 @@ def test_stored_models_are_warm_after_a_restart(tmp_path):
     ],
 )
 def test_a_mistaken_flag_is_named(tmp_path, flags, words):
-    settings = environment(data_dir=tmp_path)
-    done = subprocess.run(
-        [*PRIMD, "serve", *flags], env=settings, cwd=tmp_path, capture_output=True, timeout=60
-    )
-    assert done.returncode == 1 and words in done.stderr.decode()
+    done = run_primd("serve", *flags, cwd=tmp_path, timeout=60, data_dir=tmp_path)
+    assert done.returncode == 1 and words in done.stderr
 
 
 @pytest.mark.parametrize(

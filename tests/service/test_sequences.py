@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,18 +12,9 @@ import tritonclient.http as triton
 
 import primd
 from tests.servers import Server, local_client
-
-
-def counter(rows=8):
-    """Adds x to a total, and writes it into a log at the index `at`."""
-    g = primd.Graph()
-    x, total, log = g.input("x", [1]), g.input("total", [1]), g.input("log", [rows])
-    g.keep(total, new := total + x)
-    g.keep(
-        log,
-        filled := g.step("scatter", src=log, indices=g.input("at", [1], dtype="s32"), updates=x),
-    )
-    return g.spec(y=new, first=filled[:3])
+from tests.service.stateful import counter, message, outcome
+from tests.service.wire import start_post
+from tests.waiting import eventually
 
 
 def slow(in_place, work=24):
@@ -42,18 +32,6 @@ def slow(in_place, work=24):
         else one.broadcast_to(8),
     )
     return g.spec(y=one)
-
-
-def message(x, at=0, **parameters):
-    inputs = [{"name": "x", "data": [x]}] + [{"name": "at", "data": [at]}] * (at is not None)
-    return {
-        "inputs": inputs,
-        "parameters": {f"sequence_{name}": y for name, y in parameters.items()},
-    }
-
-
-def outcome(reply):
-    return reply.json()["outputs"][0]["data"][0] if reply.is_success else reply.status_code
 
 
 @pytest.fixture
@@ -244,10 +222,7 @@ def test_the_budget_and_expiry(monkeypatch):
 def test_a_cancelled_call_is_all_or_ends_the_sequence(server, http, client, in_place):
     path = f"/v1/primitives/{client.create(slow(in_place)).id}/execute"
     assert outcome(http.post(path, json=message(1, None, id="k", start=True))) == 1
-    body = json.dumps(message(1, None, id="k")).encode()
-    with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        head = f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n\r\n"
-        connection.sendall(head.encode() + body)
+    with start_post(server, path, json.dumps(message(1, None, id="k"))):
         time.sleep(0.1)
     reply = http.post(path, json=message(1, None, id="k"))
     assert outcome(reply) == (404 if in_place else 2)
@@ -261,10 +236,7 @@ def test_a_timeout_ends_the_sequence_and_an_idle_one_is_freed(tmp_path):
         with pytest.raises(primd.Error, match=r"stopped after 2 seconds.*the sequence has ended"):
             client.create(slow(False, work=400)).sequence()(x=[1.0])
         client.create(counter()).sequence()(x=[1.0], at=[0])
-        deadline = time.monotonic() + 30
-        while client.info()["sequences"]["bytes"]:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        eventually(lambda: client.info()["sequences"]["bytes"] == 0, seconds=30)
 
 
 @pytest.mark.parametrize("steps", [1, 2])

@@ -8,9 +8,7 @@ import pytest
 
 import primd
 from primd.engine.cpu.runtime.program import Program
-from tests.service.wire import RELU, X, Y
-
-COPY = {"kind": "reorder"}
+from tests.service.wire import COPY, RELU, X, Y
 
 
 def test_every_dtype_and_view(each_client, torch):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from primd.engine.catalog import describe
 from primd.engine.layout.dtypes import DType
@@ -17,33 +16,33 @@ from primd.engine.reference.layouts import logical
 from primd.engine.workbench.vectors import generate
 from primd.engine.workbench.verify import verify
 from primd.schemas.errors import InvalidArgument
-from primd.service.cli import app
 from tests.harness import create
+from tests.servers import ROOT
+from tests.service.commands import invoke
 
-KERNEL = Path(__file__).parents[2] / "examples/leaky_relu.c"
+KERNEL = ROOT / "examples/leaky_relu.c"
 
 
 @pytest.fixture
-def primd_(server, tmp_path, monkeypatch):
+def command(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(text, status=0):
         url = ["--url", server.url] * (not text.startswith("vectors"))
-        done = CliRunner().invoke(app, [*text.split(), *url], catch_exceptions=False)
-        assert done.exit_code == status, done.output
+        done = invoke(*text.split(), *url, status=status)
         return done.stdout if "--json" in text else done.output
 
     return run
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
-def test_a_planted_tail_bug_is_found(primd_):
-    primd_("vectors --eltwise --alg=relu --alpha=0.25 3x37 -o v")
+def test_a_planted_tail_bug_is_found(command):
+    command("vectors --eltwise --alg=relu --alpha=0.25 3x37 -o v")
 
     def verdict(*flags, status):
         subprocess.run(["cc", *flags, KERNEL, "-o", "kernel"], check=True)
         subprocess.run(["./kernel", "v/inputs/src.bin", "out.bin"], check=True)
-        return json.loads(primd_("verify v actual.dst=out.bin --json", status))["outputs"]["dst"]
+        return json.loads(command("verify v actual.dst=out.bin --json", status))["outputs"]["dst"]
 
     wrong = [x["index"] for x in verdict(status=1)["worst"]]
     assert [2, 36] in wrong and {column for _, column in wrong} == {36}
@@ -89,16 +88,16 @@ def test_edge_values_and_seeds():
     assert np.signbit(src[src == 0]).any() and np.abs(finite).max() == 1e4
 
 
-def test_names_stay_inside_the_folder_and_both_forms_agree(primd_, tmp_path):
+def test_names_stay_inside_the_folder_and_both_forms_agree(command, tmp_path):
     step = {"kind": "eltwise", "alg": "abs", "args": {"src": "../x", "dst": "y"}}
     spec = {"kind": "graph", "inputs": {"../x": ["n"]}, "steps": [step], "outputs": ["y"]}
     (tmp_path / "g.json").write_text(json.dumps(spec))
     for _ in range(2):
-        primd_("vectors g.json --dim n=5 -o a/v")
+        command("vectors g.json --dim n=5 -o a/v")
     (entry,) = json.loads((tmp_path / "a/v/manifest.json").read_text())["inputs"]
     assert (entry["name"], entry["bin"]) == ("../x", "inputs/..%2Fx.bin")
     assert np.load(f"a/v/{entry['npy']}").tobytes() == Path("a/v", entry["bin"]).read_bytes()
-    assert "y: right" in primd_("verify a/v actual.y=a/v/expected/y.npy")
+    assert "y: right" in command("verify a/v actual.y=a/v/expected/y.npy")
 
 
 @pytest.mark.parametrize(
@@ -112,13 +111,13 @@ def test_names_stay_inside_the_folder_and_both_forms_agree(primd_, tmp_path):
         ("vectors --eltwise --alg=relu,exp 5 -o w", "lists 2 problems"),
     ],
 )
-def test_refusals_name_the_cause(primd_, tmp_path, text, words):
-    primd_("vectors --eltwise 5 -o v")
+def test_refusals_name_the_cause(command, tmp_path, text, words):
+    command("vectors --eltwise 5 -o v")
     (tmp_path / "short.bin").write_bytes(b"abc")
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/manifest.json").write_text("{}")
     with pytest.raises(InvalidArgument, match=words):
-        primd_(text)
+        command(text)
     assert (tmp_path / "mine/manifest.json").read_text() == "{}"
 
 
@@ -136,18 +135,18 @@ def test_most_8_bit_results_do_not_saturate(text):
     assert len(np.unique(dst)) > 40 and (dst == np.iinfo(dst.dtype).max).mean() < 0.25
 
 
-def test_padding_that_is_not_zero_is_named(primd_):
-    primd_("vectors --eltwise --alg=log --tag=aBx16b 1x19x3 -o v")
+def test_padding_that_is_not_zero_is_named(command):
+    command("vectors --eltwise --alg=log --tag=aBx16b 1x19x3 -o v")
     spoiled = np.load("v/expected/dst.npy")
     spoiled[0, 1, :, 3:] = 7
     np.save("y.npy", spoiled)
-    text = primd_("verify v actual.dst=y.npy", status=1)
+    text = command("verify v actual.dst=y.npy", status=1)
     assert text.startswith("dst: 39 elements of block padding are not zero") and "index" not in text
 
 
-def test_f8_results_and_outputs_that_are_left_out(primd_):
-    primd_("vectors --lnorm --dir=FWD_D --dt=f32:f8_e5m2 3x37 -o v")
-    text = primd_("verify v/manifest.json actual.dst=v/expected/dst.npy")
+def test_f8_results_and_outputs_that_are_left_out(command):
+    command("vectors --lnorm --dir=FWD_D --dt=f32:f8_e5m2 3x37 -o v")
+    text = command("verify v/manifest.json actual.dst=v/expected/dst.npy")
     assert "dst: right" in text and "not judged: mean, variance" in text
-    primd_("vectors --eltwise 5 -o v")
+    command("vectors --eltwise 5 -o v")
     assert sorted(path.name for path in Path("v/expected").iterdir()) == ["dst.bin", "dst.npy"]

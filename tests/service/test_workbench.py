@@ -5,34 +5,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import primd
 from primd.engine.cpu import kernels
 from primd.engine.cpu.jit.isa import HOST_ARCH, best_isa
 from primd.engine.workbench import measure
 from primd.engine.workbench.explain import KERNEL_WORDS
-from primd.service.cli import app
-from tests.engine.test_notation import PASTED
+from tests.cases import PASTED
 from tests.graphs import weights
 from tests.onnx_models import dense, saved
 from tests.service.wire import RELU
 
 PROBLEM = "--conv --attr-post-ops=add:f32:1,add:f32:3,add:f32:14 ic3oc8ih9kh3"
-
-
-@pytest.fixture
-def primd_(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(name, *arguments, status=0):
-        done = CliRunner().invoke(
-            app, [name, *arguments, "--url", server.url], catch_exceptions=False
-        )
-        assert done.exit_code == status, done.output
-        return json.loads(done.stdout) if "--json" in arguments else done.stdout
-
-    return run
 
 
 def test_a_problem_string_and_its_own_line_share_an_id(each_client):
@@ -41,8 +25,8 @@ def test_a_problem_string_and_its_own_line_share_an_id(each_client):
     assert each_client.create({"problem": created["verbose"][-1]}).id == created["id"]
 
 
-def test_explain(primd_):
-    text = primd_("explain", "benchdnn", *PROBLEM.split(), "--asm")
+def test_explain(cli):
+    text = cli("explain", "benchdnn", *PROBLEM.split(), "--asm")
     for words in (
         "per_mb",
         "spatial",
@@ -54,35 +38,31 @@ def test_explain(primd_):
         assert words in text
 
 
-def test_bench_and_compare(primd_):
-    assert [x["runs"] > 0 for x in primd_("bench", PROBLEM, "--max-ms", "5", "--json")] == [
-        True
-    ] * 3
-    text = primd_(
+def test_bench_and_compare(cli):
+    assert [x["runs"] > 0 for x in cli("bench", PROBLEM, "--max-ms", "5", "--json")] == [True] * 3
+    text = cli(
         "compare", json.dumps({**RELU, "src": [2, 3, 4, 5]}), "--sweep-masks", "--max-ms", "2"
     )
     assert all(name in text for name in ("scalar", "per_oc", "per_mb_w", "no_broadcast", "speedup"))
 
 
-def test_log_and_replay(primd_, tmp_path):
+def test_log_and_replay(cli, tmp_path):
     (tmp_path / "run.log").write_text(PASTED, "utf-16")
-    assert all(
-        p["primd_ms"] > 0 for p in primd_("log", "run.log", "--replay", "--json")["problems"]
-    )
-    text = primd_("log", "run.log")
+    assert all(p["primd_ms"] > 0 for p in cli("log", "run.log", "--replay", "--json")["problems"])
+    text = cli("log", "run.log")
     assert all(words in text for words in ("15.0%", "ref_int8:any", "assumed: epsilon", "skipped"))
 
 
-def test_verify_gives_logical_coordinates(primd_, tmp_path):
+def test_verify_gives_logical_coordinates(cli, tmp_path):
     x = np.random.default_rng(0).standard_normal((1, 3, 4, 5), "f4")
     y = np.maximum(x, 0).transpose(0, 2, 3, 1).copy()
     np.save(tmp_path / "x.npy", x)
     arguments = (json.dumps({**RELU, "dst": {"tag": "nhwc"}}), "src=x.npy", "actual.dst=y.npy")
     np.save(tmp_path / "y.npy", y)
-    assert "dst: right" in primd_("verify", *arguments)
+    assert "dst: right" in cli("verify", *arguments)
     y[0, 3, 4, 1] = np.nan
     np.save(tmp_path / "y.npy", y)
-    verdict = primd_("verify", *arguments, "--json", status=1)["outputs"]["dst"]
+    verdict = cli("verify", *arguments, "--json", status=1)["outputs"]["dst"]
     assert (verdict["mismatches"], verdict["worst"][0]["index"]) == (1, [0, 1, 3, 4])
 
 
@@ -110,7 +90,7 @@ def test_block_padding_must_be_zero(each_client):
     assert [verdict["ok"] for verdict in verdicts] == [True, False]
 
 
-def test_what_cannot_be_judged_is_not_called_right(client, primd_, tmp_path):
+def test_what_cannot_be_judged_is_not_called_right(client, cli, tmp_path):
     spec = {"kind": "reduction", "alg": "mul", "axes": [1]}
     x = np.float32([[2, 0.5] * 200, [1, 1] * 200])
     assert client.execute(spec, src=x)["dst"].tolist() == [[1], [1]]
@@ -123,7 +103,7 @@ def test_what_cannot_be_judged_is_not_called_right(client, primd_, tmp_path):
         assert (report["ok"], verdict["unjudged"], verdict["mismatches"]) == (False, 1, 0)
     np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "y.npy", actual)
-    text = primd_("verify", json.dumps(spec), "src=x.npy", "actual.dst=y.npy", status=1)
+    text = cli("verify", json.dumps(spec), "src=x.npy", "actual.dst=y.npy", status=1)
     assert "dst: 1 of 2 unjudged" in text
 
 
@@ -154,8 +134,8 @@ def test_a_tolerance_wider_than_the_dtype_judges_nothing(each_client):
         ("avx512_amx", "u8:s8:f32", "tdpbusd"),
     ],
 )
-def test_any_isas_kernels_on_this_host(primd_, isa, dtypes, instruction):
-    report = primd_(
+def test_any_isas_kernels_on_this_host(cli, isa, dtypes, instruction):
+    report = cli(
         "explain", "--matmul", f"--dt={dtypes}", "40x64:64x64", "--asm", "--isa", isa, "--json"
     )
     assert report["impl"] == f"jit:{isa.partition('_')[0]}"
@@ -183,7 +163,7 @@ def test_every_kernel_has_words():
     assert found == KERNEL_WORDS.keys()
 
 
-def test_a_models_time_by_step(primd_, tmp_path):
+def test_a_models_time_by_step(cli, tmp_path):
     arguments = (
         "bench",
         str(saved(dense(), tmp_path / "m.onnx")),
@@ -192,11 +172,11 @@ def test_a_models_time_by_step(primd_, tmp_path):
         "--max-ms",
         "4",
     )
-    report = primd_(*arguments, "--json")
+    report = cli(*arguments, "--json")
     (step,) = report["steps"]
     assert (step["kind"], step["fused"], step["share"]) == ("matmul", "add", 1)
     assert step["flops"] == 8 * 48 * (2 * 64 + 1) and step["peak_share"] > 0
-    assert all(words in primd_(*arguments) for words in ("8x64:64x48", "% of ", "GFLOP/s in f32"))
+    assert all(words in cli(*arguments) for words in ("8x64:64x48", "% of ", "GFLOP/s in f32"))
 
 
 def test_steps_come_in_order_and_their_shares_add_up(each_client):
@@ -219,12 +199,12 @@ def test_a_difference_within_the_spread_is_called_so(in_process, chained, is_noi
     assert report["speedup_low"] <= report["speedup"] <= report["speedup_high"]
 
 
-def test_every_command_takes_a_problem_unquoted(primd_, tmp_path):
+def test_every_command_takes_a_problem_unquoted(cli, tmp_path):
     np.save(tmp_path / "x.npy", np.float32([[-1, 2]]))
     words = ["--eltwise", "--alg=abs", "1x2"]
-    primd_("run", *words, "src=x.npy", "-o", "y.npy")
-    assert "dst: right" in primd_("verify", *words, "src=x.npy", "actual.dst=y.npy")
-    assert primd_("load", *words, "--duration", "0.05", "--json")["errors"] == 0
+    cli("run", *words, "src=x.npy", "-o", "y.npy")
+    assert "dst: right" in cli("verify", *words, "src=x.npy", "actual.dst=y.npy")
+    assert cli("load", *words, "--duration", "0.05", "--json")["errors"] == 0
 
 
 def line(impl, dtype, tag, shape, ms):
@@ -232,14 +212,14 @@ def line(impl, dtype, tag, shape, ms):
     return f"onednn_verbose,v1,primitive,exec,cpu,matmul,{impl},undef,{mds},,,{shape},{ms}\n"
 
 
-def test_what_changed_between_two_logs(primd_, tmp_path):
+def test_what_changed_between_two_logs(cli, tmp_path):
     before = [("brg", "f32", "ab", "2x3:3x4", 1), ("brg", "bf16", "ab", "2x3:3x4", 4)]
     before += [("brg", "f32", "ab", "5x3:3x4", 2), ("brg", "f32", "ab", "6x3:3x4", 1)]
     after = [("ref", "f32", "ba", "2x3:3x4", 3)] * 2 + [("brg", "bf16", "ab", "2x3:3x4", 2)]
     after += [("brg", "f32", "ab", "5x3:3x4", 2.05), ("brg", "f32", "ab", "7x3:3x4", 0.5)]
     for name, rows in (("a.log", before), ("b.log", after)):
         (tmp_path / name).write_text("".join(line(*row) for row in rows))
-    problems = primd_("log", "a.log", "b.log", "--json")["problems"]
+    problems = cli("log", "a.log", "b.log", "--json")["problems"]
     assert [(x["change"], round(x["added_ms"], 2), x["changed_impl"]) for x in problems] == [
         ("slower", 5, True),
         ("new", 0.5, False),
@@ -247,12 +227,12 @@ def test_what_changed_between_two_logs(primd_, tmp_path):
         ("gone", -1, False),
         ("faster", -2, False),
     ]
-    text = primd_("log", "a.log", "b.log")
+    text = cli("log", "a.log", "b.log")
     assert all(
         x in text
         for x in ("brg -> ref", "2x3:3x4 src:bf16 ", "Slower: 1", "Faster: 1", "less often: 1")
     )
-    assert "2x3:3x4 src:f32 " in primd_("log", "a.log")
+    assert "2x3:3x4 src:f32 " in cli("log", "a.log")
 
 
 def test_gemm_and_external_lines(in_process):
@@ -268,9 +248,9 @@ def test_gemm_and_external_lines(in_process):
     assert spec["post_ops"] == [{"kind": "sum", "scale": 0.5}] and "src" in spec["scales"]
 
 
-def test_a_math_mode_makes_another_problem(primd_, tmp_path):
+def test_a_math_mode_makes_another_problem(cli, tmp_path):
     plain = line("brg", "f32", "ab", "2x3:3x4", 1)
     (tmp_path / "a.log").write_text(plain + plain.replace(",,,", ",attr-fpmath:bf16,,"))
     (tmp_path / "b.log").write_text(plain)
-    problems = primd_("log", "a.log", "b.log", "--json")["problems"]
+    problems = cli("log", "a.log", "b.log", "--json")["problems"]
     assert [problem["change"] for problem in problems] == ["same", "gone"]

@@ -4,19 +4,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from tests.costly import NORM
 from tests.soak.actor import Actor
 from tests.soak.contents import Lookup, Tensor, pick
 from tests.soak.messages import call, require
 from tests.soak.models import FORMS, NAMES
 
-# Hours of work. If one were not stopped, its server would not be idle at the end.
-_ENDLESS = {
-    "kind": "reduction",
-    "alg": "norm_lp_sum",
-    "p": 1.3,
-    "axes": [0],
-    "src": {"dims": [10**12], "strides": [0]},
-}
 _ABANDONED = "/v1/models/abandoned"
 
 
@@ -38,7 +31,8 @@ class Quitter(Actor):
         self.call(replica, self.rng.random())
 
     def endless_call(self, replica):
-        body = call({"src": np.ones(1, "f4")}, _ENDLESS)
+        """If it were not stopped, its server would not be idle at the end."""
+        body = call({"src": np.ones(1, "f4")}, NORM)
         replica.hang_up("POST", "/v1/execute", body, self.rng.uniform(0.01, 0.08))
         self.count("cancel an endless call")
 
