@@ -10,3 +10,4 @@ KNOWN_ANSWERS = [
 ]
 KNOWN_MEANINGS = json.loads((_FOLDER / "notation" / "problems.json").read_text())
 PASTED = (_FOLDER / "pasted.log").read_text()
+TRITON_CONFIG = (_FOLDER / "config.pbtxt").read_text()

@@ -104,11 +104,3 @@ def test_zero_points_that_do_not_factor_out_are_subtracted_first(with_byte_dot):
     spec = typed("matmul", "u8", "s8", zero_points={"src": 3, "weights": 1})
     assert factor_sizes(with_byte_dot, spec) == {2}
     assert_exact(with_byte_dot, spec)
-
-
-@pytest.mark.parametrize("dtype", ["bf16", "f16"])
-def test_narrow_weights_stay_narrow(engine, dtype):
-    spec = {"kind": "matmul", "src": [9, 512], "weights": {"dims": [512, 64], "dtype": dtype}}
-    weights = sample_inputs(describe(spec))["weights"]
-    assert max(create(engine, spec, {"weights": weights}).packed.values()) == weights.nbytes
-    check(engine, spec, bound=["weights"])

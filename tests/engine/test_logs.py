@@ -85,3 +85,16 @@ def test_a_call_with_a_nested_reorder_adds_up_to_its_own_time(engine):
     report = analyzed("\n".join(execution.lines).encode())
     assert {kind["kind"] for kind in report["by_primitive"]} == {"matmul", "reorder"}
     assert report["total_ms"] == pytest.approx(execution.milliseconds, rel=1e-5)
+
+
+def test_gemm_and_external_lines(in_process):
+    mds = "src_f32::blocked:ba:f0 wei_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"
+    more = "lda:10 ldb:12 attr-scales:src:common:2 attr-post-ops:sum:0.5 "
+    head = "onednn_verbose,v1,primitive,exec"
+    log = f"{head}:external,CpuGemm/a64_hybrid_6x16,0.25\n" * 2
+    report = in_process.analyze_log(f"{log}{head},cpu,gemm_api,,undef,{mds},{more},,2x3:3x4,1.5\n")
+    assert (report["total_ms"], report["skipped"]) == (1.5, [])
+    assert report["external"] == [{"kind": "CpuGemm/a64_hybrid_6x16", "count": 2, "total_ms": 0.5}]
+    spec = report["problems"][0]["spec"]
+    assert (spec["src"]["strides"], spec["weights"]["strides"]) == ([1, 10], [12, 1])
+    assert spec["post_ops"] == [{"kind": "sum", "scale": 0.5}] and "src" in spec["scales"]

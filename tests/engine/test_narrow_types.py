@@ -126,6 +126,14 @@ def test_bound_weights_stay_narrow_and_a_row_keeps_its_bits(each_isa, dtype):
     assert results[0][:1].tobytes() == results[1].tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_narrow_weights_stay_narrow(engine, dtype):
+    spec = {"kind": "matmul", "src": [9, 512], "weights": {"dims": [512, 64], "dtype": dtype}}
+    weights = sample_inputs(describe(spec))["weights"]
+    assert max(create(engine, spec, {"weights": weights}).packed.values()) == weights.nbytes
+    check(engine, spec, bound=["weights"])
+
+
 @pytest.mark.parametrize(
     ("dtype", "zero"),
     [("s4", np.int8(-128)), ("u4", np.uint8(255)), ("u4", np.int32(2**23 + 1)), ("f4_e2m1", None)],

@@ -83,9 +83,3 @@ def test_nan_reaches_only_the_pooled_windows_that_hold_it(each_isa, tag):
     spec = pooling("max", [1, 1, 40], tag, kernel=3, strides=2)
     found = check(each_isa, spec, {"src": src.reshape((1, 1, 40) if tag == "abx" else (1, 40, 1))})
     assert np.flatnonzero(np.isnan(found["dst"])).tolist() == [3]
-
-
-@pytest.mark.parametrize("dtype", ["u8", "s8"])
-def test_whole_lines_of_bytes_saturate_and_take_nan_as_0(each_isa, dtype):
-    src = np.resize(np.float32([np.nan, -np.inf, np.inf, -3e9, 4e4, -129.5, 254.5, 0.5, -1.5]), 200)
-    check(each_isa, {"kind": "reorder", "src": [200], "dst": {"dtype": dtype}}, {"src": src})

@@ -1,4 +1,4 @@
-"""`primd load` on a model."""
+"""`primd load`, on a model and on a spec."""
 
 import json
 
@@ -40,3 +40,16 @@ def test_a_model_is_loaded_at_each_concurrency(load):
 def test_a_mistake_is_named(load, words, cause):
     done = load(*words)
     assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "pace", [["--concurrency", "3"], ["--rate", "40"]], ids=["callers", "rate"]
+)
+def test_a_spec_is_checked_against_the_reference(server, pace):
+    spec = {"kind": "matmul", "src": [64, 64], "weights": [64, 64]}
+    options = "--url", server.url, "--duration", "0.5", "--json"
+    done = run_primd("load", json.dumps(spec), *options, *pace)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["requests"] > 0 and report["errors"] == 0 and report["p50_ms"] <= report["p99_ms"]
+    assert report["checked_by"] == "the float64 reference"

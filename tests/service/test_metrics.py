@@ -1,6 +1,9 @@
-import json
+"""What the server reports of itself: metrics, request ids and timings."""
 
-from tests.service.wire import RELU, json_input, metric
+import json
+import re
+
+from tests.service.wire import RELU, SMALL, json_input, metric
 
 
 def test_counters_count_what_they_name(http):
@@ -13,3 +16,18 @@ def test_counters_count_what_they_name(http):
     for _ in range(3):
         assert http.post("/v1/execute", content=body).status_code == 200
     assert [new - old for new, old in zip(counts(), before, strict=True)] == [2, 1, 3 * len(body)]
+
+
+def test_request_ids_timings_and_metrics(http):
+    before = metric(http, 'primd_kernel_seconds_count{kind="eltwise"}')
+    reply = http.post("/v1/execute", json=SMALL, headers={"X-Request-Id": "abc-1"})
+    assert reply.headers["x-request-id"] == "abc-1"
+    assert re.fullmatch(
+        r"read;dur=[\d.]+, queue;dur=[\d.]+, compute;dur=[\d.]+", reply.headers["server-timing"]
+    )
+    reply = http.get("/v1/tensors/odd-name", headers={"X-Request-Id": "a b"})
+    assert " " not in reply.headers["x-request-id"]
+    http.get("/odd-path")
+    text = http.get("/metrics").text
+    assert "odd-" not in text and 'route="/v1/tensors/{id}"' in text
+    assert metric(http, 'primd_kernel_seconds_count{kind="eltwise"}') == before + 1

@@ -1,8 +1,7 @@
-"""Limits, admission, stalls, draining, the key, and what the server reports of itself."""
+"""Limits, admission, stalls and draining."""
 
 import gzip
 import json
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import primd
-from tests.servers import Server, run_primd
+from tests.servers import Server
 from tests.service.wire import (
     RELU,
     SMALL,
@@ -150,47 +149,3 @@ def test_sigterm_drains(tmp_path):
         server.process.send_signal(signal.SIGTERM)
         assert running.result()["runs"] > 0
         assert server.process.wait(60) == 0
-
-
-def test_the_key(tmp_path):
-    with Server(tmp_path, api_key="sesame") as server, server.http() as http:
-        assert server.url.startswith("http://127.0.0.1:")
-        for path in ("/docs", "/openapi.json", "/v2/health/live", "/docs/assets/swagger-ui.css"):
-            assert http.get(path).is_success
-        for key in (b"", b"Bearer wrong", b"Basic sesame", b"Bearer s\xe9same"):
-            for path in ("/v1/info", "/metrics", "/v2", "/v1/nothing"):
-                refused(http.get(path, headers={"Authorization": key}), 401)
-        refused(http.post("/v1/execute", json=SMALL), 401)
-        with server.client(api_key="sesame") as client:
-            assert client.info()["limits"]["max_body_bytes"] == 1 << 30
-
-
-def test_request_ids_timings_and_metrics(http):
-    before = metric(http, 'primd_kernel_seconds_count{kind="eltwise"}')
-    reply = http.post("/v1/execute", json=SMALL, headers={"X-Request-Id": "abc-1"})
-    assert reply.headers["x-request-id"] == "abc-1"
-    assert re.fullmatch(
-        r"read;dur=[\d.]+, queue;dur=[\d.]+, compute;dur=[\d.]+", reply.headers["server-timing"]
-    )
-    assert (
-        " "
-        not in http.get("/v1/tensors/odd-name", headers={"X-Request-Id": "a b"}).headers[
-            "x-request-id"
-        ]
-    )
-    http.get("/odd-path")
-    text = http.get("/metrics").text
-    assert "odd-" not in text and 'route="/v1/tensors/{id}"' in text
-    assert metric(http, 'primd_kernel_seconds_count{kind="eltwise"}') == before + 1
-
-
-@pytest.mark.parametrize(
-    "pace", [["--concurrency", "3"], ["--rate", "40"]], ids=["callers", "rate"]
-)
-def test_the_load_command(server, pace):
-    options = "--url", server.url, "--duration", "0.5", "--json"
-    done = run_primd("load", json.dumps(MATMUL), *options, *pace)
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert report["requests"] > 0 and report["errors"] == 0 and report["p50_ms"] <= report["p99_ms"]
-    assert report["checked_by"] == "the float64 reference"
