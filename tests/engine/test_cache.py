@@ -128,4 +128,6 @@ def test_a_program_keeps_its_code_loaded():
     program, kernel = primitive.program, weakref.ref(primitive.program.kernels[0])
     del primitive
     gc.collect()
-    assert program and kernel() is not None
+    assert kernel() is not None
+    program.run([np.full(64, -3, "f4"), dst := np.zeros(64, "f4")])
+    assert (dst == 9).all()

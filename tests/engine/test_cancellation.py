@@ -4,7 +4,6 @@ import ctypes
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -53,7 +52,7 @@ def test_no_tile_starts_once_cancelled(engine):
     primitive = create(engine, {"kind": "eltwise", "alg": "abs", "src": [8]})
     cancellation, dst = Cancellation(), np.zeros(8, "f4")
     cancellation.cancel()
-    with suppress(Cancelled):
+    with pytest.raises(Cancelled):
         cancellation.run(lambda: primitive.program.run([np.ones(8, "f4"), dst]))
     assert not dst.any()
 

@@ -102,8 +102,11 @@ def test_the_loop_has_four_products_for_four_loads():
     assert loop.count("tdpbusd") == loop.count("tileloadd") == 4
 
 
-def test_a_cap_at_avx512_leaves_amx_out():
-    assert AMX not in best_isa("avx512").extras
+def test_a_cap_at_avx512_leaves_amx_out(monkeypatch):
+    with_amx = replace(isas.ISAS[0], extras=("avx512vnni", AMX))
+    monkeypatch.setattr(isas, "HOST_ARCH", "x86_64")
+    monkeypatch.setattr(isas, "host_isas", lambda: (with_amx,))
+    assert best_isa() == with_amx and best_isa("avx512").extras == ("avx512vnni",)
 
 
 def test_amx_is_left_alone_if_the_system_refuses_it(monkeypatch):

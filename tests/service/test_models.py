@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
-from tests import onnx_models
-from tests.onnx_models import B, W, X, dense, model, saved
+from tests.onnx_models import B, W, X, assert_agrees, dense, model, saved
 from tests.service.wire import RELU, npy, refused, result
 from tests.waiting import eventually
 
@@ -140,7 +139,7 @@ def test_a_bad_file_leaves_the_last_version_serving(http, path, name):
 @pytest.mark.parametrize(
     ("change", "field", "words"),
     [
-        ({"name": "X"}, "X", "x"),
+        ({"name": "X"}, "X", "did you mean 'x'"),
         ({"shape": [192]}, "x", "rank 1, not 2"),
         ({"shape": [6, 32]}, "x", "[batch, 64]"),
         ({"datatype": "INT32", "data": [0] * 192}, "x", "f32"),
@@ -211,8 +210,9 @@ def test_a_model_goes_wherever_a_spec_does(http, client, path):
     spec = {"model": name, "dims": {"batch": 3}}
     assert client.explain(spec)["inputs"][0]["shape"] == [3, 64]
     assert "batch = 1" in client.explain({"model": name})["assumed"][0]
-    assert client.benchmark(spec, max_ms=1) and client.compare(spec, max_ms=1)
-    onnx_models.assert_agrees(found := client.execute(spec, x=X), dense(), x=X)
+    assert client.benchmark(spec, max_ms=1)["runs"] > 0
+    assert client.compare(spec, max_ms=1)["max_abs_diff"] < 1e-4
+    assert_agrees(found := client.execute(spec, x=X), dense(), x=X)
     assert client.verify({"model": name}, {"x": X}, actual=found)["ok"]
     assert not client.verify(spec, {"x": X}, actual={"y": found["y"] + 1})["ok"]
     primitive = client.create(spec)

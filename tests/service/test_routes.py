@@ -56,7 +56,7 @@ def test_lists_come_in_pages(http):
     }
     listed, after = [], ""
     while after is not None:
-        page = http.get("/v1/primitives", params={"limit": 30, "after": after}).json()
+        page = http.get("/v1/primitives", params={"limit": 4, "after": after}).json()
         listed, after = listed + [item["id"] for item in page["items"]], page["next"]
     assert ids <= set(listed) and listed == sorted(set(listed))
     assert len(http.get("/v1/primitives?limit=2").json()["items"]) == 2

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from tritonclient.utils import InferenceServerException
 
 import primd
 from tests.servers import Server, local_client
@@ -138,7 +139,7 @@ def test_tritons_client(server, client):
                 other.infer("for-triton", inputs, sequence_id=9, **flags).as_numpy("y")
                 == 2 * step + 2
             )
-        with pytest.raises(Exception, match="sequence_end"):
+        with pytest.raises(InferenceServerException, match="sequence_end"):
             other.infer("for-triton", inputs, sequence_id=9)
     client.delete_model("for-triton")
 
