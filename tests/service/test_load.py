@@ -9,13 +9,14 @@ from tests.onnx_models import encoder, ids, saved
 from tests.servers import run_primd
 
 
-@pytest.fixture
-def load(server, client, tmp_path):
-    client.load("loaded", saved(encoder(), tmp_path / "m.onnx"), max_batch=8)
-    np.save(tmp_path / "ids.npy", ids(2))
+@pytest.fixture(scope="module")
+def load(server, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("load")
+    client.load("loaded", saved(encoder(), folder / "m.onnx"), max_batch=8)
+    np.save(folder / "ids.npy", ids(2))
 
     options = "--url", server.url, "--duration", "0.3"
-    return lambda *words: run_primd("load", *words, *options, cwd=tmp_path)
+    return lambda *words: run_primd("load", *words, *options, cwd=folder)
 
 
 def test_a_model_is_loaded_at_each_concurrency(load):

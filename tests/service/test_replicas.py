@@ -114,20 +114,32 @@ class Layer:
         np.testing.assert_array_equal(primitive(src=src)["dst"], src @ self.weights)
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@contextmanager
+def started(folder):
     require_peer(HAPROXY, ABSENT)
     with ExitStack() as stack:
         replicas, port = [], 0
         for host in ADDRESSES:
             replica = Server(
-                tmp_path / host, host=host, port=port, num_threads=1, data_dir=tmp_path / "data"
+                folder / host, host=host, port=port, num_threads=1, data_dir=folder / "data"
             )
             replicas.append(stack.enter_context(replica))
             port = replica.port
         cluster = Cluster(stack.enter_context(haproxy(port)), replicas, stack)
         cluster.wait_for_both()
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("replicas")) as running:
+        yield running
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    with started(tmp_path) as running:
+        yield running
 
 
 def test_any_replica_serves_any_id_and_each_id_keeps_to_one(cluster):
@@ -172,7 +184,8 @@ def test_a_sequence_keeps_to_one_replica(cluster):
     assert not any(client.info()["sequences"]["count"] for client in cluster.direct)
 
 
-def test_no_call_is_lost_or_wrong_when_a_replica_is_killed(cluster):
+def test_no_call_is_lost_or_wrong_when_a_replica_is_killed(own_cluster):
+    cluster = own_cluster
     layers = [Layer(cluster.client, seed) for seed in range(4)]
     victim = cluster.replicas[cluster.owner(layers[0])]
     under_way, killed = threading.Barrier(THREADS + 1, timeout=30), threading.Event()
