@@ -109,7 +109,7 @@ def test_benchdnn_gives_its_keys_transposed():
     assert causal.spec.causal == "top_left" and causal["key"].layout.is_row_major
 
 
-def guarded(g, p):
+def nan_as_zero(g, p):
     return g.step(
         "binary",
         alg="select",
@@ -123,7 +123,7 @@ SPELLINGS = {
     "scaled and masked": lambda g, s, mask: g.step("softmax", src=s / 4 + mask),
     "selected": lambda g, s, mask: g.step("softmax", src=g.where(mask, s, -1e4), inf_as_zero=True),
     "capped": lambda g, s, mask: g.step("softmax", src=(s / 3).apply("tanh") * 3 + mask[0]),
-    "guarded": lambda g, s, mask: guarded(g, g.step("softmax", src=s + mask)),
+    "guarded": lambda g, s, mask: nan_as_zero(g, g.step("softmax", src=s + mask)),
 }
 
 

@@ -12,12 +12,12 @@ B = "batch"
 GELU = {"post_ops": [{"kind": "eltwise", "alg": "gelu_erf"}]}
 
 
-def last(*dims, dtype="f32"):
+def channels_last(*dims, dtype="f32"):
     return {"dims": [B, *dims], "tag": "axb", "dtype": dtype}
 
 
 def images(*dims):
-    return [[B, *dims], last(*dims)]
+    return [[B, *dims], channels_last(*dims)]
 
 
 def conv(src, weights, **more):
@@ -42,16 +42,20 @@ SPECS = {
     "inner_product": [{"src": x, "weights": [19, 67, 3, 3]} for x in images(67, 3, 3)],
     "convolution": [
         *(conv(x, [21, 70, 3, 3], **GELU) for x in images(70, 5, 6)),
-        *(conv(last(70, n, n), [21, 70, 3, 3], alg="winograd") for n in (5, 13)),
-        conv(last(40, 3, 3), [3, 40, 3, 3]),
-        conv(last(24, 5, 5), [24, 4, 3, 3], groups=6),
-        conv(last(24, 5, 9), [24, 1, 3, 3], groups=24),
-        conv(last(9, 4, 4, dtype="s8"), {"dims": [5, 9, 3, 3], "dtype": "s8"}, scales={"src": 0}),
+        *(conv(channels_last(70, n, n), [21, 70, 3, 3], alg="winograd") for n in (5, 13)),
+        conv(channels_last(40, 3, 3), [3, 40, 3, 3]),
+        conv(channels_last(24, 5, 5), [24, 4, 3, 3], groups=6),
+        conv(channels_last(24, 5, 9), [24, 1, 3, 3], groups=24),
+        conv(
+            channels_last(9, 4, 4, dtype="s8"),
+            {"dims": [5, 9, 3, 3], "dtype": "s8"},
+            scales={"src": 0},
+        ),
     ],
-    "deconvolution": [conv(last(20, 5), [n, 20, 16], strides=8) for n in (1, 9)],
+    "deconvolution": [conv(channels_last(20, 5), [n, 20, 16], strides=8) for n in (1, 9)],
     "pooling": [
         {"src": x, "alg": "avg_exclude_padding", "kernel": kernel}
-        for x in (*images(3, 20, 20), last(700, 20, 20))
+        for x in (*images(3, 20, 20), channels_last(700, 20, 20))
         for kernel in (3, 20)
     ],
     "reduction": [

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 from primd.engine.catalog import describe
+from primd.engine.layout.dtypes import DType
 from primd.engine.reference.rounding import rounded
 from primd.schemas.errors import InvalidArgument
 from tests.harness import check, create, reordered
@@ -17,12 +18,8 @@ from tests.strategies import DTYPES, descriptors, shapes, strides
 
 
 def random_bits(md):
-    return (
-        np.random.default_rng(0)
-        .integers(0, 256, md.nbytes, np.uint8)
-        .view(md.dtype.numpy)
-        .reshape(md.shape)
-    )
+    bits = np.random.default_rng(0).integers(0, 256, md.nbytes, np.uint8)
+    return bits.view(md.dtype.numpy).reshape(md.shape)
 
 
 @given(data=st.data())
@@ -75,10 +72,7 @@ def test_rounding_and_saturation(each_isa, dtype):
     x = np.concatenate([near.ravel(), tops.ravel()]).view("f4")
     with np.errstate(all="ignore"):
         found = reordered(each_isa, [x.size], {"dtype": dtype}, x)
-        expected = rounded(
-            x.astype("f8"),
-            describe({"kind": "reorder", "src": {"dims": [1], "dtype": dtype}})["src"].dtype,
-        )
+        expected = rounded(x.astype("f8"), DType(dtype))
         np.testing.assert_array_equal(found.astype("f8"), expected.astype("f8"))
 
 

@@ -30,36 +30,36 @@ FOLDS = [
 ]
 
 
-def name(spec):
+def label(spec):
     return "-".join(map(str, spec.values()))
 
 
-def on(spec, dims, tag):
+def with_src(spec, dims, tag):
     return {**spec, "src": {"dims": dims, "tag": tag}}
 
 
 @pytest.mark.parametrize("tag", ["abc", "acb"])
-@pytest.mark.parametrize("spec", NORMS, ids=name)
+@pytest.mark.parametrize("spec", NORMS, ids=label)
 def test_variance_survives_a_large_mean_and_an_unlike_start(each_isa, spec, tag):
-    spec = on(spec, [16, 6, 3001], tag)
+    spec = with_src(spec, [16, 6, 3001], tag)
     noise = sample_inputs(describe(spec))["src"]
     check(each_isa, spec, {"src": noise + np.float32(1e6)})
     noise[0] += 1000
     check(each_isa, spec, {"src": noise})
 
 
-@pytest.mark.parametrize("spec", NORMS[:3], ids=name)
+@pytest.mark.parametrize("spec", NORMS[:3], ids=label)
 def test_constant_data_has_no_variance(engine, spec):
     outputs = check(
-        engine, on(spec, [3, 4, 1000], "abc"), {"src": np.full((3, 4, 1000), 1234.567, "f4")}
+        engine, with_src(spec, [3, 4, 1000], "abc"), {"src": np.full((3, 4, 1000), 1234.567, "f4")}
     )
     assert not outputs["variance"].any()
 
 
 @pytest.mark.parametrize("tag", ["abc", "acb"])
-@pytest.mark.parametrize("spec", FOLDS, ids=name)
+@pytest.mark.parametrize("spec", FOLDS, ids=label)
 def test_nan_and_infinity_in_the_body_and_the_tail(engine, spec, tag):
-    spec = on(spec, [3, 10, 43], tag)
+    spec = with_src(spec, [3, 10, 43], tag)
     for special in (np.nan, -np.inf):
         for at in (0, 700, -1):
             src = sample_inputs(describe(spec))["src"]
@@ -68,9 +68,9 @@ def test_nan_and_infinity_in_the_body_and_the_tail(engine, spec, tag):
 
 
 @pytest.mark.parametrize("dims", [[1, 2, 300_007], [70_001, 2, 3], [3, 2100, 40]], ids=str)
-@pytest.mark.parametrize("spec", FOLDS, ids=name)
+@pytest.mark.parametrize("spec", FOLDS, ids=label)
 def test_long_axes_keep_the_contract_and_their_bits(engine, spec, dims):
-    spec = on(spec, dims, "abc")
+    spec = with_src(spec, dims, "abc")
     src = sample_inputs(describe(spec))["src"] / 1000 + np.float32(0.1)
     outputs = check(engine, spec, {"src": src})
     for threads in (1, 5):
@@ -84,7 +84,7 @@ def test_long_axes_keep_the_contract_and_their_bits(engine, spec, dims):
 def test_masked_rows(each_isa, tag, alg, inf_as_zero):
     rows = np.full((4, 19), -np.inf, "f4")
     rows[1, -1], rows[2], rows[3, 5] = -1e30, np.linspace(-1000, -915, 19), np.nan
-    spec = on({"kind": "softmax", "alg": alg, "inf_as_zero": inf_as_zero}, [4, 19], tag)
+    spec = with_src({"kind": "softmax", "alg": alg, "inf_as_zero": inf_as_zero}, [4, 19], tag)
     found = check(each_isa, spec, {"src": rows if tag == "ab" else rows.T})["dst"]
     np.testing.assert_array_equal(found[0], 0 if inf_as_zero else np.nan)
 

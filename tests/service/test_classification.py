@@ -63,9 +63,9 @@ def test_refusals(http):
 def test_tritonclient(server, client, binary):
     x = np.array([[1, 5, 10, 4], [7, 0.25, -1, 8]], "f4")
     model = client.create({**COPY, "src": x.shape}).id
-    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as tritons:
-        assert "classification" in tritons.get_server_metadata()["extensions"]
-        found = tritons.infer(
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as triton_client:
+        assert "classification" in triton_client.get_server_metadata()["extensions"]
+        found = triton_client.infer(
             model,
             [triton.InferInput("src", [2, 4], "FP32").set_data_from_numpy(x)],
             outputs=[triton.InferRequestedOutput("dst", binary, class_count=2)],

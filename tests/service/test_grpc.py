@@ -35,7 +35,7 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def tritons(server):
+def triton_client(server):
     with triton.InferenceServerClient(server.grpc) as connected:
         yield connected
 
@@ -57,28 +57,30 @@ def failure(call, *arguments):
     return caught.value
 
 
-def test_metadata(tritons):
-    assert tritons.is_server_live() and tritons.is_server_ready()
-    assert "statistics" in tritons.get_server_metadata().extensions
-    assert tritons.is_model_ready("dense") and tritons.is_model_ready("dense", "1")
-    assert not tritons.is_model_ready("dense", "2") and not tritons.is_model_ready("absent")
-    found = tritons.get_model_metadata("dense", as_json=True)
+def test_metadata(triton_client):
+    assert triton_client.is_server_live() and triton_client.is_server_ready()
+    assert "statistics" in triton_client.get_server_metadata().extensions
+    assert triton_client.is_model_ready("dense") and triton_client.is_model_ready("dense", "1")
+    assert not triton_client.is_model_ready("dense", "2") and not triton_client.is_model_ready(
+        "absent"
+    )
+    found = triton_client.get_model_metadata("dense", as_json=True)
     assert found["inputs"] == [{"name": "x", "datatype": "FP32", "shape": ["-1", "64"]}]
-    config = tritons.get_model_config("encoder", as_json=True)["config"]
+    config = triton_client.get_model_config("encoder", as_json=True)["config"]
     assert config["max_batch_size"] == 8 and "dynamic_batching" in config
     assert config["input"] == [{"name": "ids", "data_type": "TYPE_INT64", "dims": ["-1"]}]
     assert config["output"][1] == {"name": "mean", "data_type": "TYPE_FP32", "dims": ["32"]}
-    batching = tritons.get_model_config("counter").config.sequence_batching
+    batching = triton_client.get_model_config("counter").config.sequence_batching
     assert batching.max_sequence_idle_microseconds == 600_000_000
-    index = tritons.get_model_repository_index(as_json=True)["models"]
+    index = triton_client.get_model_repository_index(as_json=True)["models"]
     assert {"name": "dense", "version": "1", "state": "READY"} in index
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("rows", [0, 3, 30_000])
-def test_the_bits_are_those_of_http(tritons, client, rows, compression):
+def test_the_bits_are_those_of_http(triton_client, client, rows, compression):
     x = np.resize(X, (rows, 64))
-    result = tritons.infer(
+    result = triton_client.infer(
         "dense", triton_inputs(x=x), request_id="é", compression_algorithm=compression
     )
     expected, reply = client.model("dense")(x=x)["y"], result.get_response()
@@ -88,9 +90,9 @@ def test_the_bits_are_those_of_http(tritons, client, rows, compression):
     assert ",exec,cpu,model," in reply.parameters["verbose"].string_param
 
 
-def test_outputs_are_selected_and_ranked(tritons, client):
+def test_outputs_are_selected_and_ranked(triton_client, client):
     wanted = [triton.InferRequestedOutput("mean", class_count=2)]
-    result = tritons.infer(
+    result = triton_client.infer(
         "encoder", triton_inputs(ids=ids(1)), outputs=wanted, parameters={"verbose": "0"}
     )
     best = client.model("encoder")(ids=ids(1))["mean"].argmax()
@@ -188,23 +190,23 @@ def test_other_refusals_have_their_codes(stub, channel, http):
     eventually(lambda: metric(http, "primd_requests_in_flight") == 0)
 
 
-def test_calls_are_batched_and_counted(tritons, client, http):
-    before = tritons.get_inference_statistics("encoder").model_stats[0]
+def test_calls_are_batched_and_counted(triton_client, client, http):
+    before = triton_client.get_inference_statistics("encoder").model_stats[0]
     sent, replies = [ids(1, 200, seed) for seed in range(64)], queue.Queue()
     for index, x in enumerate(sent):
         done = lambda result, error: replies.put(result or error)  # noqa: E731
-        tritons.async_infer("encoder", triton_inputs(ids=x), done, request_id=str(index))
+        triton_client.async_infer("encoder", triton_inputs(ids=x), done, request_id=str(index))
     results = {int(x.get_response().id): x for x in (replies.get(timeout=60) for _ in sent)}
     with pytest.raises(InferenceServerException):
-        tritons.infer("encoder", triton_inputs(ids=ids(1) + 50))
-    after = tritons.get_inference_statistics("encoder", "1").model_stats[0]
+        triton_client.infer("encoder", triton_inputs(ids=ids(1) + 50))
+    after = triton_client.get_inference_statistics("encoder", "1").model_stats[0]
     sizes = [x.get_response().parameters["batch_size"].int64_param for x in results.values()]
     assert max(sizes) > 1 and after.inference_count - before.inference_count == 64
     assert after.execution_count - before.execution_count == round(sum(1 / n for n in sizes))
     assert after.inference_stats.fail.count - before.inference_stats.fail.count == 1
     assert after.inference_stats.compute_infer.ns > 0 and after.batch_stats[-1].batch_size > 1
     assert metric(http, 'primd_requests_total{.*ModelInfer",status="200"}') >= 64
-    assert len(tritons.get_inference_statistics().model_stats) >= 3
+    assert len(triton_client.get_inference_statistics().model_stats) >= 3
     for index, x in enumerate(sent):
         assert (
             results[index].as_numpy("mean").tobytes()
@@ -212,21 +214,21 @@ def test_calls_are_batched_and_counted(tritons, client, http):
         )
 
 
-def test_a_stream_runs_a_sequence_in_order_and_outlives_a_refusal(tritons):
+def test_a_stream_runs_a_sequence_in_order_and_outlives_a_refusal(triton_client):
     replies = queue.Queue()
-    tritons.start_stream(lambda result, error: replies.put(error or result.as_numpy("y")[0]))
+    triton_client.start_stream(lambda result, error: replies.put(error or result.as_numpy("y")[0]))
     for step, name in enumerate(["counter", "counter", "absent", "counter"]):
         tensors = triton_inputs(x=np.float32([step + 1]), at=np.int32([0]))
-        tritons.async_stream_infer(name, tensors, sequence_id=5, sequence_start=not step)
+        triton_client.async_stream_infer(name, tensors, sequence_id=5, sequence_start=not step)
     first, second, error, last = (replies.get(timeout=60) for _ in range(4))
-    tritons.stop_stream()
+    triton_client.stop_stream()
     assert (first, second, last) == (1, 3, 7) and "no model 'absent'" in str(error)
 
 
-def test_a_streams_replies_are_marked_as_final(tritons):
+def test_a_streams_replies_are_marked_as_final(triton_client):
     replies = queue.Queue()
-    tritons.start_stream(lambda result, error: replies.put(error or result.get_response()))
-    tritons.async_stream_infer(
+    triton_client.start_stream(lambda result, error: replies.put(error or result.get_response()))
+    triton_client.async_stream_infer(
         "encoder", triton_inputs(ids=ids(1)), enable_empty_final_response=True
     )
     assert replies.get(timeout=60).parameters["triton_final_response"].bool_param
@@ -245,8 +247,8 @@ def test_an_idle_stream_does_not_hold_up_the_drain(tmp_path):
         assert "is stopping" in str(replies.get(timeout=60)) and server.process.wait(60) == 0
 
 
-def test_work_stops_when_its_call_is_cancelled(tritons, client, http):
-    call = tritons.async_infer(
+def test_work_stops_when_its_call_is_cancelled(triton_client, client, http):
+    call = triton_client.async_infer(
         client.create(NORM).id, triton_inputs(src=np.float32([1.5])), lambda **_: None
     )
     eventually(lambda: queue_depth(http, "long") == 1)
@@ -267,9 +269,9 @@ def test_the_drain_ends_calls_that_run_on(tmp_path):
         own.http() as http,
     ):
         errors = queue.Queue()
-        with triton.InferenceServerClient(own.grpc) as tritons:
+        with triton.InferenceServerClient(own.grpc) as triton_client:
             tensors = triton_inputs(src=np.float32([1.5]))
-            tritons.async_infer(
+            triton_client.async_infer(
                 client.create(NORM).id, tensors, lambda result, error: errors.put(error)
             )
             eventually(lambda: queue_depth(http, "long") == 1)

@@ -73,10 +73,8 @@ def test_a_listed_site_gets_cors(tmp_path):
         for key, status in (("k", 200), ("wrong", 401)):
             headers = {"Origin": APP, "Authorization": f"Bearer {key}"}
             reply = http.post("/v1/execute", json=SMALL, headers=headers)
-            assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (
-                status,
-                APP,
-            )
+            assert reply.status_code == status
+            assert reply.headers["access-control-allow-origin"] == APP
         assert "inference-header" in reply.headers["access-control-expose-headers"]
 
 

@@ -7,12 +7,12 @@ import safetensors.numpy
 import primd
 from primd.engine.catalog import describe
 from tests.servers import Server
-from tests.service.wire import RELU, X, Y, json_input, npy, refused, result
+from tests.service.wire import RELU, X, Y, json_input, npy, refusal, refused, result
 
 GELU = {"kind": "eltwise", "alg": "gelu_erf"}
 
 
-def operations(lines):
+def events(lines):
     return [line.split(",")[3] for line in lines]
 
 
@@ -20,7 +20,7 @@ def test_the_life_of_a_primitive(http):
     spec = {**RELU, "src": [2, 3], "post_ops": [{"kind": "binary", "alg": "max", "mask": 2}]}
     first, second = (http.post("/v1/primitives", json=spec) for _ in range(2))
     assert (first.status_code, second.status_code) == (201, 200)
-    assert operations(first.json()["verbose"] + second.json()["verbose"]) == [
+    assert events(first.json()["verbose"] + second.json()["verbose"]) == [
         "create:cache_miss",
         "create:cache_hit",
     ]
@@ -36,7 +36,7 @@ def test_the_life_of_a_primitive(http):
     inputs = [json_input(), json_input("post_op.0.src1", shape=[3], data=[1, 0, 0])]
     reply = http.post(f"{path}/execute", json={"inputs": inputs})
     np.testing.assert_array_equal(result(reply), [[1, 2, 0], [4, 0, 6]])
-    assert operations(reply.json()["verbose"]) == ["exec"]
+    assert events(reply.json()["verbose"]) == ["exec"]
     assert http.delete(path).status_code == 204
     for gone in (http.get(path), http.delete(path), http.post(f"{path}/execute", json={})):
         refused(gone, 404)
@@ -76,7 +76,7 @@ def test_verbose_levels(http, level, expected):
     reply = http.post(
         f"/v1/execute?verbose={level}", json={"primitive": RELU, "inputs": [json_input()]}
     )
-    assert set(operations(reply.json()["verbose"])) == expected
+    assert set(events(reply.json()["verbose"])) == expected
 
 
 def test_unknown_routes_levels_and_ids(http):
@@ -102,35 +102,22 @@ def test_equal_uploads_share_an_id(http):
 
 def test_constants(each_client):
     weights = each_client.upload({"w": np.arange(12, dtype="f4").reshape(3, 4) - 5.5})["w"]
-    dense = each_client.create({"kind": "matmul", "src": [2, 3]}, constants={"weights": weights})
+    spec = {"kind": "matmul", "src": [2, 3]}
+    dense = each_client.create(spec, constants={"weights": weights})
     assert [argument["name"] for argument in dense.description["inputs"]] == ["src"]
     expected = X @ (np.arange(12).reshape(3, 4) - 5.5)
     np.testing.assert_array_equal(dense(src=X)["dst"], expected)
     np.testing.assert_array_equal(
         each_client.execute({"kind": "matmul"}, src=X, weights=weights)["dst"], expected
     )
-    for call, status in [
-        (lambda: dense(src=X, weights=weights), 422),
-        (
-            lambda: each_client.create(
-                {"kind": "matmul", "src": [2, 4], "weights": [4, 3]}, {"weights": weights}
-            ),
-            422,
-        ),
-        (lambda: each_client.delete_tensor(weights), 409),
-        (
-            lambda: (
-                dense.delete(),
-                each_client.delete_tensor(weights),
-                each_client.delete_tensor(weights),
-            ),
-            404,
-        ),
-        (lambda: each_client.create({"kind": "matmul", "src": [2, 3]}, {"weights": weights}), 404),
-    ]:
-        with pytest.raises(primd.Error) as error:
-            call()
-        assert error.value.status == status
+    assert refusal(lambda: dense(src=X, weights=weights))[0] == 422
+    unfit = {"kind": "matmul", "src": [2, 4], "weights": [4, 3]}
+    assert refusal(lambda: each_client.create(unfit, {"weights": weights}))[0] == 422
+    assert refusal(lambda: each_client.delete_tensor(weights))[0] == 409
+    dense.delete()
+    each_client.delete_tensor(weights)
+    assert refusal(lambda: each_client.delete_tensor(weights))[0] == 404
+    assert refusal(lambda: each_client.create(spec, {"weights": weights}))[0] == 404
 
 
 def test_benchmark(each_client):
@@ -157,14 +144,11 @@ def test_stored_things_outlive_eviction_and_a_kill(tmp_path):
     ):
         dense = client.create({"kind": "matmul", "src": [2, 3]}, {"weights": np.eye(3)})
         client.execute(RELU, src=X)
-        assert operations(dense(src=X).verbose) == ["create:cache_miss", "exec"]
+        assert events(dense(src=X).verbose) == ["create:cache_miss", "exec"]
         info = client.info()
-        assert (info["isa"], info["cache"]["size"], info["cache"]["evictions"]) == (
-            "baseline",
-            1,
-            2,
-        )
-        logged = set(operations(first.stdout.read_text().splitlines()))
+        assert info["isa"] == "baseline"
+        assert (info["cache"]["size"], info["cache"]["evictions"]) == (1, 2)
+        logged = set(events(first.stdout.read_text().splitlines()))
         assert logged == {"create:cache_miss", "create:dispatch", "exec"}
     with Server(tmp_path) as second, second.client() as client:
         np.testing.assert_array_equal(client.primitive(dense.id)(src=X)["dst"], X)
@@ -178,9 +162,8 @@ def test_a_graph_through_every_route(each_client):
     np.testing.assert_array_equal(result["y"], np.maximum(X @ w + 1, 0))
     assert [line.split(",")[5] for line in result.verbose if ",exec," in line] == ["matmul"]
     spec = {**g.spec(y=y), "inputs": {"x": [2, 3]}}
-    assert operations(each_client.create({**spec, "fuse": False})(x=X).verbose) == ["exec"] * 3
+    assert events(each_client.create({**spec, "fuse": False})(x=X).verbose) == ["exec"] * 3
     assert each_client.compare(spec, max_ms=10)["max_abs_diff"] < 1e-5
     assert each_client.verify(spec, {"x": X}, actual=result)["ok"]
-    assert not each_client.verify(spec, {"x": X}, actual={"y": result["y"] + np.float32(0.01)})[
-        "ok"
-    ]
+    wrong = {"y": result["y"] + np.float32(0.01)}
+    assert not each_client.verify(spec, {"x": X}, actual=wrong)["ok"]

@@ -18,7 +18,7 @@ from tests.service.wire import start_post
 from tests.waiting import eventually
 
 
-def slow(in_place, work=24):
+def slow_counter(in_place, work=24):
     """A call takes most of a second."""
     g = primd.Graph()
     x, total = g.input("x", [1]), g.input("total", [8])
@@ -103,14 +103,14 @@ def test_a_benchmark_times_the_first_call(in_process):
 
 
 def test_deleting_a_model_during_a_call_ends_the_sequence(in_process):
-    model = in_process.load("brief", slow(False, work=8))
+    model = in_process.load("brief", slow_counter(False, work=8))
     with model.sequence() as s, ThreadPoolExecutor(1) as pool:
         s(x=[1.0])
         running = pool.submit(s, x=[1.0])
         time.sleep(0.03)
         model.delete()
         running.exception()
-        in_process.load("brief", slow(False, work=8))
+        in_process.load("brief", slow_counter(False, work=8))
         with pytest.raises(primd.Error, match="was deleted"):
             s(x=[1.0])
     model.delete()
@@ -164,9 +164,8 @@ def test_start_and_end(call):
 def test_a_retry_is_answered_and_not_applied(call):
     for step, flags in enumerate([{"start": True}, {}, {}]):
         assert [outcome(call(1, id="r", step=step, **flags)) for _ in range(2)] == [step + 1] * 2
-    assert [outcome(call(x, id="r", step=step)) for x, step in ((9, 2), (1, 1), (1, 4))] == [
-        409
-    ] * 3
+    for x, step in ((9, 2), (1, 1), (1, 4)):
+        assert outcome(call(x, id="r", step=step)) == 409
     assert [outcome(call(1, id="r", step=step, start=True)) for step in (0, 3)] == [409, 422]
     assert [outcome(call(1, id="r", step=3, end=True)) for _ in range(2)] == [4, 4]
 
@@ -221,7 +220,7 @@ def test_the_budget_and_expiry(monkeypatch):
 @pytest.mark.system
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_cancelled_call_is_all_or_ends_the_sequence(server, http, client, in_place):
-    path = f"/v1/primitives/{client.create(slow(in_place)).id}/execute"
+    path = f"/v1/primitives/{client.create(slow_counter(in_place)).id}/execute"
     assert outcome(http.post(path, json=message(1, None, id="k", start=True))) == 1
     with start_post(server, path, json.dumps(message(1, None, id="k"))):
         time.sleep(0.1)
@@ -235,7 +234,7 @@ def test_a_timeout_ends_the_sequence_and_an_idle_one_is_freed(tmp_path):
     settings = {"max_call_seconds": 2, "max_sequence_idle_seconds": 1}
     with Server(tmp_path, **settings) as server, server.client() as client:
         with pytest.raises(primd.Error, match=r"stopped after 2 seconds.*the sequence has ended"):
-            client.create(slow(False, work=400)).sequence()(x=[1.0])
+            client.create(slow_counter(False, work=400)).sequence()(x=[1.0])
         client.create(counter()).sequence()(x=[1.0], at=[0])
         eventually(lambda: client.info()["sequences"]["bytes"] == 0, seconds=30)
 

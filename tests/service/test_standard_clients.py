@@ -17,7 +17,7 @@ from tests.service.wire import RELU, X, Y
 
 
 @pytest.fixture
-def tritons(server):
+def triton_client(server):
     with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as connected:
         yield connected
 
@@ -31,23 +31,25 @@ def source(x=X, datatype="FP32", binary=True):
     return [triton.InferInput("src", list(x.shape), datatype).set_data_from_numpy(x, binary)]
 
 
-def test_metadata(tritons, model):
-    assert tritons.is_server_live() and tritons.is_server_ready()
-    assert "binary_tensor_data" in tritons.get_server_metadata()["extensions"]
-    assert tritons.is_model_ready(model) and tritons.is_model_ready(model, "1")
-    assert not tritons.is_model_ready(model, "2") and not tritons.is_model_ready("0" * 32)
-    assert tritons.get_model_metadata(model)["inputs"] == [
+def test_metadata(triton_client, model):
+    assert triton_client.is_server_live() and triton_client.is_server_ready()
+    assert "binary_tensor_data" in triton_client.get_server_metadata()["extensions"]
+    assert triton_client.is_model_ready(model) and triton_client.is_model_ready(model, "1")
+    assert not triton_client.is_model_ready(model, "2") and not triton_client.is_model_ready(
+        "0" * 32
+    )
+    assert triton_client.get_model_metadata(model)["inputs"] == [
         {"name": "src", "datatype": "FP32", "shape": [2, 3]}
     ]
-    assert tritons.get_model_config(model)["output"] == [
+    assert triton_client.get_model_config(model)["output"] == [
         {"name": "dst", "data_type": "TYPE_FP32", "dims": [2, 3]}
     ]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
 @pytest.mark.parametrize("binary", [True, False])
-def test_inference(tritons, model, binary, compression):
-    result = tritons.infer(
+def test_inference(triton_client, model, binary, compression):
+    result = triton_client.infer(
         model,
         source(binary=binary),
         model_version="1" if binary else "",
@@ -61,33 +63,33 @@ def test_inference(tritons, model, binary, compression):
     assert ",exec,cpu,eltwise," in result.get_response()["parameters"]["verbose"]
 
 
-def test_bf16_and_nan(tritons, client, model):
+def test_bf16_and_nan(triton_client, client, model):
     narrow = client.create({**RELU, "src": {"dims": [2, 3], "dtype": "bf16"}}).id
-    result = tritons.infer(narrow, source(X.astype(ml_dtypes.bfloat16), "BF16"))
+    result = triton_client.infer(narrow, source(X.astype(ml_dtypes.bfloat16), "BF16"))
     np.testing.assert_array_equal(result.as_numpy("dst").astype("f4"), Y)
-    result = tritons.infer(
+    result = triton_client.infer(
         model, source(X * np.nan, binary=False), outputs=[triton.InferRequestedOutput("dst", False)]
     )
     assert np.isnan(result.as_numpy("dst")).all()
 
 
-def test_errors(tritons, model):
+def test_errors(triton_client, model):
     with pytest.raises(InferenceServerException, match=r"need \[2, 3\]"):
-        tritons.infer(model, source(X.T))
+        triton_client.infer(model, source(X.T))
     for absent, words in (("absent", "no model"), ("0" * 32, "no primitive")):
         with pytest.raises(InferenceServerException, match=words):
-            tritons.infer(absent, source())
+            triton_client.infer(absent, source())
 
 
-def test_hints_pass_and_what_we_lack_is_refused(tritons, model):
-    hinted = tritons.infer(model, source(), priority=1, timeout=10**6)
+def test_hints_pass_and_what_we_lack_is_refused(triton_client, model):
+    hinted = triton_client.infer(model, source(), priority=1, timeout=10**6)
     np.testing.assert_array_equal(hinted.as_numpy("dst"), Y)
     with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
-        tritons.infer(model, source(), sequence_id=1, sequence_start=True)
+        triton_client.infer(model, source(), sequence_id=1, sequence_start=True)
     shared = triton.InferRequestedOutput("dst")
     shared.set_shared_memory("region", Y.nbytes)
     with pytest.raises(InferenceServerException, match="shared_memory_region"):
-        tritons.infer(model, source(), outputs=[shared])
+        triton_client.infer(model, source(), outputs=[shared])
 
 
 def test_probes_may_use_head_or_a_trailing_slash(http, model):

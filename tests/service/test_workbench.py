@@ -40,7 +40,8 @@ def test_explain(cli):
 
 
 def test_bench_and_compare(cli):
-    assert [x["runs"] > 0 for x in cli("bench", PROBLEM, "--max-ms", "5", "--json")] == [True] * 3
+    reports = cli("bench", PROBLEM, "--max-ms", "5", "--json")
+    assert [x["runs"] > 0 for x in reports] == [True] * 3
     text = cli(
         "compare", json.dumps({**RELU, "src": [2, 3, 4, 5]}), "--sweep-masks", "--max-ms", "2"
     )

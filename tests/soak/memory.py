@@ -30,20 +30,17 @@ def sample(replica):
     )
 
 
+def _medians(samples, start, end):
+    stretch = samples[int(start * len(samples)) : int(end * len(samples))]
+    return Sample(*map(median, zip(*stretch, strict=True)))
+
+
 class Growth:
     """Between the medians of two stretches, as one sample depends on what was in flight."""
 
     def __init__(self, samples):
         require(len(samples) >= 20, "the run was too short to judge memory")
-        self.early, self.late = (
-            Sample(
-                *map(
-                    median,
-                    zip(*samples[int(a * len(samples)) : int(b * len(samples))], strict=True),
-                )
-            )
-            for a, b in (_EARLY, _LATE)
-        )
+        self.early, self.late = _medians(samples, *_EARLY), _medians(samples, *_LATE)
 
     def __str__(self):
         early, late = self.early, self.late
