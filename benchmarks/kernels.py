@@ -103,9 +103,8 @@ def measure(engine: Engine, group: str, case: Case, rounds: int) -> float:
     cells.append(f"{scale * times['ceiling'] / times['primd']:.0%}")
     if group == "matmul":
         bare = partial(np.matmul, *(logical(problem[n], inputs[n]) for n in ("src", "weights")))
-        pair = interleaved(
-            {"primd": run, "NumPy": bare}, 3, pause=0.15
-        )  # OpenBLAS spins for longer
+        pause = 0.15  # OpenBLAS spins for longer
+        pair = interleaved({"primd": run, "NumPy": bare}, 3, pause)
         cells.append(f"{pair['NumPy'] / pair['primd']:.2f}")
     row(case.name, *cells)
     return ratio

@@ -47,6 +47,7 @@ ARGUMENTS = {
 }
 ARGUMENTS |= {f"diff_{name}": index + 128 for name, index in ARGUMENTS.items()}
 ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256}
+RNN_MATRICES = ("weights_layer", "weights_iter", "weights_projection")
 _DIRECTIONS = {"left2right": 1, "right2left": 2, "concat": 3, "sum": 4}
 _MANY_SOURCES, _POST_OP = 1024, 32768
 _QUANTIZATION = {"scales": 4096, "zero_points": 8192}
@@ -116,7 +117,7 @@ def window_arguments(windows: Sequence[Window1d]) -> list[Any]:
     return [_dims(column) for column in zip(*rows, strict=True)]
 
 
-def normalizing(spec: Any) -> list[object]:
+def normalization_arguments(spec: Any) -> list[object]:
     """A normalization's arguments that follow its descriptors."""
     flags = spec.use_global_stats + 2 * spec.use_scale + 4 * spec.use_shift
     extra = {"group": [c_int64(getattr(spec, "groups", 0))], "layer": [None]}.get(spec.kind[:5], [])
@@ -127,7 +128,7 @@ def cell_of(spec: Any) -> str:
     return spec.alg if spec.alg == "vanilla_rnn" else spec.alg.removeprefix("vanilla_")
 
 
-def recurrent(spec: Any) -> tuple[list[object], list[str], list[object]]:
+def rnn_arguments(spec: Any) -> tuple[list[object], list[str], list[object]]:
     """An rnn's arguments before its descriptors, the names of those, and the arguments after."""
     of_lstm = ("src_iter_c", "weights_peephole", "weights_projection", "dst_iter_c")
     names = [
@@ -182,7 +183,8 @@ class OneDnn:
         free: Collection[str] = (),
     ) -> None:
         self._dnnl = dnnl = library()
-        self._problem, self._kept = problem, [inputs]
+        self._problem = problem
+        self._kept: list[object] = [inputs]  # oneDNN holds only their addresses
         self._outputs = {
             n: aligned_empty(md.shape, md.dtype.numpy) for n, md in problem.outputs.items()
         }
@@ -246,7 +248,7 @@ class OneDnn:
             step()
 
     def _memory(self, descriptor: c_void_p, data: Array) -> c_void_p:
-        self._kept.append({"": data})
+        self._kept.append(data)
         return self._dnnl.create(
             "memory_create", descriptor, self._dnnl.engine, c_void_p(address(data))
         )
@@ -264,109 +266,69 @@ class OneDnn:
         return self._dnnl.descriptor(self._mds[name], "any" if name in self._free else None)
 
     def _describe(self) -> c_void_p:
-        dnnl, spec, md = self._dnnl, self._problem.spec, self._md
-        src, dst = md("src"), md("dst")
-        arguments: tuple[object, ...]
+        dnnl, problem, md = self._dnnl, self._problem, self._md
+        spec, src, dst = problem.spec, md("src"), md("dst")
+        alg = dnnl.algs.get(f"{spec.kind}_{getattr(spec, 'alg', '')}")
+
+        def create(name: str, *arguments: object, version: str = "") -> c_void_p:
+            function = f"{name}_primitive_desc_create{version}"
+            return dnnl.create(function, dnnl.engine, *arguments, self._attributes())
+
+        def forward(*arguments: object) -> c_void_p:
+            return create(f"{spec.kind}_forward", self.propagation, *arguments)
+
         match spec.kind:
             case "reorder":
                 ends = (src, dnnl.engine, dst, dnnl.engine)
                 return dnnl.create("reorder_primitive_desc_create", *ends, self._attributes())
             case "sum" | "concat":
-                count = len(self._problem.sources)
-                sources = (c_void_p * count)(*map(md, self._problem.sources))
-                how = (
-                    spec.axis
-                    if spec.kind == "concat"
-                    else (c_float * count)(*spec.coefficients or [1] * count)
-                )
-                name, arguments = spec.kind, (dst, count, how, sources)
+                count = len(problem.sources)
+                sources = (c_void_p * count)(*map(md, problem.sources))
+                if spec.kind == "concat":
+                    return create("concat", dst, count, spec.axis, sources)
+                coefficients = (c_float * count)(*spec.coefficients or [1] * count)
+                return create("sum", dst, count, coefficients, sources)
             case "eltwise":
-                alg, scalars = dnnl.algs[f"eltwise_{spec.alg}"], map(c_float, spec.parameters)
-                name, arguments = "eltwise_forward", (self.propagation, alg, src, dst, *scalars)
+                return forward(alg, src, dst, *map(c_float, spec.parameters))
             case "binary":
-                operands = (md("src0"), md("src1"), md("src2"))
-                name, arguments = "binary", (dnnl.algs[f"binary_{spec.alg}"], *operands, dst)
+                return create("binary", alg, md("src0"), md("src1"), md("src2"), dst, version="_v2")
             case "prelu":
-                name, arguments = "prelu_forward", (self.propagation, src, md("weights"), dst)
+                return forward(src, md("weights"), dst)
             case "matmul":
-                name, arguments = "matmul", (src, md("weights"), md("bias"), dst)
+                return create("matmul", src, md("weights"), md("bias"), dst)
             case "inner_product":
-                name, arguments = (
-                    "inner_product_forward",
-                    (self.propagation, src, md("weights"), md("bias"), dst),
-                )
+                return forward(src, md("weights"), md("bias"), dst)
             case "convolution" | "deconvolution":
-                strides, _, *rest = window_arguments(convolution_windows(self._problem))
-                head = (
-                    self.propagation,
-                    dnnl.algs[f"{spec.kind}_direct"],
-                    src,
-                    md("weights"),
-                    md("bias"),
-                )
-                name, arguments = f"{spec.kind}_forward", (*head, dst, strides, *rest)
+                strides, _, *rest = window_arguments(convolution_windows(problem))
+                direct = dnnl.algs[f"{spec.kind}_direct"]
+                return forward(direct, src, md("weights"), md("bias"), dst, strides, *rest)
             case "pooling":
-                window = window_arguments(
-                    windows_of(spec, self._problem["src"].dims[2:], spec.kernel)
-                )
                 if spec.ceil_mode:
                     raise Refused("oneDNN has no ceil_mode")
-                name, arguments = (
-                    "pooling_forward",
-                    (self.propagation, dnnl.algs[f"pooling_{spec.alg}"], src, dst, *window),
-                )
+                windows = windows_of(spec, problem["src"].dims[2:], spec.kernel)
+                return forward(alg, src, dst, *window_arguments(windows))
             case "batch_normalization" | "group_normalization" | "layer_normalization":
                 propagation = self.propagation if spec.use_global_stats else TRAINING
-                name, arguments = (
-                    f"{spec.kind}_forward",
-                    (propagation, src, dst, *normalizing(spec)),
-                )
+                arguments = (src, dst, *normalization_arguments(spec))
+                return create(f"{spec.kind}_forward", propagation, *arguments)
             case "rnn":
-                head, names, tail = recurrent(spec)
-                name = f"{cell_of(spec)}_forward"
-                arguments = (self.propagation, *head, *map(md, names), *tail)
+                head, names, tail = rnn_arguments(spec)
+                arguments = (*head, *map(md, names), *tail)
+                return create(f"{cell_of(spec)}_forward", self.propagation, *arguments)
             case "softmax":
                 alg = dnnl.algs["softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"]
-                name, arguments = (
-                    "softmax_forward",
-                    (self.propagation, alg, src, dst, spec.axis % self._problem["src"].rank),
-                )
+                return forward(alg, src, dst, spec.axis % problem["src"].rank)
             case "reduction":
-                name, arguments = (
-                    "reduction",
-                    (
-                        dnnl.algs[f"reduction_{spec.alg}"],
-                        src,
-                        dst,
-                        c_float(spec.p),
-                        c_float(spec.eps),
-                    ),
-                )
+                return create("reduction", alg, src, dst, c_float(spec.p), c_float(spec.eps))
             case "resampling":
-                name, arguments = (
-                    "resampling_forward",
-                    (self.propagation, dnnl.algs[f"resampling_{spec.alg}"], None, src, dst),
-                )
+                return forward(alg, None, src, dst)
             case "shuffle":
-                name, arguments = (
-                    "shuffle_forward",
-                    (self.propagation, src, dst, spec.axis, c_int64(spec.group_size)),
-                )
+                return forward(src, dst, spec.axis, c_int64(spec.group_size))
             case "lrn":
                 scalars = map(c_float, (spec.alpha, spec.beta, spec.k))
-                head = (
-                    self.propagation,
-                    dnnl.algs[f"lrn_{spec.alg}"],
-                    src,
-                    dst,
-                    c_int64(spec.local_size),
-                )
-                name, arguments = "lrn_forward", (*head, *scalars)
+                return forward(alg, src, dst, c_int64(spec.local_size), *scalars)
             case _:
                 raise Refused(f"oneDNN has no {spec.kind}")
-        version = "_v2" if name == "binary" else ""
-        function = f"{name}_primitive_desc_create{version}"
-        return dnnl.create(function, dnnl.engine, *arguments, self._attributes())
 
     def _attributes(self) -> c_void_p:
         dnnl, problem = self._dnnl, self._problem

@@ -6,12 +6,13 @@ from typing import Any
 
 from benchmarks.onednn import (
     ARGUMENTS,
+    RNN_MATRICES,
     TRAINING,
     OneDnn,
     Refused,
     cell_of,
-    normalizing,
-    recurrent,
+    normalization_arguments,
+    rnn_arguments,
     window_arguments,
 )
 from primd.engine.catalog import describe
@@ -40,11 +41,7 @@ class OneDnnBackward(OneDnn):
     ) -> None:
         assert problem.forward
         inputs = {**sample_inputs(problem.forward), **inputs}
-        matrices = [
-            x
-            for x in problem.forward.inputs
-            if x in ("weights_layer", "weights_iter", "weights_projection")
-        ]
+        matrices = [x for x in problem.forward.inputs if x in RNN_MATRICES]
         self._forward = _Training(problem.forward, inputs, matrices)
         self._forward.run()
         super().__init__(problem, inputs, [*bound, *matrices], free)
@@ -82,7 +79,7 @@ class OneDnnBackward(OneDnn):
                 arguments = (alg, *diffs, *window_arguments(along))
             case "batch_normalization" | "group_normalization" | "layer_normalization":
                 propagation = _BACKWARD if len(spec.gradients) > 1 else _BACKWARD_DATA
-                arguments = (propagation, *diffs, src, *normalizing(spec))
+                arguments = (propagation, *diffs, src, *normalization_arguments(spec))
             case "softmax":
                 alg = dnnl.algs["softmax_log" if spec.alg == "logsoftmax" else "softmax_accurate"]
                 arguments = (alg, *diffs, md("diff_dst"), spec.axis % forward["src"].rank)
@@ -94,7 +91,7 @@ class OneDnnBackward(OneDnn):
                 scalars = map(c_float, (spec.alpha, spec.beta, spec.k))
                 arguments = (alg, *diffs, src, c_int64(spec.local_size), *scalars)
             case "rnn":
-                head, names, tail = recurrent(spec)
+                head, names, tail = rnn_arguments(spec)
                 own = (md(x) or md(f"diff_{x}") for x in names)
                 name = f"{cell_of(spec)}_backward"
                 arguments = (_BACKWARD, *head, *own, *(md(f"diff_{x}") for x in names), *tail)

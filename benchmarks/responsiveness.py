@@ -19,27 +19,27 @@ import numpy as np
 import safetensors.numpy
 
 from benchmarks.long_work import JOBS
+from benchmarks.problems import RELU
 from benchmarks.timing import heading, row
 from primd import _calls
 from primd._messages import RequestBody
 from tests.servers import Server
 
 _JSON_BYTES, _FILE_BYTES, _REPLY_NUMBERS = 63 << 20, 512 << 20, 8_000_000
-_RELU = {"kind": "eltwise", "alg": "relu"}
 Request = tuple[str, bytes, dict[str, str]]
 
 
-def repeated(item: bytes, size: int = _JSON_BYTES) -> bytes:
+def json_array(item: bytes, size: int = _JSON_BYTES) -> bytes:
     return b"[%b%b]" % ((item + b",") * (size // (len(item) + 1)), item)
 
 
 def numbers(item: bytes, datatype: str = "FP32", encoding: str = "utf-8") -> Request:
     message = {
-        "primitive": _RELU,
+        "primitive": RELU,
         "parameters": {"binary_data_output": True},
         "inputs": [{"name": "src", "datatype": datatype, "data": "DATA"}],
     }
-    data = repeated(item, _JSON_BYTES // len(" ".encode(encoding)))
+    data = json_array(item, _JSON_BYTES // len(" ".encode(encoding)))
     return "/v1/execute", json.dumps(message).replace('"DATA"', data.decode()).encode(encoding), {}
 
 
@@ -49,7 +49,7 @@ def spec(field: bytes, value: bytes) -> Request:
 
 def reply(value: object, **parameters: int) -> Request:
     message = {
-        "primitive": {**_RELU, "src": {"dims": [_REPLY_NUMBERS // 1000, 1000], "strides": [0, 0]}},
+        "primitive": {**RELU, "src": {"dims": [_REPLY_NUMBERS // 1000, 1000], "strides": [0, 0]}},
         "inputs": [{"name": "src", "data": [value]}],
         "outputs": [{"name": "dst", "parameters": parameters}],
     }
@@ -63,7 +63,7 @@ def saved(save: Callable[..., None], order: str = "C") -> bytes:
 
 
 def form(content: bytes) -> Request:
-    parts = {b"primitive": json.dumps(_RELU).encode(), b"src": content}
+    parts = {b"primitive": json.dumps(RELU).encode(), b"src": content}
     part = b'--boundary\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
     body = b"".join([*(part % item for item in parts.items()), b"--boundary--\r\n"])
     headers = {"Content-Type": "multipart/form-data; boundary=boundary"}
@@ -100,14 +100,14 @@ def verification(elements: int) -> Request:
 CASES: dict[str, Callable[[], Request]] = {
     "JSON, flat": lambda: numbers(b"0.123456789"),
     "JSON, flat digits as bf16": lambda: numbers(b"1", "BF16"),
-    "JSON, rows of 64": lambda: numbers(repeated(b"0.123456789", 63 * 12)),
+    "JSON, rows of 64": lambda: numbers(json_array(b"0.123456789", 63 * 12)),
     "JSON, rows of 1": lambda: numbers(b"[0.123456789]"),
     "JSON, bare NaN": lambda: numbers(b"0.123456789,NaN"),
     "JSON, UTF-16": lambda: numbers(b"0.123456789", encoding="utf-16-le"),
-    "JSON, objects": lambda: spec(b"post_ops", repeated(b'{"dims":[1]}')),
+    "JSON, objects": lambda: spec(b"post_ops", json_array(b'{"dims":[1]}')),
     "JSON, one string": lambda: spec(b"src", b'"%b"' % (b"x" * _JSON_BYTES)),
-    "JSON, a 2 MiB spec of lists": lambda: spec(b"post_ops", repeated(b"[]", 2_000_000)),
-    "JSON, a 2 MiB spec of nulls": lambda: spec(b"strides", repeated(b"null", 2_000_000)),
+    "JSON, a 2 MiB spec of lists": lambda: spec(b"post_ops", json_array(b"[]", 2_000_000)),
+    "JSON, a 2 MiB spec of nulls": lambda: spec(b"strides", json_array(b"null", 2_000_000)),
     "a problem string of 120,000 spaces": lambda: problem(f"--matmul{' ' * 120_000}2x3:3x4"),
     "a problem string of 30,000 pluses": lambda: problem(f"--attr-post-ops={'+' * 30_000} 1x1"),
     "a log of carriage returns": lambda: ("/v1/logs/analyze", b"\r" * _JSON_BYTES, {}),

@@ -79,8 +79,9 @@ def responsiveness(server: Server) -> None:
             ("compiles", lambda: [busy.create(spec) for spec in heavy]),
             ("runs long matmuls", lambda: busy.benchmark(large, max_ms=2000)),
         ):
-            slowest = [0.0 * _seconds(call) for call in calls]  # the first of each connects
-            running = pool.submit(work)
+            for call in calls:  # the first of each connects
+                call()
+            slowest, running = [0.0] * len(calls), pool.submit(work)
             while not running.done():
                 slowest = [
                     max(before, _seconds(call)) for before, call in zip(slowest, calls, strict=True)

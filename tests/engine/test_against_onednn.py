@@ -132,11 +132,7 @@ RECURRENT = [
 def test_a_problem_string_means_what_it_does_to_onednn(engine, text):
     problem = describe({"problem": text})
     inputs = sample_inputs(problem)
-    free = [
-        name
-        for name in problem.inputs
-        if name in ("weights_layer", "weights_iter", "weights_projection")
-    ]
+    free = [name for name in problem.inputs if name in onednn.RNN_MATRICES]
     peer = (OneDnnBackward if problem.forward else onednn.OneDnn)(problem, inputs, free)
     peer.run()
     for name, ours in create(engine, problem.document).execute(inputs).outputs.items():
