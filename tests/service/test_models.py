@@ -139,7 +139,7 @@ def test_a_bad_file_leaves_the_last_version_serving(http, path, name):
 @pytest.mark.parametrize(
     ("change", "field", "words"),
     [
-        ({"name": "X"}, "X", "did you mean 'x'"),
+        ({"name": "X"}, "X", "use one of: x"),
         ({"shape": [192]}, "x", "rank 1, not 2"),
         ({"shape": [6, 32]}, "x", "[batch, 64]"),
         ({"datatype": "INT32", "data": [0] * 192}, "x", "f32"),
