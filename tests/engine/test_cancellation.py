@@ -1,58 +1,25 @@
-"""Cancelled work stops, plans have a budget, and callers share the workers."""
+"""Cancelled work stops, and callers share the workers."""
 
 import ctypes
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from primd.engine.cache import Cache
 from primd.engine.cancellation import Cancellation, Cancelled, OverAllowance, checkpoint
-from primd.engine.catalog import KINDS, describe
+from primd.engine.catalog import describe
 from primd.engine.cpu.abi import PoolState
 from primd.engine.cpu.runtime import program
-from primd.engine.engine import Engine
-from primd.engine.limits import Limits
-from primd.engine.ops.kind import Declined
 from primd.engine.workbench.samples import sample_inputs
-from primd.schemas.errors import OverLimit, Unsupported
-from tests.harness import check, create, poisoned_scratch
+from tests.costly import ENDLESS, NORM, SLOW_TO_PLAN, repeated
+from tests.harness import check, create, new_engine, poisoned_scratch
+from tests.waiting import eventually
 
 
-def repeated(*dims):
-    """A tensor of one element."""
-    return {"dims": list(dims), "strides": [0] * len(dims)}
-
-
-def blocked(rank):
-    """Each dim has a whole block and a partial one, so it is cut into 2**rank boxes."""
-    letters = "abcdefghijkl"[:rank]
-    return {"dims": [3] * rank, "dtype": "u8", "tag": letters.upper() + "2" + "2".join(letters)}
-
-
-ENDLESS = {
-    "reduce": {
-        "kind": "reduction",
-        "alg": "norm_lp_sum",
-        "p": 1.3,
-        "axes": [0],
-        "src": repeated(10**12),
-    },
-    "one window": {
-        "kind": "pooling",
-        "alg": "avg_include_padding",
-        "kernel": [10**4 - 1] * 3,
-        "src": repeated(1, 1, *[10**4 - 1] * 2, 10**4),
-    },
-}
-SLOW_TO_PLAN = {"kind": "concat", "axis": 0, "srcs": [blocked(6)] * 1000}
-
-
-def word(engine, offset):
+def pool_word(engine, offset):
     return ctypes.c_int64.from_address(engine.pool.address + offset)
 
 
@@ -85,13 +52,13 @@ def test_no_tile_starts_once_cancelled(engine):
     primitive = create(engine, {"kind": "eltwise", "alg": "abs", "src": [8]})
     cancellation, dst = Cancellation(), np.zeros(8, "f4")
     cancellation.cancel()
-    with suppress(Cancelled):
+    with pytest.raises(Cancelled):
         cancellation.run(lambda: primitive.program.run([np.ones(8, "f4"), dst]))
     assert not dst.any()
 
 
 def test_a_cancelled_creation_leaves_nothing_behind():
-    engine, cancellation = Engine(), Cancellation()
+    engine, cancellation = new_engine(), Cancellation()
     threading.Timer(0.05, cancellation.cancel).start()
     with pytest.raises(Cancelled):
         cancellation.run(lambda: create(engine, SLOW_TO_PLAN))
@@ -119,81 +86,20 @@ def test_whoever_waits_for_a_cancelled_build_takes_it_over():
 
 
 def test_a_launch_takes_the_workers_once_they_are_free(engine):
-    spec = {**ENDLESS["reduce"], "src": repeated(10**8)}
+    spec = {**NORM, "src": repeated(10**8)}
     primitive = create(engine, spec)
     alone = primitive.execute({"src": np.float32([1.5])}).outputs["dst"]
-    owned, first = word(engine, PoolState.owned), word(engine, PoolState.job_first_tile)
+    owned, first = pool_word(engine, PoolState.owned), pool_word(engine, PoolState.job_first_tile)
     owned.value, cancellation = 1, Cancellation()
-    endless = create(engine, ENDLESS["reduce"])
+    endless = create(engine, NORM)
     with ThreadPoolExecutor(2) as pool:
         try:
             pool.submit(cancellation.run, lambda: endless.execute({"src": np.float32([1.5])}))
             time.sleep(0.3)
-            owned.value, deadline = 0, time.monotonic() + 30
-            while not (owned.value and first.value > 0):
-                assert time.monotonic() < deadline
-                time.sleep(0.001)
+            owned.value = 0
+            eventually(lambda: owned.value and first.value > 0, seconds=30)
             joined = pool.submit(primitive.execute, {"src": np.float32([1.5])})
             time.sleep(0.02)
         finally:
             cancellation.cancel()
     assert joined.result().outputs["dst"] == alone
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [
-        {"kind": "concat", "axis": 0, "srcs": [blocked(12)] * 1000},
-        {"kind": "convolution", "src": [1, 1, 2 * 10**7], "weights": [1, 1, 10**7], "dilations": 2},
-        {"kind": "convolution", "src": [1, 1, 2 * 10**8], "weights": [1, 1, 10**8], "dilations": 2},
-    ],
-    ids=["concat", "1e7 taps", "1e8 taps"],
-)
-def test_a_plan_past_its_budget_is_refused_before_it_is_made(engine, spec):
-    with pytest.raises(OverLimit, match=r"PRIMD_MAX_(PLAN|SCRATCH)_BYTES"):
-        Cancellation(allowance=0.1).run(lambda: create(engine, spec))
-
-
-def test_a_cached_step_counts_against_the_budget_too():
-    steps = [{"kind": "reorder", "args": {"src": "x", "dst": f"y{i}"}} for i in range(9)]
-    graph = {"kind": "graph", "inputs": {"x": blocked(3)}, "steps": steps}
-    engine = Engine(limits=Limits(max_plan_bytes=64 * 4096))
-    create(engine, {**graph, "outputs": [f"y{i}" for i in range(8)]})
-    with pytest.raises(OverLimit, match="its steps"):
-        create(engine, {**graph, "outputs": [f"y{i}" for i in range(9)]})
-
-
-@pytest.mark.parametrize("alg", ["nearest", "linear"])
-def test_a_long_resampling_holds_no_table(each_isa, alg, monkeypatch):
-    spec = {"kind": "resampling", "alg": alg, "src": [1, 1, 99_991]}
-    longest = create(each_isa, {**spec, "dst": [1, 1, 2**26]})
-    assert not longest.packed and longest.program.scratch_bytes < 2 << 20
-    add = {"kind": "binary", "alg": "add", "mask": 4}
-    monkeypatch.setattr("primd.engine.ops.resampling._MAX_KEPT_OUTPUTS", 2**16)
-    for outputs in (2**16, 2**16 + 1, 140_003):
-        check(each_isa, {**spec, "dst": [1, 1, outputs], "post_ops": [add]})
-
-
-@pytest.mark.parametrize(
-    ("spec", "dst"),
-    [
-        ({"src": [1, 1, 2, 2, 2], "kernel": 2**31, "padding_l": 2**31 - 2, "padding_r": 0}, 7),
-        ({"src": {"dims": [1, 1, 4], "strides": [1, 1, 2**40]}, "kernel": 1, "strides": 2**31}, 0),
-    ],
-)
-def test_numbers_past_64_bits_in_a_launch(engine, spec, dst):
-    primitive = create(engine, {"kind": "pooling", "alg": "max", **spec})
-    # Directly, since the second's buffer would be terabytes, of which it reads one element.
-    primitive.program.run([np.arange(8, dtype="f4"), found := np.empty(1, "f4")])
-    assert found == dst
-
-
-def test_a_problem_that_every_implementation_declines_is_refused(monkeypatch):
-    def decline(_):
-        raise Declined("not today")
-
-    monkeypatch.setitem(
-        KINDS, "reorder", replace(KINDS["reorder"], implementations={"jit": decline})
-    )
-    with pytest.raises(Unsupported, match="not today"):
-        create(Engine(), {"kind": "reorder", "src": [4]})

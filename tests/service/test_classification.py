@@ -8,9 +8,7 @@ import pytest
 import tritonclient.http as triton
 
 from primd.service.formats import classification
-from tests.service.wire import refused
-
-COPY = {"kind": "reorder"}
+from tests.service.wire import COPY, refused
 
 
 def classify(http, data, count, spec=COPY, datatype="FP32", **options):
@@ -65,9 +63,9 @@ def test_refusals(http):
 def test_tritonclient(server, client, binary):
     x = np.array([[1, 5, 10, 4], [7, 0.25, -1, 8]], "f4")
     model = client.create({**COPY, "src": x.shape}).id
-    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as tritons:
-        assert "classification" in tritons.get_server_metadata()["extensions"]
-        found = tritons.infer(
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as triton_client:
+        assert "classification" in triton_client.get_server_metadata()["extensions"]
+        found = triton_client.infer(
             model,
             [triton.InferInput("src", [2, 4], "FP32").set_data_from_numpy(x)],
             outputs=[triton.InferRequestedOutput("dst", binary, class_count=2)],

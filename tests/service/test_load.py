@@ -1,28 +1,22 @@
-"""`primd load` on a model."""
+"""`primd load`, on a model and on a spec."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
-from tests.onnx_models import saved
-from tests.servers import PRIMD, environment
-from tests.service.test_batching import encoder, ids
+from tests.onnx_models import encoder, ids, saved
+from tests.servers import run_primd
 
 
-@pytest.fixture
-def load(server, client, tmp_path):
-    client.load("loaded", saved(encoder(), tmp_path / "m.onnx"), max_batch=8)
-    np.save(tmp_path / "ids.npy", ids(2))
+@pytest.fixture(scope="module")
+def load(server, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("load")
+    client.load("loaded", saved(encoder(), folder / "m.onnx"), max_batch=8)
+    np.save(folder / "ids.npy", ids(2))
 
-    def run(*words):
-        command = [*PRIMD, "load", *words, "--url", server.url, "--duration", "0.3"]
-        return subprocess.run(
-            command, env=environment(), cwd=tmp_path, capture_output=True, text=True
-        )
-
-    return run
+    options = "--url", server.url, "--duration", "0.3"
+    return lambda *words: run_primd("load", *words, *options, cwd=folder)
 
 
 def test_a_model_is_loaded_at_each_concurrency(load):
@@ -47,3 +41,16 @@ def test_a_model_is_loaded_at_each_concurrency(load):
 def test_a_mistake_is_named(load, words, cause):
     done = load(*words)
     assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "pace", [["--concurrency", "3"], ["--rate", "40"]], ids=["callers", "rate"]
+)
+def test_a_spec_is_checked_against_the_reference(server, pace):
+    spec = {"kind": "matmul", "src": [64, 64], "weights": [64, 64]}
+    options = "--url", server.url, "--duration", "0.5", "--json"
+    done = run_primd("load", json.dumps(spec), *options, *pace)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["requests"] > 0 and report["errors"] == 0 and report["p50_ms"] <= report["p99_ms"]
+    assert report["checked_by"] == "the float64 reference"

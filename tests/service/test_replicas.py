@@ -1,6 +1,5 @@
 """Two replicas on one data folder, behind HAProxy with the configuration that Compose uses."""
 
-import os
 import shutil
 import signal
 import socket
@@ -12,7 +11,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -20,10 +18,11 @@ import numpy as np
 import pytest
 
 import primd
-from tests.servers import Server
-from tests.service.test_sequences import counter, message, outcome
+from tests.peers import require_peer
+from tests.servers import ROOT, Server
+from tests.service.stateful import counter, message, outcome
 
-CONFIG = Path(__file__).parents[2] / "docker" / "haproxy.cfg"
+CONFIG = ROOT / "docker" / "haproxy.cfg"
 HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
 ABSENT = "haproxy is not installed; try `apt-get install haproxy`"
 ADDRESSES = ("127.0.0.2", "127.0.0.3")  # as containers: an address each, and the same port
@@ -34,8 +33,6 @@ ROUTES = (
     "/v2/models/{}/ready",
 )
 THREADS, CALLS = 4, 150
-
-pytestmark = pytest.mark.skipif(not (HAPROXY or os.environ.get("REQUIRE_PEERS")), reason=ABSENT)
 
 
 class Nameserver(socketserver.BaseRequestHandler):
@@ -117,20 +114,32 @@ class Layer:
         np.testing.assert_array_equal(primitive(src=src)["dst"], src @ self.weights)
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    assert HAPROXY, ABSENT
+@contextmanager
+def started(folder):
+    require_peer(HAPROXY, ABSENT)
     with ExitStack() as stack:
         replicas, port = [], 0
         for host in ADDRESSES:
             replica = Server(
-                tmp_path / host, host=host, port=port, num_threads=1, data_dir=tmp_path / "data"
+                folder / host, host=host, port=port, num_threads=1, data_dir=folder / "data"
             )
             replicas.append(stack.enter_context(replica))
             port = replica.port
         cluster = Cluster(stack.enter_context(haproxy(port)), replicas, stack)
         cluster.wait_for_both()
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("replicas")) as running:
+        yield running
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    with started(tmp_path) as running:
+        yield running
 
 
 def test_any_replica_serves_any_id_and_each_id_keeps_to_one(cluster):
@@ -175,7 +184,8 @@ def test_a_sequence_keeps_to_one_replica(cluster):
     assert not any(client.info()["sequences"]["count"] for client in cluster.direct)
 
 
-def test_no_call_is_lost_or_wrong_when_a_replica_is_killed(cluster):
+def test_no_call_is_lost_or_wrong_when_a_replica_is_killed(own_cluster):
+    cluster = own_cluster
     layers = [Layer(cluster.client, seed) for seed in range(4)]
     victim = cluster.replicas[cluster.owner(layers[0])]
     under_way, killed = threading.Barrier(THREADS + 1, timeout=30), threading.Event()

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,24 +9,16 @@ from functools import partial
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from tritonclient.utils import InferenceServerException
 
 import primd
 from tests.servers import Server, local_client
+from tests.service.stateful import counter, message, outcome
+from tests.service.wire import start_post
+from tests.waiting import eventually
 
 
-def counter(rows=8):
-    """Adds x to a total, and writes it into a log at the index `at`."""
-    g = primd.Graph()
-    x, total, log = g.input("x", [1]), g.input("total", [1]), g.input("log", [rows])
-    g.keep(total, new := total + x)
-    g.keep(
-        log,
-        filled := g.step("scatter", src=log, indices=g.input("at", [1], dtype="s32"), updates=x),
-    )
-    return g.spec(y=new, first=filled[:3])
-
-
-def slow(in_place, work=24):
+def slow_counter(in_place, work=24):
     """A call takes most of a second."""
     g = primd.Graph()
     x, total = g.input("x", [1]), g.input("total", [8])
@@ -42,18 +33,6 @@ def slow(in_place, work=24):
         else one.broadcast_to(8),
     )
     return g.spec(y=one)
-
-
-def message(x, at=0, **parameters):
-    inputs = [{"name": "x", "data": [x]}] + [{"name": "at", "data": [at]}] * (at is not None)
-    return {
-        "inputs": inputs,
-        "parameters": {f"sequence_{name}": y for name, y in parameters.items()},
-    }
-
-
-def outcome(reply):
-    return reply.json()["outputs"][0]["data"][0] if reply.is_success else reply.status_code
 
 
 @pytest.fixture
@@ -124,14 +103,14 @@ def test_a_benchmark_times_the_first_call(in_process):
 
 
 def test_deleting_a_model_during_a_call_ends_the_sequence(in_process):
-    model = in_process.load("brief", slow(False, work=8))
+    model = in_process.load("brief", slow_counter(False, work=8))
     with model.sequence() as s, ThreadPoolExecutor(1) as pool:
         s(x=[1.0])
         running = pool.submit(s, x=[1.0])
         time.sleep(0.03)
         model.delete()
         running.exception()
-        in_process.load("brief", slow(False, work=8))
+        in_process.load("brief", slow_counter(False, work=8))
         with pytest.raises(primd.Error, match="was deleted"):
             s(x=[1.0])
     model.delete()
@@ -160,7 +139,7 @@ def test_tritons_client(server, client):
                 other.infer("for-triton", inputs, sequence_id=9, **flags).as_numpy("y")
                 == 2 * step + 2
             )
-        with pytest.raises(Exception, match="sequence_end"):
+        with pytest.raises(InferenceServerException, match="sequence_end"):
             other.infer("for-triton", inputs, sequence_id=9)
     client.delete_model("for-triton")
 
@@ -185,9 +164,8 @@ def test_start_and_end(call):
 def test_a_retry_is_answered_and_not_applied(call):
     for step, flags in enumerate([{"start": True}, {}, {}]):
         assert [outcome(call(1, id="r", step=step, **flags)) for _ in range(2)] == [step + 1] * 2
-    assert [outcome(call(x, id="r", step=step)) for x, step in ((9, 2), (1, 1), (1, 4))] == [
-        409
-    ] * 3
+    for x, step in ((9, 2), (1, 1), (1, 4)):
+        assert outcome(call(x, id="r", step=step)) == 409
     assert [outcome(call(1, id="r", step=step, start=True)) for step in (0, 3)] == [409, 422]
     assert [outcome(call(1, id="r", step=3, end=True)) for _ in range(2)] == [4, 4]
 
@@ -242,12 +220,9 @@ def test_the_budget_and_expiry(monkeypatch):
 @pytest.mark.system
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_cancelled_call_is_all_or_ends_the_sequence(server, http, client, in_place):
-    path = f"/v1/primitives/{client.create(slow(in_place)).id}/execute"
+    path = f"/v1/primitives/{client.create(slow_counter(in_place)).id}/execute"
     assert outcome(http.post(path, json=message(1, None, id="k", start=True))) == 1
-    body = json.dumps(message(1, None, id="k")).encode()
-    with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        head = f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n\r\n"
-        connection.sendall(head.encode() + body)
+    with start_post(server, path, json.dumps(message(1, None, id="k"))):
         time.sleep(0.1)
     reply = http.post(path, json=message(1, None, id="k"))
     assert outcome(reply) == (404 if in_place else 2)
@@ -259,12 +234,9 @@ def test_a_timeout_ends_the_sequence_and_an_idle_one_is_freed(tmp_path):
     settings = {"max_call_seconds": 2, "max_sequence_idle_seconds": 1}
     with Server(tmp_path, **settings) as server, server.client() as client:
         with pytest.raises(primd.Error, match=r"stopped after 2 seconds.*the sequence has ended"):
-            client.create(slow(False, work=400)).sequence()(x=[1.0])
+            client.create(slow_counter(False, work=400)).sequence()(x=[1.0])
         client.create(counter()).sequence()(x=[1.0], at=[0])
-        deadline = time.monotonic() + 30
-        while client.info()["sequences"]["bytes"]:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        eventually(lambda: client.info()["sequences"]["bytes"] == 0, seconds=30)
 
 
 @pytest.mark.parametrize("steps", [1, 2])
