@@ -36,6 +36,11 @@ _NEEDS = {"tls_key": "tls_cert", "inference_key": "api_key", "model_name": "mode
 _NO_LIMITS = ("max_isa", "max_batch")
 
 
+def key_bytes(key: str | None) -> bytes:
+    """A key as it is compared. One from a file, such as a secret, often ends in a newline."""
+    return (key or "").strip().encode()
+
+
 def _user_folder(variable: str, fallback: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "primd"
 
@@ -173,9 +178,14 @@ class Settings(BaseSettings):
         needed = _NEEDS[str(info.field_name)]
         if value and not info.data.get(needed):
             raise ValueError(f"it needs --{needed.replace('_', '-')} too")
-        if value and info.field_name == "inference_key" and value == info.data[needed]:
-            raise ValueError("it equals the API key, which can do everything; choose another")
         return value
+
+    @field_validator("inference_key")
+    @classmethod
+    def _differs_from_api_key(cls, key: str | None, info: ValidationInfo) -> str | None:
+        if key and key_bytes(key) == key_bytes(info.data.get("api_key")):
+            raise ValueError("it equals the API key, which can do everything; choose another")
+        return key
 
     @cached_property
     def limits(self) -> Limits:
