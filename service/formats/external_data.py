@@ -6,6 +6,7 @@ so no location that it names may lead anywhere else.
 
 import mmap
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -14,22 +15,26 @@ from primd.service.formats.multipart import Part
 
 
 def from_parts(parts: Sequence[Part], locations: list[str]) -> dict[str, memoryview]:
-    """A part's name or its file name is the location, or else the last piece of that."""
-    found = {}
-    for location in locations:
-        path = relative(location)
-        namesakes = [x for x in locations if relative(x).name == path.name]
-        for wanted in (path, *[PurePosixPath(path.name)] * (len(namesakes) == 1)):
-            if matches := [x for x in parts if wanted in map(PurePosixPath, x[:2])]:
-                found[location] = matches[0]
-                break
-        else:
+    """A location's part has it as its name or file name. Its last piece will do, if unique."""
+    by_path: dict[PurePosixPath, Part] = {}
+    for part in parts:
+        for label in (part.name, part.filename):
+            by_path.setdefault(PurePosixPath(label), part)
+    paths = {location: relative(location) for location in locations}
+    namesakes = Counter(path.name for path in paths.values())
+    found: dict[str, Part] = {}
+    for location, path in paths.items():
+        if path not in by_path and namesakes[path.name] == 1:
+            path = PurePosixPath(path.name)
+        if path not in by_path:
             raise InvalidArgument(
                 f"the model keeps weights in the file {brief(location)}, which the form lacks; "
                 "add a part with that name or file name"
             )
+        found[location] = by_path[path]
+    used = {id(part) for part in found.values()}
     for part in parts:
-        if not any(part is used for used in found.values()):
+        if id(part) not in used:
             message = f"the model has no use for the part {brief(part.filename or part.name)}"
             raise InvalidArgument(f"{message}; leave it out", field=part.name)
     return {location: part.content for location, part in found.items()}
