@@ -136,7 +136,7 @@ def run(arguments: list[str]) -> int:
         arguments = shlex.split(arguments[0]) if len(arguments) == 1 else arguments
     except ValueError:
         raise InvalidArgument("the command has a quote that is not closed") from None
-    own = [word for word in arguments if word.rpartition("/")[2] != "benchdnn"]
+    own = [word for word in arguments if not _is_program(word)]
     words, notes = list(batch.expanded(own)), dict[str, None]()
     total, report = sum(1 for _ in _tests(words, notes)), _Report()  # so a mistake shows at once
     report.note(list(notes))
@@ -149,6 +149,10 @@ def run(arguments: list[str]) -> int:
     finally:  # also after Ctrl-C
         report.finish()
     return int(report.counts["failed"] > 0)
+
+
+def _is_program(word: str) -> bool:
+    return not word.startswith("-") and word.rpartition("/")[2] == "benchdnn"
 
 
 def _is_reset(word: str) -> bool:

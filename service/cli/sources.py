@@ -37,8 +37,14 @@ def opened_spec(
 
 
 def with_dims(spec: dict[str, Any], dims: list[str] | None) -> dict[str, Any]:
-    sizes = read_dims(dims)
-    return {**spec, "dims": {**spec.get("dims", {}), **sizes}} if sizes else spec
+    if not (sizes := read_dims(dims)):
+        return spec
+    own = spec.get("dims") or {}
+    if not isinstance(own, dict):  # as a reshape's are not
+        raise InvalidArgument(
+            f"the spec's dims are {brief(own)}, not sizes by name; leave out --dim"
+        )
+    return {**spec, "dims": own | sizes}
 
 
 def read_dims(dims: list[str] | None) -> dict[str, int]:

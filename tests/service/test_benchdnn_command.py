@@ -125,3 +125,8 @@ def test_options_without_effect_are_named():
     words = "benchdnn --mode=L --skip-impl=ref --matmul 2x3:3x4 --mode=P --dt=bf16".split()  # noqa: SIM905
     text = CliRunner().invoke(app, words, catch_exceptions=False).output
     assert all(x in text for x in ("--skip-impl is for", "--mode has no effect", "--dt has no"))
+
+
+def test_a_batch_file_may_have_the_programs_name(benchdnn, tmp_path):
+    (tmp_path / "benchdnn").write_text("3x5\n")
+    assert states(benchdnn("bin/benchdnn --eltwise --mode=L --batch=./benchdnn")) == ["LISTED"]

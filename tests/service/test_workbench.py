@@ -12,6 +12,7 @@ from primd.engine.cpu import kernels
 from primd.engine.cpu.jit.isa import HOST_ARCH, best_isa
 from primd.engine.workbench import measure
 from primd.engine.workbench.explain import KERNEL_WORDS
+from primd.schemas.errors import InvalidArgument
 from primd.service.cli import app
 from tests.engine.test_notation import PASTED
 from tests.graphs import weights
@@ -274,3 +275,8 @@ def test_a_math_mode_makes_another_problem(primd_, tmp_path):
     (tmp_path / "b.log").write_text(plain)
     problems = primd_("log", "a.log", "b.log", "--json")["problems"]
     assert [problem["change"] for problem in problems] == ["same", "gone"]
+
+
+def test_dim_is_refused_for_a_spec_whose_dims_are_a_list(primd_):
+    with pytest.raises(InvalidArgument, match="leave out --dim"):
+        primd_("explain", '{"kind": "reshape", "src": [2, 3], "dims": [6]}', "--dim", "n=1")
