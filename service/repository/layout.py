@@ -54,7 +54,7 @@ def list_models(root: Path, own_name: str | None) -> Listing:
             listing.notes.append(f"{path} is ignored, as another model has the name {name}")
         elif path in files:
             listing.models[name] = Found({"1": Version(path)})
-        elif _is_version(path) and not any(map(_is_version, _entries(path))):
+        elif _is_stray_version(path):
             listing.notes.append(f"{path} looks like a version; give --model-name to serve it")
         elif path.is_dir():
             _add_folder(listing, name, path)
@@ -114,6 +114,14 @@ def _entries(folder: Path) -> list[Path]:
 
 def _is_onnx_file(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
+def _is_stray_version(path: Path) -> bool:
+    """A numbered folder with no versions in it. One that cannot be read may be a model."""
+    try:
+        return _is_version(path) and not any(map(_is_version, _entries(path)))
+    except OSError:
+        return False
 
 
 def _is_version(path: Path) -> bool:

@@ -184,6 +184,19 @@ def test_a_folder_that_cannot_be_read_changes_nothing(tmp_path, monkeypatch, unr
         assert list(state.served.versions("m")) == ["1", "2"]
 
 
+def test_a_numbered_folder_that_cannot_be_read_hides_no_other_model(tmp_path, monkeypatch):
+    def listdir(path, real=os.listdir):
+        if path == tmp_path / "7":
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    (tmp_path / "7").mkdir()
+    (tmp_path / "a.onnx").touch()
+    monkeypatch.setattr(os, "listdir", listdir)
+    models, notes = list_models(tmp_path, None)
+    assert list(models["a"].versions) == ["1"] and "7 cannot be read" in notes[0]
+
+
 def test_models_stay_while_the_folder_is_away(server, root, client):
     away = root.rename(root.with_name("away"))
     try:
