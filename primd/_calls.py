@@ -17,7 +17,7 @@ from primd._errors import from_refusal
 from primd._results import StoredTensor
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.sequences import SequenceCall
-from primd.schemas.wire import Array, Json
+from primd.schemas.wire import ACTUAL, Array, Json
 
 Spec = Mapping[str, Any]
 TensorLike = ArrayLike | StoredTensor
@@ -186,7 +186,7 @@ def delete_tensor(tensor: StoredTensor | str) -> Call:
 
 def verify(spec: Spec, inputs: Tensors, actual: Tensors) -> Call:
     check_against_spec(spec, inputs)
-    results = {f"actual.{name}": x for name, x in actual.items()}
+    results = {ACTUAL + name: x for name, x in actual.items()}
     return Call("verify", "", to_json(spec), _as_arrays({**inputs, **results}))
 
 

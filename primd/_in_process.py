@@ -10,8 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from primd._call_thread import CallThread
 from primd._calls import Call, Options, Reply
 from primd._errors import Error, closed, from_refusal
@@ -20,7 +18,7 @@ from primd.engine import forks
 from primd.engine.cancellation import Cancellation, Cancelled
 from primd.engine.deadlines import Deadlines
 from primd.schemas.errors import Refusal, TimedOut, out_of_memory, timed_out
-from primd.service.settings import Settings, first_error
+from primd.service.settings import settings_from_environment
 
 T = TypeVar("T")
 _ASYNC_THREADS = 32  # enough that short calls seldom queue behind long ones
@@ -30,10 +28,9 @@ _LONG_NS = 50_000_000  # Ctrl-C can wait for shorter work, which a change of thr
 class _BaseTransport:
     def __init__(self, options: Options) -> None:
         try:
-            self._settings = Settings()  # type: ignore[call-arg]
-        except ValidationError as error:
-            name, reason = first_error(error)
-            raise Error(f"PRIMD_{name.upper()}: {reason}", code="unreachable") from None
+            self._settings = settings_from_environment()
+        except Refusal as refusal:
+            raise Error(refusal.message, code="unreachable") from None
         # As a server reads `?verbose=`: 0, 1 and 2 may be numbers, and nothing means the default.
         self._verbose = "profile" if options.verbose in (None, "") else str(options.verbose)
         self._timeout = math.inf if options.timeout is None else options.timeout

@@ -16,7 +16,7 @@ def files_of(model: Path) -> dict[str, Path]:
     """Its external data, by location."""
     content = external_data.mapped(model)
     try:
-        foreign.refuse_as_model("the file", bytes(content[: foreign.PREFIX_BYTES]))
+        foreign.refuse_as_model("the file", content)
         locations = OnnxFile(content, _ANY_SIZE).external_locations()
         return {location: external_data.beside(model, location) for location in locations}
     except Refusal as refusal:

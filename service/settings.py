@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from primd.engine.stores import Stores
 
 _NEEDS = {"tls_key": "tls_cert", "inference_key": "api_key", "model_name": "model_repository"}
-_NO_LIMITS = ("max_isa", "max_batch")
+_NOT_LIMITS = ("max_isa", "max_batch")  # every other max_* is reported as a limit
 
 
 def key_bytes(key: str | None) -> bytes:
@@ -45,20 +46,17 @@ def _user_folder(variable: str, fallback: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "primd"
 
 
-def _verbosity(text: str) -> str:
-    try:
-        Verbosity.parse(text)
-    except InvalidArgument as refusal:
-        raise ValueError(refusal.message) from None
-    return text
+def _checked_by(check: Callable[[str], object]) -> AfterValidator:
+    """A validator from a function that refuses bad text."""
 
+    def validate(text: str) -> str:
+        try:
+            check(text)
+        except InvalidArgument as refusal:
+            raise ValueError(refusal.message) from None
+        return text
 
-def _model_name(text: str) -> str:
-    try:
-        check_name(text)
-    except InvalidArgument as refusal:
-        raise ValueError(refusal.message) from None
-    return text
+    return AfterValidator(validate)
 
 
 def _origins(found: object) -> object:
@@ -93,7 +91,7 @@ class Settings(BaseSettings):
     allowed_origins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)] = Field(
         (), description="Other sites whose pages may call: https://app.example,... or *."
     )
-    verbose: Annotated[str, AfterValidator(_verbosity)] = Field(
+    verbose: Annotated[str, _checked_by(Verbosity.parse)] = Field(
         "none", description="Verbose lines on standard output: none, profile, dispatch, all, ..."
     )
     access_log: bool = Field(
@@ -102,7 +100,7 @@ class Settings(BaseSettings):
     model_repository: DirectoryPath | None = Field(
         None, description="Serve DIR/NAME/VERSION/model.onnx and DIR/NAME.onnx, read-only."
     )
-    model_name: Annotated[str, AfterValidator(_model_name)] | None = Field(
+    model_name: Annotated[str, _checked_by(check_name)] | None = Field(
         None, description="The name of a repository that is itself one model, as KServe mounts it."
     )
     repository_poll_seconds: float = Field(
@@ -227,11 +225,22 @@ class Settings(BaseSettings):
     def session(self, stores: "Stores") -> "Session":
         from primd.engine.session import Session
 
-        limits = {name: x for name, x in self if name.startswith("max_") and name not in _NO_LIMITS}
+        limits = {
+            name: x for name, x in self if name.startswith("max_") and name not in _NOT_LIMITS
+        }
         logged = Verbosity.parse(self.verbose)
         return Session(
             self.engine(), stores, version=primd.__version__, limits=limits, logged=logged
         )
+
+
+def settings_from_environment() -> Settings:
+    """For an engine in the caller's own process, which has no flags."""
+    try:
+        return Settings()  # type: ignore[call-arg]
+    except ValidationError as error:
+        name, reason = first_error(error)
+        raise InvalidArgument(f"PRIMD_{name.upper()}: {reason}") from None
 
 
 def first_error(error: ValidationError) -> tuple[str, str]:

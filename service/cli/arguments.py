@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument, brief
 from primd.service.formats import foreign, json_text, npy, npz
-from primd.service.settings import Settings, first_error
 
+LOCAL_URL = "http://127.0.0.1:8000"  # where `primd serve` listens by default
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
 _TENSOR = re.compile(r"=|\.np[yz]$")
 _SPEC_HELP = (
@@ -35,15 +34,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]
-
-
-def local_settings() -> Settings:
-    """For a command that computes in its own process."""
-    try:
-        return Settings()  # type: ignore[call-arg]
-    except ValidationError as error:
-        name, reason = first_error(error)
-        raise InvalidArgument(f"PRIMD_{name.upper()}: {reason}") from None
 
 
 def is_inline(source: str) -> bool:

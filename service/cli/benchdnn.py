@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from primd.engine.workbench import benchdnn
@@ -20,8 +19,9 @@ from primd.schemas.notation import batch
 from primd.schemas.notation.command import Case, Command, first_driver
 from primd.schemas.notation.drivers import DRIVERS, HARNESS, OTHER_DRIVERS
 from primd.schemas.notation.tokens import integer, real
-from primd.service.cli.arguments import local_settings
 from primd.service.cli.perf_template import PerfTemplate
+from primd.service.cli.progress import progress_display
+from primd.service.settings import settings_from_environment
 
 _MODES = {"F": "P", "PC": "CP", **{mode: mode for mode in ("B", "C", "CP", "I", "L", "P", "R")}}
 _OBEYED = {"engine", "match", "max-ms-per-prb", "mode", "perf-template", "start", "verbose"}
@@ -162,15 +162,12 @@ def _is_reset(word: str) -> bool:
 
 
 def _run_tests(tests: Iterator[tuple[Case, _Harness]], total: int, report: _Report) -> None:
-    engine, console = cache(local_settings().engine), Console(stderr=True, soft_wrap=True)
-    with Progress(
+    engine = cache(settings_from_environment().engine)
+    with progress_display(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
-        console=console,
-        transient=True,
         auto_refresh=False,  # its thread would disturb the timings
         redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
     ) as progress:
         bar, shown = progress.add_task("testing", total=total), 0.0
         for index, (case, harness) in enumerate(tests):

@@ -5,21 +5,20 @@ import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.console import Console
 from rich.progress import Progress
 
 import primd
 from primd.engine.workbench.log_changes import changes
 from primd.schemas.errors import InvalidArgument
+from primd.schemas.wire import Json
 from primd.service.cli.arguments import AsJson, Url
 from primd.service.cli.log_changes import print_changes
 from primd.service.cli.log_labels import labels
+from primd.service.cli.progress import progress_display
 from primd.service.cli.tables import print_json, print_pairs, print_table
-
-Json = dict[str, Any]
 
 
 def command(
@@ -42,7 +41,7 @@ def command(
     files = [file, after] if after else [file]
     with (
         primd.Client(url) as client,
-        Progress(console=Console(stderr=True), transient=True) as progress,
+        progress_display() as progress,
     ):
         report, *later = reports = [_analyzed(client, name, progress) for name in files]
         for problem in (

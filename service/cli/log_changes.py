@@ -1,12 +1,10 @@
 """The tables of `primd log BEFORE AFTER`."""
 
 from collections.abc import Callable
-from typing import Any
 
+from primd.schemas.wire import Json
 from primd.service.cli.log_labels import labels
 from primd.service.cli.tables import print_table
-
-Json = dict[str, Any]
 
 
 def print_changes(report: Json, top: int) -> None:

@@ -1,27 +1,25 @@
 """`primd models`: the models that a server stores."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, DownloadColumn, TextColumn, TimeElapsedColumn
 
 import primd
 from primd.schemas.names import name_from
-from primd.service.cli.arguments import AsJson, is_onnx_file, read_spec
-from primd.service.cli.tables import print_table
+from primd.service.cli.arguments import LOCAL_URL, AsJson, is_onnx_file, read_spec
+from primd.service.cli.progress import progress_display
+from primd.service.cli.tables import print_json, print_table
 
 app = typer.Typer()
-_LOCAL = "http://127.0.0.1:8000"
-Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {_LOCAL}.")]
+Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {LOCAL_URL}.")]
 
 
 @app.callback(invoke_without_command=True)
 def _models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
     """List, load and delete a server's models."""
-    context.obj = url or _LOCAL, as_json
+    context.obj = url or LOCAL_URL, as_json
     if context.invoked_subcommand is None:
         list_models(context)
 
@@ -32,7 +30,7 @@ def list_models(context: typer.Context, url: Server = None, as_json: AsJson = Fa
     with primd.Client(url or context.obj[0]) as client:
         models = client.models()
     if as_json or context.obj[1]:
-        print(json.dumps(models, indent=2))
+        print_json(models)
     elif not models:
         print("There are no models. Load one with: primd models load FILE.onnx")
     for model in () if as_json or context.obj[1] else models:
@@ -67,7 +65,7 @@ def load_model(
         else:
             model = client.load(name, read_spec(source), exact=exact, max_batch=max_batch)
     if as_json or context.obj[1]:
-        print(json.dumps(model.description, indent=2))
+        print_json(model.description)
     else:
         _print_model(model.description)
 
@@ -91,10 +89,7 @@ def load_with_progress(
 
     size = sum(file.stat().st_size for file in (path, *files_of(path).values()))
     columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeElapsedColumn()
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as progress:
+    with progress_display(*columns) as progress:
         bar = progress.add_task("sending", total=size)
 
         def show(sent: int) -> None:

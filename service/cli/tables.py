@@ -52,3 +52,8 @@ def distinctions(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def print_json(report: object) -> None:
     print(json.dumps(report, indent=2))
+
+
+def print_json_reports(reports: Sequence[object]) -> None:
+    """A lone report is not put in a list."""
+    print_json(reports[0] if len(reports) == 1 else reports)

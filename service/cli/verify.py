@@ -4,13 +4,13 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import primd
 from primd.schemas.errors import InvalidArgument, Unsupported, brief, printable
-from primd.schemas.wire import ACTUAL
+from primd.schemas.wire import ACTUAL, Json
 from primd.service.cli.arguments import (
     AsJson,
     ProblemAndTensors,
@@ -18,7 +18,6 @@ from primd.service.cli.arguments import (
     Url,
     is_inline,
     is_onnx_file,
-    local_settings,
     read_spec,
     read_tensors,
     split_tensors,
@@ -26,8 +25,7 @@ from primd.service.cli.arguments import (
 from primd.service.cli.sources import Dims, opened_spec, with_dims
 from primd.service.cli.tables import print_assumed, print_json, print_table
 from primd.service.formats import vectors as folders
-
-Json = dict[str, Any]
+from primd.service.settings import settings_from_environment
 
 
 def vectors(
@@ -43,7 +41,7 @@ def vectors(
     from primd.engine.catalog import describe  # late, because Numba takes a second to load
     from primd.engine.workbench.vectors import generate
 
-    source, limits = " ".join(words), local_settings().limits
+    source, limits = " ".join(words), settings_from_environment().limits
     if is_onnx_file(source) or (spec := read_spec(source)).keys() & {"constants", "model"}:
         raise Unsupported("every input is generated; give a spec without a model or constants")
     problem = describe(with_dims(spec, dims), {}, limits)

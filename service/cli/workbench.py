@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import primd
+from primd.schemas.wire import Json
 from primd.service.cli.arguments import (
     AsJson,
     ProblemWords,
@@ -16,12 +17,11 @@ from primd.service.cli.sources import Dims, opened_spec
 from primd.service.cli.tables import (
     distinctions,
     print_assumed,
-    print_json,
+    print_json_reports,
     print_pairs,
     print_table,
 )
 
-Json = dict[str, Any]
 BenchdnnWords = Annotated[
     list[str], typer.Argument(metavar="ARGS", help="As in --conv --mode=P --mb=2 --batch=FILE.")
 ]
@@ -43,10 +43,6 @@ def _print_assumed(reports: list[Json]) -> None:
     print_assumed(text for report in reports for text in report.get("assumed", ()))
 
 
-def _print_json(reports: list[Json]) -> None:
-    print_json(reports[0] if len(reports) == 1 else reports)
-
-
 def explain(
     spec: ProblemWords,
     asm: Annotated[bool, typer.Option("--asm", help="Show the generated kernels.")] = False,
@@ -64,7 +60,7 @@ def explain(
             for n, x in _alternatives(client, document)
         ]
     if as_json:
-        _print_json([report for _, report in named])
+        print_json_reports([report for _, report in named])
         return
     for name, report in named:
         figures = ("id", "impl", "flops", "bytes", "scratch_bytes")
@@ -105,7 +101,7 @@ def bench(
                 }
             )
     if as_json:
-        _print_json(reports)
+        print_json_reports(reports)
         return
     keys = ("problem", "impl", "min_ms", "median_ms", "high_ms", "runs", "gflops", "gb_per_second")
     columns = ["problem", "impl", "min ms", "median ms", "90% under", "runs", "GFLOP/s", "GB/s"]
@@ -170,7 +166,7 @@ def compare(
         specs = _mask_sweeps(client, named) if sweep_masks else own
         reports = [{"problem": name, **client.compare(each, max_ms=max_ms)} for name, each in specs]
     if as_json:
-        _print_json(reports)
+        print_json_reports(reports)
         return
     rows = (
         [

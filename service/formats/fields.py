@@ -49,6 +49,10 @@ def checked_parameters(entry: dict[str, Any], allowed: Allowed, path: str = "") 
     return parameters
 
 
+def sent_twice(name: str) -> InvalidArgument:
+    return InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+
+
 def _unknown_field(name: str, allowed: Allowed, path: str) -> InvalidArgument:
     if name in allowed.parameters:
         advice = 'put it in "parameters"'

@@ -8,6 +8,7 @@ PREFIX_BYTES = 512
 _EXPORT = "save its tensors with safetensors or numpy.savez"
 _UNPACK = "unpack it first"
 _ONNX = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]"
+_SAFETENSORS = rb".{4}\0{4}\{"
 # What it starts with, what it is, and what to do.
 _KINDS = (
     (
@@ -51,7 +52,7 @@ _TO_ONNX = "export the model as ONNX, with torch.onnx.export or the like"
 _OTHER_MODELS = [
     (re.compile(start, re.DOTALL), kind, _TO_ONNX)
     for start, kind in (
-        (rb".{4}\0{4}\{", "a safetensors file, which has weights but no graph"),
+        (_SAFETENSORS, "a safetensors file, which has weights but no graph"),
         (rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*?\.npy", "a NumPy file, which has no graph"),
         (rb".{4}TFL3", "a TensorFlow Lite model"),
         (rb".{4}ORTM", "a model in ONNX Runtime's own format"),
@@ -60,10 +61,11 @@ _OTHER_MODELS = [
 ]
 
 
-def refuse(what: str, content: bytes, field: str | None = None) -> None:
+def refuse(what: str, content: bytes | memoryview, field: str | None = None) -> None:
     """Raises if `content` is of a kind that we know and do not read."""
+    prefix = bytes(content[:PREFIX_BYTES])
     for pattern, kind, advice in _PATTERNS:
-        if pattern.match(content[:PREFIX_BYTES]):
+        if pattern.match(prefix):
             raise Unreadable(f"{what} is {kind}; {advice}", field=field)
 
 
@@ -71,12 +73,14 @@ def is_onnx(content: bytes) -> bool:
     return bool(re.match(_ONNX, content))
 
 
-def refuse_as_model(what: str, content: bytes) -> None:
+def refuse_as_model(what: str, content: bytes | memoryview) -> None:
     """As `refuse`, where an ONNX file belongs."""
-    if is_onnx(content) and content[4:9] != b"\0\0\0\0{":
+    prefix = bytes(content[:PREFIX_BYTES])
+    # A safetensors file starts with a length, whose bytes can look like ONNX's.
+    if is_onnx(prefix) and not re.match(_SAFETENSORS, prefix, re.DOTALL):
         return
     for pattern, kind, advice in (*_OTHER_MODELS, *_PATTERNS):
-        if pattern.match(content[:PREFIX_BYTES]):
+        if pattern.match(prefix):
             raise Unreadable(f"{what} is {kind}; {_TO_ONNX if advice == _EXPORT else advice}")
 
 

@@ -53,7 +53,7 @@ def read(text: bytes, max_depth: int, limits: Limits, what: str) -> Header:
         if not isinstance(name, str):
             raise InvalidArgument(f'input {index} has no "name"; add one', field=f"inputs.{index}")
         if name in names:
-            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+            raise fields.sent_twice(name)
         names.add(name)
         _add_input(header, name, entry)
     return header

@@ -7,7 +7,8 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
+from primd.schemas.errors import OverLimit, Unreadable, brief
+from primd.service.formats import fields
 from primd.service.formats.spool import Spool
 
 MEDIA_TYPE = "multipart/form-data"
@@ -80,6 +81,6 @@ def by_name(parts: list[Part]) -> dict[str, memoryview]:
     contents = {}
     for name, _, content in parts:
         if name in contents:
-            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+            raise fields.sent_twice(name)
         contents[name] = content
     return contents

@@ -5,8 +5,8 @@ import zipfile
 import zlib
 
 from primd.engine.layout.dtypes import Array
-from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
-from primd.service.formats import foreign, npy
+from primd.schemas.errors import OverLimit, Unreadable, brief
+from primd.service.formats import fields, foreign, npy
 from primd.service.formats.spool import Spool
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
@@ -49,7 +49,7 @@ class Archive:
     """Opening one inflates nothing, so `len` and `nbytes` can be held to limits before `read`."""
 
     def __init__(self, what: str, content: bytes | memoryview, field: str | None = None) -> None:
-        foreign.refuse(what, bytes(content[: foreign.PREFIX_BYTES]), field)
+        foreign.refuse(what, content, field)
         self._what, self._field = what, field
         try:
             self._zip = zipfile.ZipFile(_File(content))
@@ -75,7 +75,7 @@ class Archive:
         for member in self._members:
             name, spool = member.filename.removesuffix(".npy"), Spool()
             if name in arrays:
-                raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+                raise fields.sent_twice(name)
             try:
                 with self._zip.open(member) as stream:
                     while piece := stream.read(_STEP):

@@ -35,7 +35,7 @@ def read_file(path: Path, settings: Settings) -> tuple[dict[str, Array], list[st
 
 def read_model(path: Path, *, exact: bool) -> OnnxUpload:
     content = external_data.mapped(path)
-    foreign.refuse_as_model("the file", bytes(content[: foreign.PREFIX_BYTES]))
+    foreign.refuse_as_model("the file", content)
     return OnnxUpload(content, partial(external_data.from_folder, path), exact)
 
 

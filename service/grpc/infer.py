@@ -90,7 +90,7 @@ def _read_inputs(request: Any) -> _Inputs:
     for tensor in request.inputs:
         name = tensor.name
         if name in inputs.stored or name in sent:
-            raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+            raise fields.sent_twice(name)
         id = _parameters(tensor, fields.INPUT, f"{name}.").get("tensor_id")
         if (has_raw or id) and tensor.contents.ListFields():
             other = "a tensor_id" if id else "the request has raw_input_contents"

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from primd.engine.layout.dtypes import Array
-from primd.schemas.errors import InvalidArgument, brief
+from primd.schemas.errors import brief
 from primd.schemas.wire import TensorType
-from primd.service.formats import multipart, npy, npz, safetensors
+from primd.service.formats import fields, multipart, npy, npz, safetensors
 from primd.service.formats.json_text import INLINE_BYTES
 from primd.service.http.body import Body
 from primd.service.settings import Settings
@@ -42,8 +42,8 @@ async def read_form(
             found = npz.named(name, await read_npz(brief(name), content, body, settings, name))
         else:
             found = {name: await _in_thread_if_large(body, partial(npy.read, name, content))}
-        for repeated in found.keys() & arrays.keys():
-            raise InvalidArgument(f"{brief(repeated)} is sent twice; send it once", field=repeated)
+        if repeated := found.keys() & arrays.keys():
+            raise fields.sent_twice(min(repeated))
         arrays |= found
         settings.limits.check("max_arguments", len(arrays), "tensors")
     return header, arrays

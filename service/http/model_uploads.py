@@ -38,7 +38,7 @@ def _from_form(parts: list[multipart.Part]) -> OnnxUpload:
     if not named:
         message = 'the form has no part named "model"; send the file as in curl -F model=@FILE.onnx'
         raise InvalidArgument(message, field="model")
-    foreign.refuse_as_model("the model part", bytes(named["model"][: foreign.PREFIX_BYTES]))
+    foreign.refuse_as_model("the model part", named["model"])
     others = [part for part in parts if part.name != "model"]
     return OnnxUpload(named["model"], partial(external_data.from_parts, others))
 

@@ -10,9 +10,9 @@ from pydantic.json_schema import models_json_schema
 from primd.schemas.models import ModelReference
 from primd.schemas.ops import SPECS
 from primd.schemas.replies import ErrorReply, IndexRequest, Message
+from primd.schemas.wire import Json
 from primd.service.formats import multipart, npy
 
-Json = dict[str, Any]
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _NULL = {"type": "null"}
 _DENSE = {

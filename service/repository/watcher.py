@@ -132,7 +132,7 @@ class Watcher:
             max_batch = self._max_batch(found.config)
             read_external = partial(_read_external, version, entry)
             upload = OnnxUpload(_read(version.file), read_external)
-            foreign.refuse_as_model("the file", bytes(upload.content[: foreign.PREFIX_BYTES]))
+            foreign.refuse_as_model("the file", upload.content)
             loaded = loading.load(self._state, name, upload, max_batch)
         except Cancelled:
             raise

@@ -10,12 +10,12 @@ import typer
 import primd
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.names import is_name
-from primd.service.cli.arguments import AsJson, read_spec, read_tensors, split_tensors
+from primd.service.cli.arguments import LOCAL_URL, AsJson, read_spec, read_tensors, split_tensors
 from primd.service.cli.load.connections import Connections
 from primd.service.cli.load.pacing import MAX_OUTSTANDING, measure
 from primd.service.cli.load.targets import ModelTarget, PrimitiveTarget, Target
 from primd.service.cli.sources import Dims, read_dims
-from primd.service.cli.tables import print_pairs, print_table
+from primd.service.cli.tables import print_json_reports, print_pairs, print_table
 
 _COLUMNS = ("concurrency", "requests_per_second", "p50_ms", "p99_ms", "mean_batch_size", "errors")
 _WORDS_HELP = (
@@ -28,7 +28,7 @@ def command(
     words: Annotated[
         list[str], typer.Argument(metavar="MODEL [NAME=FILE.npy...] | SPEC", help=_WORDS_HELP)
     ],
-    url: Annotated[str, typer.Option(help="The server to load.")] = "http://127.0.0.1:8000",
+    url: Annotated[str, typer.Option(help="The server to load.")] = LOCAL_URL,
     concurrency: Annotated[
         str | None,
         typer.Option(
@@ -56,7 +56,7 @@ def command(
             for count in counts
         ]
     if as_json:
-        print(json.dumps(reports if len(reports) > 1 else reports[0], indent=2))
+        print_json_reports(reports)
     elif len(reports) > 1:
         columns = [name for name in _COLUMNS if name in reports[0]]
         rows = ([report.get(name) for name in columns] for report in reports)

@@ -8,8 +8,6 @@ from collections import Counter
 import httpx
 import numpy as np
 import orjson
-from rich.console import Console
-from rich.progress import Progress
 
 import primd
 from primd._calls import Reply
@@ -17,6 +15,7 @@ from primd._messages import ResponseReader
 from primd.schemas.wire import HEADER_LENGTH, Json
 from primd.service.cli.load.connections import Answer, Connections
 from primd.service.cli.load.targets import Target
+from primd.service.cli.progress import progress_display
 
 MAX_OUTSTANDING = 1000  # at a fixed rate, calls beyond this many count as errors, unsent
 _HEADER_LENGTH = HEADER_LENGTH.encode()
@@ -104,8 +103,7 @@ async def measure(
     task = asyncio.create_task(
         load.open_loop(deadline, rate) if rate else load.closed_loop(deadline, callers)
     )
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_display() as progress:
         bar = progress.add_task("", total=seconds)
         while not (await asyncio.wait([task], timeout=0.25))[0]:
             counts = f"{len(load.seconds)} right, {load.errors.total()} errors"
