@@ -7,7 +7,19 @@ import typer
 
 import primd
 from primd.schemas.errors import Refusal, printable
-from primd.service.cli import load, log, models, run, serve, verify, workbench
+from primd.service.cli import (
+    bench,
+    benchdnn,
+    compare,
+    explain,
+    load,
+    log,
+    models,
+    run,
+    serve,
+    vectors,
+    verify,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("serve")(serve.command)
@@ -15,12 +27,12 @@ app.add_typer(models.app, name="models")
 app.command("log")(log.command)
 _with_spec = {"ignore_unknown_options": True}  # a problem string's own options are part of SPEC
 app.command("run", context_settings=_with_spec)(run.command)
-app.command("explain", context_settings=_with_spec)(workbench.explain)
-app.command("bench", context_settings=_with_spec)(workbench.bench)
-app.command("compare", context_settings=_with_spec)(workbench.compare)
-app.command("verify", context_settings=_with_spec)(verify.verify)
-app.command("vectors", context_settings=_with_spec)(verify.vectors)
-app.command("benchdnn", context_settings=_with_spec)(workbench.benchdnn)
+app.command("explain", context_settings=_with_spec)(explain.command)
+app.command("bench", context_settings=_with_spec)(bench.command)
+app.command("compare", context_settings=_with_spec)(compare.command)
+app.command("verify", context_settings=_with_spec)(verify.command)
+app.command("vectors", context_settings=_with_spec)(vectors.command)
+app.command("benchdnn", context_settings=_with_spec)(benchdnn.command)
 app.command("load", context_settings=_with_spec)(load.command)
 
 

@@ -31,6 +31,7 @@ ProblemAndTensors = Annotated[
 ]
 Reader = Callable[[str, str, bytes], Array]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
+MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]
@@ -43,16 +44,18 @@ def is_inline(source: str) -> bool:
 
 def is_onnx_file(source: str) -> bool:
     """By its suffix, or else by its first bytes."""
-    if source.lower().endswith(".onnx") or not os.path.isfile(source):
-        return source.lower().endswith(".onnx")
+    if source.lower().endswith(".onnx"):
+        return True
+    if not os.path.isfile(source):
+        return False
     with open(source, "rb") as stream:
         return foreign.is_onnx(stream.read(foreign.PREFIX_BYTES))
 
 
 def split_tensors(words: list[str]) -> tuple[str, list[str]]:
     """The spec, which may be several unquoted words, and the words that name tensors."""
-    is_whole = words[0] == "-" or words[0].lstrip().startswith("{") or os.path.exists(words[0])
-    if is_whole or not _INLINE.search(" ".join(words)):
+    is_one_word = words[0] == "-" or words[0].lstrip().startswith("{") or os.path.exists(words[0])
+    if is_one_word or not _INLINE.search(" ".join(words)):
         return words[0], words[1:]
     tensors = [x for x in words[1:] if not x.startswith("-") and _TENSOR.search(x)]
     return " ".join(word for word in words if word not in tensors), tensors
@@ -86,8 +89,8 @@ def read_tensors(assignments: list[str], read: Reader = _from_npy) -> dict[str, 
     tensors: dict[str, Array] = {}
     for assignment in assignments:
         found = _read_file(assignment, read)
-        for name in found.keys() & tensors.keys():
-            raise InvalidArgument(f"{brief(name)} is given twice; give each input once")
+        if repeated := found.keys() & tensors.keys():
+            raise InvalidArgument(f"{brief(min(repeated))} is given twice; give each input once")
         tensors |= found
     return tensors
 

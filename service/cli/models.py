@@ -1,7 +1,7 @@
 """`primd models`: the models that a server stores."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from rich.progress import BarColumn, DownloadColumn, TextColumn, TimeElapsedColumn
@@ -16,10 +16,17 @@ app = typer.Typer()
 Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {LOCAL_URL}.")]
 
 
+class _Defaults(NamedTuple):
+    """From the options that come before the subcommand."""
+
+    url: str
+    as_json: bool
+
+
 @app.callback(invoke_without_command=True)
 def _models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
     """List, load and delete a server's models."""
-    context.obj = url or LOCAL_URL, as_json
+    context.obj = _Defaults(url or LOCAL_URL, as_json)
     if context.invoked_subcommand is None:
         list_models(context)
 
@@ -27,14 +34,15 @@ def _models(context: typer.Context, url: Server = None, as_json: AsJson = False)
 @app.command("list")
 def list_models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
     """List the models, with their versions, inputs and outputs."""
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         models = client.models()
-    if as_json or context.obj[1]:
+    if as_json or context.obj.as_json:
         print_json(models)
-    elif not models:
+    elif models:
+        for model in models:
+            _print_model(model)
+    else:
         print("There are no models. Load one with: primd models load FILE.onnx")
-    for model in () if as_json or context.obj[1] else models:
-        _print_model(model)
 
 
 @app.command("load")
@@ -59,12 +67,12 @@ def load_model(
         raise typer.BadParameter("give one file, after its name if you like")
     *named, source = words
     name = named[0] if named else name_from(Path(source).stem)
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         if is_onnx_file(source):
             model = load_with_progress(client, name, Path(source), exact=exact, max_batch=max_batch)
         else:
             model = client.load(name, read_spec(source), exact=exact, max_batch=max_batch)
-    if as_json or context.obj[1]:
+    if as_json or context.obj.as_json:
         print_json(model.description)
     else:
         _print_model(model.description)
@@ -78,7 +86,7 @@ def delete_model(
     url: Server = None,
 ) -> None:
     """Delete a model, and the weights that no other holds."""
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         client.delete_model(name, version)
 
 

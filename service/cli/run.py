@@ -39,7 +39,11 @@ def command(
     print_assumed(result.assumed)
     for line in result.verbose:
         print(printable(line))
-    for assignment in outputs or []:
+    if not outputs:
+        for name, array in result.items():
+            print(f"{printable(name)}: {array.dtype} {list(array.shape)}\n{array}")
+        return
+    for assignment in outputs:
         name, separator, path = assignment.partition("=")
         if not separator or "/" in name:
             name, path = next(iter(result)), assignment
@@ -47,5 +51,3 @@ def command(
             raise InvalidArgument(f"there is no output {name!r}; {suggestion(name, result)}")
         with Path(path).expanduser().open("wb") as stream:
             stream.writelines(framed(npy.header(result[name]), [result[name]]))
-    for name, array in () if outputs else result.items():
-        print(f"{printable(name)}: {array.dtype} {list(array.shape)}\n{array}")

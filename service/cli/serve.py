@@ -24,7 +24,7 @@ def command(files: list[Path] | None, **flags: str | bool | None) -> None:
 def serve_or_explain(
     flags: dict[str, Any], files: list[Path], listener: socket.socket | None = None
 ) -> None:
-    # For a start that is stopped as process 1; and uvicorn calls it once it has drained.
+    # Process 1 ignores a signal that has no handler. uvicorn also calls this, once it has drained.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         settings = Settings(**flags)

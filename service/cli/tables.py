@@ -44,12 +44,6 @@ def print_assumed(texts: Iterable[str]) -> None:
         print(f"assumed: {printable(text)}", file=sys.stderr)
 
 
-def distinctions(rows: Sequence[Sequence[str]]) -> list[str]:
-    """For each row of words, those that not all of the rows have."""
-    common = set(rows[0]).intersection(*rows)
-    return [" ".join(word for word in row if word not in common) for row in rows]
-
-
 def print_json(report: object) -> None:
     print(json.dumps(report, indent=2))
 

@@ -25,7 +25,7 @@ class _Load:
     def __init__(self, target: Target, connections: Connections) -> None:
         self._target, self._connections = target, connections
         self._requests = itertools.cycle(enumerate(map(connections.encoded, target.calls)))
-        self.seconds: list[float] = []
+        self.latencies: list[float] = []  # in seconds, of the calls that were right
         self.errors: Counter[str] = Counter()
         self.batch_sizes: list[int] = []
 
@@ -51,12 +51,14 @@ class _Load:
 
     def report(self, elapsed: float) -> Json:
         p50, p99 = (
-            (1e3 * np.percentile(self.seconds, [50, 99])).tolist() if self.seconds else (None, None)
+            (1e3 * np.percentile(self.latencies, [50, 99])).tolist()
+            if self.latencies
+            else (None, None)
         )
         return {
-            "requests": len(self.seconds) + self.errors.total(),
+            "requests": len(self.latencies) + self.errors.total(),
             "seconds": elapsed,
-            "requests_per_second": len(self.seconds) / elapsed,
+            "requests_per_second": len(self.latencies) / elapsed,
             "p50_ms": p50,
             "p99_ms": p99,
             **({"mean_batch_size": float(np.mean(self.batch_sizes))} if self.batch_sizes else {}),
@@ -71,7 +73,7 @@ class _Load:
             answer = await self._connections.send(request)
             latency = time.perf_counter() - due
             if await self._is_right(answer, self._target.payloads[index]):
-                self.seconds.append(latency)
+                self.latencies.append(latency)
             else:
                 self.errors["wrong result"] += 1
         except primd.Error as error:
@@ -106,7 +108,7 @@ async def measure(
     with progress_display() as progress:
         bar = progress.add_task("", total=seconds)
         while not (await asyncio.wait([task], timeout=0.25))[0]:
-            counts = f"{len(load.seconds)} right, {load.errors.total()} errors"
+            counts = f"{len(load.latencies)} right, {load.errors.total()} errors"
             progress.update(bar, completed=time.perf_counter() - start, description=counts)
         elapsed = time.perf_counter() - start
     await task

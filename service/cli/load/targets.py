@@ -20,7 +20,7 @@ class Target(Protocol):
     checked_by: str
 
     def judge(self, outputs: Mapping[str, Array]) -> bool:
-        """Outputs that are not among those. It may block."""
+        """Whether outputs are right, though their bytes are not in `payloads`. It may block."""
 
 
 class ModelTarget:
@@ -29,12 +29,13 @@ class ModelTarget:
     checked_by = "the bits that each call got alone"
 
     def __init__(
-        self, client: primd.Client, name: str, sizes: Mapping[str, int], own: Tensors
+        self, client: primd.Client, name: str, sizes: Mapping[str, int], inputs: Tensors
     ) -> None:
-        model = client.model(name, client.model(name).version)  # a new one must not count as wrong
+        # Pinned, or a version that is loaded during the test would give wrong results.
+        model = client.model(name, client.model(name).version)
         if "state" in model.description:
             raise InvalidArgument("this model keeps state, and a load test has no sequences")
-        samples = [own] if own else _samples(model, sizes)
+        samples = [inputs] if inputs else _samples(model, sizes)
         self.calls = [_calls.execute_model(name, str(model.version), x) for x in samples]
         self.payloads = [[_payload(model(x))] for x in samples]
 
@@ -79,9 +80,10 @@ class PrimitiveTarget:
 def _samples(model: primd.Model, sizes: Mapping[str, int]) -> list[Tensors]:
     inputs = model.description["inputs"]
     free = {n: None for entry in inputs for n in entry["dims"] if isinstance(n, str)}
-    for name in sizes.keys() - free:
-        hint = suggestion(name, free) if free else "leave it out"
-        raise InvalidArgument(f"the model has no free dim {brief(name)}; {hint}")
+    for name in sizes:
+        if name not in free:
+            hint = suggestion(name, free) if free else "leave it out"
+            raise InvalidArgument(f"the model has no free dim {brief(name)}; {hint}")
 
     def run(tensors: Tensors) -> primd.Result:
         try:

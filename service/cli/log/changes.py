@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from primd.schemas.wire import Json
-from primd.service.cli.log_labels import labels
+from primd.service.cli.log.labels import labels
 from primd.service.cli.tables import print_table
 
 
@@ -12,13 +12,13 @@ def print_changes(report: Json, top: int) -> None:
     names = {"executions": "executions", "total_ms": "total ms", "skipped_count": "lines skipped"}
     print_table(["", "before", "after"], ([x, before[key], after[key]] for key, x in names.items()))
     problems = sorted(report["problems"], key=lambda problem: -abs(problem["added_ms"]))
-    named = list(zip(problems, labels(problems), strict=True))
+    labelled = list(zip(problems, labels(problems), strict=True))
     tables = {
-        "Slower": [x for x in named if x[0]["change"] == "slower"],
-        "Faster": [x for x in named if x[0]["change"] == "faster"],
-        "On another implementation": [x for x in named if x[0]["changed_impl"]],
-        "Called more or less often": [x for x in named if x[0]["changed_count"]],
-        "In one log only": [x for x in named if x[0]["change"] in ("new", "gone")],
+        "Slower": [x for x in labelled if x[0]["change"] == "slower"],
+        "Faster": [x for x in labelled if x[0]["change"] == "faster"],
+        "On another implementation": [x for x in labelled if x[0]["changed_impl"]],
+        "Called more or less often": [x for x in labelled if x[0]["changed_count"]],
+        "In one log only": [x for x in labelled if x[0]["change"] in ("new", "gone")],
     }
     columns = ["primitive", "shape", "impl", "count", "ms each", "ratio", "ms added"]
     for title, found in tables.items():
@@ -32,12 +32,16 @@ def print_changes(report: Json, top: int) -> None:
 
 
 def _row(problem: Json, label: str) -> list[object]:
-    def both(spelling: Callable[[Json], str]) -> str:
+    def before_and_after(spelling: Callable[[Json], str]) -> str:
         sides = (problem[side] for side in ("before", "after"))
         return " -> ".join(dict.fromkeys(spelling(side) if side else "-" for side in sides))
 
     return [
-        *(problem["kind"], label, both(lambda side: " ".join(side["impls"]))),
-        *(both(lambda side: f"{side['count']:,}"), both(lambda side: f"{side['ms_each']:.4g}")),
-        *(problem["ratio"] and f"{problem['ratio']:.3g}", f"{problem['added_ms']:+.4g}"),
+        problem["kind"],
+        label,
+        before_and_after(lambda side: " ".join(side["impls"])),
+        before_and_after(lambda side: f"{side['count']:,}"),
+        before_and_after(lambda side: f"{side['ms_each']:.4g}"),
+        problem["ratio"] and f"{problem['ratio']:.3g}",
+        f"{problem['added_ms']:+.4g}",
     ]

@@ -15,14 +15,14 @@ def labels(problems: list[dict[str, Any]]) -> list[str]:
         alike[problem["kind"], problem["shape"]].append(index)
     found: dict[int, str] = {}
     for (_, shape), indices in alike.items():
-        words = _telling([_facts(problems[index]["text"]) for index in indices])
+        words = _distinguishing_words([_facts(problems[index]["text"]) for index in indices])
         found |= {
             i: " ".join(filter(None, (shape, *x))) for i, x in zip(indices, words, strict=True)
         }
     return [found[index] for index in range(len(problems))]
 
 
-def _telling(rows: list[Facts]) -> list[tuple[str, ...]]:
+def _distinguishing_words(rows: list[Facts]) -> list[tuple[str, ...]]:
     """A fact is shown only in rows that would look the same without it."""
     shown: list[tuple[str, ...]] = [()] * len(rows)
     for key in sorted({key: None for row in rows for key in row}, key=lambda key: key[0]):
