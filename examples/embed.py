@@ -30,14 +30,15 @@ def minilm(stored):
             "layer_normalization", src=x, epsilon=1e-12, use_scale=True, use_shift=True, **affine
         )
 
-    def attention(x, mask, name):
+    def attention(x, mask_bias, name):
         batch, length, width = x.shape
         q, k, v = (
             dense(x, f"{name}.self.{part}").reshape(batch, length, HEADS, -1).swapaxes(1, 2)
             for part in ("query", "key", "value")
         )
-        odds = g.step("softmax", src=q @ k.mT * (width // HEADS) ** -0.5 + mask[:, None, None])
-        return dense((odds @ v).swapaxes(1, 2).reshape(x.shape), f"{name}.output.dense")
+        scores = q @ k.mT * (width // HEADS) ** -0.5 + mask_bias[:, None, None]
+        context = g.step("softmax", src=scores) @ v
+        return dense(context.swapaxes(1, 2).reshape(x.shape), f"{name}.output.dense")
 
     ids = g.input("ids", ["batch", "length"], dtype="s32")
     mask = g.input("mask", ["batch", "length"])
@@ -45,14 +46,14 @@ def minilm(stored):
         w[f"embeddings.{name}_embeddings.weight"] for name in ("word", "position", "token_type")
     )
     x = norm(words[ids] + (positions[: ids.shape[1]] + types[0]), "embeddings")
-    hidden = mask.apply("log")  # 0 for a token, -inf for padding
+    mask_bias = mask.apply("log")  # 0 for a token, -inf for padding
     for layer in (f"encoder.layer.{i}" for i in range(LAYERS)):
-        x = norm(attention(x, hidden, f"{layer}.attention") + x, f"{layer}.attention.output")
+        x = norm(attention(x, mask_bias, f"{layer}.attention") + x, f"{layer}.attention.output")
         inner = dense(x, f"{layer}.intermediate.dense").apply("gelu_erf")
         x = norm(dense(inner, f"{layer}.output.dense") + x, f"{layer}.output")
     total = (mask[:, None] @ x)[:, 0]  # the mean's divisor would cancel in the normalization
-    size = g.step("reduction", alg="norm_lp_max", src=total, axes=[1], eps=1e-24)
-    return g.spec(vectors=total / size)
+    l2_norm = g.step("reduction", alg="norm_lp_max", src=total, axes=[1], eps=1e-24)
+    return g.spec(vectors=total / l2_norm)
 
 
 def tokenized(sentences):

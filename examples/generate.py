@@ -48,7 +48,7 @@ def llama(g, bits, all_positions=False):
     g.keep(done, total := positions[-1:] + 1)
     angles = np.outer(range(CONTEXT), config["rope_theta"] ** -(np.arange(0, depth, 2) / depth))
     cos, sin = np.cos(angles), np.sin(angles)
-    turn = g.constant(np.float32([[cos, sin], [-sin, cos]]).transpose(2, 0, 1, 3))[positions]
+    rotation = g.constant(np.float32([[cos, sin], [-sin, cos]]).transpose(2, 0, 1, 3))[positions]
 
     def norm(x, name):
         options = {"rms": True, "use_scale": True, "epsilon": config["rms_norm_eps"]}
@@ -64,7 +64,7 @@ def llama(g, bits, all_positions=False):
         weights = np.concatenate([w[f"{name}.{part}_proj.weight"] for part in "qkv"])
         qkv = dense(g, x, weights, bits).reshape("length", -1, 2, depth // 2)
         qk, v = qkv[:, :-key_heads], qkv[:, -key_heads:]
-        qk = qk[:, :, :1] * turn[:, :1] + qk[:, :, 1:] * turn[:, 1:]  # the rotary embedding
+        qk = qk[:, :, :1] * rotation[:, :1] + qk[:, :, 1:] * rotation[:, 1:]  # rotary embedding
         qk, v = (y.reshape(1, "length", -1, depth).swapaxes(1, 2) for y in (qk, v))
         key, value = cached(f"{name}.keys", qk[:, heads:]), cached(f"{name}.values", v)
         y = g.step(

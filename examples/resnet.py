@@ -66,8 +66,8 @@ def main():
     with primd.Client(options.url) as client:
         weights = client.upload(hf_hub_download(options.model, "model.safetensors"))
         logits = client.create(resnet(weights))(images=images)["logits"]
-        odds = client.execute({"kind": "softmax"}, src=logits)["dst"]
-    for path, row in zip(options.images, odds, strict=True):
+        probabilities = client.execute({"kind": "softmax"}, src=logits)["dst"]
+    for path, row in zip(options.images, probabilities, strict=True):
         best = (f"{labels['id2label'][str(i)]} {row[i]:.0%}" for i in np.argsort(-row)[:3])
         print(f"{path}: {'; '.join(best)}")
 

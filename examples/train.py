@@ -44,14 +44,14 @@ def training_step(initial, side):
         ).apply("relu")
     x = g.step("pooling", alg="max", src=x, kernel=2, strides=2)
     logits = g.step("inner_product", src=x, weights=w["out"], bias=w["out_bias"])
-    log_odds = g.step("softmax", alg="logsoftmax", src=logits)
-    loss = -g.step("gather_elements", src=log_odds, indices=labels[:, None], axis=1).mean()
+    log_probs = g.step("softmax", alg="logsoftmax", src=logits)
+    loss = -g.step("gather_elements", src=log_probs, indices=labels[:, None], axis=1).mean()
 
     rate = g.input("rate", [1])
     for name, gradient in zip(w, g.gradients(loss, list(w.values())), strict=True):
         velocity = g.input(f"{name}_velocity", gradient.shape)
-        g.keep(velocity, faster := velocity * MOMENTUM + gradient)
-        g.keep(moved[name], moved[name] - faster * rate)
+        g.keep(velocity, new_velocity := velocity * MOMENTUM + gradient)
+        g.keep(moved[name], moved[name] - new_velocity * rate)
     return g.spec(loss=loss, logits=logits)
 
 

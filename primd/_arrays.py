@@ -50,19 +50,16 @@ def check_before_packing(
         if not isinstance(x, np.ndarray) or x.dtype not in wire.SENT_AS_BYTES:
             continue
         md, dtype = descriptor(name), DTYPE_NAMES[x.dtype.name]
-        given, shape = md.get("dtype"), [n for n in x.shape if n != 1]
+        given = md.get("dtype")
         if DTYPE_NAMES.get(str(getattr(given, "__name__", given)).lower()) != dtype:
             message = f'{name} is {x.dtype}, so the spec must give it "dtype": "{dtype}"'
-        elif (wanted := _element_shape(md)) is not None and shape not in (
-            wanted,
-            [math.prod(wanted)],
-        ):
+            raise from_refusal(InvalidArgument(message, field=name))
+        shape, wanted = [n for n in x.shape if n != 1], _element_shape(md)
+        if wanted is not None and shape not in (wanted, [math.prod(wanted)]):
             message = (
                 f"{name} has shape {list(x.shape)} but needs {wanted}; pass it in memory order"
             )
-        else:
-            continue
-        raise from_refusal(InvalidArgument(message, field=name))
+            raise from_refusal(InvalidArgument(message, field=name))
 
 
 def _element_shape(md: Mapping[str, Any]) -> list[int] | None:

@@ -22,7 +22,7 @@ from primd._calls import (
     Upload,
     by_name,
 )
-from primd._constants import apart, batches, with_literals, with_uploads
+from primd._constants import split_for_model, upload_groups, with_literals, with_uploads
 from primd._errors import from_refusal
 from primd._graph import Graph
 from primd._handles import AsyncModel, AsyncPrimitive, Model, Primitive
@@ -178,8 +178,8 @@ class Client(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        for batch, keep_dtypes in batches(spec, large):
-            spec = with_uploads(spec, self.upload(batch, keep_dtypes=keep_dtypes))
+        for group, keep_dtypes in upload_groups(spec, large):
+            spec = with_uploads(spec, self.upload(group, keep_dtypes=keep_dtypes))
         return spec
 
     def _send(self, call: Call) -> Json:
@@ -289,8 +289,8 @@ class AsyncClient(_BaseClient):
         if not constants and "constants" not in spec:
             return spec
         spec, large = with_literals(spec, constants)
-        for batch, keep_dtypes in batches(spec, large):
-            spec = with_uploads(spec, await self.upload(batch, keep_dtypes=keep_dtypes))
+        for group, keep_dtypes in upload_groups(spec, large):
+            spec = with_uploads(spec, await self.upload(group, keep_dtypes=keep_dtypes))
         return spec
 
     async def _send(self, call: Call) -> Json:
@@ -306,14 +306,14 @@ def _load_call(
     progress: Progress | None,
 ) -> Call:
     try:
-        check_name(name)  # which could not even be a part of a URL, such as ".."
+        check_name(name)  # here, as a name such as ".." would change the URL's route
     except Refusal as refusal:
         raise from_refusal(refusal) from None
     if isinstance(source, _BUILDERS):
         raise _not_a_spec()
     options = _calls.load_options(exact, None if max_batch is None else operator.index(max_batch))
     if isinstance(source, Mapping):
-        return _calls.load_spec(name, *apart(source, constants), options)
+        return _calls.load_spec(name, *split_for_model(source, constants), options)
     if constants or not isinstance(source, str | os.PathLike):
         raise TypeError("a model is the path of an .onnx file, or a spec with its constants")
     return _calls.load_onnx(name, Path(source).expanduser(), options, progress)

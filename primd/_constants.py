@@ -12,9 +12,9 @@ from primd.schemas.dtype_names import wide_dtype_named
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import DATATYPES, MAX_SPEC_BYTES, Array, Json, literal
 
-_MAX_ELEMENTS, _MAX_TOTAL_BYTES = 1024, 1 << 20
-_BATCH_TENSORS, _BATCH_BYTES = 512, 256 << 20
-_ANY_ID = "0" * 32
+_MAX_LITERAL_ELEMENTS, _MAX_LITERALS_BYTES = 1024, 1 << 20
+_GROUP_TENSORS, _GROUP_BYTES = 512, 256 << 20
+_PLACEHOLDER_ID = "0" * 32  # so that the spec is measured with its ids in it
 _WIDE = [DATATYPES[name] for name in ("FP64", "INT64", "BOOL")]
 
 
@@ -31,10 +31,10 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
         for name, x in entries.items()
         if not isinstance(x, StoredTensor | str | Mapping)
     }
-    entries |= dict.fromkeys(arrays, _ANY_ID)
+    entries |= dict.fromkeys(arrays, _PLACEHOLDER_ID)
     spec = {**spec, "constants": entries}
-    small = sorted((x.size, name) for name, x in arrays.items() if x.size <= _MAX_ELEMENTS)
-    room = min(MAX_SPEC_BYTES - len(to_json(spec)), _MAX_TOTAL_BYTES) if small else 0
+    small = sorted((x.size, name) for name, x in arrays.items() if x.size <= _MAX_LITERAL_ELEMENTS)
+    room = min(MAX_SPEC_BYTES - len(to_json(spec)), _MAX_LITERALS_BYTES) if small else 0
     for _, name in small:
         entry = literal(arrays[name])
         if _keeps_bits(entry, arrays[name]):
@@ -46,28 +46,30 @@ def with_literals(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array
     return spec, arrays
 
 
-def batches(spec: Spec, arrays: Mapping[str, Array]) -> Iterator[tuple[dict[str, Array], bool]]:
+def upload_groups(
+    spec: Spec, arrays: Mapping[str, Array]
+) -> Iterator[tuple[dict[str, Array], bool]]:
     """Uploads that each fit a server's usual limits on one message, whatever the model's size.
 
-    With each comes whether it keeps its dtypes, as the spec names wide ones for it.
+    Each comes with its `keep_dtypes`, which is set for the arrays that the spec wants wide.
     """
     wide = {n for n, x in arrays.items() if x.dtype in _WIDE and wide_dtype_named(spec, n)}
     for keeps_dtypes in (False, True):
-        batch: dict[str, Array] = {}
+        group: dict[str, Array] = {}
         size = 0
         for name, array in arrays.items():
             if (name in wide) != keeps_dtypes:
                 continue
-            if batch and (len(batch) == _BATCH_TENSORS or size + array.nbytes > _BATCH_BYTES):
-                yield batch, keeps_dtypes
-                batch, size = {}, 0
-            batch[name] = array
+            if group and (len(group) == _GROUP_TENSORS or size + array.nbytes > _GROUP_BYTES):
+                yield group, keeps_dtypes
+                group, size = {}, 0
+            group[name] = array
             size += array.nbytes
-        if batch:
-            yield batch, keeps_dtypes
+        if group:
+            yield group, keeps_dtypes
 
 
-def apart(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array]]:
+def split_for_model(spec: Spec, constants: Tensors) -> tuple[Spec, dict[str, Array]]:
     """As `with_literals`, for a model, whose large constants go in the same message."""
     spec, large = with_literals(spec, constants)
     small = {name: x for name, x in spec["constants"].items() if name not in large}

@@ -70,7 +70,10 @@ class Graph:
     def gradients(
         self, output: Value, values: Sequence[Value], diff: Operand | None = None
     ) -> list[Value]:
-        """That of `output` for each of `values`. Unless it is one number, `diff` is its own."""
+        """The gradient of `output` with respect to each of `values`.
+
+        `diff` is the gradient that flows into `output`. One number, such as a loss, needs none.
+        """
         # An array would become a new constant, and one value would give its rows.
         if isinstance(values, Value) or not all(isinstance(x, Value) for x in values):
             raise TypeError("give a list of this graph's values, as in g.gradients(loss, [w])")
@@ -89,7 +92,7 @@ class Graph:
         check_operand(condition)
         if is_argument(y) and not is_argument(x):  # so that the tensor gives the result's dtype
             return self.where(self._value(condition) == 0, y, x)
-        src0, src1, src2 = self._operands(x, y, condition, integers_stay=True)
+        src0, src1, src2 = self._operands(x, y, condition, keep_integers=True)
         return self._checked_step("binary", alg="select", src0=src0, src1=src1, src2=src2)
 
     def keep(self, input: Value, value: Value) -> None:
@@ -98,9 +101,9 @@ class Graph:
             self._check_is_own(x)
         if input._name not in self._inputs or input._md:
             raise ValueError("only an input can be state; pass what `Graph.input` returned")
-        seen, own = value._known, Value(self, value._name)._known
-        is_whole = seen and own and seen == replace(own, dims=own.parent, origin=seen.origin)
-        copied = self.step("reorder", src=value) if value._md and not is_whole else value
+        view, base = value._known, Value(self, value._name)._known
+        is_entire = view and base and view == replace(base, dims=base.parent, origin=view.origin)
+        copied = self.step("reorder", src=value) if value._md and not is_entire else value
         self._state[input._name] = copied._name
 
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
@@ -149,7 +152,7 @@ class Graph:
         return result
 
     def _binary(self, alg: str, a: Operand, b: Operand, **fields: Any) -> Value:
-        src0, src1 = self._operands(a, b, integers_stay=alg != "div")
+        src0, src1 = self._operands(a, b, keep_integers=alg != "div")
         return self.step("binary", alg=alg, src0=src0, src1=src1, **fields)
 
     def _matmul(self, a: Operand, b: Operand) -> Value:
@@ -169,14 +172,14 @@ class Graph:
             return result
         return result[..., 0 if is_row else slice(None), 0 if is_column else slice(None)]
 
-    def _operands(self, *given: Operand, integers_stay: bool) -> list[Any]:
+    def _operands(self, *given: Operand, keep_integers: bool) -> list[Any]:
         """Numbers become constants: s32 after an s32 value, f64 beside an f64, and else f32."""
         for x in given:
             check_operand(x)
         if all(is_argument(x) and not _is_scalar(x) for x in given):
             return list(given)
         mds = [x._known if isinstance(x, Value) else None for x in given]
-        is_s32 = integers_stay and mds[0] is not None and mds[0].dtype.numpy == np.int32
+        is_s32 = keep_integers and mds[0] is not None and mds[0].dtype.numpy == np.int32
         is_f64 = any(md and md.dtype.numpy == np.float64 for md in mds)
         is_rank_0 = all(
             _is_scalar(x) or (md and md.rank == 0) for x, md in zip(given, mds, strict=True)

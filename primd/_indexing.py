@@ -27,7 +27,7 @@ def indexed(value: "Value", key: Any) -> "Value":
         if isinstance(entry, slice):
             value = _sliced(value, axis, entry)
         elif _is_number(entry):
-            value = _sliced(value, axis, _just(as_dim(entry), axis, value.shape[axis]))
+            value = _sliced(value, axis, _slice_of_one(as_dim(entry), axis, value.shape[axis]))
         else:
             gathered_axis = len(dims)
         dims += [] if _is_number(entry) else [value.shape[axis]]
@@ -61,7 +61,7 @@ def _one_for_each_axis(key: tuple[Any, ...], rank: int) -> list[Any]:
     return [*key[:position], *[slice(None)] * (rank - count), *key[position + 1 :]]
 
 
-def _just(index: Dim, axis: int, extent: Dim) -> slice:
+def _slice_of_one(index: Dim, axis: int, extent: Dim) -> slice:
     if isinstance(index, str):
         return slice(index, f"({index}) + 1")
     if isinstance(extent, int) and not -extent <= index < extent:

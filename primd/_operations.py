@@ -109,10 +109,8 @@ class Operations:
             inputs = self._inputs(call)
             spec = self._resolve(call.text, inputs)
         elif call.operation == "execute_model":
-            spec, inputs = (
-                self._resolver.versions.load(call.id, self._version(call)),
-                self._inputs(call),
-            )
+            spec = self._resolver.versions.load(call.id, self._version(call))
+            inputs = self._inputs(call)
         else:
             spec, inputs = self._stored(call.id), self._inputs(call)
         return self._execute(call, spec, self._prepare(spec, inputs), inputs)

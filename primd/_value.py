@@ -73,11 +73,11 @@ class Value:
         return self._graph.step("eltwise", alg=alg, src=self, **options)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> "Value":
-        """That of integers is s32."""
+        """The sum of integers is s32."""
         return self._reduced("sum", axis, keepdims, for_integers="s32")
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> "Value":
-        """That of integers is f32."""
+        """The mean of integers is f32."""
         return self._reduced("mean", axis, keepdims, for_integers="f32")
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> "Value":

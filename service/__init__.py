@@ -1,1 +1,1 @@
-"""The HTTP service and the command line. Internal to primd."""
+"""The server, over HTTP and gRPC, and the command line. Internal to primd."""

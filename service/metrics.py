@@ -17,6 +17,7 @@ from primd.service.scheduler.lanes import Lanes
 from primd.service.statistics import Statistics
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
+_MODEL_LABELS = ("model", "version")
 
 
 class _ModelSeries(NamedTuple):
@@ -33,33 +34,27 @@ class Metrics(Collector):
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(self)
-        requests = Counter(
-            "primd_requests", "Requests answered.", ["route", "status", "kind"], registry=registry
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"primd_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, *labels: str) -> Histogram:
+            return Histogram(f"primd_{name}", text, labels, buckets=_BUCKETS, registry=registry)
+
+        requests = counter("requests", "Requests answered.", "route", "status", "kind")
+        latency = histogram(
+            "request_seconds", "From a request's headers to its reply's last byte.", "route", "kind"
         )
-        latency, kernel = (
-            Histogram(f"primd_{name}_seconds", text, labels, buckets=_BUCKETS, registry=registry)
-            for name, text, labels in (
-                (
-                    "request",
-                    "From a request's headers to its reply's last byte.",
-                    ["route", "kind"],
-                ),
-                ("kernel", "The engine's time for one execution.", ["kind"]),
-            )
-        )
+        kernel = histogram("kernel_seconds", "The engine's time for one execution.", "kind")
         # Finding a series by its labels costs more than updating it.
         self.requests, self.latency = cache(requests.labels), cache(latency.labels)
         self.kernel = cache(kernel.labels)
-        labels = ["model", "version"]
-        self._model_requests = Counter(
-            "primd_model_requests", "Calls of a model.", [*labels, "status"], registry=registry
+        self._model_requests = counter(
+            "model_requests", "Calls of a model.", *_MODEL_LABELS, "status"
         )
         self._model_histograms = [
-            Histogram(f"primd_model_{name}", text, labels, buckets=_BUCKETS, registry=registry)
-            for name, text in (
-                ("request_seconds", "As primd_request_seconds, for calls of a model."),
-                ("kernel_seconds", "As primd_kernel_seconds, for calls of a model."),
-            )
+            histogram(f"model_{name}", f"As primd_{name}, for calls of a model.", *_MODEL_LABELS)
+            for name in ("request_seconds", "kernel_seconds")
         ]
         self._by_model: dict[ModelVersion, _ModelSeries] = {}
 
@@ -114,7 +109,7 @@ class Metrics(Collector):
         ):
             yield GaugeMetricFamily(f"primd_{name}", text, count)
         text = "Runs of a model. A batch of calls is one."
-        runs = CounterMetricFamily("primd_model_executions", text, labels=["model", "version"])
+        runs = CounterMetricFamily("primd_model_executions", text, labels=_MODEL_LABELS)
         for model, count in self.statistics.runs().items():
             runs.add_metric(model, count)
         yield runs

@@ -139,4 +139,5 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise ValueError(f"cannot listen on {host}:{port} ({error}); try another --port") from None
+        message = f"cannot listen on {_address(host, port)} ({error}); try another --port"
+        raise ValueError(message) from None

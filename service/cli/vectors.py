@@ -8,11 +8,7 @@ import typer
 
 from primd.schemas.errors import InvalidArgument, Unsupported, printable
 from primd.schemas.wire import ACTUAL
-from primd.service.cli.arguments import (
-    ProblemWords,
-    is_onnx_file,
-    read_spec,
-)
+from primd.service.cli.arguments import ProblemWords, is_onnx_file, read_spec
 from primd.service.cli.sources import Dims, with_dims
 from primd.service.cli.tables import print_assumed, print_table
 from primd.service.formats import vectors

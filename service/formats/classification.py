@@ -16,7 +16,8 @@ _BYTES_PER_ELEMENT = 64  # of the sort's keys and indices, when all values tie
 
 
 def result_shape(shape: Dims, count: int) -> Dims:
-    return (*shape[:-1][:1], min(count, _classes(shape)))
+    batch = shape[:1] if len(shape) > 1 else ()
+    return (*batch, min(count, _classes(shape)))
 
 
 def scratch_bytes(shape: Dims) -> int:

@@ -43,7 +43,7 @@ def read(name: str, content: bytes | memoryview) -> Array:
         raise InvalidArgument(
             f"{brief(name)} holds Python objects or records; save plain numbers", field=name
         )
-    as_wire_array(name, np.empty(0, dtype))
+    as_wire_array(name, np.empty(0, dtype))  # which refuses an unknown dtype
     declared, found_bytes = TensorType(dtype, read_shape(name, shape)), len(content) - stream.tell()
     if found_bytes != declared.nbytes:
         raise Unreadable(

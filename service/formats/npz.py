@@ -30,10 +30,8 @@ class _File(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._content)}[
-            whence
-        ]
-        self._position = max(origin + offset, 0)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._content)}
+        self._position = max(origins[whence] + offset, 0)
         return self._position
 
     def read(self, size: int = -1, /) -> bytes:

@@ -16,8 +16,20 @@ from primd.service.formats import json_text
 
 LENGTH_BYTES = 8
 IF_WRONG_SIZE = "that the file is whole, and sent as binary"  # what to check
-_NAMES = ("F32", "BF16", "F16", "I32", "I8", "U8", "F64", "I64", "BOOL", "F8_E4M3", "F8_E5M2")
-_DTYPES = dict(zip(_NAMES, DATATYPES.values(), strict=True))
+_DATATYPE_BY_NAME = {
+    "F32": "FP32",
+    "BF16": "BF16",
+    "F16": "FP16",
+    "I32": "INT32",
+    "I8": "INT8",
+    "U8": "UINT8",
+    "F64": "FP64",
+    "I64": "INT64",
+    "BOOL": "BOOL",
+    "F8_E4M3": "FP8_E4M3",
+    "F8_E5M2": "FP8_E5M2",
+}
+_DTYPES = {name: DATATYPES[datatype] for name, datatype in _DATATYPE_BY_NAME.items()}
 _NAME_OF = {dtype: name for name, dtype in _DTYPES.items()}
 _DTYPES |= dict.fromkeys(("F8_E8M0", "F4"), DATATYPES["UINT8"])  # as they travel in a message
 

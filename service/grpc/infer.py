@@ -25,7 +25,9 @@ from primd.service.formats.selection import Selection
 from primd.service.grpc.messages import CLASSES
 
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
-_INLINE_BYTES, _COPIES = 1 << 16, 3  # a tensor is in the wire's bytes, the message and an array
+_INLINE_BYTES = 1 << 16  # a larger request is read off the event loop
+_REPLY_FIELDS_BYTES = 1 << 16  # room for all of a reply but its tensors
+_COPIES = 3  # a tensor is in the wire's bytes, the message and an array
 _CONVERTED_AT_ONCE = 1 << 16
 # Where the protocol puts the values of each datatype, if they do not come as raw bytes.
 _CONTENTS = {
@@ -86,7 +88,8 @@ def _parameters(holder: Any, allowed: fields.Allowed, path: str) -> Json:
 
 def _read_inputs(request: Any) -> _Inputs:
     inputs, raw = _Inputs({}, {}), list(request.raw_input_contents)
-    has_raw, sent = bool(raw), dict[str, Any]()
+    has_raw = bool(raw)
+    sent: dict[str, Any] = {}  # the tensors whose values are in the request
     for tensor in request.inputs:
         name = tensor.name
         if name in inputs.stored or name in sent:
@@ -147,7 +150,7 @@ def _selection(exchange: Exchange, request: Any, outputs: Any) -> Selection:
     selection = Selection(outputs, header, (), "")
     selection.check(exchange.state.settings.max_json_elements)
     size = sum([outputs[name].nbytes for name, x in selection.encodings.items() if not x.classes])
-    if size > MAX_MESSAGE_BYTES - _INLINE_BYTES:
+    if size > MAX_MESSAGE_BYTES - _REPLY_FIELDS_BYTES:
         message = f"the reply would have {size:,} bytes, and gRPC's limit is 2 GiB; use HTTP"
         raise OverLimit(message, field="outputs")
     selection.memory += (_COPIES - 1) * size

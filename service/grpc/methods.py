@@ -10,12 +10,12 @@ from primd.service.grpc import messages
 from primd.service.grpc.infer import infer
 
 SERVICE = "inference.GRPCInferenceService"
-Key = Literal["none", "inference", "api"]
+RequiredKey = Literal["none", "inference", "api"]
 
 
 class Method(NamedTuple):
     request: str  # the name of its message
-    key: Key
+    key: RequiredKey
     answer: Callable[[Exchange, Any], Awaitable[bytes]]
 
 

@@ -17,7 +17,7 @@ from primd.schemas.errors import Refusal, Stalled, Unreadable, Unsupported, brie
 from primd.service.exchange import Exchange
 from primd.service.grpc.infer import MAX_MESSAGE_BYTES
 from primd.service.grpc.messages import CLASSES
-from primd.service.grpc.methods import INFER, METHODS, STREAM_PATH, Key, Method, serialized
+from primd.service.grpc.methods import INFER, METHODS, STREAM_PATH, Method, RequiredKey, serialized
 from primd.service.state import ServerState
 
 _Code = grpc.StatusCode
@@ -127,7 +127,7 @@ class GrpcServer(grpc.GenericRpcHandler):
             reading.cancel()
             draining.cancel()
 
-    def _authorize(self, metadata: dict[str, str], key: Key) -> None:
+    def _authorize(self, metadata: dict[str, str], key: RequiredKey) -> None:
         keys = self._state.keys
         if keys.are_required and key != "none":
             keys.check(metadata.get("authorization", ""), is_inference=key == "inference")

@@ -51,6 +51,7 @@ async def _spec(message: Message) -> SpecUpload:
     for field in ("outputs", "parameters"):
         if message.header.get(field):
             raise InvalidArgument(f"{field} belong to a call; leave them out", field=field)
-    for name in message.stored:
+    if message.stored:
+        name = next(iter(message.stored))
         raise InvalidArgument(f"name the stored tensor {name} in the spec's constants", field=name)
     return SpecUpload(message.header["primitive"], await message.read_tensors())

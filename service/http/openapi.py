@@ -131,7 +131,7 @@ LOG = _operation({"text/plain": {"schema": {"type": "string"}, "example": _LINE}
 
 
 def document(app: FastAPI) -> Json:
-    whole = get_openapi(
+    api = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
     specs: list[type[BaseModel]] = [*dict.fromkeys(SPECS.values()), ModelReference]
@@ -140,7 +140,7 @@ def document(app: FastAPI) -> Json:
         [(model, "validation") for model in bodies],
         ref_template="#/components/schemas/{model}",
     )
-    components = whole["components"]
+    components = api["components"]
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     components["schemas"] |= models["$defs"] | {
@@ -156,20 +156,20 @@ def document(app: FastAPI) -> Json:
         }
         for status, text in _ERRORS.items()
     }
-    whole["security"] = [{}, {"key": []}]
+    api["security"] = [{}, {"key": []}]
     refusals = {status: {"$ref": f"#/components/responses/{status}"} for status in _ERRORS}
-    for path in whole["paths"].values():
+    for path in api["paths"].values():
         for operation in path.values():
             operation["responses"] |= refusals
             if _OUTPUT in operation.get("parameters", ()):
                 others = {"application/octet-stream": _BINARY, npy.MEDIA_TYPE: _BINARY}
                 operation["responses"]["200"]["content"] |= others
-    return whole
+    return api
 
 
-def for_swagger(whole: Json) -> Json:
+def for_swagger(api: Json) -> Json:
     """The document as OpenAPI 3.0. Swagger UI takes ten times as long to resolve a spec in 3.1."""
-    return {**_as_3_0(whole), "openapi": "3.0.3"}
+    return {**_as_3_0(api), "openapi": "3.0.3"}
 
 
 def _as_3_0(node: Any) -> Any:

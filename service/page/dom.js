@@ -19,11 +19,12 @@ export const facts = (pairs) =>
 
 export const button = (label, onclick, properties) => el("button", { onclick, ...properties }, label);
 
+export const details = (title, ...children) => el("details", {}, el("summary", { className: "muted" }, title), ...children);
+
 /** Text that is made only when it is opened, as a model's spec can be megabytes. */
 export function folded(title, text) {
   const code = el("pre", { tabIndex: 0 });
-  return el("details", { ontoggle: () => (code.textContent ||= text()) },
-    el("summary", { className: "muted" }, title), code);
+  return Object.assign(details(title, code), { ontoggle: () => (code.textContent ||= text()) });
 }
 
 export function styled(node, style) {
@@ -32,7 +33,7 @@ export function styled(node, style) {
 }
 
 /** Lets the browser paint and take input in the middle of long work. */
-export async function breathe(signal) {
+export async function yieldToBrowser(signal) {
   await (globalThis.scheduler?.yield?.() ?? new Promise((resume) => setTimeout(resume)));
   signal.throwIfAborted();
 }

@@ -11,7 +11,7 @@ const MAX_EARLIER = 30;
 const MAX_UNDOABLE = 1e6; // lines times characters, as insertText lays the box out again for each line
 export const editor = $("editor");
 let earlier = [];
-let placed; // by the page, and so not worth a place among what was typed
+let placed; // the text that the page last put in; unlike typed text, it is not listed as an earlier one
 
 function edited() {
   const kind = kindOf(editor.value);

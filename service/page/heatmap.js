@@ -1,6 +1,6 @@
 // A large tensor's summary and heat map, from one pass that leaves the tab responsive.
 
-import { breathe, el, note, styled } from "./dom.js";
+import { el, note, styled, yieldToBrowser } from "./dom.js";
 import { count, product } from "./format.js";
 
 const [MAX_ROWS, MAX_COLUMNS, STEP] = [128, 256, 1 << 17];
@@ -8,7 +8,7 @@ const [BLUE, WHITE, RED, NAN, INFINITE] = [[33, 102, 172], [247, 247, 247], [178
 const css = (color) => `rgb(${color})`;
 
 /** `peaks` has the index of the element that each cell shows: a NaN, or else the largest in magnitude. */
-export async function survey(at, shape, signal) {
+export async function summarize(at, shape, signal) {
   const size = product(shape);
   const dims = shape.filter((n) => n > 1);
   const columns = dims.length > 1 ? dims.at(-1) : Math.ceil(Math.sqrt(2 * size));
@@ -36,7 +36,7 @@ export async function survey(at, shape, signal) {
   }
   for (let start = 0; start < size; start += STEP) {
     scan(start, Math.min(size, start + STEP));
-    await breathe(signal);
+    await yieldToBrowser(signal);
   }
   const finite = size - found.nans - found.infinities;
   return { ...found, finite, mean: found.mean * (size / finite), rows, columns, height, width, peaks };

@@ -1,6 +1,6 @@
 // NumPy's .npy files, to and from a message's tensors: {datatype, shape, bytes}.
 
-import { breathe } from "./dom.js";
+import { yieldToBrowser } from "./dom.js";
 import { product } from "./format.js";
 
 const DESCRS = { FP32: "f4", FP64: "f8", FP16: "f2", BF16: "V2", INT32: "i4", INT64: "i8", INT8: "i1", UINT8: "u1", BOOL: "b1" };
@@ -34,7 +34,7 @@ async function reordered(bytes, shape, width, swap, signal) {
   const strides = shape.map((_, axis) => width * product(shape.slice(axis + 1)));
   const index = shape.map(() => 0);
   for (let from = 0, to = 0; from < source.length; from += width) {
-    if (from % (1 << 20) === 0) await breathe(signal);
+    if (from % (1 << 20) === 0) await yieldToBrowser(signal);
     for (let i = 0; i < width; i++) target[to + i] = source[from + (swap ? width - 1 - i : i)];
     for (let axis = 0; axis < shape.length; index[axis++] = 0) {
       to += strides[axis];

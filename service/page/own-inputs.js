@@ -134,7 +134,7 @@ export async function readInputs(signal) {
         const { bytes, ...type } = await readNpy(row.file, signal);
         entries.push({ name, ...type, parameters: { binary_data_size: bytes.size } });
         payloads.push(bytes);
-      } else entries.push({ name, ...typed(row) });
+      } else entries.push({ name, ...readTyped(row) });
     } catch (error) {
       throw new Refusal(error.message, { input: row, span: error.span });
     }
@@ -142,14 +142,14 @@ export async function readInputs(signal) {
   return { entries, payloads };
 }
 
-function typed({ values: { value: text }, argument }) {
+function readTyped({ values: { value: text }, argument }) {
   if (TENSOR_ID.test(text.trim())) return { parameters: { tensor_id: text.trim() } };
+  const isBare = !/^\s*[[{]/.test(text); // numbers such as "1, 2, 3", which are a list
   let found;
   try {
-    // Bare numbers, as in "1, 2, 3", are a list.
-    found = parse(/^\s*[[{]/.test(text) ? text : `[${text}]`);
+    found = parse(isBare ? `[${text}]` : text);
   } catch (error) {
-    if (!/^\s*[[{]/.test(text)) error.span &&= [Math.max(0, error.span[0] - 1), Math.max(1, error.span[1] - 1)];
+    if (isBare) error.span &&= [Math.max(0, error.span[0] - 1), Math.max(1, error.span[1] - 1)];
     throw error;
   }
   if (!Array.isArray(found)) return found;

@@ -1,6 +1,6 @@
 // What the page shows of one primitive.
 
-import { bars, el, facts, folded, note, section, table } from "./dom.js";
+import { bars, details, el, facts, folded, note, section, table } from "./dom.js";
 import { figure, list, ms, pretty, scaled } from "./format.js";
 
 export const assumptions = ({ assumed }) => (assumed ?? []).map((text) => note(`Assumed: ${text}`));
@@ -28,7 +28,7 @@ function fusions(dispatch) {
   return [
     el("h3", {}, "What was fused"),
     fused.length ? el("ul", { id: "fused", className: "mono", tabIndex: 0 }, fused) : note("Nothing."),
-    el("details", {}, el("summary", { className: "muted" }, "What runs each step"), reasons(dispatch.filter((entry) => !isFusion(entry)))),
+    details("What runs each step", reasons(dispatch.filter((entry) => !isFusion(entry)))),
   ];
 }
 

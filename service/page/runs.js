@@ -11,7 +11,7 @@ import { logReport } from "./log.js";
 import { inputsVersion, readInputs, withdrawOffers } from "./own-inputs.js";
 import { Refusal } from "./refusal.js";
 import { logSnippets } from "./snippets.js";
-import { study } from "./workbench.js";
+import { explainAndTime } from "./workbench.js";
 
 export function runText(text) {
   replaceText(text);
@@ -32,7 +32,7 @@ function withText(source, work) {
 export const runEditor = () => withText({}, (run, source) => {
   withdrawOffers();
   if (source.log !== undefined) return analyze(run, source);
-  return source.path ? execute(run, source.path, source.message) : study(run, source, openSpec);
+  return source.path ? execute(run, source.path, source.message) : explainAndTime(run, source, openSpec);
 });
 
 export const runOnInputs = () => withText({ inputs: inputsVersion() }, async (run, { message, path = "/v1/execute" }) => {

@@ -1,9 +1,9 @@
 // What the page shows of a tensor: all its numbers if it is small, and otherwise a summary and a heat map.
 
 import { reader, spell } from "./datatypes.js";
-import { button, el, facts, note } from "./dom.js";
+import { button, details, el, facts, note } from "./dom.js";
 import { figure, list, product } from "./format.js";
-import { heatmap, survey } from "./heatmap.js";
+import { heatmap, summarize } from "./heatmap.js";
 import { writeNpy } from "./npy.js";
 
 const MAX_NUMBERS = 256;
@@ -28,13 +28,13 @@ export async function tensorView(tensor, signal) {
   else if (size <= MAX_NUMBERS) view.append(grid(size / columns, columns));
   else if (datatype === "BYTES") view.append(el("pre", {}, range(Math.min(size, 10_000)).map(at).join(" ")), note("Up to 10,000 are shown."));
   else {
-    const found = await survey(at, shape, signal);
+    const found = await summarize(at, shape, signal);
     const { min, max, mean, finite, zeros, nans, infinities } = found;
     const counts = Object.entries({ elements: size, zeros, NaN: nans, infinite: infinities }).map(([what, n]) => [what, n.toLocaleString("en")]);
     view.append(
       facts({ ...(finite && { min: text(min), max: text(max), mean: figure(mean) }), ...Object.fromEntries(counts) }),
       ...heatmap(found, { at, text, label: (index) => name + list(coordinates(index, shape)) }),
-      el("details", {}, el("summary", { className: "muted" }, "The first numbers"), grid(Math.min(size / columns, 8), Math.min(columns, 8))));
+      details("The first numbers", grid(Math.min(size / columns, 8), Math.min(columns, 8))));
   }
   signal.throwIfAborted();
   return view;

@@ -13,7 +13,7 @@ const isFusible = ({ kind, spec }) => kind === "graph" || spec.post_ops?.length 
 const isRefused = (error) => ["invalid_argument", "unsupported", "over_limit"].includes(error.code);
 
 /** `open` puts another spec in the editor and runs it. */
-export async function study(run, source, open) {
+export async function explainAndTime(run, source, open) {
   const { primitive, asm, isa, sweep_masks, ...measuring } = source.message;
   const context = { source, explaining: { asm, isa }, measuring };
   if (primitive?.model && typeof primitive.model === "string") {

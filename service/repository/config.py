@@ -31,7 +31,8 @@ def read_config(content: bytes) -> Config:
                 raise ParseError("max_batch_size is given twice")
             elif (max_batch := tokens.ConsumeInteger()) < 0:
                 raise ParseError("max_batch_size cannot be negative")
-            _ = tokens.TryConsume(",") or tokens.TryConsume(";")
+            if not tokens.TryConsume(","):
+                tokens.TryConsume(";")
     except ParseError as error:
         raise InvalidArgument(f"config.pbtxt cannot be read: {str(error)[:200]}") from None
     return Config(max_batch, list(dict.fromkeys(ignored)))
@@ -44,7 +45,9 @@ def _skip_value(tokens: Tokenizer) -> None:
             raise ParseError(f"it ends before {unclosed[-1] if unclosed else 'a value'}")
         if tokens.token in _CLOSERS:
             unclosed.append(_CLOSERS[tokens.token])
-        elif tokens.token in _CLOSERS.values() and [tokens.token] != [unclosed and unclosed.pop()]:
+        elif unclosed and tokens.token == unclosed[-1]:
+            unclosed.pop()
+        elif tokens.token in _CLOSERS.values():
             raise tokens.ParseError(f"this {tokens.token} closes nothing")  # type: ignore[arg-type]
         if tokens.token.startswith(("'", '"')):
             tokens.ConsumeByteString()

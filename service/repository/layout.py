@@ -18,14 +18,14 @@ class Version(NamedTuple):
     fault: str = ""  # why the version's folder gives no one file
 
 
-class Found(NamedTuple):
+class ModelFiles(NamedTuple):
     versions: dict[str, Version]  # oldest first
     config: Path | None = None
     is_readable: bool = True
 
 
 class Listing(NamedTuple):
-    models: dict[str, Found]
+    models: dict[str, ModelFiles]
     notes: list[str]  # on what is left out
 
 
@@ -41,7 +41,7 @@ def stamp(paths: Iterable[Path]) -> Stamp:
 
 
 def list_models(root: Path, own_name: str | None) -> Listing:
-    """With an `own_name`, the folder may itself be one model. Raises if it cannot be listed."""
+    """With an `own_name`, `root` may itself be one model. Raises if it cannot be listed."""
     listing, entries = Listing({}, []), _entries(root)
     files = list(filter(_is_onnx_file, entries))
     if own_name and (len(files) == 1 or any(map(_is_version, entries)) or _main_file(files)):
@@ -53,7 +53,7 @@ def list_models(root: Path, own_name: str | None) -> Listing:
         if name in listing.models and (path in files or path.is_dir()):
             listing.notes.append(f"{path} is ignored, as another model has the name {name}")
         elif path in files:
-            listing.models[name] = Found({"1": Version(path)})
+            listing.models[name] = ModelFiles({"1": Version(path)})
         elif _is_stray_version(path):
             listing.notes.append(f"{path} looks like a version; give --model-name to serve it")
         elif path.is_dir():
@@ -67,7 +67,7 @@ def _add_folder(listing: Listing, name: str, folder: Path) -> None:
         numbered = sorted(filter(_is_version, entries), key=lambda path: int(path.name))
     except OSError as error:
         listing.notes.append(f"{folder} cannot be read, so {name} stays as it is: {error.strerror}")
-        listing.models[name] = Found({}, is_readable=False)
+        listing.models[name] = ModelFiles({}, is_readable=False)
         return
     if versions := {path.name: _version_in(path) for path in numbered}:
         for path in entries:
@@ -83,7 +83,7 @@ def _add_folder(listing: Listing, name: str, folder: Path) -> None:
     misplaced += filter(os.path.exists, [path / CONFIG for path in numbered])
     if misplaced and config not in entries:
         listing.notes.append(f"{misplaced[0]} is ignored; only {config} is read")
-    listing.models[name] = Found(versions, config if config in entries else None)
+    listing.models[name] = ModelFiles(versions, config if config in entries else None)
 
 
 def _version_in(folder: Path) -> Version:

@@ -17,7 +17,7 @@ _slots = itertools.count()
 
 
 class Loaded(NamedTuple):
-    slot: str  # its name in the memory of the served files
+    slot: str  # its name in `state.served.memory`, which no call uses
     definition: str
 
 

@@ -1,6 +1,6 @@
 """Keeps the served models in step with a repository's folder, without failing a call.
 
-A change counts once two looks in a row agree, so that a file that is being copied is left alone.
+A change counts once two polls in a row agree, so that a file that is being copied is left alone.
 """
 
 import asyncio
@@ -17,14 +17,14 @@ from primd.service.formats import external_data, foreign
 from primd.service.logs import announce
 from primd.service.repository import layout, loading
 from primd.service.repository.config import read_config
-from primd.service.repository.layout import Found, Stamp, Version
+from primd.service.repository.layout import ModelFiles, Stamp, Version
 from primd.service.scheduler.caller import Caller
 from primd.service.state import ServerState
 from primd.service.stores.served_files import Served
 
 _MAX_CONFIG_BYTES = 1 << 20
-# In Triton, these choose the weights that answer.
-_WEIGHTY_FIELDS = {
+# In Triton, these choose the file that answers a call. Each has what primd does instead.
+_FILE_CHOOSING_FIELDS = {
     "version_policy": "every version is served, and the highest is the latest",
     "default_model_filename": "a version's file is model.onnx, or else its only ONNX file",
 }
@@ -35,8 +35,8 @@ class _Tracked:
     """A version. If its files change and then fail, it has both a failure and what was loaded."""
 
     external: list[Path] = field(default_factory=list)  # the data files that it named when tried
-    seen: Stamp = ()  # at the last look
-    tried: Stamp = ()
+    seen: Stamp = ()  # at the last poll
+    tried: Stamp = ()  # at the last attempt to load it
     loaded: loading.Loaded | None = None
     failure: str = ""
     is_missing: bool = False
@@ -47,23 +47,24 @@ class Watcher:
         self._state, self._root = state, root
         self._models: dict[str, dict[str, _Tracked]] = {}
         self._notes: set[str] = set()
-        self._unserved: list[str] = []  # slots, since the last look
+        self._retired_slots: list[str] = []  # since the last poll
 
     def start(self) -> None:
         """Loads what is there."""
-        self._look(is_first=True)
+        self._poll(is_first=True)
         if not self._models:
             announce(f"primd finds no model in {self._root}; add one as NAME/1/model.onnx")
 
     async def watch(self, seconds: float) -> None:
         """A version that is no longer served is freed once the calls that may hold it are done."""
-        state, retired = self._state, list[tuple[list[str], set[Caller]]]()
+        state = self._state
+        retired: list[tuple[list[str], set[Caller]]] = []  # slots, and the calls that may hold them
         while True:
             await asyncio.sleep(seconds)
-            await state.lanes.repository.run(self._look)
-            if self._unserved:
-                retired.append((self._unserved, set(state.callers)))
-                self._unserved = []
+            await state.lanes.repository.run(self._poll)
+            if self._retired_slots:
+                retired.append((self._retired_slots, set(state.callers)))
+                self._retired_slots = []
             for slots, callers in retired:
                 callers &= state.callers
                 if not callers:
@@ -75,7 +76,7 @@ class Watcher:
             self._state.served.memory.delete(slot, None)
         self._state.session.release_deleted()
 
-    def _look(self, *, is_first: bool = False) -> None:
+    def _poll(self, *, is_first: bool = False) -> None:
         served, own_name = self._state.served, self._state.settings.model_name
         try:
             found, notes = layout.list_models(self._root, own_name)
@@ -87,7 +88,7 @@ class Watcher:
             del found[name]
         self._note(notes)
         for name in sorted({*found, *self._models}):
-            if (model := found.get(name, Found({}))).is_readable:
+            if (model := found.get(name, ModelFiles({}))).is_readable:
                 self._update(name, model, is_first)
         versions = [x for model in self._models.values() for x in model.values()]
         is_ready = any(x.loaded for x in versions) or not (found or own_name)
@@ -100,16 +101,16 @@ class Watcher:
                 announce(f"primd: {note}")
         self._notes = set(notes)
 
-    def _update(self, name: str, found: Found, is_first: bool) -> None:
+    def _update(self, name: str, found: ModelFiles, is_first: bool) -> None:
         tracked = self._models.setdefault(name, {})
         # The newest first, so that calls which name no version change over just once.
         for number, version in reversed(found.versions.items()):
             entry = tracked.setdefault(number, _Tracked())
-            seen, entry.seen = entry.seen, _stamp(version, found, entry)
+            seen_before, entry.seen = entry.seen, _stamp(version, found, entry)
             entry.is_missing = False
-            if entry.seen != entry.tried and (is_first or entry.seen == seen):
-                self._try(name, number, found, entry)
-        # What was loaded outlasts its files while there are others, and none of them works.
+            if entry.seen != entry.tried and (is_first or entry.seen == seen_before):
+                self._try_loading(name, number, found, entry)
+        # A version whose files are gone stays served while all those that are left are broken.
         working = any(tracked[number].loaded for number in found.versions)
         for number in tracked.keys() - found.versions.keys():
             entry = tracked[number]
@@ -124,7 +125,7 @@ class Watcher:
         if not tracked:
             del self._models[name]
 
-    def _try(self, name: str, number: str, found: Found, entry: _Tracked) -> None:
+    def _try_loading(self, name: str, number: str, found: ModelFiles, entry: _Tracked) -> None:
         version, entry.tried = found.versions[number], entry.seen
         try:
             if version.fault:
@@ -143,7 +144,7 @@ class Watcher:
             announce(f"primd cannot load {version.file} as {name}: {entry.failure}")
             return
         if _stamp(version, found, entry) != entry.tried:  # it may be half old and half new
-            self._unserved.append(loaded.slot)
+            self._retired_slots.append(loaded.slot)
             return
         self._retire(entry)
         entry.loaded, entry.failure = loaded, ""
@@ -151,7 +152,8 @@ class Watcher:
         loading.announce_served(self._state, version.file, name, loaded)
 
     def _retire(self, entry: _Tracked) -> None:
-        self._unserved += [entry.loaded.slot] if entry.loaded else []
+        if entry.loaded:
+            self._retired_slots.append(entry.loaded.slot)
 
     def _publish(self, name: str) -> None:
         tracked = sorted(self._models[name].items(), key=lambda item: int(item[0]))
@@ -167,8 +169,9 @@ class Watcher:
         max_batch, ignored = read_config(bytes(_read(path)))
         if ignored:
             announce(f"primd ignores these in {path}: {', '.join(ignored)[:1000]}")
-        for name in filter(_WEIGHTY_FIELDS.__contains__, ignored):
-            announce(f"primd: in spite of {name} in {path}, {_WEIGHTY_FIELDS[name]}")
+        for name in ignored:
+            if instead := _FILE_CHOOSING_FIELDS.get(name):
+                announce(f"primd: in spite of {name} in {path}, {instead}")
         if max_batch is None:
             return self._state.settings.max_batch
         if max_batch > MAX_BATCH:
@@ -186,11 +189,12 @@ def _read(path: Path) -> memoryview:
 def _read_external(
     version: Version, entry: _Tracked, locations: list[str]
 ) -> dict[str, memoryview]:
+    """Also stamps the files before they are read, as only now are their names known."""
     entry.external = [version.file.parent / external_data.relative(x) for x in locations]
     entry.tried = entry.seen = (*entry.tried[:2], layout.stamp(entry.external))
     return {x: _read(external_data.beside(version.file, x)) for x in locations}
 
 
-def _stamp(version: Version, found: Found, entry: _Tracked) -> Stamp:
+def _stamp(version: Version, found: ModelFiles, entry: _Tracked) -> Stamp:
     own = layout.stamp(filter(None, (version.file, found.config)))
     return version.fault, own, layout.stamp(entry.external)

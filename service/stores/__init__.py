@@ -1,1 +1,1 @@
-"""What the server keeps on disk. Several servers may share one data folder."""
+"""Stores in memory, and in a data folder, which several servers may share."""

@@ -92,11 +92,11 @@ class DataFolder:
                     os.fsync(descriptor)
                 if not path.parent.is_dir():
                     path.parent.mkdir(exist_ok=True)
-                    sync_folder(self.root)
+                    _sync_folder(self.root)
                 os.replace(temporary, path)
             finally:
                 Path(temporary).unlink(missing_ok=True)
-            sync_folder(path.parent)
+            _sync_folder(path.parent)
 
     def _measure(self) -> int:
         total = 0
@@ -159,7 +159,7 @@ class Directory:
             os.unlink(self.path(id))
         except FileNotFoundError:
             raise self.unknown(id) from None
-        sync_folder(Path(self._path))
+        _sync_folder(Path(self._path))
 
 
 def _took_lock(descriptor: int) -> bool:
@@ -180,7 +180,7 @@ def _refusing_when_full() -> Iterator[None]:
         raise StoreFull(f"the data folder cannot be written ({error.strerror}); {advice}") from None
 
 
-def sync_folder(path: Path) -> None:
+def _sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

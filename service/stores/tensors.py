@@ -33,9 +33,7 @@ class TensorStore:
     def __init__(self, folder: DataFolder, noun: str = "tensor") -> None:
         self._folder = folder
         self._files = Directory(folder, noun, ".safetensors")
-        self._verified: OrderedDict[str, FileVersion] = (
-            OrderedDict()
-        )  # files that matched their hash
+        self._verified: OrderedDict[str, FileVersion] = OrderedDict()  # they matched their ids
         self._open: weakref.WeakValueDictionary[tuple[str, FileVersion], Constant] = (
             weakref.WeakValueDictionary()
         )

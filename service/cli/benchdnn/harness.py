@@ -14,7 +14,7 @@ OBEYED_OPTIONS = {"engine", "match", "max-ms-per-prb", "mode", "perf-template", 
 
 @dataclass(frozen=True)
 class Harness:
-    """It holds for the problems that follow its options."""
+    """The options in force at one point of a command line."""
 
     mode: str
     max_ms: float

@@ -1,7 +1,6 @@
 """`primd load`: a bounded load test that checks every result."""
 
 import asyncio
-import json
 import os
 from typing import Annotated
 
