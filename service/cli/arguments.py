@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from primd.engine.layout.dtypes import Array
 from primd.schemas.errors import InvalidArgument, brief
 from primd.service.formats import foreign, json_text, npy, npz
-from primd.service.settings import Settings, first_error
 
+LOCAL_URL = "http://127.0.0.1:8000"  # where `primd serve` listens by default
 _INLINE = re.compile(r"^\s*\{|(^|\s)--\w|_verbose,")
 _TENSOR = re.compile(r"=|\.np[yz]$")
 _SPEC_HELP = (
@@ -32,18 +31,10 @@ ProblemAndTensors = Annotated[
 ]
 Reader = Callable[[str, str, bytes], Array]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
+MaxMs = Annotated[float, typer.Option(help="How long to time each problem.")]
 Url = Annotated[
     str | None, typer.Option(help="A running server. Default: a private, embedded one.")
 ]
-
-
-def local_settings() -> Settings:
-    """For a command that computes in its own process."""
-    try:
-        return Settings()  # type: ignore[call-arg]
-    except ValidationError as error:
-        name, reason = first_error(error)
-        raise InvalidArgument(f"PRIMD_{name.upper()}: {reason}") from None
 
 
 def is_inline(source: str) -> bool:
@@ -53,16 +44,18 @@ def is_inline(source: str) -> bool:
 
 def is_onnx_file(source: str) -> bool:
     """By its suffix, or else by its first bytes."""
-    if source.lower().endswith(".onnx") or not os.path.isfile(source):
-        return source.lower().endswith(".onnx")
+    if source.lower().endswith(".onnx"):
+        return True
+    if not os.path.isfile(source):
+        return False
     with open(source, "rb") as stream:
         return foreign.is_onnx(stream.read(foreign.PREFIX_BYTES))
 
 
 def split_tensors(words: list[str]) -> tuple[str, list[str]]:
     """The spec, which may be several unquoted words, and the words that name tensors."""
-    is_whole = words[0] == "-" or words[0].lstrip().startswith("{") or os.path.exists(words[0])
-    if is_whole or not _INLINE.search(" ".join(words)):
+    is_one_word = words[0] == "-" or words[0].lstrip().startswith("{") or os.path.exists(words[0])
+    if is_one_word or not _INLINE.search(" ".join(words)):
         return words[0], words[1:]
     tensors = [x for x in words[1:] if not x.startswith("-") and _TENSOR.search(x)]
     return " ".join(word for word in words if word not in tensors), tensors
@@ -96,8 +89,8 @@ def read_tensors(assignments: list[str], read: Reader = _from_npy) -> dict[str, 
     tensors: dict[str, Array] = {}
     for assignment in assignments:
         found = _read_file(assignment, read)
-        for name in found.keys() & tensors.keys():
-            raise InvalidArgument(f"{brief(name)} is given twice; give each input once")
+        if repeated := found.keys() & tensors.keys():
+            raise InvalidArgument(f"{brief(min(repeated))} is given twice; give each input once")
         tensors |= found
     return tensors
 

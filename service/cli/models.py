@@ -1,27 +1,32 @@
 """`primd models`: the models that a server stores."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, DownloadColumn, TextColumn, TimeElapsedColumn
 
 import primd
 from primd.schemas.names import name_from
-from primd.service.cli.arguments import AsJson, is_onnx_file, read_spec
-from primd.service.cli.tables import print_table
+from primd.service.cli.arguments import LOCAL_URL, AsJson, is_onnx_file, read_spec
+from primd.service.cli.progress import progress_display
+from primd.service.cli.tables import print_json, print_table
 
 app = typer.Typer()
-_LOCAL = "http://127.0.0.1:8000"
-Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {_LOCAL}.")]
+Server = Annotated[str | None, typer.Option("--url", help=f"The server. Default: {LOCAL_URL}.")]
+
+
+class _Defaults(NamedTuple):
+    """From the options that come before the subcommand."""
+
+    url: str
+    as_json: bool
 
 
 @app.callback(invoke_without_command=True)
 def _models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
     """List, load and delete a server's models."""
-    context.obj = url or _LOCAL, as_json
+    context.obj = _Defaults(url or LOCAL_URL, as_json)
     if context.invoked_subcommand is None:
         list_models(context)
 
@@ -29,14 +34,15 @@ def _models(context: typer.Context, url: Server = None, as_json: AsJson = False)
 @app.command("list")
 def list_models(context: typer.Context, url: Server = None, as_json: AsJson = False) -> None:
     """List the models, with their versions, inputs and outputs."""
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         models = client.models()
-    if as_json or context.obj[1]:
-        print(json.dumps(models, indent=2))
-    elif not models:
+    if as_json or context.obj.as_json:
+        print_json(models)
+    elif models:
+        for model in models:
+            _print_model(model)
+    else:
         print("There are no models. Load one with: primd models load FILE.onnx")
-    for model in () if as_json or context.obj[1] else models:
-        _print_model(model)
 
 
 @app.command("load")
@@ -61,13 +67,13 @@ def load_model(
         raise typer.BadParameter("give one file, after its name if you like")
     *named, source = words
     name = named[0] if named else name_from(Path(source).stem)
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         if is_onnx_file(source):
             model = load_with_progress(client, name, Path(source), exact=exact, max_batch=max_batch)
         else:
             model = client.load(name, read_spec(source), exact=exact, max_batch=max_batch)
-    if as_json or context.obj[1]:
-        print(json.dumps(model.description, indent=2))
+    if as_json or context.obj.as_json:
+        print_json(model.description)
     else:
         _print_model(model.description)
 
@@ -80,7 +86,7 @@ def delete_model(
     url: Server = None,
 ) -> None:
     """Delete a model, and the weights that no other holds."""
-    with primd.Client(url or context.obj[0]) as client:
+    with primd.Client(url or context.obj.url) as client:
         client.delete_model(name, version)
 
 
@@ -91,10 +97,7 @@ def load_with_progress(
 
     size = sum(file.stat().st_size for file in (path, *files_of(path).values()))
     columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeElapsedColumn()
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as progress:
+    with progress_display(*columns) as progress:
         bar = progress.add_task("sending", total=size)
 
         def show(sent: int) -> None:

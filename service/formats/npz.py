@@ -5,8 +5,8 @@ import zipfile
 import zlib
 
 from primd.engine.layout.dtypes import Array
-from primd.schemas.errors import InvalidArgument, OverLimit, Unreadable, brief
-from primd.service.formats import foreign, npy
+from primd.schemas.errors import OverLimit, Unreadable, brief
+from primd.service.formats import fields, foreign, npy
 from primd.service.formats.spool import Spool
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty archive
@@ -30,10 +30,8 @@ class _File(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._content)}[
-            whence
-        ]
-        self._position = max(origin + offset, 0)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._content)}
+        self._position = max(origins[whence] + offset, 0)
         return self._position
 
     def read(self, size: int = -1, /) -> bytes:
@@ -49,7 +47,7 @@ class Archive:
     """Opening one inflates nothing, so `len` and `nbytes` can be held to limits before `read`."""
 
     def __init__(self, what: str, content: bytes | memoryview, field: str | None = None) -> None:
-        foreign.refuse(what, bytes(content[: foreign.PREFIX_BYTES]), field)
+        foreign.refuse(what, content, field)
         self._what, self._field = what, field
         try:
             self._zip = zipfile.ZipFile(_File(content))
@@ -75,7 +73,7 @@ class Archive:
         for member in self._members:
             name, spool = member.filename.removesuffix(".npy"), Spool()
             if name in arrays:
-                raise InvalidArgument(f"{brief(name)} is sent twice; send it once", field=name)
+                raise fields.sent_twice(name)
             try:
                 with self._zip.open(member) as stream:
                     while piece := stream.read(_STEP):

@@ -38,7 +38,7 @@ def _from_form(parts: list[multipart.Part]) -> OnnxUpload:
     if not named:
         message = 'the form has no part named "model"; send the file as in curl -F model=@FILE.onnx'
         raise InvalidArgument(message, field="model")
-    foreign.refuse_as_model("the model part", bytes(named["model"][: foreign.PREFIX_BYTES]))
+    foreign.refuse_as_model("the model part", named["model"])
     others = [part for part in parts if part.name != "model"]
     return OnnxUpload(named["model"], partial(external_data.from_parts, others))
 
@@ -51,6 +51,7 @@ async def _spec(message: Message) -> SpecUpload:
     for field in ("outputs", "parameters"):
         if message.header.get(field):
             raise InvalidArgument(f"{field} belong to a call; leave them out", field=field)
-    for name in message.stored:
+    if message.stored:
+        name = next(iter(message.stored))
         raise InvalidArgument(f"name the stored tensor {name} in the spec's constants", field=name)
     return SpecUpload(message.header["primitive"], await message.read_tensors())

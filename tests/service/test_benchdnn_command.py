@@ -123,3 +123,8 @@ def test_options_without_effect_are_named():
     options = "--mode=L --skip-impl=ref --matmul 2x3:3x4 --mode=P --dt=bf16"
     text = invoke("benchdnn", *options.split()).output
     assert all(x in text for x in ("--skip-impl is for", "--mode has no effect", "--dt has no"))
+
+
+def test_a_batch_file_may_have_the_programs_name(benchdnn, tmp_path):
+    (tmp_path / "benchdnn").write_text("3x5\n")
+    assert states(benchdnn("bin/benchdnn --eltwise --mode=L --batch=./benchdnn")) == ["LISTED"]

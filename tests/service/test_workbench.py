@@ -13,6 +13,7 @@ from primd.engine.cpu import kernels
 from primd.engine.cpu.jit.isa import HOST_ARCH, best_isa
 from primd.engine.workbench import measure
 from primd.engine.workbench.explain import KERNEL_WORDS
+from primd.schemas.errors import InvalidArgument
 from tests.graphs import weights
 from tests.onnx_models import dense, saved
 from tests.service.wire import RELU
@@ -129,3 +130,8 @@ def test_every_command_takes_a_problem_unquoted(cli, tmp_path):
     cli("run", *words, "src=x.npy", "-o", "y.npy")
     assert "dst: right" in cli("verify", *words, "src=x.npy", "actual.dst=y.npy")
     assert cli("load", *words, "--duration", "0.05", "--json")["errors"] == 0
+
+
+def test_dim_is_refused_for_a_spec_whose_dims_are_a_list(cli):
+    with pytest.raises(InvalidArgument, match="leave out --dim"):
+        cli("explain", '{"kind": "reshape", "src": [2, 3], "dims": [6]}', "--dim", "n=1")
