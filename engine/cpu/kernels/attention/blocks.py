@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from primd.engine.cpu.injectors.access import Span, spans
+from primd.engine.cpu.injectors.access import Access, Span, spans
 from primd.engine.cpu.injectors.injector import Injector
 from primd.engine.cpu.jit.convert import STORAGE, widen
 from primd.engine.cpu.jit.kernel import KernelCode
@@ -57,6 +57,16 @@ class Source:
     along: str  # the axis of its vectors
     lanes: int
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is rows of f32, which a product can read where they lie."""
+        is_f32 = self.injector.accesses == (Access(DType.f32),)
+        return self.injector.is_load and is_f32 and self.along != "keys"
+
+    @property
+    def operand(self) -> str:
+        return f"{self.injector.prefix}0"
+
     def reader(self, k: KernelCode, **at: Value) -> Reader:
         rows = self.injector.rows(k, self.along, at)
         return lambda span: self.injector.evaluate(k, rows, span, exact=True)
@@ -65,7 +75,7 @@ class Source:
         """Zeros fill its last vector. The row that is `prefetched` keys on is asked for."""
         count, lanes = k.count(self.along), k.isa.lanes
         (to + F32_BYTES * ((count - 1) & -lanes)).store(k.constant(0, F32.times(lanes)))
-        read, name = self.reader(k, **at), f"{self.injector.prefix}0"
+        read, name = self.reader(k, **at), self.operand
         for span in spans(k, count, self.lanes):
             (to + F32_BYTES * span.start).store(read(span))
             if prefetched:

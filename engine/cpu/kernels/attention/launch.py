@@ -18,7 +18,7 @@ from primd.engine.layout.dtypes import CACHE_LINE, Dims, DType, ceil_div, round_
 from primd.engine.layout.space import Space
 
 AXES = ("batch", "key_heads", "heads", "parts", "queries", "keys", "depth", "width")
-_, _, _HEADS, _PARTS, _QUERIES, _KEYS, _DEPTH, _WIDTH = range(len(AXES))
+_, _KEY_HEADS, _HEADS, _PARTS, _QUERIES, _KEYS, _DEPTH, _WIDTH = range(len(AXES))
 _MOST_HEADS = 8  # that share a copy of the keys
 
 
@@ -64,7 +64,10 @@ class Attention:
             scores=row * block * (1 + sum(by_query)),
             results=row * result_rows,
         )
-        params["result_rows"] = result_rows
+        params |= {"result_rows": result_rows, "all_queries": self.dims[_QUERIES]}
+        heads = _HEADS if self.dims[_HEADS] > 1 else _KEY_HEADS
+        for name in (query.operand, key.operand, value.operand):
+            params[f"{name}.next_head"] = F32_BYTES * space.stride(name, heads)
         loops = [Loop(_QUERIES, step, "queries"), *self._whole(_KEYS, _DEPTH, _WIDTH)]
         nanoseconds = self._products * round_up(self.dims[_QUERIES], step) / (4 * isa.lanes)
         return self.machine.launch(recipe, space, loops, params, nanoseconds, scratch)

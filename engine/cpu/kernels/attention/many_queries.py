@@ -7,6 +7,7 @@ query of the tile. Both products then broadcast single elements of the keys and 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
@@ -36,6 +37,7 @@ from primd.engine.cpu.kernels.attention.blocks import (
     length_of,
     visible_keys,
 )
+from primd.engine.cpu.kernels.attention.prefetches import Prefetches
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.layout.dtypes import DType
 
@@ -75,34 +77,30 @@ class ManyQueries:
         peaks, totals = tile.variables(LOWEST_PEAK), tile.variables(0)
         with k.loop(stop, step=BLOCK) as first:
             k.leave_if_cancelled()
-            count, key_pitch, value_pitch = (
-                at_most(stop - first, BLOCK),
-                k.param("key_pitch"),
-                k.param("value_pitch"),
-            )
-            self.key.copy_block(k, keys, key_pitch, first, count, BLOCK)
-            strides = (F32_BYTES, key_pitch) if self.key.along == "keys" else (key_pitch, F32_BYTES)
-            tile.multiply(
-                keys,
-                strides,
-                count,
-                queries,
-                k.count("depth"),
-                lambda i, x: tile.store(scores, i, x),
-            )
+            count, prefetches = at_most(stop - first, BLOCK), Prefetches(k, first, stop, BLOCK)
+
+            def keep(i: Value, sums: list[Vec]) -> None:
+                tile.store(scores, i, sums)
+                prefetches.key_row(self.key, i)
+                prefetches.key_row(self.value, i)
+
+            block, pitch = _block_of(k, self.key, keys, k.param("key_pitch"), first, count)
+            strides = (F32_BYTES, pitch) if self.key.along == "keys" else (pitch, F32_BYTES)
+            tile.multiply(block, strides, count, queries, k.count("depth"), keep)
             self._modify(k, tile, scores, first, count)
             _hide(k, tile, scores, visible - first, count)
-            shrink, has_weight = _weigh(k, tile, scores, count, peaks, totals)
+            fetch_rows = partial(prefetches.query_rows, self.query, self.epilogue.dst)
+            shrink, has_weight = _weigh(k, tile, scores, count, peaks, totals, fetch_rows)
 
             def add(i: Value, sums: list[Vec]) -> None:
                 terms = zip(tile.load(results, i), shrink, sums, strict=True)
                 tile.store(results, i, [fma(*x) for x in terms])
 
             with k.when(has_weight):  # which a mask may leave to no key of the block
-                self.value.copy_block(k, values, value_pitch, first, count, BLOCK)
-                tile.multiply(
-                    values, (F32_BYTES, value_pitch), k.count("width"), scores, count, add
+                block, pitch = _block_of(
+                    k, self.value, values, k.param("value_pitch"), first, count
                 )
+                tile.multiply(block, (F32_BYTES, pitch), k.count("width"), scores, count, add)
         with k.loop(k.count("width")) as i:
             pairs = zip(tile.load(results, i), totals, strict=True)
             tile.store(results, i, [self.empty_rows.quotient(x, total.value) for x, total in pairs])
@@ -152,6 +150,17 @@ class ManyQueries:
                 self.epilogue.write_row(k, "width", {"queries": first + j}, finished.load)
 
 
+def _block_of(
+    k: KernelCode, source: Source, scratch: Value, pitch: Value, first: Value, count: Value
+) -> tuple[Value, Value]:
+    """`count` keys or values as f32, and the pitch of their rows."""
+    if source.is_plain:
+        pitch = k.stride(source.operand, "keys")
+        return k.pointer(source.operand) + first * pitch, pitch
+    source.copy_block(k, scratch, pitch, first, count, BLOCK)
+    return scratch, pitch
+
+
 def _hide(k: KernelCode, tile: "_Tile", scores: Value, visible: Value, count: Value) -> None:
     """The first query sees `visible` keys of this block."""
     with k.loop(count, start=at_least(visible, 0)) as i:
@@ -168,6 +177,7 @@ def _weigh(
     count: Value,
     peaks: list[Variable],
     totals: list[Variable],
+    meanwhile: Callable[[Value], None],
 ) -> tuple[list[Vec], Value]:
     """Turns scores into weights. Gives the earlier sums' factors, and if a weight is not 0."""
     before = [peak.value for peak in peaks]
@@ -180,6 +190,7 @@ def _weigh(
             maths.decay(x - peak.value) for x, peak in zip(tile.load(scores, i), peaks, strict=True)
         ]
         tile.store(scores, i, weights)
+        meanwhile(i)
         for total, weight in zip(sums, weights, strict=True):
             total.value += weight
     shrink = [maths.decay(old - peak.value) for old, peak in zip(before, peaks, strict=True)]
@@ -243,17 +254,16 @@ class _Tile:
             with k.loop(stop, start=start, step=rows) as top:
                 sums = [self.variables(0) for _ in range(rows)]
                 corner = a + top * between
+                # An odd last row stands in for the one below it too, which may not exist.
+                below = [i if rows == ROWS else at_most(height - top - 1, i) for i in range(rows)]
                 for begin, end, steps in ((k.integer(0), unrolled, _UNROLL), (unrolled, depth, 1)):
                     with k.loop(end, start=begin, step=steps) as step:
                         a_at, b_at = corner + step * along, b + step * self.pitch
                         for j in range(steps):
                             b_row = self.load(b_at, j)
                             for i, row in enumerate(sums):
-                                x = (
-                                    (a_at + i * between + j * along)
-                                    .load(F32)
-                                    .splat(self.zero.lanes)
-                                )
+                                element = a_at + below[i] * between + j * along
+                                x = element.load(F32).splat(self.zero.lanes)
                                 for total, y in zip(row, b_row, strict=True):
                                     total.value = fma(x, y, total.value)
                 for i, row in enumerate(sums):
