@@ -31,6 +31,14 @@ class Value:
         return self.buffer is not None and self.buffer.is_constant
 
     @property
+    def number(self) -> float | None:
+        """Its one element, if it is known to be a single f32."""
+        array = self.buffer.array if isinstance(self.buffer, Constant) else None
+        return (
+            array.item() if array is not None and array.size == 1 and array.dtype == "f4" else None
+        )
+
+    @property
     def is_zero(self) -> bool:
         """Whether it is known to be one number, which is +0."""
         array = self.buffer.array if isinstance(self.buffer, Constant) else None

@@ -11,6 +11,7 @@ from primd.engine.passes.concat import concatenate_in_place
 from primd.engine.passes.constants import fold_constants
 from primd.engine.passes.copies import read_through_copies, write_through_views
 from primd.engine.passes.fusion import fuse_post_ops
+from primd.engine.passes.scalars import move_scalars_before_views
 from primd.engine.passes.state import update_state_in_place
 from primd.engine.passes.sums import sums_as_adds
 from primd.engine.passes.unused import drop_unused
@@ -30,6 +31,7 @@ def _optimize(graph: Graph, build: Builder[Any]) -> None:
     read_through_copies(graph)
     fold_constants(graph, build)
     fold_batch_normalization(graph, build)
+    move_scalars_before_views(graph)
     fuse_post_ops(graph)
     fuse_attention(graph)
     write_through_views(graph)

@@ -1,7 +1,7 @@
 """softmax(q @ k.mT) @ v becomes one attention node, which stores no scores.
 
 It runs after fusion, so whatever was done to the scores, such as scaling and masking, is a chain
-of post-ops by now. The attention kernels apply that chain as it is.
+of post-ops by now. The attention kernels apply that chain as it is, but for a leading scale.
 """
 
 from primd.engine.cpu.kernels.attention.blocks import EmptyRows
@@ -14,9 +14,11 @@ from primd.engine.layout.memory import Memory
 from primd.engine.ops.attention import RewrittenAttention
 from primd.engine.passes.copies import only_copies
 from primd.schemas.algorithms import BITWISE_ALGS, DIVISIONS
+from primd.schemas.base import nearest_f32
 from primd.schemas.ops.softmax import SoftmaxSpec
 
 _RANK = 4
+_LEAST_SCALE = 2.0**-10  # so that no query underflows
 _FLOATS = (DType.f32, DType.bf16, DType.f16)
 
 
@@ -93,9 +95,10 @@ def _merge(graph: Graph, first: Node, softmax: Node, second: Node) -> None:
     """`second` becomes the attention node."""
     assert isinstance(softmax.spec, SoftmaxSpec)
     empty_rows = EmptyRows.zero if softmax.spec.inf_as_zero else EmptyRows.nan
+    scale = _take_scale(first)
     second.spec = RewrittenAttention.model_construct(
         kind="attention",
-        scale=1.0,
+        scale=scale,
         score_post_ops=len(first.post_ops),
         empty_rows=EmptyRows.always_zero if softmax.post_ops else empty_rows,
     )
@@ -114,6 +117,26 @@ def _merge(graph: Graph, first: Node, softmax: Node, second: Node) -> None:
     value.md = _restated(value.md, (batch, key_heads), 0, 1, 2, 3)
     graph.remove(softmax)
     graph.remove(first)
+
+
+def _take_scale(product: Node) -> float:
+    """Removes a first post-op that shrinks the scores by a number. The queries get it instead."""
+    if not product.post_ops:
+        return 1.0
+    first, *rest = product.post_ops
+    alg, operand = getattr(first.function, "alg", ""), first.operands.get("src1")
+    if alg not in ("mul", "div") or first.operands.get("src0") or not isinstance(operand, Use):
+        return 1.0
+    number = operand.value.number if operand.md.dtype == DType.f32 else None
+    scale = 0.0 if not number else number if alg == "mul" else 1 / number
+    reads_unscaled = any(x is None for op in rest for x in op.operands.values())
+    if reads_unscaled or not _LEAST_SCALE <= scale <= 1:
+        return 1.0
+    for op in rest:
+        op.operands = {role: None if x is first else x for role, x in op.operands.items()}
+    operand.drop()
+    product.post_ops = rest
+    return nearest_f32(scale)
 
 
 def _restated(md: Memory, leading: Dims, *order: int) -> Memory:
