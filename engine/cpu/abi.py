@@ -69,6 +69,7 @@ class Call(Record):
     cancelled: Address  # of the cancellation flag
     times: Address  # gets the clock before the first launch and after each; may be 0
     turn: int  # of the loop of launches that is running, from 0
+    next_stream: Address  # of the next launch whose streamed operand is a constant; may be 0
 
 
 class ProgramHeader(Record):
@@ -104,6 +105,7 @@ class LaunchHeader(Record):
     advances_at: int  # likewise; 0 outside a loop of launches
     turns: int  # that this launch runs, in turn with those that follow it in its loop
     loop_length: int  # on the first launch of a loop, the launches in it; otherwise 1
+    streamed: int  # the index of the operand that the kernel fetches ahead of time, or -1
 
 
 class LoopHeader(Record):
@@ -174,6 +176,9 @@ class Frame(Record):
     ranges: int = placed(MAX_NAMED_AXES * TileRange.nbytes)  # of the axes that the kernel names
     unnamed_range: int = placed(TileRange.nbytes)  # written for every other axis, and never read
     cancelled: Address
+    # If the launch streams an operand: where this thread's next tile starts in it. After its last
+    # tile, that is in the next launch's weights, or 0.
+    upcoming: Address
 
 
 # From the gemm kernel to a microkernel.
@@ -192,6 +197,9 @@ class Prefetch(Record):
 
     start: Address
     end: Address
+    # Unless it is 0, the microkernel also fetches the same range at each multiple of this, up to its
+    # `prefetch_streams`.
+    pitch: int
 
 
 class MicrokernelArguments(Record):

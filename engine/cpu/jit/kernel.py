@@ -63,6 +63,10 @@ class KernelCode(Function):
         offset = self._param_offsets.setdefault(name, WORD * len(self._param_offsets))
         return self._field(self._params, offset, type_)
 
+    def upcoming(self) -> Value:
+        """See `abi.Frame`."""
+        return self._field(self._frame, Frame.upcoming, PTR)
+
     def report_fault(self, value: Value) -> None:
         """Writes a bad value, an i64 other than 0, to the operand "fault". The call is refused."""
         self.pointer("fault").store(value)

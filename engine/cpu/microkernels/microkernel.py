@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from primd.engine.cpu.abi import WORD, Address, MicrokernelArguments, Prefetch, Segment
 from primd.engine.cpu.jit.function import Function
 from primd.engine.cpu.jit.isa import Isa
-from primd.engine.cpu.jit.values import I64, PTR, Number, Value, at_least
+from primd.engine.cpu.jit.values import I64, PTR, Number, Value, at_least, where
 from primd.engine.cpu.microkernels.products import ACCUMULATOR_BYTES, Product
 from primd.engine.layout.dtypes import CACHE_LINE, Dims, round_up
 from primd.engine.layout.memory import Memory
@@ -46,6 +46,7 @@ class Microkernel:
     heights: tuple[int, ...] = ()  # if given, the function for each also takes the ones below it
     steps_at_once: int = 1  # a segment takes the time and the room of a multiple of these
     streaming_rows: int = 0  # a strip that is no higher reads up to `STREAMS` panels side by side
+    prefetch_streams: int = 1  # see `abi.Prefetch`
 
     def __post_init__(self) -> None:
         assert self.mr <= MAX_MR
@@ -119,9 +120,12 @@ class Strip(Function):
     def prefetch(self, nbytes: int) -> None:
         """The next part of the list."""
         with self.when(self._next_line.value < self._end.value):
-            for offset in range(0, nbytes, CACHE_LINE):
-                (self._next_line.value + offset).to(PTR).prefetch()
-            self._next_line.value += nbytes
+            pitch = (self._entry_at.value + Prefetch.pitch).load(I64)
+            is_one_run = pitch.equals(0)
+            between = where(is_one_run, CACHE_LINE, pitch)
+            for line in range(nbytes // CACHE_LINE):
+                (self._next_line.value + between * line).to(PTR).prefetch()
+            self._next_line.value += where(is_one_run, self.integer(nbytes), CACHE_LINE)
             with self.when(self._next_line.value >= self._end.value):
                 self._entry_at.value += Prefetch.nbytes
                 self._next_line.value, self._end.value = self._prefetch_entry()

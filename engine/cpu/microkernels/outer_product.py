@@ -4,7 +4,7 @@ from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import Value
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
-from primd.engine.cpu.microkernels.products import A_STEP_BYTES
+from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
 from primd.engine.layout.dtypes import CACHE_LINE, Dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
@@ -14,7 +14,9 @@ _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
 
 def outer_product(mr: int, nr: int, kc: int = 512, unroll: int = 4) -> Microkernel:
     """`nr` is a multiple of the ISA's lanes."""
-    return Microkernel("tile", mr, nr, kc, unroll, emit=OuterProducts, pack=in_panels)
+    # As many lines as a row of B has, so that `unroll` strips can fetch all of a pass.
+    lines = max(ACCUMULATOR_BYTES * nr // CACHE_LINE, 2)
+    return Microkernel("tile", mr, nr, kc, unroll, OuterProducts, in_panels, prefetch_streams=lines)
 
 
 def in_panels(microkernel: Microkernel, dims: Dims, n_axis: int) -> Memory:
@@ -62,8 +64,7 @@ class OuterProducts(Strip):
             ]
             unrolled_depth = depth - depth % microkernel.unroll
             with self.loop(unrolled_depth, step=microkernel.unroll) as step:
-                # As many lines as a row of B has, so that `unroll` strips can fetch all of a pass.
-                self.prefetch(max(microkernel.b_step_bytes, 2 * CACHE_LINE))
+                self.prefetch(microkernel.prefetch_streams * CACHE_LINE)
                 self._steps(accumulators, a_rows, panels, step, microkernel.unroll)
             with self.loop(depth, start=unrolled_depth) as step:
                 self._steps(accumulators, a_rows, panels, step, 1)

@@ -65,7 +65,58 @@ def _frame_of(call: int, thread: int) -> int:
 
 
 @_compiled
-def _run_tiles(call: int, launch: int, frame: int, first: int, stop: int) -> None:
+def _launch_after(launch: int) -> int:
+    bindings = launch + load(launch + LAUNCH.bindings_at)
+    return bindings + BINDING.nbytes * load(launch + LAUNCH.operand_count)
+
+
+@_compiled
+def _streamed_binding(launch: int) -> int:
+    bindings = launch + load(launch + LAUNCH.bindings_at)
+    return bindings + BINDING.nbytes * load(launch + LAUNCH.streamed)
+
+
+@_compiled
+def _next_stream(launch: int, count: int) -> int:
+    """Of the `count` launches after this one, the first that streams, if it streams a constant."""
+    for _ in range(count):
+        launch = _launch_after(launch)
+        if load(launch + LAUNCH.streamed) >= 0:
+            return launch if load(_streamed_binding(launch) + BINDING.slot) == CALL.zero else 0
+    return 0
+
+
+@_compiled
+def _streamed_at(call: int, launch: int, tile: int) -> int:
+    """The address of a tile's start in the operand that the launch streams."""
+    operands, index = load(launch + LAUNCH.operand_count), load(launch + LAUNCH.streamed)
+    offsets, binding = launch + LAUNCH.nbytes, _streamed_binding(launch)
+    address = load(call + load(binding + BINDING.slot)) + load(binding + BINDING.offset)
+    address += load(offsets + WORD * index)
+    loop = offsets + WORD * operands
+    for _ in range(load(launch + LAUNCH.loop_count)):
+        tile, position = divmod(tile, load(loop + LOOP.tiles))
+        address += position * load(loop + LOOP.nbytes + WORD * index)
+        loop += LOOP.nbytes + WORD * operands
+    return address
+
+
+@_compiled
+def _upcoming(call: int, launch: int, thread: int, tile: int, share_stop: int) -> int:
+    """Where the thread will read weights after `tile`, unless it steals or is stolen from."""
+    if tile + 1 < share_stop:
+        return _streamed_at(call, launch, tile + 1)
+    following = load(call + CALL.next_stream)
+    if not following:
+        return 0
+    threads = load(load(load(call + CALL.program) + PROGRAM.pool) + POOL.threads)
+    return _streamed_at(call, following, load(following + LAUNCH.tiles) * thread // threads)
+
+
+@_compiled
+def _run_tiles(call: int, launch: int, thread: int, first: int, stop: int, share_stop: int) -> None:
+    """These tiles are from a share that ends at `share_stop`."""
+    frame = _frame_of(call, thread)
     operands = load(launch + LAUNCH.operand_count)
     offsets, bindings = launch + LAUNCH.nbytes, launch + load(launch + LAUNCH.bindings_at)
     pointers, scratch = frame + FRAME.nbytes, frame + load(launch + LAUNCH.frame_bytes)
@@ -94,6 +145,8 @@ def _run_tiles(call: int, launch: int, frame: int, first: int, stop: int) -> Non
             store(tile_range + RANGE.start, start)
             store(tile_range + RANGE.length, length)
             loop = advances + WORD * operands
+        if load(launch + LAUNCH.streamed) >= 0:
+            store(frame + FRAME.upcoming, _upcoming(call, launch, thread, tile, share_stop))
         params = loop
         invoke(load(launch + LAUNCH.kernel), frame, params, scratch)
 
@@ -137,7 +190,6 @@ def _take_tiles(pool: int, me: int) -> None:
     """
     call, launch = load(pool + POOL.job_call), load(pool + POOL.job_launch)
     threads, claim = load(pool + POOL.threads), load(launch + LAUNCH.tiles_per_claim)
-    frame = _frame_of(call, me)
     for turn in range(threads):
         owner = (me + turn) % threads
         cursor, stop = _cursor(pool, owner), _first_own_tile(pool, owner + 1)
@@ -145,7 +197,7 @@ def _take_tiles(pool: int, me: int) -> None:
             if me != 0 and (atomic_load(pool + POOL.stopping) or me > _workers_wanted(pool)):
                 return
             first = atomic_add(cursor, claim)
-            _run_tiles(call, launch, frame, first, min(first + claim, stop))
+            _run_tiles(call, launch, me, first, min(first + claim, stop), stop)
 
 
 @_compiled
@@ -177,9 +229,9 @@ def _share(pool: int, call: int, launch: int, first_tile: int) -> None:
 def _run_launch(pool: int, call: int, launch: int) -> None:
     """While another caller has the workers, this one goes on alone and keeps asking for them."""
     tiles, claim = load(launch + LAUNCH.tiles), load(launch + LAUNCH.tiles_per_claim)
-    frame, done = _frame_of(call, 0), 0
+    done = 0
     if claim == 0:
-        _run_tiles(call, launch, frame, 0, tiles)
+        _run_tiles(call, launch, 0, 0, tiles, tiles)
         return
     while done < tiles and not _is_cancelled(call):
         is_free = _workers_wanted(pool) > 0 and atomic_load(pool + POOL.owned) == 0
@@ -187,7 +239,7 @@ def _run_launch(pool: int, call: int, launch: int) -> None:
             _share(pool, call, launch, done)
             atomic_swap(pool + POOL.owned, 0)
             return
-        _run_tiles(call, launch, frame, done, min(done + claim, tiles))
+        _run_tiles(call, launch, 0, done, min(done + claim, tiles), tiles)
         done += claim
 
 
@@ -200,8 +252,7 @@ def _run_loop(pool: int, call: int, first: int, length: int) -> int:
         launch = first
         for _ in range(length):
             _run_launch(pool, call, launch)
-            bindings = launch + load(launch + LAUNCH.bindings_at)
-            launch = bindings + BINDING.nbytes * load(launch + LAUNCH.operand_count)
+            launch = _launch_after(launch)
         if _is_cancelled(call):
             break
     return launch
@@ -226,9 +277,11 @@ def run(call: int) -> bool:
     set_float_control(control | load(pool + POOL.flush_bits))
     if times:
         store(times, _now(pool))
-    launch, done = program + PROGRAM.nbytes, 0
-    while done < load(program + PROGRAM.launch_count):
+    launch, done, count = program + PROGRAM.nbytes, 0, load(program + PROGRAM.launch_count)
+    while done < count:
         length = load(launch + LAUNCH.loop_length)
+        looks_ahead = load(launch + LAUNCH.streamed) >= 0 and load(launch + LAUNCH.turns) == 1
+        store(call + CALL.next_stream, _next_stream(launch, count - done - 1) if looks_ahead else 0)
         launch = _run_loop(pool, call, launch, length)
         for index in range(done, done + length if times else done):
             store(times + WORD * (index + 1), _now(pool))

@@ -54,11 +54,13 @@ class Machine:
         params: Mapping[str, int | float],
         nanoseconds: float,
         scratch: int = 0,
+        streamed: str = "",
     ) -> Launch:
         """Compiles `recipe` if need be, and lays its launch out as `abi.LaunchHeader` says.
 
         `loops` go outermost first. An axis that they leave out gets an outer loop with a step of 1.
         `nanoseconds` estimates the work on one core, and `scratch` is the bytes for each thread.
+        The kernel is told where its thread will next read the operand `streamed`.
         """
         self.budget.spend(LAUNCH_BYTES, "its launches")
         nanoseconds = min(nanoseconds, _FOREVER_NS)
@@ -93,6 +95,7 @@ class Machine:
             advances_at=0,
             turns=1,
             loop_length=1,
+            streamed=kernel.operands.index(streamed) if streamed else -1,
         )
         buffers = tuple([op.buffer for op in operands])
         buffers = self._buffers.setdefault(buffers, buffers)

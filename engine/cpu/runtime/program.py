@@ -87,6 +87,7 @@ class Program:
             cancelled=cancellation.address,
             times=0 if times is None else address(times),
             turn=0,
+            next_stream=0,
         )
         call = array("Q", [*header, *map(id, arrays)])
         if driver.run(call.buffer_info()[0]):

@@ -13,6 +13,8 @@ from primd.engine.layout.dtypes import CACHE_LINE, ceil_div, round_up
 from primd.engine.layout.space import Space
 
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 256, 512
+_SMALL_B_BYTES = 1 << 15  # not worth prefetching
+_PREFETCHED_B_BYTES = 1 << 17  # where the next part of B is prefetched, small parts are faster
 _CALL_CYCLES, _BLOCK_CYCLES = 60, 300  # the overheads of a microkernel's call, and of a block
 _TILE_SPEED, _TILED_BLOCK_CYCLES = 8, 5000  # of AMX, which waits for each block's new A
 
@@ -51,8 +53,7 @@ def best_block(machine: Machine, gemm: Gemm, shape: Shape) -> Block:
         share = shape.batches * ceil_div(shape.columns, nr) // machine.threads
         return Block(lanes, nr * next(n for n in (STREAMS, STREAMS // 2, 1) if n <= max(share, 1)))
     panel_bytes_each_pass = ceil_div(shape.steps, shape.passes) * shape.microkernel.b_step_bytes
-    # A third of L2, which also holds the B that is being fetched, and the block itself.
-    fitting = level2_bytes() // 3 // panel_bytes_each_pass
+    fitting = _room_for_b(shape.microkernel) // panel_bytes_each_pass
     least_panels = ceil_div(min(lanes, shape.columns), nr)  # the epilogue takes whole vectors
     most_panels = max(
         least_panels, min(fitting, _MAX_BLOCK_COLUMNS // nr, ceil_div(shape.columns, nr))
@@ -74,6 +75,12 @@ def best_block(machine: Machine, gemm: Gemm, shape: Shape) -> Block:
         for panels, estimate in zip(widths, _cycles(machine, shape, height, widths), strict=True)
     }
     return min(cycles, key=cycles.__getitem__)
+
+
+def _room_for_b(microkernel: Microkernel) -> int:
+    """The bytes of B in one pass of a block."""
+    third = level2_bytes() // 3  # L2 also holds the B that is being fetched, and the block itself
+    return min(third, _PREFETCHED_B_BYTES) if microkernel.prefetch_streams > 1 else third
 
 
 def _cycles(machine: Machine, shape: Shape, height: int, widths: range) -> list[float]:
@@ -132,18 +139,17 @@ def scratch_layout(machine: Machine, gemm: Gemm, shape: Shape, block: Block) -> 
 
 
 def prefetch_params(machine: Machine, space: Space, shape: Shape) -> dict[str, int]:
-    """Only what L2 will not already hold is prefetched."""
+    """Even a B that fits L2 is prefetched, as in a model the other layers have evicted it."""
     microkernel, dst = shape.microkernel, space.operands["dst"]
     row_bytes = shape.columns * dst.dtype.size + shape.steps * A_STEP_BYTES
     pass_bytes = ceil_div(shape.steps, shape.passes) * microkernel.b_step_bytes
     b_bytes = shape.batches * _b_bytes(shape)
     # Tiles use all of L2's bandwidth, so a prefetch of what is there already slows them.
-    held = level2_bytes() * (3 * machine.threads if microkernel.is_tiled else 2) // 4
+    held = level2_bytes() * 3 * machine.threads // 4 if microkernel.is_tiled else _SMALL_B_BYTES
     return {
         "streams": shape.batches * shape.rows * row_bytes > 2 * level2_bytes() * machine.threads,
+        "prefetch_streams": microkernel.prefetch_streams,
         "pass_bytes": pass_bytes if b_bytes > held and microkernel.unroll > 1 else 0,
-        # Blocks above this row are followed by one that has the same panels.
-        "next_block_from_row": 0 if shape.inner_batches else shape.rows,
     }
 
 

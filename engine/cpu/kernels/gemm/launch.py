@@ -76,7 +76,8 @@ def multiply(
         entry_points=_entry_points(machine, gemm, shape, block),
     )
     nanoseconds = nanoseconds_of(machine, gemm, shape)
-    return machine.launch(gemm, space, loops, params, nanoseconds, scratch.nbytes)
+    streamed = "b" if params["pass_bytes"] else ""
+    return machine.launch(gemm, space, loops, params, nanoseconds, scratch.nbytes, streamed)
 
 
 def _with_row_axis(space: Space) -> tuple[Space, dict[str, int]]:

@@ -7,7 +7,7 @@ from primd.engine.cpu.abi import WORD, Prefetch, Segment
 from primd.engine.cpu.injectors.access import Pattern
 from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import I64, PTR, Value, at_most, where
+from primd.engine.cpu.jit.values import I64, PTR, Number, Value, at_most, where
 from primd.engine.cpu.kernels.gemm.row_tables import RowTables
 from primd.engine.cpu.microkernels.microkernel import MAX_MR
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES
@@ -56,25 +56,28 @@ class Prefetches:
                 self._add(self._rows.a_rows(position).load(PTR) + offset, depth * A_STEP_BYTES)
 
     def add_next_pass(self, this_pass: Value, is_last_pass: Value, panels: Value) -> None:
-        """The strip's share of the part of B that comes next, which may be in the next block."""
+        """The strip's share of the part of B that comes next, which may be another launch's."""
         k = self._k
-        moves_on = is_last_pass & (k.start("m") + k.count("m") >= k.param("next_block_from_row"))
-        with k.when((k.param("pass_bytes") > 0) & (moves_on | (k.param("passes") > 1))):
+        b = where(is_last_pass, k.upcoming(), k.pointer("b"))
+        is_new = b.to(I64).differs(k.pointer("b").to(I64)) | (k.param("passes") > 1)
+        with k.when((k.param("pass_bytes") > 0) & b.to(I64).differs(0) & is_new):
             following = where(is_last_pass, 0, this_pass + 1)
-            first = k.pointer("b") + (k.pointer("pass_offsets") + WORD * following).load(I64)
-            first += where(moves_on, panels * k.param("panel_bytes"), 0)
+            first = b + (k.pointer("pass_offsets") + WORD * following).load(I64)
             with k.hoisted():
-                share = k.param("pass_bytes") // k.count("m") + 1
+                stream_bytes = k.param("pass_bytes") // k.param("prefetch_streams")
+                share = stream_bytes // k.count("m") + 1
+                pitch = where(k.param("prefetch_streams") > 1, stream_bytes, 0)
             with k.loop(at_most(panels, _MAX_PANELS)) as panel:
                 start = first + panel * k.param("panel_bytes") + self._top * share
-                self._add(start, self._height * share)
+                self._add(start, self._height * share, pitch)
 
     def finished(self) -> Value:
         for field in (Prefetch.start, Prefetch.end):
             (self._next.value + field).store(self._k.integer(0))
         return self._first
 
-    def _add(self, start: Value, nbytes: Value) -> None:
+    def _add(self, start: Value, nbytes: Value, pitch: Number = 0) -> None:
         (self._next.value + Prefetch.start).store(start.to(I64) & -CACHE_LINE)
         (self._next.value + Prefetch.end).store(start + nbytes)
+        (self._next.value + Prefetch.pitch).store(self._k.integer(pitch))
         self._next.value += Prefetch.nbytes
