@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -73,6 +74,11 @@ class Primitive:
         }
         if table_bytes := sum([x.array.nbytes for x in constants if not x.key]):
             self.packed[object()] = table_bytes
+
+    @cached_property
+    def model_shape(self) -> str:
+        """For the verbose line of a call of a model."""
+        return verbose.model_shape(self.problem)
 
     def new_state(self) -> State:
         types = zip(self.problem.state, self.state_types, strict=True)

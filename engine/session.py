@@ -149,7 +149,7 @@ class Session:
         primitive, logged = creation.primitive, self._logged or Verbosity()
         timed = any(x.execute and x.dispatch for x in (*wanted, logged))
         execution = primitive.execute(inputs, state, lines=timed)
-        body = verbose.model_body(*model, primitive.problem, primitive.impl)
+        body = verbose.model_body(*model, primitive.impl, primitive.model_shape)
         whole = [verbose.timed("exec", body, execution.milliseconds)]
 
         def selected(level: Verbosity, *, with_dispatch: bool) -> list[str]:

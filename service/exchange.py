@@ -29,6 +29,7 @@ class Exchange(Caller):
         self.model: ModelVersion | None = None  # that it calls
         self.kernel_seconds: float | None = None
         self.rows, self.batch_size = 1, 0
+        self.ran_alone = False  # a batch counts its own run
         self.reserved = self.received = self.sent = 0  # bytes
         self.status = CLIENT_LEFT
         self._refusal: tuple[str, str] | None = None  # its code and message
@@ -69,6 +70,10 @@ class Exchange(Caller):
         metrics.latency(route, self.kind).observe(seconds)
         metrics.received += self.received
         metrics.sent += self.sent
+        if self.kernel_seconds is not None:
+            metrics.kernel(self.kind).observe(self.kernel_seconds)
+            if self.model and self.ran_alone:
+                metrics.statistics.count_run(self.model, self.rows, self.kernel_seconds)
         if self.model:
             metrics.count_model_call(self.model, self.status, seconds, self.kernel_seconds)
             if self.status == 200 and self.kernel_seconds is not None:

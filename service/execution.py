@@ -66,12 +66,9 @@ async def run(
     def work() -> T:
         if not (execution := member and member.execution):
             execution = state.session.execute(*call)
-            if spec.model:
-                seconds = execution.milliseconds / 1e3
-                state.metrics.statistics.count_run(spec.model, exchange.rows, seconds)
+            exchange.ran_alone = True
         exchange.batch_size = execution.batch_size
         exchange.kernel_seconds = execution.milliseconds / 1e3
-        state.metrics.kernel(exchange.kind).observe(exchange.kernel_seconds)
         return reply(execution)
 
     lanes = state.lanes
@@ -81,7 +78,9 @@ async def run(
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
     is_alone = exchange.is_alone
-    if member and not is_alone:  # by the time of a full batch, so that calls with any number of rows meet
+    if (
+        member and not is_alone
+    ):  # by the time of a full batch, so that calls with any number of rows meet
         exchange.reserve(sum([x.nbytes for x in call.inputs.values()]))  # which joining copies
         lane = lanes.for_work(nanoseconds * spec.max_batch / rows) or lanes.short
         return await exchange.compute(lane, work, member)

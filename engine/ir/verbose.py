@@ -74,9 +74,13 @@ def nested_line(line: str) -> str:
     return f"{nested(body)},{milliseconds}"
 
 
-def model_body(name: str, version: str, problem: Problem[Any], impl: str) -> str:
-    """For a whole call of a model. Its problem is the dims of its inputs."""
-    shape = ":".join([format_dims(md.dims or (1,)) for md in problem.free_inputs.values()])
+def model_shape(problem: Problem[Any]) -> str:
+    """The dims of its inputs."""
+    return ":".join([format_dims(md.dims or (1,)) for md in problem.free_inputs.values()])
+
+
+def model_body(name: str, version: str, impl: str, shape: str) -> str:
+    """For a whole call of a model."""
     return f"cpu,model,{impl},forward_inference,,,name:{name} version:{version},{shape}"
 
 
