@@ -1,6 +1,7 @@
 """benchdnn's batch files, which hold more arguments and may include others."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -37,7 +38,8 @@ class _Includer:
     def _located(self, name: str, including: tuple[Path, ...]) -> Path:
         beside = [path.parent for path in including[-1:]]
         folders = [*beside, *self._folders, Path("inputs", self._driver)]
-        for path in (folder / Path(name).expanduser() for folder in folders):
+        # Path.expanduser would raise for the home of a user who does not exist.
+        for path in (folder / os.path.expanduser(name) for folder in folders):
             if path.exists() and not path.is_dir():
                 return path
         where = f", which {including[-1].name} includes," if including else ""

@@ -110,7 +110,7 @@ def _lay_out(draft: Draft, options: dict[str, str]) -> None:
     names = [name for name in draft.mds if name not in ("dst", "src2")]
     sources = [name for name in names if name != "weights" or draft.kind == "prelu"]
     fields: dict[str, dict[str, str]] = {name: {} for name in (*names, "dst")}
-    has_condition = draft.options.get("alg") == "select" or "src2" in draft.dims
+    has_condition = draft.is_select or "src2" in draft.dims
     condition: dict[str, str] = {}
     for option, field, owners in (
         *(("dt", "dtype", list(fields)), ("sdt", "dtype", sources), ("ddt", "dtype", ["dst"])),

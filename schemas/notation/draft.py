@@ -4,7 +4,7 @@ import re
 import string
 from typing import Any
 
-from primd.schemas.errors import InvalidArgument, OverLimit, brief
+from primd.schemas.errors import InvalidArgument, OverLimit, Unsupported, brief
 from primd.schemas.notation.shapes import read_shape
 from primd.schemas.notation.tokens import dims
 
@@ -38,6 +38,10 @@ class Draft:
         self.post_ops: list[Json] = []
         self.quantization: dict[str, Json] = {"scales": {}, "zero_points": {}}
         self.assumed = list(self._shape.assumed)
+
+    @property
+    def is_select(self) -> bool:
+        return self.kind == "binary" and self.options.get("alg") == "select"
 
     def lay_out(self, name: str, dtype: str = "", tag: str = "", strides: str = "") -> None:
         md: Json = {"dtype": dtype} if dtype not in ("", "undef") else {}
@@ -82,7 +86,7 @@ class Draft:
         if self.kind in ("concat", "gather"):
             self.dims["dst"] = self._joined_dims()
             self.mds.setdefault("dst", {})
-        if self.options.get("alg") == "select" and "src2" not in self.dims:
+        if self.is_select and "src2" not in self.dims:
             self.dims["src2"] = self.dims["dst"]
             self.mds.setdefault("src2", {"dtype": "s8"})
         if self.kind.endswith("convolution") and self._has_grouped_weights():
@@ -91,6 +95,8 @@ class Draft:
 
     def broadcast(self, name: str, mask: int) -> None:
         """Gives an operand dst's extent on the dims in `mask`, and 1 on the others."""
+        if "dst" not in self.dims:
+            raise Unsupported(f"{self.kind} has no dst for {name} to broadcast to; remove it")
         full = self.dims["dst"]
         mask = self.clip_mask(name, mask, len(full))
         self.dims[name] = [n if mask >> dim & 1 else 1 for dim, n in enumerate(full)]

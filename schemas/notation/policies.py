@@ -33,7 +33,7 @@ def quantization_mask(draft: Draft, name: str, policy: str) -> int:
     if draft.kind == "matmul" and rank >= 2:
         last = 1 << rank - 1
         special = {"per_oc": last, "per_dim_1": last, "per_ocic": last | last >> 1}
-    elif name == "weights":
+    elif name == "weights" and "src" in draft.dims:
         is_grouped = rank > len(draft.dims["src"])
         special = {"per_oc": 0b11, "per_ocic": 0b111} if is_grouped else {"per_oc": 0b1}
     mask = special.get(policy.lower()) or _usual_mask(policy)

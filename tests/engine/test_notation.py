@@ -11,10 +11,12 @@ from primd.engine.catalog import KINDS, describe
 from primd.engine.ir import verbose
 from primd.engine.workbench.logs import LogAnalysis
 from primd.schemas.errors import InvalidArgument
+from primd.schemas.notation import batch
 from tests.specs import SPECS
 
 PASTED = (Path(__file__).parents[1] / "cases" / "pasted.log").read_text()
 STEM = "ic3oc64_ih224oh112kh7sh2dh0ph3_iw224ow112kw7sw2dw0pw3"
+EXEC = "onednn_verbose,primitive,exec,cpu"
 CONV = {"kind": "convolution", "src": [2, 4, 7, 7], "weights": [8, 4, 3, 3]}
 IMAGE = {"src": [2, 4, 6, 6]}
 PROBLEMS = {
@@ -167,6 +169,11 @@ def test_commas_list_alternatives():
         ("--conv ic3oc4ih5", "no kh"),
         ("--matmul 2x3:4x5", "K = 3"),
         ("--matmul", "no shape"),
+        ("--pool --alg=select ic4ih5kh3", "'select' is not known"),
+        ("--rnn --attr-post-ops=add:f32 sic4", "rnn has no dst"),
+        (f"{EXEC},rnn,jit,undef,,,alg:select,sic4,1", "'select' is not known"),
+        (f"{EXEC},rnn,jit,undef,,,alg:vanilla_rnn src_layer.mask:1,sic4,1", "rnn has no dst"),
+        (f"{EXEC},binary,jit,undef,wei_f32::blocked:a::f0,attr-scales:wei:1,,2:2,1", "'weights'"),
         (PASTED, "give one"),
         (PASTED.splitlines()[1].replace("forward_inference", "sideways"), "sideways"),
     ],
@@ -176,6 +183,11 @@ def test_refusals_name_the_cause(text, words):
     with pytest.raises(InvalidArgument) as refusal:
         describe({"problem": text})
     assert refusal.value.field == "problem" and words in refusal.value.message
+
+
+def test_a_batch_file_in_the_home_of_no_user_is_not_found():
+    with pytest.raises(InvalidArgument, match="is not in"):
+        list(batch.expanded(["--batch=~no-such-user/shapes"]))
 
 
 @pytest.mark.parametrize("kind", sorted(SPECS.keys() - {"split"}))
