@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import Problem, Step
 from primd.engine.ir.signature import Signature
@@ -74,6 +76,10 @@ class Tape:
 
     def number(self, value: float) -> "Value":
         """It is folded into a constant when the graph is planned."""
+        if self.floats == DType.f64 and isinstance(value, int):
+            nearest = int(np.float32(value))  # all that an eltwise parameter holds of a count
+            if nearest != value:
+                return self.number(nearest) + (value - nearest)
         zero = self.step("iota", {}, dst=Memory.dense((1,), self.floats), axis=0)
         return zero.apply("clip", float(value), float(value)) if value else zero
 

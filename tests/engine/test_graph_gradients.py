@@ -70,6 +70,14 @@ def test_outputs_come_with_the_gradients_at_any_size(each_client):
         )
 
 
+def test_an_f64_mean_divides_by_a_count_that_f32_cannot_hold(in_process):
+    count = 2**24 + 1
+    spec = {"kind": "reduction", "alg": "mean", "axes": [0], "gradients": ["src"]}
+    spec["src"] = {"dims": [count], "dtype": "f64"}
+    diff = in_process.execute(spec, {"diff_dst": np.ones(1)})["diff_src"]
+    assert diff[0] == diff[-1] == 1 / count
+
+
 def test_a_mean_over_a_named_dim_follows_its_size(in_process):
     g = primd.Graph()
     x = g.input("x", ["batch", 2])
