@@ -120,9 +120,7 @@ def propagate(
     choices = [_samples(x) if x.error.any() else [x.value] for x in inputs]
     for corner in itertools.islice(itertools.product(*choices), 1, None):
         checkpoint()
-        moved = overflowed(function(*corner))
-        same = (moved == value) | (np.isnan(moved) & np.isnan(value))
-        spread = np.maximum(spread, np.where(same, 0, _nan_to_inf(np.abs(moved - value))))
+        spread = np.maximum(spread, distance(overflowed(function(*corner)), value))
     for x in inputs:
         spread = np.where(np.isinf(x.error), np.inf, spread)
     return Estimate(
@@ -137,8 +135,12 @@ def _samples(x: Estimate) -> list[Array]:
     return [x.value, low, high, np.clip(-(TINY**2), low, high), np.clip(0, low, high)]
 
 
-def _nan_to_inf(x: Array) -> Array:
-    return np.where(np.isnan(x), np.inf, x)
+def distance(a: Array, b: Array) -> Array:
+    """|a - b|, but 0 between equal infinities or two NaNs, and infinite from a NaN to a number."""
+    with np.errstate(all="ignore"):
+        gap = np.abs(a - b)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
 def overflowed(x: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from primd.engine.cancellation import checkpoint
 from primd.engine.ir.problem import ADDEND, Problem, wire_name
 from primd.engine.layout.dtypes import Array, Dims, DType
-from primd.engine.reference.estimate import Estimate, Integers
+from primd.engine.reference.estimate import Estimate, Integers, distance
 from primd.engine.reference.evaluate import Formula
 from primd.engine.reference.layouts import laid_out
 from primd.engine.reference.rounding import rounded
@@ -34,9 +34,7 @@ def expected(
     with np.errstate(all="ignore"):
         for push in pushes if errors_spread else ():
             for name, (value, error) in _run(problem, payloads, of_step, push)[0].items():
-                exact = results[name].value
-                same = (value == exact) | (np.isnan(value) & np.isnan(exact))
-                moved = np.where(same, 0, np.nan_to_num(np.abs(value - exact), nan=np.inf))
+                moved = distance(value, results[name].value)
                 errors[name] = np.maximum(errors[name], error + _MARGIN * moved)
     return {name: Estimate(result.value, errors[name]) for name, result in results.items()}
 

@@ -21,6 +21,9 @@ from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.primitive import Primitive
+from primd.engine.reference.estimate import distance
+from primd.engine.reference.layouts import logical
+from primd.engine.reference.rounding import as_numbers
 from primd.engine.template import Template
 from primd.engine.workbench.samples import roles_of, sample_inputs
 from primd.engine.workbench.step_times import step_times
@@ -126,9 +129,11 @@ class Trial:
         arguments = [primitive.arguments(self._inputs) for primitive in (fused, chained)]
         own, other = _timed([fused, chained], arguments, max_ms)
         first, second = _timing(fused, list(chain(*own))), _timing(chained, list(chain(*other)))
-        results = (x.execute(self._inputs).outputs.values() for x in (fused, chained))
-        outputs = zip(*results, strict=True)
-        difference = max(_largest_difference(*pair) for pair in outputs)
+        outputs, other_outputs = (x.execute(self._inputs).outputs for x in (fused, chained))
+        difference = max(
+            largest_difference(fused.problem[name], output, other_outputs[name])
+            for name, output in outputs.items()
+        )
         speedup = second.median_ms / first.median_ms
         ratios = [
             statistics.median(b) / statistics.median(a) for a, b in zip(own, other, strict=True)
@@ -166,11 +171,12 @@ def _timing(primitive: Primitive, times: list[float]) -> Timing:
     return Timing(min(times), statistics.median(times), len(times), primitive.impl, low, high)
 
 
-def _largest_difference(a: Array, b: Array) -> float:
+def largest_difference(md: Memory, first: Array, second: Array) -> float:
+    """Between the elements of two buffers that `md` describes."""
+    a, b = (np.atleast_1d(logical(md, payload)) for payload in (first, second))
     with np.errstate(all="ignore"):
-        differ = (a != b) & ~(np.isnan(a) & np.isnan(b))
-        gaps = np.abs(a[differ].astype(np.float64) - b[differ].astype(np.float64))
-    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+        differ = a != b
+        return float(distance(as_numbers(a[differ]), as_numbers(b[differ])).max(initial=0))
 
 
 def _plan_steps(build: Builder[Any]) -> None:

@@ -13,7 +13,7 @@ from primd.engine.ir.problem import Problem, wire_name
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
 from primd.engine.limits import Limits
-from primd.engine.reference.estimate import Estimate
+from primd.engine.reference.estimate import Estimate, distance
 from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import as_numbers, mismatches, rounded, unjudged
 from primd.schemas.base import suggestion
@@ -104,10 +104,7 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         exact = (
             as_numbers(rounded(estimate.value, md.dtype)) if md.dtype.is_integer else estimate.value
         )
-        same = (values == exact) | (np.isnan(values) & np.isnan(exact))
-        errors = np.where(
-            same, 0, np.nan_to_num(np.abs(values - exact), nan=np.inf, posinf=np.inf)
-        ).ravel()
+    errors = distance(values, exact).ravel()
     candidates = np.flatnonzero(wrong if wrong.any() else errors)
     worst = candidates[np.argsort(-errors[candidates], kind="stable")[:_WORST]]
     elements = [

@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 import primd
 from primd.engine.cpu import kernels
 from primd.engine.cpu.jit.isa import HOST_ARCH, best_isa
+from primd.engine.layout.dtypes import DType
+from primd.engine.layout.memory import Memory
 from primd.engine.workbench import measure
 from primd.engine.workbench.explain import KERNEL_WORDS
 from primd.service.cli import app
@@ -217,6 +219,21 @@ def test_a_difference_within_the_spread_is_called_so(in_process, chained, is_noi
         report = in_process.compare({**RELU, "src": [3], "post_ops": [RELU]})
     assert report["within_spread"] == is_noise
     assert report["speedup_low"] <= report["speedup"] <= report["speedup_high"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first", "second", "difference"),
+    [
+        (DType.u4, [0x10], [0x20], 1),
+        (DType.s4, [0x0F], [0x00], 1),
+        (DType.s64, [0, 2**60], [0, 2**60 + 1], 1),
+        (DType.f32, [np.nan, np.inf], [np.nan, np.inf], 0),
+        (DType.f32, [np.nan, 1], [1, 1], np.inf),
+    ],
+)
+def test_a_comparisons_difference_is_between_elements(dtype, first, second, difference):
+    buffers = (np.array(x, dtype.numpy) for x in (first, second))
+    assert measure.largest_difference(Memory.dense((2,), dtype), *buffers) == difference
 
 
 def test_every_command_takes_a_problem_unquoted(primd_, tmp_path):
