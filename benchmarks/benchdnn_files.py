@@ -15,8 +15,7 @@ from benchmarks.timing import heading, row
 from primd.engine.catalog import describe, operations
 from primd.engine.engine import Engine
 from primd.engine.workbench.calibration import unsaturated
-from primd.engine.workbench.measure import is_weights
-from primd.engine.workbench.samples import sample_inputs
+from primd.engine.workbench.samples import is_weights, sample_inputs
 from primd.schemas.errors import Refusal
 from primd.schemas.notation import batch
 from primd.schemas.notation.command import Case, Command

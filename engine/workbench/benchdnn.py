@@ -7,12 +7,11 @@ from typing import Any
 
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
-from primd.engine.ir.problem import Problem, wire_name
-from primd.engine.layout.buffers import Constant
+from primd.engine.ir.problem import Problem
 from primd.engine.workbench import verify
 from primd.engine.workbench.calibration import unsaturated
-from primd.engine.workbench.measure import Trial, input_bytes, is_weights
-from primd.engine.workbench.samples import roles_of, sample_inputs
+from primd.engine.workbench.measure import Trial, input_bytes, with_constants
+from primd.engine.workbench.samples import sample_inputs, split_weights
 from primd.schemas.errors import OverLimit, Refusal, Unsupported
 from primd.schemas.notation import cases
 from primd.schemas.notation.command import Case
@@ -77,18 +76,11 @@ def _check(engine: Engine, problem: Problem[Any], mode: str, outcome: Outcome) -
     input_bytes(problem, engine.limits)
     if "C" in mode:
         verify.memory_needed(problem, engine.limits)
-    inputs, roles = sample_inputs(problem), roles_of(problem)
+    inputs = sample_inputs(problem)
     inputs = unsaturated(problem, inputs) if "C" in mode else inputs
-    bound = {
-        name: Constant(inputs[name], f"sample {problem.id} {name}")
-        for name in map(wire_name, problem.free_inputs)
-        if is_weights(roles.get(name, name))
-    }
-    keys = {name: constant.key for name, constant in bound.items()}
-    primitive = engine.build(
-        describe({**problem.document, "constants": keys}, {}, engine.limits), bound
-    )
-    outcome.impl, sent = primitive.impl, {x: y for x, y in inputs.items() if x not in bound}
+    sent, weights = split_weights(problem, inputs)
+    primitive = engine.build(with_constants(problem, weights, engine.limits), weights)
+    outcome.impl = primitive.impl
     if mode == "I":
         outcome.state = "INITIALIZED"
         return

@@ -1,4 +1,4 @@
-"""Shrinks sample inputs until narrow results stop saturating, where any large number would pass."""
+"""Shrinks sample inputs until narrow results do not saturate, since that would hide errors."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -62,11 +62,8 @@ def _in_words(kind: str, reason: str) -> str:
 def bytes_touched(problem: Problem[Any]) -> int:
     """If each element of each argument moves once. A lookup reads only those that it takes."""
     mds = [*problem.inputs.items(), *problem.outputs.items()]
-    taken = (
-        {"src": problem["dst"].count}
-        if problem.spec.kind.startswith("gather") and not problem.forward
-        else {}
-    )
+    is_lookup = problem.spec.kind.startswith("gather") and not problem.forward
+    taken = {"src": problem["dst"].count} if is_lookup else {}
     counts = ((min(md.count, taken.get(name, md.count)), md) for name, md in mds)
     return sum(min((count * md.dtype.bits + 7) // 8, md.nbytes) for count, md in counts)
 

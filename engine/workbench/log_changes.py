@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from typing import Any
 
-Json = dict[str, Any]
+from primd.schemas.wire import Json
+
 _LAYOUT = ("tag", "strides", "offset")
 _MODES = re.compile(r"attr-(?:fpmath|acc-mode)[^ ,]*")  # which a spec leaves out
 _WORDS = re.compile(r"(?:attr-|alg:)[^ ,]*|(?<=[_:])(?:bf16|[fsu][0-9]\w*)(?=:)")  # and dtypes

@@ -1,20 +1,18 @@
 """Where the time in a verbose log went. It reads a stream of any length in bounded memory."""
 
-import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from primd.engine.catalog import describe
+from primd.engine.workbench.log_stream import MAX_LINE, LineSplitter
 from primd.schemas.errors import Refusal
 from primd.schemas.notation import lines, verbose
 from primd.schemas.notation.lines import Entry
 
-_MAX_PROBLEMS, _MAX_SKIPPED, _MAX_LINE, _MAX_WRAPS = 10_000, 1000, 1 << 15, 8
+_MAX_PROBLEMS, _MAX_SKIPPED, _MAX_EXTERNAL, _MAX_WRAPS = 10_000, 1000, 1000, 8
 _MAX_TEXT = 16 << 20  # kept for all the problems together
-_SLICE = 1 << 15  # bytes read at a time, so that no one call keeps the GIL for long
-_LINE_END = re.compile(r"\r++\n?|\n")
 _OTHERS = Entry("", "other", "", "", "", "")
 _PLAIN_TIME = re.compile(r"[0-9]{1,15}\.[0-9]+")
 _REFERENCE = re.compile(r"(^|[:+_])ref")
@@ -38,8 +36,7 @@ class _CutLine(NamedTuple):
 
 class LogAnalysis:
     def __init__(self) -> None:
-        self._decoder: codecs.IncrementalDecoder | None = None
-        self._start, self._partial, self._number = b"", "", 0
+        self._splitter = LineSplitter()
         self._cut: _CutLine | None = None
         self._problems: dict[Entry, _Tally] = {}
         # The tally and depth of a line seen before, so that it is not parsed again.
@@ -50,33 +47,12 @@ class LogAnalysis:
         self._skipped: list[dict[str, Any]] = []
 
     def feed(self, chunk: bytes) -> None:
-        for start in range(0, len(chunk), _SLICE):
-            self._feed(chunk[start : start + _SLICE], final=False)
-
-    def _feed(self, chunk: bytes, *, final: bool) -> None:
-        if self._decoder is None:
-            chunk = self._start = self._start + chunk
-            if len(chunk) < 4 and not final:
-                return
-            self._decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
-        text = self._partial + self._decoder.decode(chunk, final) + "\n" * final
-        held = "\r" * text.endswith("\r")  # its \n may be in the next chunk
-        *ended, partial = _LINE_END.split(text.rstrip("\r")) if "\r" in text else text.split("\n")
-        if len(partial) > _MAX_LINE:  # no line ends here, but markers may still divide it
-            cut = max((m.start() for m in lines.MARKER.finditer(partial)), default=0)
-            cut = cut if len(partial) - cut <= _MAX_LINE else len(partial) - 32
-            unended, partial = partial[:cut], partial[cut:]
-        else:
-            unended = ""
-        for line in ended:
-            self._number += 1
-            self._read(line, self._number)
-        if unended:
-            self._read(unended, self._number + 1)
-        self._partial = partial + held
+        for number, line in self._splitter.feed(chunk):
+            self._read(number, line)
 
     def report(self) -> dict[str, Any]:
-        self._feed(b"", final=True)
+        for number, line in self._splitter.finish():
+            self._read(number, line)
         self._skip_cut_line()
         problems = sorted(
             (_problem(*item) for item in self._problems.items()), key=lambda p: -p["total_ms"]
@@ -105,16 +81,16 @@ class LogAnalysis:
             "skipped_count": self._skipped_count,
         }
 
-    def _read(self, line: str, number: int) -> None:
+    def _read(self, number: int, line: str) -> None:
         before, *records = lines.MARKER.split(lines.cleaned(line))
         if self._cut and not records and self._cut.wraps < _MAX_WRAPS:
             first, text, wraps = self._cut
             self._cut = None
-            self._record(first, (text.rstrip() + before.strip())[: 2 * _MAX_LINE], wraps + 1)
+            self._record(first, (text.rstrip() + before.strip())[: 2 * MAX_LINE], wraps + 1)
             return
         for record in records:
             self._skip_cut_line()
-            self._record(number, record[:_MAX_LINE], 0)
+            self._record(number, record[:MAX_LINE], 0)
 
     def _record(self, number: int, text: str, wraps: int) -> None:
         api, operation, rest = lines.operation(text)
@@ -158,7 +134,7 @@ class LogAnalysis:
 
     def _count_external(self, number: int, name: str, milliseconds: float) -> None:
         """It ran inside the primitive whose line follows, and so adds nothing to the total."""
-        has_room = name in self._external or len(self._external) < _MAX_SKIPPED
+        has_room = name in self._external or len(self._external) < _MAX_EXTERNAL
         tally = self._external.setdefault(name if has_room else "others", _Tally(number, ""))
         tally.count += 1
         tally.total_ms += milliseconds
@@ -170,12 +146,6 @@ class LogAnalysis:
                 why = "the line is cut short, or has no readable time"
                 self._skipped.append({"line": self._cut.number, "why": why})
             self._cut = None
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith(codecs.BOM_UTF16_LE) or start[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if start.startswith((codecs.BOM_UTF16_BE, b"\0")) else "utf-8"
 
 
 def _problem(entry: Entry, tally: _Tally) -> dict[str, Any]:

@@ -11,22 +11,19 @@ import numpy as np
 
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
-from primd.engine.ir.problem import ADDEND, Problem
-from primd.engine.ir.quantization import COMPUTED_SCALES
+from primd.engine.ir.problem import Problem
 from primd.engine.ir.sizes import needs_sizes
-from primd.engine.layout.buffers import Buffer, Constant
-from primd.engine.layout.dtypes import Array, DType
+from primd.engine.layout.buffers import Constant
+from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
-from primd.engine.layout.tags import Tag
 from primd.engine.limits import Limits
-from primd.engine.ops.builder import Builder
 from primd.engine.primitive import Primitive
 from primd.engine.reference.estimate import distance
 from primd.engine.reference.layouts import logical
 from primd.engine.reference.rounding import as_numbers
-from primd.engine.template import Template
-from primd.engine.workbench.samples import roles_of, sample_inputs
+from primd.engine.workbench.samples import sample_inputs, split_weights
 from primd.engine.workbench.step_times import step_times
+from primd.engine.workbench.unfused import plan_chain, plan_steps
 from primd.schemas.errors import InvalidArgument
 
 _MAX_RUNS = 100_000
@@ -66,9 +63,11 @@ def input_bytes(problem: Problem[Any], limits: Limits) -> int:
     return size + sum(md.nbytes for md in problem.state.values())
 
 
-def is_weights(role: str) -> bool:
-    """Or their scales or zero points: what a service would bind."""
-    return role.removeprefix("scales.").removeprefix("zero_points.").startswith("weights")
+def with_constants(
+    problem: Problem[Any], constants: Mapping[str, Constant], limits: Limits
+) -> Problem[Any]:
+    keys = {name: constant.key for name, constant in constants.items()}
+    return describe({**problem.document, "constants": keys}, {}, limits)
 
 
 class Trial:
@@ -79,19 +78,9 @@ class Trial:
     ) -> None:
         engine.check(problem)
         input_bytes(problem, engine.limits)
-        self._engine, self._inputs, self._constants = (
-            engine,
-            sample_inputs(problem),
-            dict(constants),
-        )
-        roles = roles_of(problem)
-        for name in list(self._inputs):
-            if is_weights(roles.get(name, name)):
-                self._constants[name] = Constant(
-                    self._inputs.pop(name), f"sample {problem.id} {name}"
-                )
-        keys = {name: constant.key for name, constant in self._constants.items()}
-        self._problem = describe({**problem.document, "constants": keys}, {}, engine.limits)
+        self._inputs, weights = split_weights(problem, sample_inputs(problem))
+        self._engine, self._constants = engine, {**constants, **weights}
+        self._problem = with_constants(problem, self._constants, engine.limits)
 
     def as_given(self) -> Primitive:
         return self._engine.build(self._problem, self._constants)
@@ -107,10 +96,10 @@ class Trial:
         if self._problem.spec.kind == "graph":
             return self._graph(fuse=False)
         if self._problem.forward:
-            return self._engine.build(self._problem, self._constants, {"chain": _plan_steps})
+            return self._engine.build(self._problem, self._constants, {"chain": plan_steps})
         if not self._problem.spec.post_ops:
             raise InvalidArgument("there are no post-ops to compare; add some", field="post_ops")
-        return self._engine.build(self._problem, self._constants, {"chain": _plan_chain})
+        return self._engine.build(self._problem, self._constants, {"chain": plan_chain})
 
     def benchmark(self, primitive: Primitive, max_ms: float) -> Timing:
         return _timing(primitive, self.times(primitive, max_ms))
@@ -177,73 +166,3 @@ def largest_difference(md: Memory, first: Array, second: Array) -> float:
     with np.errstate(all="ignore"):
         differ = a != b
         return float(distance(as_numbers(a[differ]), as_numbers(b[differ])).max(initial=0))
-
-
-def _plan_steps(build: Builder[Any]) -> None:
-    Template(build, fuse=False).plan(build)
-
-
-def _plan_chain(build: Builder[Any]) -> None:
-    """The primitive without its post-ops, and then each as a primitive, with f32 in between."""
-    problem, dst = build.problem, build["dst"]
-    between = Memory.dense(
-        dst.md.dims, DType.f32, dst.md.layout if isinstance(dst.md.layout, Tag) else None
-    )
-    dst_quantization = ("scales.dst", "zero_points.dst")
-    step = {**problem.document, "post_ops": []}
-    for field in ("scales", "zero_points"):
-        step[field] = {name: mask for name, mask in step.get(field, {}).items() if name != "dst"}
-    buffers = {
-        name: tensor.buffer
-        for name, tensor in build.tensors.items()
-        if not name.startswith("post_op.") and name not in (ADDEND, *dst_quantization)
-    }
-    for index, op in enumerate(problem.document["post_ops"]):
-        value = build.temporary(between)
-        _nest(build, {**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
-        prefix = f"post_op.{index}."
-        buffers = {
-            n.removeprefix(prefix): t.buffer
-            for n, t in build.tensors.items()
-            if n.startswith(prefix)
-        }
-        step = _as_binary(build, op, buffers) if op["kind"] == "sum" else dict(op)
-        source = "src0" if step["kind"] == "binary" else "src"
-        step[source], buffers[source] = between.to_json(), value.buffer
-    if dst.md.dtype.is_sent_as_bytes or COMPUTED_SCALES in problem.outputs:  # only a reorder can
-        value = build.temporary(between)
-        _nest(build, {**step, "dst": between.to_json()}, {**buffers, "dst": value.buffer})
-        step, buffers = {"kind": "reorder", "src": between.to_json()}, {"src": value.buffer}
-    for name in filter(build.tensors.__contains__, dst_quantization):
-        field = name.removesuffix(".dst")
-        step[field] = {**step.get(field, {}), "dst": problem.document[field]["dst"]}
-        buffers[name] = build[name].buffer
-    _nest(build, {**step, "dst": dst.md.to_json()}, {**buffers, "dst": dst.buffer})
-
-
-def _nest(build: Builder[Any], spec: dict[str, Any], buffers: Mapping[str, Buffer]) -> None:
-    build.nest(describe({**spec, "constants": {}}, {}, build.planner.limits), buffers)
-
-
-def _as_binary(build: Builder[Any], op: dict[str, Any], buffers: dict[str, Any]) -> dict[str, Any]:
-    """A sum post-op is an add whose second source is quantized."""
-    step = {
-        "kind": "binary",
-        "alg": "add",
-        "src1": build[ADDEND].read_as(op.get("dtype")).md.to_json(),
-    }
-    buffers["src1"] = build[ADDEND].buffer
-    if build[ADDEND].md.dtype.is_sent_as_bytes:
-        addend = build.temporary(Memory.dense(build[ADDEND].md.dims))
-        build.reorder(build[ADDEND], addend)
-        step["src1"], buffers["src1"] = addend.md.to_json(), addend.buffer
-    for field, option, dtype in (
-        ("scales", "scale", np.float32),
-        ("zero_points", "zero_point", np.int32),
-    ):
-        if option in op:
-            step[field] = {"src1": 0}
-            buffers[f"{field}.src1"] = Constant(
-                np.array([op[option]], dtype), f"{option} {op[option]}"
-            )
-    return step

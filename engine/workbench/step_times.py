@@ -18,7 +18,8 @@ from primd.engine.workbench.explain import bytes_touched
 
 _PEAK_OPERATIONS = 10**8
 _LEAST_COPY, _MOST_COPY = 1 << 16, 1 << 26  # bytes read and written
-_LEAST_RUNS, _MOST_NUMBERS = 3, 1 << 22
+_LEAST_RUNS = 3
+_MOST_CLOCKS = 1 << 22  # readings, over all the runs
 
 
 def step_times(
@@ -37,8 +38,9 @@ def step_times(
         problem = choice.problem
         kind = kind_of_step(problem.spec) if is_graph else kind_of(problem)
         flops, size = kind.operations(problem), bytes_touched(problem)
-        near = min(max(1 << size.bit_length(), _LEAST_COPY), _MOST_COPY)  # and so in the same cache
-        least = {"compute": flops / flops_per_ms, "memory": size / copy_rate(near)}
+        # A copy of about as many bytes runs in the same level of cache.
+        copied = min(max(1 << size.bit_length(), _LEAST_COPY), _MOST_COPY)
+        least = {"compute": flops / flops_per_ms, "memory": size / copy_rate(copied)}
         bound = max(least, key=least.__getitem__)
         return {
             "kind": problem.spec.kind + " gradient" * bool(problem.spec.gradients),
@@ -64,7 +66,7 @@ def _clocks(primitive: Primitive, inputs: Mapping[str, Array], max_ms: float) ->
     arrays, width = primitive.arguments(inputs), len(primitive.program.kernels) + 1
     runs: list[Array] = []
     deadline = time.perf_counter() + max_ms / 1e3
-    while len(runs) < 2 or (time.perf_counter() < deadline and len(runs) * width < _MOST_NUMBERS):
+    while len(runs) < 2 or (time.perf_counter() < deadline and len(runs) * width < _MOST_CLOCKS):
         primitive.restart(arrays)
         runs.append(np.zeros(width, np.int64))
         primitive.program.run(arrays, runs[-1])

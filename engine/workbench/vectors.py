@@ -1,6 +1,7 @@
 """Test vectors for someone else's kernel: inputs that find faults, and what they should give."""
 
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -17,15 +18,28 @@ from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import allowed_range, as_numbers, rounded, unjudged
 from primd.engine.workbench import verify
 from primd.engine.workbench.calibration import unsaturated
-from primd.engine.workbench.samples import roles_of, sample_inputs
+from primd.engine.workbench.samples import (
+    initial_state,
+    may_reach_a_lookup,
+    roles_of,
+    sample_inputs,
+)
 
 # In any other kind, one infinity or huge number would hide the faults in a whole row.
 _ELEMENTWISE = ("binary", "concat", "eltwise", "prelu", "reorder", "shuffle", "split", "sum")
 _NOT_DATA = ("scales.", "zero_points.", "indices", "lengths", "variance")
 _MILD = (0.0, -0.0, 1.0, -1.0)
 # Ties of rounding, the limits of 8 bits, and where exp and its kin saturate or overflow.
-_WIDE = (0.5, 1.5, 2.5, 3, 1e-4, 10, 20, 87, 89, 104, 127.5, 128.5, 255.5, 1e4)
+_LARGE = (0.5, 1.5, 2.5, 3, 1e-4, 10, 20, 87, 89, 104, 127.5, 128.5, 255.5, 1e4)
 _MOST_DRAWS, _DRAWS_NS = 16, 2e9
+
+
+class _Edges(Enum):
+    """The edge cases that are planted among the inputs. Each level has those before it."""
+
+    MILD = auto()
+    LARGE = auto()  # and the kinks of the problem's functions
+    EXTREME = auto()  # the dtype's limits, infinities and NaN
 
 
 class Vectors(NamedTuple):
@@ -43,11 +57,13 @@ def generate(problem: Problem[Any], limits: Limits, seed: int, *, finite: bool) 
         raise needs_sizes(problem)
     time = verify.nanoseconds(problem, verify.memory_needed(problem, limits))
     draws = min(max(int(_DRAWS_NS / (time or 1)), 2), _MOST_DRAWS)
-    state = {name: np.zeros(md.wire_shape, md.dtype.numpy) for name, md in problem.state.items()}
-    is_wide, best = problem.spec.kind in _ELEMENTWISE, None
+    state = initial_state(problem)
+    edges = _Edges.MILD
+    if problem.spec.kind in _ELEMENTWISE:
+        edges = _Edges.LARGE if finite else _Edges.EXTREME
+    best = None
     for draw in range(draws):
-        inputs = _inputs(problem, seed * _MOST_DRAWS + draw, is_wide, is_wide and not finite)
-        inputs = unsaturated(problem, inputs)
+        inputs = unsaturated(problem, _inputs(problem, seed * _MOST_DRAWS + draw, edges))
         results = expected(problem, inputs | state)
         pairs = [(problem[name], results[name]) for name in problem.outputs]
         undecided = sum(int(unjudged(x, md.dtype).sum()) for md, x in pairs)
@@ -57,7 +73,7 @@ def generate(problem: Problem[Any], limits: Limits, seed: int, *, finite: bool) 
         if not any(faults):
             break
         if undecided:
-            is_wide, finite = is_wide and not finite, True
+            edges = _Edges.LARGE if edges == _Edges.EXTREME else _Edges.MILD
     assert best
     (undecided, _), inputs, results = best
     outputs = {name: _output(problem[name], results[name]) for name in problem.outputs}
@@ -65,31 +81,32 @@ def generate(problem: Problem[Any], limits: Limits, seed: int, *, finite: bool) 
     return Vectors(inputs, values, tolerances, undecided)
 
 
-def _inputs(problem: Problem[Any], seed: int, is_wide: bool, is_extreme: bool) -> dict[str, Array]:
+def _inputs(problem: Problem[Any], seed: int, edges: _Edges) -> dict[str, Array]:
     random, roles = np.random.default_rng([seed, 1]), roles_of(problem)
-    inputs, is_graph = sample_inputs(problem, seed), problem.spec.kind == "graph"
+    inputs = sample_inputs(problem, seed)
     for name, md in problem.free_inputs.items():
         payload = inputs[wire_name(name)]
         values = np.array(logical(md, payload), order="C")
-        may_index = is_graph and md.dtype in (DType.s32, DType.s64)
+        may_index = may_reach_a_lookup(problem, md)
         if not (roles.get(name, name).startswith(_NOT_DATA) or may_index or md.dtype == DType.e8m0):
-            edges = _edges(problem, md.dtype, is_wide, is_extreme)
-            _plant(values.reshape(-1), rounded(edges, md.dtype), random)
+            planted = rounded(_edge_values(problem, md.dtype, edges), md.dtype)
+            _plant(values.reshape(-1), planted, random)
         inputs[wire_name(name)] = laid_out(md, values, payload)  # which zeroes block padding
     return inputs
 
 
-def _edges(problem: Problem[Any], dtype: DType, is_wide: bool, is_extreme: bool) -> Array:
+def _edge_values(problem: Problem[Any], dtype: DType, edges: _Edges) -> Array:
+    is_mild, is_extreme = edges == _Edges.MILD, edges == _Edges.EXTREME
     if dtype.is_integer:
         limits = dtype.limits if dtype.bits <= 8 or is_extreme else ()
         return np.array([*limits, 0, 1, -1], np.longdouble)
-    magnitudes = [x for x in _WIDE if x <= dtype.largest] if is_wide else []
+    magnitudes = [] if is_mild else [x for x in _LARGE if x <= dtype.largest]
     if is_extreme and dtype.bits > 8:
         limits_of: Any = ml_dtypes.finfo(dtype.element)  # type: ignore[no-untyped-call]
         magnitudes += map(
             float, (limits_of.smallest_subnormal, limits_of.tiny, limits_of.max, np.inf)
         )
-    functions = (problem.spec, *problem.spec.post_ops) if is_wide else ()
+    functions = () if is_mild else (problem.spec, *problem.spec.post_ops)
     kinks = [x for function in functions for x in getattr(function, "parameters", ())]
     nan = [np.nan] * (is_extreme and dtype.bits >= 8)
     signed = (sign * float(x) for x in magnitudes for sign in (1, -1))

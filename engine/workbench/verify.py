@@ -16,6 +16,7 @@ from primd.engine.limits import Limits
 from primd.engine.reference.estimate import Estimate, distance
 from primd.engine.reference.layouts import laid_out, logical
 from primd.engine.reference.rounding import as_numbers, mismatches, rounded, unjudged
+from primd.engine.workbench.samples import initial_state
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
 from primd.schemas.wire import ACTUAL
@@ -23,7 +24,7 @@ from primd.schemas.wire import ACTUAL
 _WORST = 10
 _BYTES_PER_ELEMENT = 128  # the reference keeps a dozen or so float64 arrays of each tensor's size
 _SLOWDOWN = 30  # of the reference, against the kernels
-_CELL_OPERATIONS = 3 * 10**6  # that take as long as Python does over one step of an rnn
+_CELL_OPERATIONS = 3 * 10**6  # as slow as the reference's Python for one step of an rnn
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,7 @@ def verify(
             raise InvalidArgument(f"{found}; {hint}", field=ACTUAL + name if actual else "inputs")
     expected_inputs(problem, inputs)
     check_mask(problem, inputs)
-    state = {name: np.zeros(md.wire_shape, md.dtype.numpy) for name, md in problem.state.items()}
-    given = {**constants, **inputs, **state}
+    given = {**constants, **inputs, **initial_state(problem)}
     payloads = {
         wire_name(n): as_payload(wire_name(n), md, given[wire_name(n)])
         for n, md in problem.inputs.items()
@@ -113,19 +113,21 @@ def _judge(md: Memory, estimate: Estimate, payload: Array) -> Verdict:
         )
         for at in (np.unravel_index(flat, md.dims) for flat in worst)
     ]
-    # With the same elements and gaps, only the padding can differ, and ours is zero.
-    differing_bytes = (
-        laid_out(md, found, payload).ravel().view(np.uint8) != payload.ravel().view(np.uint8)
-        if md.is_blocked
-        else []
-    )
-    nonzero_padding = np.reshape(differing_bytes, (-1, md.dtype.size)).any(1).sum()
+    nonzero_padding = _nonzero_padding(md, found, payload)
     undecided = int(unjudged(estimate, md.dtype).sum())
     return Verdict(
-        int(wrong.sum() + nonzero_padding),
-        int(nonzero_padding),
+        int(wrong.sum()) + nonzero_padding,
+        nonzero_padding,
         undecided,
         md.count,
         float(errors.max(initial=0)),
         elements,
     )
+
+
+def _nonzero_padding(md: Memory, elements: Array, payload: Array) -> int:
+    """A copy with the same elements and gaps can differ only in its padding, which is zero."""
+    if not md.is_blocked:
+        return 0
+    own, given = (x.ravel().view(np.uint8) for x in (laid_out(md, elements, payload), payload))
+    return int(np.reshape(own != given, (-1, md.dtype.size)).any(1).sum())
