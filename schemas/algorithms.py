@@ -16,7 +16,7 @@ EltwiseName = Literal[
 ]  # fmt: skip
 BinaryName = Literal[
     "add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne", "select",
-    # Nor these.
+    # oneDNN has none of these.
     "power", "quotient", "mod", "fmod",
     "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right",
 ]  # fmt: skip
@@ -41,6 +41,11 @@ PARAMETERS: dict[str, dict[str, float | None]] = {
     "soft_relu": {"alpha": 1.0},
     "swish": {"alpha": 1.0},
 }
+
+
+def check_condition(alg: str, src2: object) -> None:
+    if src2 is not None and alg != "select":
+        raise FieldError(f"only select takes a condition, not {alg}; remove it", "src2")
 
 
 class EltwiseFunction(Model):

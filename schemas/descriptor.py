@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from primd.schemas.base import MAX_RANK, FieldError, Model, Size, Sizes
-from primd.schemas.dims import DeclaredExtent, Extent
+from primd.schemas.dims import DeclaredExtent, Extents
 from primd.schemas.dtype_names import DTYPE_NAMES, DTYPE_SPELLINGS
 from primd.schemas.errors import brief
 
@@ -24,20 +24,17 @@ DTypeName = Annotated[
 ]
 
 
-_Extents = Annotated[tuple[Extent, ...], Field(min_length=1, max_length=MAX_RANK)]
-
-
 class View(Model):
     """A box inside the parent that the rest of the descriptor describes."""
 
-    dims: _Extents
+    dims: Extents
     offsets: Sizes | None = None
 
 
 class Descriptor(Model):
     """A tensor's logical dims, element type and place in its buffer."""
 
-    dims: _Extents | None = None
+    dims: Extents | None = None
     dtype: DTypeName | None = None
     tag: Annotated[str, Field(max_length=96)] | None = None
     strides: Sizes | None = None
@@ -60,7 +57,7 @@ _DeclaredExtents = Annotated[tuple[DeclaredExtent, ...], Field(max_length=MAX_RA
 
 
 class InputDescriptor(Descriptor):
-    """That of a graph's input. A dim may be a name, and no dims at all is a scalar."""
+    """The descriptor of a graph's input. A dim may be a name, and no dims at all is a scalar."""
 
     dims: _DeclaredExtents | None = None
 
@@ -70,7 +67,7 @@ class InputDescriptor(Descriptor):
         return [n for n in dims if isinstance(n, str)]
 
     @model_validator(mode="after")
-    def _sizes_can_be_told(self) -> Self:
+    def _named_dims_and_scalars_are_plain(self) -> Self:
         is_blocked = self.tag is not None and not self.tag.isalpha()
         is_plain = not (self.strides or self.offset or self.view or is_blocked)
         if self.names and not is_plain:

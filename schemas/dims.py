@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pydantic import (
+    Field,
     PlainSerializer,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
-from primd.schemas.base import Size, suggestion
+from primd.schemas.base import MAX_RANK, Size, suggestion
 from primd.schemas.errors import brief
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -54,7 +55,8 @@ def size_of(text: str, sizes: Mapping[str, int]) -> int:
         return sizes[text]
     if len(text) > _MAX_TEXT or not re.search("[A-Za-z_]", text):
         raise unreadable
-    source = re.sub(r"\b(?=[A-Za-z_])", "_", text.strip())  # so that `in` is no keyword
+    # Each name gets a leading underscore, so that a dim named `in` is no Python keyword.
+    source = re.sub(r"\b(?=[A-Za-z_])", "_", text.strip())
     try:
         return value(ast.parse(source, mode="eval").body)
     except SyntaxError:
@@ -101,6 +103,7 @@ def spelled(dim: object) -> int | str:
 
 OR_NAMED = (WrapValidator(_evaluated), PlainSerializer(spelled))
 Extent = Annotated[Size, *OR_NAMED]
+Extents = Annotated[tuple[Extent, ...], Field(min_length=1, max_length=MAX_RANK)]
 DeclaredExtent = Annotated[
     Size, WrapValidator(_declared, json_schema_input_type=Size | str), PlainSerializer(spelled)
 ]

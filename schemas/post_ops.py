@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationInfo, model_validator
 
-from primd.schemas.algorithms import BinaryAlg, EltwiseFunction
+from primd.schemas.algorithms import BinaryAlg, EltwiseFunction, check_condition
 from primd.schemas.base import F32, FieldError, Mask, Model, integer_range, suggestion
 from primd.schemas.descriptor import DTypeName, Md
 from primd.schemas.errors import brief
@@ -28,8 +28,7 @@ class BinaryPostOp(Model):
     def _one_spelling(self) -> Self:
         if self.src1 is not None and (self.mask is not None or self.dtype is not None):
             raise FieldError("src1 and mask or dtype both describe the operand; keep one", "src1")
-        if self.src2 is not None and self.alg != "select":
-            raise FieldError(f"only select takes a condition, not {self.alg}; remove it", "src2")
+        check_condition(self.alg, self.src2)
         return self
 
 
@@ -51,7 +50,7 @@ class SumPostOp(Model):
     kind: Literal["sum"]
     scale: F32 = 1.0
     zero_point: Annotated[int, *integer_range(-(2**31), 2**31 - 1)] = 0
-    dtype: DTypeName | None = None  # that dst's bytes are read as
+    dtype: DTypeName | None = None  # dst's bytes are read as this dtype
 
 
 AnyPostOp = EltwisePostOp | BinaryPostOp | PreluPostOp | SumPostOp

@@ -34,13 +34,13 @@ class Argument(TensorInfo):
     broadcast: str | None = None
 
 
-class ToProblem(BaseModel):
+class WithAssumptions(BaseModel):
     assumed: list[str] | None = Field(
         None, description="What a problem string left open, or said and was not obeyed."
     )
 
 
-class Description(ToProblem):
+class Description(WithAssumptions):
     id: str
     kind: str
     impl: str
@@ -60,7 +60,7 @@ class Output(TensorInfo):
     parameters: dict[str, int] | None = None
 
 
-class Outputs(ToProblem):
+class Outputs(WithAssumptions):
     outputs: list[Output]
     verbose: list[str]
     parameters: dict[str, int] | None = Field(
@@ -92,7 +92,7 @@ class Timing(BaseModel):
     high_ms: float = Field(description="A tenth of the runs were slower.")
 
 
-class Comparison(ToProblem):
+class Comparison(WithAssumptions):
     fused: Timing
     chained: Timing
     speedup: float
@@ -214,7 +214,7 @@ class Verdict(BaseModel):
     worst: list[JudgedElement]
 
 
-class Verification(ToProblem):
+class Verification(WithAssumptions):
     ok: bool
     outputs: dict[str, Verdict]
 
@@ -237,7 +237,7 @@ class Peak(BaseModel):
     gb_per_second: float = Field(description="Read and written by a large copy.")
 
 
-class Benchmark(Timing, ToProblem):
+class Benchmark(Timing, WithAssumptions):
     verbose: list[str] = Field(description="The lines of one more execution.")
     steps: list[StepTiming] | None = Field(None, description="With `by_step`.")
     peak: Peak | None = None

@@ -21,11 +21,12 @@ from primd.engine.limits import Limits
 from primd.schemas.base import suggestion
 from primd.schemas.descriptor import InputDescriptor
 from primd.schemas.errors import Damaged, InvalidArgument, Unsupported, brief
+from primd.schemas.ops.base import ATTRIBUTES
 from primd.schemas.ops.graph import GraphSpec
 
 
 def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
-    for field in ("post_ops", "scales", "zero_points"):
+    for field in ATTRIBUTES:
         if getattr(spec, field):
             raise Unsupported(f"a graph has no {field} of its own; put them on a step", field=field)
     outputs = set(spec.outputs)

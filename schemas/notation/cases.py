@@ -5,9 +5,9 @@ import re
 
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.notation import attributes, depthwise, rnn, sdpa
+from primd.schemas.notation import attributes, depthwise, post_ops, rnn, sdpa
 from primd.schemas.notation.command import Case
-from primd.schemas.notation.directions import OF_BENCHDNN
+from primd.schemas.notation.directions import OF_BENCHDNN, make_backward
 from primd.schemas.notation.draft import Draft, Json
 from primd.schemas.notation.drivers import ATTRIBUTES, DRIVERS, UNSUPPORTED
 from primd.schemas.notation.tokens import extended_real, integer, real
@@ -45,7 +45,7 @@ def read(case: Case) -> tuple[Json, list[str]]:
     flags = options.get("flags", "")
     attributes.add_flags(draft, flags, is_backward=bool(direction))
     if direction:
-        attributes.add_direction(draft, direction, flags, options.get("alg", ""))
+        make_backward(draft, direction, flags, options.get("alg", ""))
     second = depthwise.take(draft, options)
     for name in (*ATTRIBUTES, "runtime_dims_masks", "runtime-dim-mask"):
         if name in options:
@@ -67,7 +67,7 @@ def _describe(draft: Draft, options: dict[str, str]) -> None:
 
 
 def _direction(options: dict[str, str]) -> str | None:
-    """That of a backward pass, by the name that a verbose line has for it."""
+    """A backward direction as a verbose line names it, or None for a forward pass."""
     given = options.get("dir", options.get("prop", "FWD_B")).upper()
     if given not in (choices := ("FWD_B", "FWD_D", "FWD_I", *OF_BENCHDNN)):
         raise InvalidArgument(f"there is no direction {brief(given)}; {suggestion(given, choices)}")
@@ -84,7 +84,7 @@ def _set_options(draft: Draft, options: dict[str, str]) -> None:
     kind, into = draft.kind, draft.options
     if kind == "eltwise":
         alpha, beta = (extended_real(options.get(name, "0")) for name in ("alpha", "beta"))
-        into |= attributes.eltwise_function(draft, options.get("alg", "relu"), alpha, beta)
+        into |= post_ops.eltwise_function(draft, options.get("alg", "relu"), alpha, beta)
     elif alg := options.get("alg", _DEFAULT_ALGS.get(kind)):
         draft.set_alg(alg)
     into |= {name: real(options[name]) for name in ("p", "eps") if name in options}

@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 
 def first_driver(arguments: Iterable[str]) -> str | None:
-    """It also takes the options that come before it."""
+    """The first driver that is named. The options before it are its own too."""
     names = (word[2:] for word in arguments if word.startswith("--"))
     return next((name for name in names if name in DRIVERS), None)
 
@@ -42,7 +42,7 @@ class Command:
     def __init__(self, driver: str) -> None:
         self.driver = driver
         self.harness: dict[str, str] = {}  # the options that describe no problem, such as mode
-        self.unused: dict[str, None] = {}  # the options that no shape has followed yet
+        self.unused: dict[str, None] = {}  # in order, the options that no shape has followed yet
         self._choices: dict[str, list[str]] = {}
         self._has_shape = False
 
@@ -74,7 +74,7 @@ class Command:
             self._switch_to(name)
         elif name == "reset":
             self._choices = {}
-            self.harness.pop("match", None)  # which alone of those is a driver's own
+            self.harness.pop("match", None)  # the one harness option that --reset clears
         elif (dashed := name.replace("_", "-")) in HARNESS:
             self.harness[dashed] = value
             self.unused[dashed] = None

@@ -15,7 +15,7 @@ BETWEEN = "src_fused"  # a verbose line's label for the tensor between the two
 
 
 def take(draft: Draft, given: dict[str, str]) -> Draft | None:
-    """The second convolution, if there is one. Its attributes leave `given`."""
+    """The second convolution, if there is one. Its attributes are removed from `given`."""
     key = next((name for name in ("attr-post-ops", "post_ops") if name in given), "")
     if not (found := _POST_OP.search(given.get(key, "").strip("'\""))):
         return None

@@ -82,7 +82,7 @@ class Draft:
             self.assumed.append(f"mean and variance are row-major, in the place of {brief(tag)}")
 
     def complete_dims(self) -> None:
-        """Those that depend on an option or a layout."""
+        """Works out the dims that depend on an option or a layout."""
         if self.kind in ("concat", "gather"):
             self.dims["dst"] = self._joined_dims()
             self.mds.setdefault("dst", {})

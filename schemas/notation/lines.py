@@ -7,7 +7,7 @@ from typing import NamedTuple
 from primd.schemas.errors import InvalidArgument
 
 MARKER = re.compile(r"(?:mkldnn|dnnl|onednn)\\?_verbose,")
-HEAD = re.compile(
+_HEAD = re.compile(
     r"(?:v[0-9]++,)?(?:[0-9]++(?:[.,][0-9]++)?,)?(?:(primitive|graph|ukernel|common),)?([a-z_:]*)"
 )
 _TIME = re.compile(
@@ -53,7 +53,7 @@ def cleaned(text: str) -> str:
 
 def operation(text: str) -> tuple[str, str, str]:
     """The API, the operation and the remaining fields of what follows a marker."""
-    head = HEAD.match(text)
+    head = _HEAD.match(text)
     assert head  # every part of it is optional
     return head[1] or "primitive", head[2], text[head.end() + 1 :]
 

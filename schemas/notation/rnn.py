@@ -18,7 +18,8 @@ LABELS = {
 }
 _FLOATS = re.compile(r"(f32|bf16|f16)(f32)?")
 _BYTES = re.compile(r"(f32|[su]8)([su]8)(f32|[su]8)(f32|[su]8)")
-_PER_GATE_AND_CHANNEL = {"weights_layer": 24, "weights_iter": 24, "weights_projection": 8}
+# Over the gates and the output channels. A projection has no gates.
+_PER_OC_MASKS = {"weights_layer": 0b11000, "weights_iter": 0b11000, "weights_projection": 0b1000}
 
 
 def from_benchdnn(draft: Draft, options: dict[str, str]) -> None:
@@ -66,8 +67,7 @@ def from_line(draft: Draft, words: dict[str, str], *, is_backward: bool) -> None
     for name in ("src_layer", "weights_layer", "weights_iter", *implied):
         draft.mds.setdefault(name, {})
     _add_dims(draft)
-    if "rnn_data_qparams" in words:
-        words.pop("rnn_data_qparams")
+    if words.pop("rnn_data_qparams", None) is not None:
         _quantize(draft, {})
     _note_flags(draft, words.pop("flags", ""), is_backward)
 
@@ -101,7 +101,7 @@ def _dtypes(configuration: str) -> dict[str, str]:
         states = dict(
             zip(("src_iter", "src_layer", "dst_iter", "dst_layer"), found.groups(), strict=True)
         )
-        return dtypes | states | dict.fromkeys(_PER_GATE_AND_CHANNEL, "s8")
+        return dtypes | states | dict.fromkeys(_PER_OC_MASKS, "s8")
     if not (found := _FLOATS.fullmatch(configuration)):
         raise InvalidArgument(
             f"--cfg={brief(configuration)} is not known; use f32, bf16 or u8u8u8u8"
@@ -144,7 +144,7 @@ def _quantize(draft: Draft, scaling: dict[str, str]) -> None:
         if policy not in ("", "none", "common", "per_tensor", "per_oc"):
             raise InvalidArgument(f"there is no scaling {brief(policy)}; use common or per_oc")
         if md.get("dtype") in ("u8", "s8"):
-            scales[name] = _PER_GATE_AND_CHANNEL[name] if policy == "per_oc" else 0
+            scales[name] = _PER_OC_MASKS[name] if policy == "per_oc" else 0
             zero_points |= {name: 0} if md["dtype"] == "u8" else {}
     if scales:
         draft.assumed.append("the scales are inputs, and are the reciprocals of oneDNN's")

@@ -61,7 +61,7 @@ def _pooling(text: str) -> Shape:
 
 
 def _rnn(text: str) -> Shape:
-    """Its dims wait for its options, so meanwhile its sizes are one of those."""
+    """The options decide its tensors. Until they are read, the option "sizes" holds the entries."""
     entries = Entries(text, "l t mb sic slc dhc dic")
     sizes = {name: entries.integer(name, n) for name, n in (("l", 1), ("t", 1), ("mb", 2))}
     sizes["sic"] = entries.integer("sic")
@@ -83,7 +83,7 @@ def _resampling(text: str) -> Shape:
 
 
 def _by_channel(text: str, scalars: str) -> Shape:
-    """For normalizations and lrn. Past five dims, primd's own lines have 2x3x... for mb2ic3..."""
+    """For normalizations and lrn. Entries name up to five dims, so primd writes more as 2x3x..."""
     dims_with_x = _DIMS_WITH_X.search(text.partition("n")[0])
     entries = Entries(
         text.replace(dims_with_x[0], "") if dims_with_x else text, f"mb ic {scalars}", "i"
@@ -159,8 +159,8 @@ def _concat(text: str) -> Shape:
     return Shape({f"src.{i}": dims for i, dims in enumerate(sources)}, {})
 
 
-def _any_notation(text: str) -> Shape:
-    """The earliest lines gave these as mb2ic3ih4iw5 too."""
+def _same_src_and_dst(text: str) -> Shape:
+    """Dims such as 2x3x4x5, or mb2ic3ih4iw5 as in the earliest lines."""
     if text.startswith("mb"):
         return _by_channel(text, "")
     return Shape(dict.fromkeys(("src", "dst"), shapes(text, 1, 1)[0]), {})
@@ -188,8 +188,8 @@ READERS: dict[str, Callable[[str], Shape]] = {
     "rnn": _rnn,
     "scatter": lambda text: _listed(text, src=0, indices=1, updates=2, dst=0),
     "top_k": lambda text: _listed(text, src=0, dst=1, dst_indices=1),
-    "cumulative": _any_notation,
     **dict.fromkeys(
-        ("eltwise", "layer_normalization", "reorder", "shuffle", "softmax", "sum"), _any_notation
+        ("cumulative", "eltwise", "layer_normalization", "reorder", "shuffle", "softmax", "sum"),
+        _same_src_and_dst,
     ),
 }

@@ -58,7 +58,7 @@ def shapes(text: str, least: int, most: int) -> list[list[int]]:
 
 
 def entries(text: str, allowed: str) -> dict[str, str]:
-    """An n starts the problem's name, unless the first is an allowed entry."""
+    """By name. An n starts the problem's name; if n is an allowed entry, the second one does."""
     found: dict[str, str] = {}
     text, at, names = text.lstrip("_"), 0, allowed.split()
     while at < len(text) and (text[at] != "n" or ("n" in names and "n" not in found)):

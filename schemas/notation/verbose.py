@@ -4,8 +4,8 @@ import re
 
 from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
-from primd.schemas.notation import attributes, depthwise, descriptors, rnn
-from primd.schemas.notation.directions import DIRECTIONS
+from primd.schemas.notation import attributes, depthwise, descriptors, post_ops, rnn
+from primd.schemas.notation.directions import DIRECTIONS, make_backward
 from primd.schemas.notation.draft import Draft, Json, abridged
 from primd.schemas.notation.lines import Entry
 from primd.schemas.notation.shapes import READERS
@@ -70,7 +70,7 @@ def read(entry: Entry) -> tuple[Json, list[str]]:
     if is_backward and "gradients" in words:  # primd's own, where the direction does not tell
         draft.options["gradients"] = words.pop("gradients").split("+")
     elif is_backward:
-        attributes.add_direction(draft, entry.propagation, flags, alg)
+        make_backward(draft, entry.propagation, flags, alg)
     second = depthwise.take(draft, words)
     for name in ("oscale", "attr-oscale"):
         if name in words:
@@ -104,7 +104,7 @@ def _read_options(draft: Draft, words: dict[str, str]) -> None:
     if kind == "eltwise":
         draft.assumed += ["alpha and beta are 0"] * ("alpha" not in words)
         alpha, beta = (extended_real(words.pop(name, "0")) for name in ("alpha", "beta"))
-        options |= attributes.eltwise_function(draft, words.pop("alg", ""), alpha, beta)
+        options |= post_ops.eltwise_function(draft, words.pop("alg", ""), alpha, beta)
     elif kind == "softmax" and "inf_as_zero" in words:
         options["inf_as_zero"] = words.pop("inf_as_zero") != "0"
     elif kind == "cumulative":
@@ -137,7 +137,7 @@ def _read_options(draft: Draft, words: dict[str, str]) -> None:
 
 
 def _flags(text: str) -> str:
-    """They were a bit mask, at first."""
+    """As letters. The earliest lines gave a bit mask."""
     if not text.isdecimal():
         return text
     if (mask := integer(text)) >= 8:
@@ -146,7 +146,7 @@ def _flags(text: str) -> str:
 
 
 def _read_output_scale(draft: Draft, text: str) -> None:
-    """It scaled the product, as a scale on a factor does now."""
+    """The older oscale multiplied the product, and so is a scale on one of its factors."""
     mask, colon, value = text.strip(";").partition(":")
     owner = "wei" if "weights" in draft.dims else "src"
     policy = "per_oc" if owner == "wei" and mask != "0" else mask

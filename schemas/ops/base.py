@@ -1,10 +1,10 @@
 """The fields that every kind of primitive has."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from primd.schemas.base import Model, Positive, integer_range
+from primd.schemas.base import FieldError, Model, Positive, integer_range
 from primd.schemas.descriptor import Md
 from primd.schemas.post_ops import MAX_POST_OPS, PostOp
 from primd.schemas.quantization import MaskOrQuantization
@@ -14,25 +14,16 @@ _ByArgument = Annotated[
     dict[str, MaskOrQuantization], Field(description="Argument -> mask over its dims.")
 ]
 
+ATTRIBUTES = ("post_ops", "scales", "zero_points")
 _VIEWS = ("broadcast", "reshape", "slice", "transpose")
 _WIDE_KINDS = (
-    *(
-        "binary",
-        "concat",
-        "cumulative",
-        "eltwise",
-        "gather",
-        "gather_elements",
-        "gradient",
-        "graph",
-    ),
-    *("iota", "pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k"),
-    *_VIEWS,
-)
+    "binary", "concat", "cumulative", "eltwise", "gather", "gather_elements", "gradient", "graph",
+    "iota", "pad", "prelu", "reorder", "scatter", "shuffle", "split", "sum", "top_k", *_VIEWS,
+)  # fmt: skip
 _F64_KINDS = (
-    *("convolution", "deconvolution", "inner_product", "matmul", "pooling", "softmax"),
-    *("batch_normalization", "group_normalization", "layer_normalization"),
-)
+    "convolution", "deconvolution", "inner_product", "matmul", "pooling", "softmax",
+    "batch_normalization", "group_normalization", "layer_normalization",
+)  # fmt: skip
 
 
 class Spec(Model):
@@ -59,6 +50,15 @@ class Spec(Model):
     def takes_narrow_dtypes(self) -> bool:
         """Whether its src, weights and dst may be 4-bit or e8m0."""
         return self.kind in ("inner_product", "matmul", "reorder", *_VIEWS)
+
+
+class SpecWithoutAttributes(Spec):
+    @model_validator(mode="after")
+    def _has_no_attributes(self) -> Self:
+        for name in ATTRIBUTES:
+            if getattr(self, name):
+                raise FieldError(f"a {self.kind} has no {name}; add a step for them", name)
+        return self
 
 
 class UnarySpec(Spec):

@@ -2,8 +2,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from primd.schemas.algorithms import BinaryAlg
-from primd.schemas.base import FieldError
+from primd.schemas.algorithms import BinaryAlg, check_condition
 from primd.schemas.descriptor import Md
 from primd.schemas.ops.base import Spec
 
@@ -20,6 +19,5 @@ class BinarySpec(Spec):
 
     @model_validator(mode="after")
     def _condition_is_for_select(self) -> Self:
-        if self.src2 is not None and self.alg != "select":
-            raise FieldError(f"only select takes a condition, not {self.alg}; remove it", "src2")
+        check_condition(self.alg, self.src2)
         return self

@@ -1,13 +1,11 @@
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from primd.schemas.base import MAX_RANK, FieldError
+from primd.schemas.base import FieldError
 from primd.schemas.descriptor import Md
-from primd.schemas.dims import Extent
+from primd.schemas.dims import Extents
 from primd.schemas.ops.base import UnarySpec
-
-_Widths = Annotated[tuple[Extent, ...], Field(min_length=1, max_length=MAX_RANK)]
 
 
 class PadSpec(UnarySpec):
@@ -15,8 +13,8 @@ class PadSpec(UnarySpec):
 
     kind: Literal["pad"]
     alg: Literal["constant", "edge", "reflect", "wrap"] = "constant"
-    padding_l: _Widths
-    padding_r: _Widths | None = None
+    padding_l: Extents
+    padding_r: Extents | None = None
     value: Md | None = None
 
     @model_validator(mode="after")

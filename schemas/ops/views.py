@@ -7,22 +7,15 @@ from pydantic import Field, model_validator
 from primd.schemas.base import MAX_RANK, Axis, FieldError, integer_range
 from primd.schemas.descriptor import Md
 from primd.schemas.dims import OR_NAMED, Extent
-from primd.schemas.ops.base import Spec
+from primd.schemas.ops.base import Spec, SpecWithoutAttributes
 
 _Index = Annotated[int, *integer_range(-(2**63), 2**63), *OR_NAMED]
 _ExtentOrRest = Annotated[int, *integer_range(-1, 2**48), *OR_NAMED]
 _UP_TO_MAX_RANK = Field(max_length=MAX_RANK)
 
 
-class ViewSpec(Spec):
+class ViewSpec(SpecWithoutAttributes):
     src: Md | None = None
-
-    @model_validator(mode="after")
-    def _computes_nothing(self) -> Self:
-        for name in ("post_ops", "scales", "zero_points"):
-            if getattr(self, name):
-                raise FieldError(f"a {self.kind} has no {name}; add a step for them", name)
-        return self
 
 
 class ReshapeSpec(ViewSpec):
