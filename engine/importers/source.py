@@ -37,19 +37,19 @@ class Source(Protocol):
 
     @property
     def size_names(self) -> Sequence[str]:
-        """Of the free dims. A name may repeat."""
+        """The name of each free dim. A name may repeat."""
 
     @property
     def trial_sizes(self) -> Sequence[Dims]:
-        """For the plans that pack the weights, and trace the graph, before any call."""
+        """Sizes to plan at before any call, which packs the weights and traces the graph."""
 
     def sizes(self, inputs: Inputs) -> Dims:
-        """Refuses inputs that do not suit."""
+        """The size of each free dim in a call. Refuses inputs that do not suit."""
 
     def forgives(self, refusal: InvalidArgument) -> bool:
-        """Whether a refusal of the trial sizes may say nothing of other calls."""
+        """Whether calls may still succeed after this refusal of the trial sizes."""
 
     def read(self, sizes: Sequence[int], evaluate: Evaluate) -> Reading: ...
 
     def constant(self, name: str) -> Constant:
-        """Loads a deferred one."""
+        """Loads a constant that a reading left deferred."""

@@ -31,7 +31,8 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
             raise Unsupported(f"a graph has no {field} of its own; put them on a step", field=field)
     outputs = set(spec.outputs)
     diffs = {DIFF + name for name in (*outputs, *spec.gradients) if spec.gradients}
-    given = sorted({*spec.inputs, *(spec.constants.keys() | args.known.keys() - outputs) - diffs})
+    undeclared = (spec.constants.keys() | (args.known.keys() - outputs)) - diffs
+    given = sorted({*spec.inputs, *undeclared})
     if ADDEND in given or ADDEND in outputs:
         message = f"{ADDEND!r} names an argument; call the value otherwise"
         raise InvalidArgument(message, field="inputs")
@@ -64,12 +65,13 @@ def infer(spec: GraphSpec, args: Signature) -> GraphSpec:
         "inputs": descriptors,
         "constants": constants,
         "steps": reader.documents(),
+        "dims": {},
+        "state": dict(sorted(spec.state.items())),
     }
-    canonical |= {"dims": {}, "state": dict(sorted(spec.state.items()))}
     if spec.gradients:
         canonical["gradients"] = checked_gradients(spec.gradients, inputs)
-        for name in sorted(diffs & reader.values.keys()):
-            message = f"{brief(name)} is the name of a gradient; call the value otherwise"
+        if taken := diffs & reader.values.keys():
+            message = f"{brief(min(taken))} is the name of a gradient; call the value otherwise"
             raise InvalidArgument(message, field="gradients")
     spec = spec.model_copy(update=canonical)
     problem = Problem(spec, args.inputs, args.outputs, steps=reader.steps)

@@ -32,7 +32,7 @@ class _Checked:
 
     given: Spec
     problem: Problem[Spec]
-    results: Mapping[str, Memory]  # the problem's outputs, but for those of rank 0
+    results: Mapping[str, Memory]  # the problem's outputs, with a rank of 0 restored
     reads_rank_0: bool
 
     @cached_property
@@ -48,13 +48,14 @@ class _Checked:
 
 class StepReader:
     def __init__(self, values: dict[str, Memory], sizes: Mapping[str, int], limits: Limits) -> None:
-        """`values` has the inputs and constants, and gains each result. `sizes` go by name."""
+        """`values` has the inputs and constants, and gains each result. `sizes` is by dim name."""
         self.values, self._sizes, self._limits = values, sizes, limits
         self.steps: list[Step] = []
-        self._read: list[_Checked] = []
+        self._checked_steps: list[_Checked] = []
         self._by_content: dict[Hashable, _Checked] = {}
 
     def add(self, index: int, step: Json) -> None:
+        """A refusal names the step by its `index`."""
         try:
             self.append(step)
         except Refusal as refusal:
@@ -63,7 +64,7 @@ class StepReader:
             raise refusal.within(f"steps.{index}", place) from None
 
     def append(self, step: Json, origin: str = "") -> None:
-        """As `add`, for an importer that says itself where a refusal arose."""
+        """As `add`, but the caller must say which step a refusal is about."""
         checked, names = self._checked(step), step["args"]
         results = {}
         for argument, md in checked.results.items():
@@ -74,11 +75,11 @@ class StepReader:
                 results[name] = md
         self.values.update(results)
         self.steps.append(Step(checked.problem, names, origin))
-        self._read.append(checked)
+        self._checked_steps.append(checked)
 
     def documents(self) -> tuple[Json, ...]:
         """The steps in their canonical spelling."""
-        pairs = zip(self._read, self.steps, strict=True)
+        pairs = zip(self._checked_steps, self.steps, strict=True)
         return tuple({**checked.document, "args": step.args} for checked, step in pairs)
 
     def _checked(self, step: Json) -> _Checked:

@@ -20,7 +20,7 @@ def gradients_of(direction: str, inputs: Collection[str]) -> list[str]:
     """Those of a forward pass's `inputs` that get a gradient. "scales.src" is no "scale"."""
     prefixes = {"backward_data": _DATA, "backward_weights": _PARAMETERS}
     wanted = prefixes.get(direction, _DATA + _PARAMETERS)
-    return [name for name in inputs if name.startswith(wanted) and "scales." not in name]
+    return [name for name in inputs if name.startswith(wanted) and not name.startswith("scales.")]
 
 
 def direction_of(gradients: Collection[str]) -> str:

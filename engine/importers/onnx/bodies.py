@@ -104,10 +104,10 @@ class Body:
         return Body(inputs, outputs, {}, *_ordered(nodes, set(inputs), outputs)).closed()
 
     def closed(self) -> "Body":
-        """Itself, if it reads nothing from around it."""
-        for name in self.captured:
-            message = f"no node, input or initializer gives {brief(name)}; export the model again"
-            raise InvalidArgument(message)
+        """Returns itself, or refuses if it reads a name that it does not define."""
+        if self.captured:
+            message = f"no node, input or initializer gives {brief(self.captured[0])}"
+            raise InvalidArgument(f"{message}; export the model again")
         return self
 
     @cached_property

@@ -55,7 +55,7 @@ def dims_of(tensor: TensorProto) -> Dims:
 
 
 def array_of(tensor: TensorProto, payload: memoryview | None = None) -> Array:
-    """Of a tensor that holds its own data, or whose `raw_data` is `payload`. 4 bits stay packed."""
+    """The data that the tensor holds, or else `payload` as its `raw_data`. 4 bits stay packed."""
     assert tensor.data_location != TensorProto.EXTERNAL, "the library would open any path"
     md = memory_of(tensor)
     try:

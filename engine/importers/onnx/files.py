@@ -39,9 +39,8 @@ class OnnxFile:
                     found = merge_except(model.graph.initializer.add(), tensor, "raw_data", limits)
                     self._payloads.append(found[-1] if found else None)
         except DecodeError:
-            fault = (
-                "is cut off or damaged" if bytes(content[:1]) == b"\x08" else "is not an ONNX model"
-            )
+            starts_as_a_model = bytes(content[:1]) == b"\x08"  # the key of ir_version
+            fault = "is cut off or damaged" if starts_as_a_model else "is not an ONNX model"
         else:
             if model.HasField("graph") and model.opset_import:
                 return
@@ -90,7 +89,7 @@ def parse_stored(content: memoryview) -> ModelProto:
 
 
 def weight_id(tensor: TensorProto) -> str | None:
-    """Of a tensor that `move_weights` has moved."""
+    """The id that `move_weights` stored a tensor under. None if it holds its own data."""
     is_moved = tensor.data_location == TensorProto.EXTERNAL
     return _location(tensor) if is_moved else None
 

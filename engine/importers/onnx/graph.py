@@ -31,7 +31,7 @@ class Graph:
         self, names: Iterable[str], limits: Limits, evaluate: Evaluate, *, exact: bool
     ) -> None:
         """`names` are those of the model's inputs and outputs. `exact` rules Winograd out."""
-        # Of the node that is being lowered.
+        # These three describe the node that is being lowered.
         self.label, self.opset, self.output_count = "", 0, 1
         self.limits, self.exact, self._evaluate = limits, exact, evaluate
         self._prefix = "%" + max((re.findall("^%*", name)[0] for name in names), default="")
@@ -100,6 +100,7 @@ class Graph:
     def numbers(self, value: Value) -> list[Any]:
         """The elements of a value that decides a shape. They may be traced sizes."""
         source = value.origin.inputs.get("src")
+        # A traced size that was cast to a float is still that size, and need not be computed.
         if value.origin.kind == "reorder" and len(value.origin.inputs) == 1 and source:
             is_size = source.known is not None and arithmetic.is_traced(source.known)
             value = source if is_size and value.dtype in (DType.f32, DType.f64) else value
@@ -114,11 +115,11 @@ class Graph:
         return number
 
     def reading(self, outputs: Mapping[str, Value]) -> Reading:
-        """It has all of the model's inputs."""
+        """The steps that give `outputs`. Its problem has all of the model's inputs."""
         return self._reading(*self._needed(outputs), self._inputs)
 
     def document(self, outputs: Mapping[str, Value]) -> tuple[Json, Reading]:
-        """The same, also as a graph's spec. No size may be traced."""
+        """`reading`, and the same as a graph's spec. No size may be traced."""
         indices, renamed = self._needed(outputs)
         problem, constants = reading = self._reading(indices, renamed, self._inputs)
         steps = zip(indices, problem.steps, strict=True)
@@ -131,15 +132,18 @@ class Graph:
         }, reading
 
     def _computed(self, value: Value) -> Array:
-        """By the engine. The trace then holds only at the sizes that went into it."""
+        """Has the engine run its steps. The trace then holds only at the sizes that they used."""
         part = self._reading(*self._needed({f"{self._prefix}result": value}), {})
         sizes = tuple(x.values for x in part.constants.values() if isinstance(x, Sizes))
         for size in traced_in((*part.problem.parts, sizes)):
-            int(size)
+            int(size)  # which leaves a guard
         return self._evaluate(part)
 
     def _needed(self, outputs: Mapping[str, Value]) -> tuple[list[int], dict[str, str]]:
-        """The steps that the outputs depend on, and the outputs' names by those of their values."""
+        """The steps that the outputs depend on, and a map from a value's name to its output's.
+
+        An output that no step writes, or whose value is another output too, gets a copy.
+        """
         renamed: dict[str, str] = {}
         for name, value in outputs.items():
             while value.name not in self._writers or value.name in renamed:

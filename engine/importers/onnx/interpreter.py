@@ -98,10 +98,10 @@ class Interpreter:
         md = memory_of(tensor)
         if id := weight_id(tensor):
             return self._graph.weight(id, md.dims, md.dtype)
-        if md.dtype.is_sent_as_bytes:  # too small to be worth keeping so
+        if md.dtype.is_sent_as_bytes:  # too small to be worth keeping packed
             values = numpy_helper.to_array(tensor).astype(np.float32)
-            holder = {DType.e8m0: DType.f32, DType.f4_e2m1: DType.f8_e4m3}.get(md.dtype, DType.s8)
-            return self._graph.constant(values, holder)
+            wider = {DType.e8m0: DType.f32, DType.f4_e2m1: DType.f8_e4m3}.get(md.dtype, DType.s8)
+            return self._graph.constant(values, wider)
         return self._graph.constant(array_of(tensor), md.dtype)
 
 

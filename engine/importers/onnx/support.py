@@ -12,7 +12,7 @@ from primd.engine.importers.onnx.operators import LOWERINGS
 from primd.engine.importers.onnx.registry import Lowering
 from primd.schemas.errors import InvalidArgument, Unsupported, brief
 
-FIRST_OPSET, LAST_OPSET = 7, 29  # from NumPy's broadcasting, to the last that has been tested
+FIRST_OPSET, LAST_OPSET = 7, 29  # 7 brought NumPy's broadcasting; none past 29 is tested
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "precision", "to")
 
 
@@ -63,10 +63,8 @@ def check(model: ModelProto, body: Body) -> None:
             "export it with one of those"
         )
     own = {(x.domain, x.name, x.overload) for x in model.functions}
-    declared = [x for x in model.graph.input if x.name not in body.initializers] + [
-        *model.graph.output
-    ]
-    lacking = [*_lacking_types(declared), *lacking_in(body, own)]
+    inputs = [x for x in model.graph.input if x.name not in body.initializers]
+    lacking = [*_lacking_types([*inputs, *model.graph.output]), *lacking_in(body, own)]
     lacking += ["sparse initializers"] * bool(model.graph.sparse_initializer)
     for function in model.functions:
         lacking += lacking_in(Body.of_function(function, opsets, {}), own, is_complete=False)
@@ -83,9 +81,10 @@ def refuse(lacking: Iterable[str]) -> None:
 def lacking_in(
     body: Body, own: Container[object], outer: Mapping[str, int] = {}, *, is_complete: bool = True
 ) -> Iterator[str]:
-    """`own` has the model's functions. The nodes of those get some attributes only when called.
+    """What `body` uses and primd lacks. `own` has the keys of the model's own functions.
 
-    `outer` has the types of the narrow initializers around a branch.
+    `outer` has the types of the narrow initializers around a branch. A function's body is not
+    complete until a call gives it its attributes.
     """
     types = {name: x.data_type for name, x in body.initializers.items()}
     yield from _lacking_elements(x for x in types.values() if x not in WEIGHT_DTYPES)

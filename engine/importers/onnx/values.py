@@ -53,16 +53,16 @@ class Value:
     @property
     def scalar(self) -> float | None:
         """Its one element, if that is known and is no traced size."""
-        is_number = self.known is not None and not arithmetic.is_traced(self.known)
-        return (
-            self.known.item() if self.known is not None and is_number and self.count == 1 else None
-        )
+        if self.known is None or arithmetic.is_traced(self.known) or self.count != 1:
+            return None
+        number: float = self.known.item()
+        return number
 
     def axis(self, axis: int) -> int:
         return checked_axis(int(axis), self.rank)
 
     def like(self, other: "Value | float") -> "Value":
-        """A number beside a 16-bit float keeps the precision of f32."""
+        """`other` as a value. A number takes this value's dtype, but f32 beside a 16-bit float."""
         if isinstance(other, Value):
             return other
         is_short = self.dtype in (DType.f16, DType.bf16)

@@ -53,6 +53,7 @@ def attention(
         _by_head(x, n) for x, n in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads))
     )
     queries, past = query.dims[2], past_key.dims[2] if past_key else 0
+    # The attention kind's causal diagonal starts at the top left, or ends at the bottom right.
     meets_a_corner = not (is_causal and past_key) or key.dims[2] == queries
     if past_key and past_value:
         key, value = concatenate([past_key, key], 2), concatenate([past_value, value], 2)
@@ -88,17 +89,14 @@ def _in_steps(
 
     def for_each_head(x: Value) -> Value:
         _, key_heads, *rest = x.dims
+        if key_heads == heads:
+            return x
         groups = x.reshape((batch, key_heads, 1, *rest))
-        return (
-            x
-            if key_heads == heads
-            else groups.broadcast_to((batch, key_heads, heads // key_heads, *rest)).reshape(
-                (batch, heads, *rest)
-            )
-        )
+        repeated = groups.broadcast_to((batch, key_heads, heads // key_heads, *rest))
+        return repeated.reshape((batch, heads, *rest))
 
-    turned = for_each_head(key).transpose((0, 1, 3, 2))
-    scores = g.step("matmul", {"src": query, "weights": turned}, dtype=DType.f32)
+    transposed = for_each_head(key).transpose((0, 1, 3, 2))
+    scores = g.step("matmul", {"src": query, "weights": transposed}, dtype=DType.f32)
     scores *= int(depth) ** -0.5 if scale is None else scale
     scores = (scores / softcap).apply("tanh") * softcap if softcap else scores
     if mask:
@@ -126,23 +124,23 @@ def rotary_embedding(
     """A pair (a, b) becomes a * (cos, sin) + b * (-sin, cos), so no half is copied or joined."""
     heads = _by_head(x, num_heads)
     *outer, depth = heads.dims
-    turned, axis = rotary_embedding_dim or depth, 4 if interleaved else 3
-    if turned % 2 or cos.dims[-1] != turned // 2 or cos.dims != sin.dims:
-        raise ValueError(f"cos and sin need {turned} / 2 columns")
-    pair_dims = (turned // 2, 2) if interleaved else (2, turned // 2)
+    rotary_dim, axis = rotary_embedding_dim or depth, 4 if interleaved else 3
+    if rotary_dim % 2 or cos.dims[-1] != rotary_dim // 2 or cos.dims != sin.dims:
+        raise ValueError(f"cos and sin need {rotary_dim} / 2 columns")
+    pair_dims = (rotary_dim // 2, 2) if interleaved else (2, rotary_dim // 2)
 
     def factors(first: Value, second: Value) -> Value:
         halves = [
-            y.reshape((*y.dims[:-1], *(1 if n == axis else turned // 2 for n in (3, 4))))
+            y.reshape((*y.dims[:-1], *(1 if n == axis else rotary_dim // 2 for n in (3, 4))))
             for y in (first, second)
         ]
         both = concatenate(halves, first.rank - 4 + axis)
         both = both.take(positions, 0) if positions else both
         return both.reshape((both.dims[0], 1, *both.dims[1:]))
 
-    pairs = heads.slice(3, 0, turned).reshape((*outer, *pair_dims))
+    pairs = heads.slice(3, 0, rotary_dim).reshape((*outer, *pair_dims))
     a, b = (pairs.slice(axis, i, i + 1) for i in (0, 1))
     y = a * factors(cos, sin) + b * factors(sin.apply("neg"), cos)
-    y = y.reshape((*outer, turned))
-    y = concatenate([y, heads.slice(3, turned, None)], 3) if turned != depth else y
+    y = y.reshape((*outer, rotary_dim))
+    y = concatenate([y, heads.slice(3, rotary_dim, None)], 3) if rotary_dim != depth else y
     return y if x.rank == 4 else _joined_heads(y)

@@ -44,7 +44,7 @@ def size(g: Graph, x: Value) -> Value:
 
 
 @operator("Range")
-def numbers(g: Graph, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def arange(g: Graph, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     bounds = [g.number(x) for x in (start, limit, delta)]
     first, end, step = (int(x) if isinstance(x, float) and x.is_integer() else x for x in bounds)
     if any(isinstance(x, float) for x in (first, end, step)):
@@ -64,16 +64,14 @@ def _diagonals(g: Graph, rows: int, columns: int) -> Value:
 
 @operator("EyeLike")
 def eye_like(g: Graph, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
-    is_on_it = _diagonals(g, *x.dims).combine("eq", g.constant(k, DType.s64))
-    return is_on_it.to(dtype_of(dtype) if dtype else x.dtype)
+    is_on_diagonal = _diagonals(g, *x.dims).combine("eq", g.constant(k, DType.s64))
+    return is_on_diagonal.to(dtype_of(dtype) if dtype else x.dtype)
 
 
 @operator("Trilu")
 def triangle(g: Graph, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    is_kept = _diagonals(g, *x.dims[-2:]).combine(
-        "ge" if upper else "le", k.reshape(()) if k else 0
-    )
-    return x.where(is_kept, 0)
+    diagonals, bound = _diagonals(g, *x.dims[-2:]), k.reshape(()) if k else 0
+    return x.where(diagonals.combine("ge" if upper else "le", bound), 0)
 
 
 @operator("OneHot")

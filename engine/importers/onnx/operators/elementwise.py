@@ -57,8 +57,9 @@ for _name, _alg in _BINARY.items():
     _register_binary(_name, _alg)
 
 
-def _alike(first: Value, *others: Value) -> Value:
-    if any(x.dtype != first.dtype for x in others):
+def _alike(first: Value, second: Value) -> Value:
+    """Returns `first`, once the two are known to have one dtype."""
+    if first.dtype != second.dtype:
         raise TypeError("their element types differ")
     return first
 
@@ -122,7 +123,7 @@ def power(g: Graph, x: Value, y: Value) -> Value:
     if exponent == 0.5:
         return x.apply("sqrt")
     is_few = all(isinstance(n, int) for n in x.dims) and x.count <= MAX_ELEMENTS
-    # A few numbers may be cut down to a shape, so they take the formula that rounds correctly.
+    # A few numbers may be truncated into a shape, so they take `power`, which rounds correctly.
     if exponent and x.dtype != DType.f64 and abs(exponent) < 2**24 and not is_few:
         return x.apply("pow", beta=float(exponent))
     return x.combine("power", y)

@@ -1,13 +1,13 @@
 """DFT and STFT, as products with a matrix of sines and cosines. That suits frames, not signals."""
 
+import math
+
 from primd.engine.importers.onnx.graph import Graph
 from primd.engine.importers.onnx.operators.products import matmul
 from primd.engine.importers.onnx.registry import operator
 from primd.engine.importers.onnx.values import Value, concatenate
 from primd.engine.layout.dtypes import DType
 from primd.schemas.errors import Unsupported
-
-_TURN = 6.283185307179586
 
 
 def _transformed(g: Graph, x: Value, length: int, count: int, *, inverse: bool) -> Value:
@@ -17,7 +17,7 @@ def _transformed(g: Graph, x: Value, length: int, count: int, *, inverse: bool) 
         raise ValueError("the last dim is neither real nor complex")
     phases = (g.iota(given).along(0, 4) * g.iota(count).along(2, 4)).combine("mod", length)
     size = g.constant(length, DType.s64).to(DType.f64)
-    angles = phases.to(DType.f64) * (_TURN if inverse else -_TURN) / size
+    angles = phases.to(DType.f64) * (math.tau if inverse else -math.tau) / size
     cos, sin = (
         angles.apply(alg) / size if inverse else angles.apply(alg) for alg in ("cos", "sin")
     )

@@ -93,16 +93,14 @@ def reverse_sequence(
     batch_axis: Literal[0, 1] = 1,
     time_axis: Literal[0, 1] = 0,
 ) -> Value:
-    times, ends = (
-        g.iota(x.dims[time_axis]).along(time_axis, x.rank),
-        lengths.along(batch_axis, x.rank),
-    )
+    times = g.iota(x.dims[time_axis]).along(time_axis, x.rank)
+    ends = lengths.along(batch_axis, x.rank)
     sources = (ends - 1 - times).where(times.combine("lt", ends), times)
     return gather_elements(g, x, sources.broadcast_to(x.dims), axis=time_axis)
 
 
-def _places_of(g: Graph, condition: Value) -> Value:
-    """Where a tensor, as if flat, is not 0. How many those are decides a shape."""
+def _nonzero_indices(g: Graph, condition: Value) -> Value:
+    """The flat indices of the elements that are not 0. Their count decides a shape."""
     flags = condition.reshape((condition.count,)).combine("ne", 0, dtype=DType.s64)
     count = g.number(flags.reduce("sum", [0]))
     ranks = g.step("cumulative", {"src": flags}, alg="sum", axis=0, exclusive=True)
@@ -113,7 +111,7 @@ def _places_of(g: Graph, condition: Value) -> Value:
 
 @operator("NonZero")
 def non_zero(g: Graph, x: Value) -> Value:
-    places = _places_of(g, x).with_rank(2)
+    places = _nonzero_indices(g, x).with_rank(2)
     strides = [math.prod(x.dims[axis + 1 :]) for axis in range(x.rank)]
     quotients = places.combine("quotient", g.constant(strides, DType.s64).along(0, 2))
     return quotients.combine("mod", g.constant(list(x.dims), DType.s64).along(0, 2))
@@ -122,4 +120,4 @@ def non_zero(g: Graph, x: Value) -> Value:
 @operator("Compress")
 def compress(g: Graph, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x = x.reshape((x.count,)) if axis is None else x
-    return x.take(_places_of(g, condition), x.axis(axis or 0))
+    return x.take(_nonzero_indices(g, condition), x.axis(axis or 0))

@@ -16,7 +16,7 @@ class _Attributes(NamedTuple):
     direction: Literal["forward", "reverse", "bidirectional"] = "forward"
     layout: Literal[0, 1] = 0
     hidden_size: int = 0
-    # None of the activations that primd has takes one.
+    # No activation that primd has reads these.
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
 
@@ -36,7 +36,7 @@ def rnn(
     ] = "tanh",
     **given: Any,
 ) -> list[Value]:
-    bias = _both_biases(_by_gate("B", b, r, 2)) if b else None
+    bias = _summed_biases(_by_gate("B", b, r, 2)) if b else None
     activation = activations.split()[0].replace("sigmoid", "logistic")
     inputs = _matrices(w, r, [0]) | {"bias": bias, "lengths": lengths}
     return _layer(g, x, [h], inputs, _Attributes(**given), alg="vanilla_rnn", activation=activation)
@@ -56,9 +56,12 @@ def gru(
     linear_before_reset: int = 0,
     **given: Any,
 ) -> list[Value]:
-    bias = _both_biases(b := _by_gate("B", b, r, 6)) if b else None
-    if b and bias and linear_before_reset:  # the reset gate scales the last one's second bias
-        bias = concatenate([bias.slice(2, 0, 2), _in_order(b, [2, 5]).to(bias.dtype)], 2)
+    bias = None
+    if b:
+        biases = _by_gate("B", b, r, 6)
+        bias = _summed_biases(biases)
+        if linear_before_reset:  # the last gate's two stay apart, as the reset gate scales one
+            bias = concatenate([bias.slice(2, 0, 2), _in_order(biases, [2, 5]).to(bias.dtype)], 2)
     inputs = _matrices(w, r, [0, 1, 2]) | {"bias": bias, "lengths": lengths}
     alg = "lbr_gru" if linear_before_reset else "vanilla_gru"
     return _layer(g, x, [h], inputs, _Attributes(**given), alg=alg)
@@ -84,7 +87,7 @@ def lstm(
 ) -> list[Value]:
     order = [0, 2, 3, 1]  # ONNX has the output gate second
     inputs = _matrices(w, r, order) | {
-        "bias": _in_order(_both_biases(_by_gate("B", b, r, 8)), order) if b else None,
+        "bias": _in_order(_summed_biases(_by_gate("B", b, r, 8)), order) if b else None,
         "weights_peephole": _in_order(_by_gate("P", p, r, 3), [0, 2, 1]) if p else None,
         "lengths": lengths,
     }
@@ -145,8 +148,8 @@ def _matrices(w: Value, r: Value, order: list[int]) -> dict[str, Value | None]:
     }
 
 
-def _both_biases(b: Value) -> Value:
-    """That of the input, plus that of the state."""
+def _summed_biases(b: Value) -> Value:
+    """ONNX has two biases for each gate: the input's, and the state's."""
     gates = b.dims[2] // 2
     first, second = b.slice(2, 0, gates), b.slice(2, gates, 2 * gates)
     return first.combine("add", second, dtype=DType.f32)

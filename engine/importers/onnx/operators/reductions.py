@@ -24,9 +24,8 @@ def _reduction(name: str) -> Callable[[Fold], Fold]:
             noop_with_empty_axes: int = 0,
         ) -> Value:
             listed = (g.numbers(given) if given else axes) or []
-            folded = sorted(
-                set(map(x.axis, listed or range(0 if noop_with_empty_axes else x.rank)))
-            )
+            default = range(0 if noop_with_empty_axes else x.rank)
+            folded = sorted(set(map(x.axis, listed or default)))
             if not folded:  # the rest of the formula still applies
                 return fold(x.reshape((*x.dims, 1)), [x.rank]).reshape(x.dims)
             y = fold(x, folded)

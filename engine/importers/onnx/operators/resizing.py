@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+Distance = TypeVar("Distance", Array, Value)
 _BYTES_PER_TAP = 64  # of the arrays that a table is worked out in
 
 
@@ -40,7 +41,7 @@ class _Axis(NamedTuple):
 
 
 class Resize(NamedTuple):
-    """Its attributes."""
+    """The operator's attributes."""
 
     antialias: int = 0
     coordinate_transformation_mode: Coordinates = "half_pixel"
@@ -141,16 +142,26 @@ class Resize(NamedTuple):
         if self.mode == "linear":
             return np.where(distance < 1, 1 - distance, 0)
         a, d = self.cubic_coeff_a, distance
-        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        return np.where(d <= 1, near, np.where(d < 2, far, 0))
+        return np.where(d <= 1, cubic_near(d, a), np.where(d < 2, cubic_far(d, a), 0))
+
+
+def cubic_near(d: Distance, a: float) -> Distance:
+    """The weight of a cubic filter's tap at a distance `d` of up to 1."""
+    return (d * (a + 2) - (a + 3)) * d * d + 1
+
+
+def cubic_far(d: Distance, a: float) -> Distance:
+    """The same, from 1 to 2."""
+    return (((d - 5) * d + 8) * d - 4) * a
 
 
 def _scaled(extent: int, scale: float) -> _Axis:
     if not 0 < scale < math.inf:
         raise ValueError(f"{scale} is no scale")
-    above, below = float(scale).as_integer_ratio()
-    if below <= 256:  # so that a free dim stays free
-        return _Axis(extent, extent * above // below, scale if extent * above % below else None)
+    numerator, denominator = float(scale).as_integer_ratio()
+    if denominator <= 256:  # so that a free dim stays free
+        product = extent * numerator
+        return _Axis(extent, product // denominator, scale if product % denominator else None)
     return _Axis(extent, int(np.float32(scale) * np.float32(int(extent))), scale)
 
 
@@ -166,7 +177,7 @@ def resize(
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     **given: Any,
 ) -> Value:
-    if g.opset < 11:
+    if g.opset < 11:  # where the second input is the scales
         return upsample(g, x, roi, mode=given.get("mode", "nearest"))
     attributes, dims = Resize(**given), [x.axis(axis) for axis in axes or range(x.rank)]
     extents = [x.dims[dim] for dim in dims]
@@ -197,7 +208,7 @@ def upsample(
 ) -> Value:
     factors = g.numbers(given) if given else scales or []
     resized = [_scaled(*pair) for pair in zip(x.dims, factors, strict=True)]
-    y = x
+    y, attributes = x, Resize(coordinate_transformation_mode="asymmetric", mode=mode)
     # These opsets round down where they enlarge, and up where they shrink.
     for rounding in ("ceil", "floor"):
         axes = {
@@ -205,5 +216,5 @@ def upsample(
             for dim, axis in enumerate(resized)
             if (factors[dim] < 1) == (rounding == "ceil")
         }
-        y = Resize(0, "asymmetric", mode=mode, nearest_mode=rounding).of(g, y, axes)
+        y = attributes._replace(nearest_mode=rounding).of(g, y, axes)
     return y

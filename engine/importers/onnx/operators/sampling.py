@@ -6,12 +6,13 @@ from functools import reduce
 from typing import Literal
 
 from primd.engine.importers.onnx.graph import Graph
+from primd.engine.importers.onnx.operators.resizing import cubic_far, cubic_near
 from primd.engine.importers.onnx.registry import operator
 from primd.engine.importers.onnx.values import Value
 from primd.engine.layout.dtypes import DType
 
 Padding = Literal["zeros", "border", "reflection"]
-_CUBIC = -0.75
+_CUBIC_A = -0.75
 
 
 @operator("GridSample")
@@ -55,8 +56,8 @@ def _taps(at: Value, mode: str) -> list[tuple[Value, Value]]:
     t, u = at - first, first + 1 - at
     if mode == "linear":
         return [(first, u), (first + 1, t)]
-    near = [(d * (_CUBIC + 2) - (_CUBIC + 3)) * d * d + 1 for d in (t, u)]
-    far = [(((d - 5) * d + 8) * d - 4) * _CUBIC for d in (t + 1, u + 1)]
+    near = [cubic_near(d, _CUBIC_A) for d in (t, u)]
+    far = [cubic_far(d, _CUBIC_A) for d in (t + 1, u + 1)]
     return [(first - 1, far[0]), (first, near[0]), (first + 1, near[1]), (first + 2, far[1])]
 
 

@@ -77,7 +77,7 @@ def concat(g: Graph, *values: Value, axis: int) -> Value:
 
 
 @operator("Split")
-def pieces(
+def split_(
     g: Graph,
     x: Value,
     given: Value | None = None,
@@ -99,7 +99,7 @@ def pieces(
 
 
 @operator("Slice")
-def cut(
+def slice_(
     g: Graph,
     x: Value,
     firsts: Value | None = None,
@@ -144,10 +144,8 @@ def pad(
         n = x.dims[axis]
         x = x.slice(axis, max(-left, 0), max(n + min(right, 0), 0))
         # What is cut off beyond the data comes out of the other side's padding.
-        before[axis], after[axis] = (
-            max(left + min(n + right, 0), 0),
-            max(right + min(n + left, 0), 0),
-        )
+        before[axis] = max(left + min(n + right, 0), 0)
+        after[axis] = max(right + min(n + left, 0), 0)
     if not any(before + after):
         return x
     filling = filling if filling and filling.count else g.constant(value, x.dtype)

@@ -34,7 +34,8 @@ def _windows(
     return [Window1d(*row) for row in zip(*columns, strict=True)]
 
 
-def _shared_out(window: Window1d, padding: int, auto_pad: AutoPad) -> Window1d:
+def _with_padding(window: Window1d, padding: int, auto_pad: AutoPad) -> Window1d:
+    """Half of `padding` on each side. `auto_pad` says which gets an odd one."""
     less, more = int(padding) // 2, ceil_div(int(padding), 2)
     before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
     return window._replace(before=before, after=after)
@@ -46,7 +47,7 @@ def _options(windows: list[Window1d], auto_pad: AutoPad = "NOTSET") -> dict[str,
             (ceil_div(w.extent, w.stride) - 1) * w.stride + w.reach - w.extent for w in windows
         )
         windows = [
-            _shared_out(w, max(n, 0), auto_pad) for w, n in zip(windows, needed, strict=True)
+            _with_padding(w, max(n, 0), auto_pad) for w, n in zip(windows, needed, strict=True)
         ]
     return {
         "strides": [window.stride for window in windows],
@@ -103,11 +104,10 @@ def deconvolution(
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - rank] if output_shape else window.extent * window.stride
             padding = (window.extent - 1) * window.stride + window.reach + extra - wanted
-            window = (
-                _shared_out(window, padding, auto_pad)
-                if padding > 0
-                else window._replace(before=0, after=int(padding))
-            )
+            if padding > 0:
+                window = _with_padding(window, padding, auto_pad)
+            else:
+                window = window._replace(before=0, after=int(padding))
         windows.append(window._replace(after=window.after - extra))
     inputs, outputs, *kernel = weights.dims
     grouped = weights.reshape((groups, inputs // groups, outputs, *kernel))
