@@ -24,23 +24,25 @@ from primd.schemas.ops.base import Spec
 
 
 def backward_problem(spec: Spec, args: Signature) -> Problem[Any]:
-    """Of a single primitive that lists `gradients`."""
+    """The backward pass of a single primitive that lists `gradients`."""
     own = {name: id for name, id in spec.constants.items() if not name.startswith(DIFF)}
     uses_dst = getattr(spec, "use_dst", False)
     if uses_dst:
         own.pop("dst", None)
-    if uses_dst and "dst" in args.known:  # which tells the dims, as src is not sent
-        args.known = {"src": args.known["dst"], **args.known}
+        if "dst" in args.known:  # src is not sent, so dst gives its dims
+            args.known = {"src": args.known["dst"], **args.known}
     plain = spec.model_copy(update={"constants": own, "gradients": ()})
     forward = args.problem(KINDS[spec.kind].infer(plain, args))
     listed = checked_gradients(spec.gradients, forward.inputs)
     outputs = {x: md for x, md in forward.outputs.items() if x not in STATISTICS}
     differentiable = {x: md for x, md in outputs.items() if has_gradient(md)}
-    for name, md in outputs.items() if not differentiable else ():
-        require_differentiable(name, md, forward.fields.get(name, name))
+    if not differentiable:
+        for name, md in outputs.items():
+            require_differentiable(name, md, forward.fields.get(name, name))
     inputs = {**forward.inputs, **{DIFF + name: md for name, md in differentiable.items()}}
     inputs |= {"dst": forward["dst"]} if uses_dst else {}
-    for name in sorted(spec.constants.keys() - own.keys() - inputs.keys()):
+    if unknown := spec.constants.keys() - own.keys() - inputs.keys():
+        name = min(unknown)
         message = f"constants binds {brief(name)}, which is not an input of this backward pass"
         raise InvalidArgument(message, field=f"constants.{name}")
 
@@ -120,7 +122,7 @@ def _add_gradient_step(tape: Tape, step: Step) -> None:
         output.name,
         *(x for step in tape.needed_for([output.name]) for x in step.args.values()),
     }
-    for name in (x for x in problem.sources if given[x].name not in read):
+    if name := next((x for x in problem.sources if given[x].name not in read), None):
         message = f"{tape.origin}: output is not made from {name}; give a value that went into it"
         raise InvalidArgument(message, field="steps")
     seed = given.get("diff_output") or tape.number(1).broadcast_to(output.dims)

@@ -53,17 +53,17 @@ def decompose(tape: Tape, step: Step) -> None:
     for name, result in results.items():
         if name not in names:
             continue
-        md, own = problem[name], {}
+        md, gap_filler = problem[name], {}
         if ADDEND in names and name == "dst" and md.has_gaps:
-            own[ADDEND] = names[ADDEND]
-        if own or result.md != md or problem.is_quantized(name):
+            gap_filler[ADDEND] = names[ADDEND]
+        if gap_filler or result.md != md or problem.is_quantized(name):
             result = converted(name, result, "dst", md)
-            tape.steps[-1] = tape.steps[-1]._replace(args={**tape.steps[-1].args, **own})
+            tape.steps[-1] = tape.steps[-1]._replace(args={**tape.steps[-1].args, **gap_filler})
         _rename(tape, result.name, names[name])
 
 
 def _rename(tape: Tape, old: str, new: str) -> None:
-    """A result of one of the last steps, which none reads."""
+    """Renames a result that no step reads."""
     index = next(i for i in reversed(range(len(tape.steps))) if old in tape.steps[i].args.values())
     names = {x: new if name == old else name for x, name in tape.steps[index].args.items()}
     tape.steps[index] = tape.steps[index]._replace(args=names)

@@ -10,13 +10,9 @@ from primd.engine.layout.memory import Memory
 from primd.schemas.errors import Unsupported
 
 
-def is_same_place(a: Memory, b: Memory) -> bool:
-    return same_elements(a, replace(b, dtype=a.dtype))
-
-
 def restated(diff: Value, read: Memory, wanted: Memory) -> Value:
-    """From the gradient of the elements that `read` describes, that of those of `wanted`."""
-    if is_same_place(read, wanted):
+    """`diff` is the gradient of a buffer as `read` sees it. Returns it as `wanted` sees it."""
+    if same_elements(read, replace(wanted, dtype=read.dtype)):
         return diff
     if not read.count or not wanted.count:
         return diff.tape.zeros(wanted.dims)
@@ -28,7 +24,7 @@ def restated(diff: Value, read: Memory, wanted: Memory) -> Value:
 
 
 def in_gaps(diff: Value, read: Memory, written: Memory) -> Value:
-    """The gradient of all of `written`'s buffer, flat, with zeros for the elements of `written`."""
+    """The gradient of the gaps around `written`: its whole buffer, flat, with its elements 0."""
     tape, count = diff.tape, math.prod(written.shape)
     around, md = _buffer(diff, read, count), replace(written, dtype=tape.floats)
     zeroed = tape.step("reorder", {"src": tape.zeros(md.dims), ADDEND: around}, dst=md)

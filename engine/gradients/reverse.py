@@ -65,7 +65,8 @@ class _Walk:
 
     def _join_slices(self, name: str) -> None:
         for (md, axis), slices in self._slices.pop(name, {}).items():
-            self._tape.floats = DType.f64 if md.dtype == DType.f64 else self._tape.floats
+            if md.dtype == DType.f64:
+                self._tape.floats = DType.f64
             for layer in joined(slices, axis, md.dims):
                 self.add(Value(self._tape, name, md), layer)
 
@@ -86,6 +87,7 @@ class _Walk:
         return forward[::-1]
 
     def _step(self, step: Step) -> list[Step]:
+        """As `through`, for one step. A compound one is returned as its parts."""
         tape, (problem, names, origin) = self._tape, step
         for name in filter(names.__contains__, problem.outputs):
             self._join_slices(names[name])
@@ -147,10 +149,10 @@ def _deliver(tape: Tape, results: Mapping[str, Value], mds: Mapping[str, Memory]
     }
     for name, result in results.items():
         md = mds[name]
-        if result.name in writers and mentions[result.name] == 2:
+        if result.name in writers and mentions[result.name] == 2:  # by its writer, and as a result
             index, output = writers[result.name]
             problem, names, origin = tape.steps[index]
-            keeps_precision = (md.dtype == DType.f64) <= (problem.floats == DType.f64)
+            keeps_precision = md.dtype != DType.f64 or problem.floats == DType.f64
             if problem[output] == result.md and keeps_precision:
                 problem = replace(problem, outputs={**problem.outputs, output: md})
                 tape.steps[index] = Step(problem, {**names, output: name}, origin)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from primd.engine.gradients.tape import Value
 from primd.engine.layout.dtypes import Dims
 
-_MOST_AT_ONCE = 512  # sources of one concat
+_PER_CONCAT = 256  # slices, each of which may have zeros before it
 
 
 class Slice(NamedTuple):
-    """A gradient that is zero but from `start` on along `axis`."""
+    """A gradient that is `diff` from `start` to `stop` along `axis`, and zero elsewhere."""
 
     diff: Value
     axis: int
@@ -23,7 +23,7 @@ class Slice(NamedTuple):
 
 
 def joined(slices: Iterable[Slice], axis: int, dims: Dims) -> Iterator[Value]:
-    """As few terms as their overlaps allow, each of `dims`."""
+    """Values of `dims` that add up to the slices. Slices that do not overlap share one."""
     layers: list[list[Slice]] = []
     ends: list[tuple[int, int]] = []  # a heap of each layer's stop, and its number
     for part in sorted(slices, key=lambda part: part.start):
@@ -35,8 +35,8 @@ def joined(slices: Iterable[Slice], axis: int, dims: Dims) -> Iterator[Value]:
         layers[number].append(part)
         heapq.heappush(ends, (part.stop, number))
     for layer in layers:
-        for first in range(0, len(layer), _MOST_AT_ONCE // 2):
-            yield _side_by_side(layer[first : first + _MOST_AT_ONCE // 2], axis, dims)
+        for first in range(0, len(layer), _PER_CONCAT):
+            yield _side_by_side(layer[first : first + _PER_CONCAT], axis, dims)
 
 
 def _side_by_side(slices: list[Slice], axis: int, dims: Dims) -> Value:

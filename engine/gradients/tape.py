@@ -30,7 +30,7 @@ class Tape:
         self.steps: list[Step] = []
         self.origin = ""  # of the steps to come
         self.floats = DType.f32  # the dtype of their results
-        self.first_order_only: set[str] = set()  # see `Value.masking_zeros`
+        self.first_order_only: set[str] = set()  # see `Value.first_order_only`
         self._limits, self._count = limits, 0
         self._prefix = "%" + max((re.findall("^%*", name)[0] for name in names), default="")
 
@@ -139,8 +139,8 @@ class Value:
         inputs = {"src0": self, "src1": self._value(otherwise), "src2": condition}
         return self.tape.step("binary", inputs, alg="select")
 
-    def masking_zeros(self) -> "Value":
-        """Marks a part of a rule that has the right value at 0, but not the right slope."""
+    def first_order_only(self) -> "Value":
+        """Bars a second gradient through a part of a rule whose slope is wrong at 0."""
         self.tape.first_order_only.add(self.name)
         return self
 

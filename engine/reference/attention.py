@@ -65,6 +65,6 @@ def _weighted(scores: Estimate, values: Array) -> tuple[Array, Array]:
     sizes = np.where(is_finite, np.abs(values), 0)
     allowed = (spread + TOLERANCE * exact + TINY * ~is_hidden) @ sizes
     result = np.where(is_hidden.all(1, keepdims=True), 0, exact @ values)
-    # A value that is not finite counts or not, if its key is hidden or its weight underflows.
-    is_open = ((least < TINY) @ ~is_finite) & ~is_hidden.all(1, keepdims=True)
-    return np.where(is_open, 0, result), np.where(is_open, np.inf, allowed)
+    # A NaN or an infinity among the values may or may not spread, where its weight can be 0.
+    is_unbounded = ((least < TINY) @ ~is_finite) & ~is_hidden.all(1, keepdims=True)
+    return np.where(is_unbounded, 0, result), np.where(is_unbounded, np.inf, allowed)

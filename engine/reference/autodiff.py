@@ -14,6 +14,7 @@ Nudge = Callable[[Array, Array], Array]  # moves a value by the error that its m
 
 class Record:
     def __init__(self, nudge: Nudge, *, keeps: bool) -> None:
+        """Only if it `keeps` each operation can it pass gradients back."""
         self.nudge, self._keeps = nudge, keeps
         self._made: list[tuple[Variable, Sequence[tuple[Variable, Adjoint]]]] = []
 
@@ -25,10 +26,12 @@ class Record:
         return made
 
     def pass_back(self) -> None:
-        """From the variables whose `diff` has been set."""
+        """Gives each variable its `diff`, starting from those that have one."""
         for made, operands in reversed(self._made):
             checkpoint()
-            for operand, adjoint in operands if made.diff is not None else ():
+            if made.diff is None:
+                continue
+            for operand, adjoint in operands:
                 operand.add_diff(adjoint(made.diff))
 
 

@@ -35,7 +35,8 @@ class Precision(NamedTuple):
         return Precision(integers_are_s64=problem.is_wide)
 
 
-precision = ContextVar("precision", default=Precision())  # noqa: B039  (of the problem at hand)
+# Of the problem that is being evaluated.
+precision = ContextVar("precision", default=Precision())  # noqa: B039
 
 
 class Estimate(NamedTuple):
@@ -151,10 +152,9 @@ def overflowed(x: Array) -> Array:
 def of_sum(total: Array, magnitude: Array) -> Estimate:
     """A sum whose terms' absolute values add up to `magnitude`."""
     total, magnitude = total.astype(np.float64), magnitude.astype(np.float64)
-    error = np.where(magnitude > 0, precision.get().tolerance * magnitude + precision.get().tiny, 0)
-    error = np.where(
-        magnitude >= precision.get().overflow, np.inf, error
-    )  # a partial sum may overflow
+    floats = precision.get()
+    error = np.where(magnitude > 0, floats.tolerance * magnitude + floats.tiny, 0)
+    error = np.where(magnitude >= floats.overflow, np.inf, error)  # a partial sum may overflow
     return Estimate(overflowed(total), np.where(np.isfinite(total), error, 0))
 
 

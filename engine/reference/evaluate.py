@@ -43,19 +43,23 @@ def _evaluate(
         results = dict(formula(problem, x))
         if problem.spec.post_ops:
             results["dst"] = _post_ops(problem, results["dst"], x, payloads.get("dst"))
-        computes_scales = COMPUTED_SCALES in problem.outputs
-        if computes_scales:
+        if COMPUTED_SCALES in problem.outputs:
             results[COMPUTED_SCALES], results["dst"] = with_computed_scales(problem, results["dst"])
-        for name in () if computes_scales else problem.outputs:
-            for field, alg in (("scales", "div"), ("zero_points", "add")):
-                if name in getattr(problem.spec, field):
-                    exact = Integers.exact if field == "zero_points" else Estimate.exact
-                    given = exact(parameter(problem, field, name, x, 0))
-                    results[name] = formulas.binary(alg, results[name], given)
+        else:
+            for name in problem.outputs:
+                results[name] = _quantized(problem, name, results[name], x)
     return {
         name: results[name].rearranged(partial(np.broadcast_to, shape=md.dims))
         for name, md in problem.outputs.items()
     }
+
+
+def _quantized(problem: Problem[Any], name: str, y: Estimate, x: Mapping[str, Array]) -> Estimate:
+    if name in problem.spec.scales:
+        y = formulas.binary("div", y, Estimate.exact(parameter(problem, "scales", name, x, 1)))
+    if name in problem.spec.zero_points:
+        y = formulas.binary("add", y, Integers.exact(parameter(problem, "zero_points", name, x, 0)))
+    return y
 
 
 def _post_ops(problem: Problem[Any], y: Estimate, x: Mapping[str, Array], addend: Any) -> Estimate:

@@ -36,9 +36,9 @@ def with_computed_scales(problem: Problem[Any], y: Estimate) -> tuple[Estimate, 
         _scale(problem, x) for x in (size, np.maximum(size - error, 0), size + error)
     )
     rounding = 0 if problem.spec.scales["dst"].mode == "mx" else ULP * scale
-    is_open = np.isnan(high) & ~np.isnan(scale)  # the largest value may have overflowed
+    may_overflow = np.isnan(high) & ~np.isnan(scale)  # the group's largest value
     spread = np.maximum(high - scale, scale - low) + rounding
-    scales = Estimate(scale, np.where(is_open, np.inf, spread))
+    scales = Estimate(scale, np.where(may_overflow, np.inf, spread))
 
     error = error + 4 * ULP * np.nan_to_num(size, posinf=0)  # of the division
     limits = dst.limits if dst.is_integer else (-dst.largest, dst.largest)
@@ -48,7 +48,7 @@ def with_computed_scales(problem: Problem[Any], y: Estimate) -> tuple[Estimate, 
         for x in (y.value - error, y.value + error)
     ]
     least, most = np.min(quotients, axis=0), np.max(quotients, axis=0)
-    is_unbounded = _spread(problem, "scales", "dst", is_open)
+    is_unbounded = _spread(problem, "scales", "dst", may_overflow)
     return scales, Estimate((least + most) / 2, np.where(is_unbounded, np.inf, (most - least) / 2))
 
 

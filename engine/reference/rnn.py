@@ -46,7 +46,7 @@ def _sampled(run: Callable[[Nudge], dict[str, Array]]) -> dict[str, Estimate]:
 class _Run:
     def __init__(self, problem: Problem[RnnSpec], x: Mapping[str, Array], record: Record) -> None:
         self._problem, self._spec, self._x, self._record = problem, problem.spec, x, record
-        self._read: dict[str, tuple[str, Index, Variable]] = {}  # by their spelling
+        self._read: dict[str, tuple[str, Index, Variable]] = {}  # by name and index, as text
         self._written: list[tuple[str, Index, Variable]] = []
         layers, directions = problem["weights_iter"].dims[:2]
         for direction in range(directions):
@@ -144,7 +144,7 @@ class _Run:
         return kept * h + (1 - kept) * (from_src(2) + recurrent).activated("tanh"), c
 
     def _factor(self, a: Variable) -> Variable:
-        """Beside an 8-bit src_layer, it is rounded as that was."""
+        """The left factor of a product. If src_layer has 8 bits, it is quantized the same way."""
         dtype = self._problem["src_layer"].dtype
         if not dtype.is_integer:
             return a

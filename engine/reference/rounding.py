@@ -23,10 +23,9 @@ def rounded(values: Array, dtype: DType) -> Array:
         if dtype.is_integer and dtype != DType.boolean:
             values = np.clip(np.rint(np.nan_to_num(values)), *dtype.limits)
         elif dtype == DType.e8m0:  # which takes the power of two below
-            exponent = np.frexp(np.maximum(np.abs(values.astype(np.float32)), 2.0**-127))[1]
-            values = np.where(
-                np.isfinite(values.astype(np.float32)), np.ldexp(0.5, exponent), np.nan
-            )
+            values = values.astype(np.float32)
+            _, exponent = np.frexp(np.maximum(np.abs(values), 2.0**-127))
+            values = np.where(np.isfinite(values), np.ldexp(0.5, exponent), np.nan)
         elif not dtype.is_wide:
             values = values.astype(np.float32)  # as the contract computes
         return np.asarray(values).astype(dtype.element)

@@ -28,11 +28,11 @@ def expected(
     random. The tolerance grows with how far the outputs then move.
     """
     random = np.random.default_rng(0)
-    results, errors_spread = _run(problem, payloads, of_step, lambda _: 0)
+    results, reads_inexact = _run(problem, payloads, of_step, lambda _: 0)
     pushes = [lambda _: 1, lambda _: -1, *itertools.repeat(lambda s: random.choice([-1, 1], s), 3)]
     errors = {name: result.error for name, result in results.items()}
     with np.errstate(all="ignore"):
-        for push in pushes if errors_spread else ():
+        for push in pushes if reads_inexact else ():
             for name, (value, error) in _run(problem, payloads, of_step, push)[0].items():
                 moved = distance(value, results[name].value)
                 errors[name] = np.maximum(errors[name], error + _MARGIN * moved)
@@ -48,13 +48,13 @@ def _run(
     """The outputs, and whether any step read a result that may have an error."""
     values, results = dict(payloads), {}
     inexact: set[str] = set()
-    errors_spread = False
+    reads_inexact = False
     if ADDEND in problem.inputs and wire_name(ADDEND) in values:
         values[ADDEND] = values[wire_name(ADDEND)]
     for step, names, _ in problem.steps:
         checkpoint()
         inputs = {wire_name(argument): values[names[argument]] for argument in step.inputs}
-        errors_spread |= not inexact.isdisjoint(names.values())
+        reads_inexact |= not inexact.isdisjoint(names.values())
         for argument, estimate in of_step(step, inputs).items():
             md, (value, error) = step[argument], estimate
             if (name := names.get(argument)) is None:
@@ -72,7 +72,7 @@ def _run(
             inexact |= {name} if error.any() else set()
     outputs = problem.outputs.items()  # one of rank 0 was [1] to its step
     reshaped = {name: results[name].rearranged(partial(_reshaped, md.dims)) for name, md in outputs}
-    return reshaped, errors_spread
+    return reshaped, reads_inexact
 
 
 def _reshaped(dims: Dims, values: Array) -> Array:

@@ -17,7 +17,6 @@ Index = tuple[slice, ...]
 
 def taps(windows: Sequence[Window1d], outputs: Dims) -> Iterator[tuple[Dims, Index, Index]]:
     """Yields each tap, the outputs for which it is not in padding, and the inputs it reads."""
-    along = []
     spans = (
         min(w.kernel, (w.extent + n * w.stride) // w.dilation + 2)
         for w, n in zip(windows, outputs, strict=True)
@@ -26,23 +25,22 @@ def taps(windows: Sequence[Window1d], outputs: Dims) -> Iterator[tuple[Dims, Ind
         raise OverLimit(
             f"the reference takes windows of up to {_MAX_TAPS:,} taps; use a smaller kernel"
         )
-    for window, count in zip(windows, outputs, strict=True):
-        landings = []
-        lowest = max((window.before - (count - 1) * window.stride) // window.dilation, 0)
-        for tap in range(
-            lowest, min((window.extent + window.before) // window.dilation + 1, window.kernel)
-        ):
-            checkpoint()
-            at = np.arange(count) * window.stride - window.before + tap * window.dilation
-            (inside,) = np.nonzero((at >= 0) & (at < window.extent))
-            if inside.size:
-                first, last = inside[0], inside[-1]
-                landings.append(
-                    (tap, slice(first, last + 1), slice(at[first], at[last] + 1, window.stride))
-                )
-        along.append(landings)
+    along = [list(_taps_along(*pair)) for pair in zip(windows, outputs, strict=True)]
     everything = (slice(None),) * 2
     for choice in itertools.product(*along):
         checkpoint()
         tap_index, written, read = zip(*choice, strict=True)
         yield tap_index, everything + written, everything + read
+
+
+def _taps_along(window: Window1d, count: int) -> Iterator[tuple[int, slice, slice]]:
+    """The same for one dim, which has `count` outputs."""
+    start = max((window.before - (count - 1) * window.stride) // window.dilation, 0)
+    stop = min((window.extent + window.before) // window.dilation + 1, window.kernel)
+    for tap in range(start, stop):
+        checkpoint()
+        at = np.arange(count) * window.stride - window.before + tap * window.dilation
+        (inside,) = np.nonzero((at >= 0) & (at < window.extent))
+        if inside.size:
+            first, last = inside[0], inside[-1]
+            yield tap, slice(first, last + 1), slice(at[first], at[last] + 1, window.stride)

@@ -13,11 +13,8 @@ from primd.schemas.ops.attention import AttentionSpec
 
 def spelled_out(problem: Problem[AttentionSpec], given: Mapping[str, Value]) -> Value:
     query, key, value = given["query"], given["key"], given["value"]
-    tape, (batch, heads, queries, depth), (_, key_heads, keys, width) = (
-        query.tape,
-        query.dims,
-        value.dims,
-    )
+    tape = query.tape
+    (batch, heads, queries, depth), (_, key_heads, keys, width) = query.dims, value.dims
     if not (keys and problem["dst"].count):
         return tape.zeros(problem["dst"].dims).apply("linear")
     positions, count = tape.iota((1, 1, 1, keys), 3), tape.number(int(keys))
@@ -39,13 +36,13 @@ def spelled_out(problem: Problem[AttentionSpec], given: Mapping[str, Value]) -> 
         scores += mask
     for condition in allowed:
         scores = scores.where(condition, -math.inf)
-    odds = tape.step("softmax", {"src": scores}, inf_as_zero=True)
-    result = odds.reshape((*stacked, keys)) @ value
+    weights = tape.step("softmax", {"src": scores}, inf_as_zero=True)
+    result = weights.reshape((*stacked, keys)) @ value
     return result.reshape((batch, heads, queries, width))
 
 
 def _checked(lengths: Value, keys: int) -> Value:
-    """A gather refuses an index that is out of range."""
+    """The lengths, by way of a gather, which refuses any that is not from 0 to `keys`."""
     tape, md = lengths.tape, Memory.dense(lengths.dims, DType.s32)
     inputs = {"src0": lengths, "src1": tape.number(int(keys) + 1), "src2": lengths.combine("ge", 0)}
     indices = tape.step("binary", inputs, dst=md, alg="select")

@@ -24,9 +24,9 @@ def normalization(node: Node) -> Gradients:
     if not set(given) & set(node.wanted):
         return found
     grouping = Grouping.of(node.spec, node["src"].dims)
-    diff = (
-        node.diff * node["scale"].reshape(grouping.channels) if node.spec.use_scale else node.diff
-    )
+    diff = node.diff
+    if node.spec.use_scale:
+        diff *= node["scale"].reshape(grouping.channels)
     diff, centered = diff.reshape(grouping.dims), node["src"].reshape(grouping.dims)
     if "mean" in given:
         centered -= node["mean"].reshape(grouping.statistics)
@@ -52,10 +52,8 @@ def reduction(node: Node) -> Gradients:
         is_extreme = src.combine("eq", node.result())
         return {"src": diff / is_extreme.reduce("sum", axes) * is_extreme}
     if spec.alg == "mul":
-        zeros, rest = (
-            src.combine("eq", 0).reduce("sum", axes),
-            src.where(src, 1).reduce("mul", axes),
-        )
+        zeros = src.combine("eq", 0).reduce("sum", axes)
+        rest = src.where(src, 1).reduce("mul", axes)
         return {"src": diff * product_of_the_others(src, zeros, rest)}
     size = src.apply("abs")
     if spec.alg.endswith("max"):
@@ -67,13 +65,13 @@ def reduction(node: Node) -> Gradients:
         slope = size.combine("power", node.tape.number(spec.p) - 1) * spec.p
     else:
         slope = (size / node.result()).combine("power", node.tape.number(spec.p) - 1)
-    return {"src": (diff * slope.masking_zeros() * src.apply("sign")).where(src)}
+    return {"src": (diff * slope.first_order_only() * src.apply("sign")).where(src)}
 
 
 def product_of_the_others(x: Value, zeros: Value, rest: Value) -> Value:
-    """For each factor `x` of a product that has so many `zeros`, and otherwise gives `rest`."""
+    """For each factor `x`. `zeros` counts those that are 0, and the rest multiply to `rest`."""
     others_are_not_zero = (zeros - x.combine("eq", 0)).combine("lt", 0.5)
-    return (rest / x.where(x, 1)).masking_zeros().where(others_are_not_zero)
+    return (rest / x.where(x, 1)).first_order_only().where(others_are_not_zero)
 
 
 @gradient_of("cumulative")
@@ -93,5 +91,5 @@ def cumulative(node: Node) -> Gradients:
     zeros_so_far = running("sum", src.combine("eq", 0), False, spec.reverse)
     without_it = src.where(src, zeros_so_far.combine("lt", 1.5))
     at_zero = sums_of_later(node.diff * running("mul", without_it, spec.exclusive, spec.reverse))
-    elsewhere = (sums_of_later(node.diff * node.result()) / src).masking_zeros()
+    elsewhere = (sums_of_later(node.diff * node.result()) / src).first_order_only()
     return {"src": elsewhere.where(src, at_zero.where(zeros_so_far.combine("lt", 1.5)))}

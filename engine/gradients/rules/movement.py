@@ -134,9 +134,9 @@ def scatter(node: Node) -> Gradients:
     if alg == "add":
         return {"src": diff, "updates": taken(diff)}
     if alg == "assign":  # of equal indices, only the last has any effect
-        turn = tape.iota(updates.dims, axis)
-        last = put(tape.iota(src.dims), turn, "assign", Memory.dense(src.dims, DType.s32))
-        kept = taken(diff).where(taken(last).combine("eq", turn))
+        position = tape.iota(updates.dims, axis)
+        last = put(tape.iota(src.dims), position, "assign", Memory.dense(src.dims, DType.s32))
+        kept = taken(diff).where(taken(last).combine("eq", position))
         return {"src": put(diff, tape.zeros(updates.dims), "assign"), "updates": kept}
     if alg == "mul":
         zeros = put(src.combine("eq", 0), updates.combine("eq", 0), "add")
@@ -152,6 +152,6 @@ def scatter(node: Node) -> Gradients:
 
 
 def _put(diff: Value, indices: Value, axis: int, dims: Dims, alg: str = "add") -> Value:
-    """Into zeros of `dims`."""
+    """Scatters `diff` into zeros of `dims`."""
     inputs = {"src": diff.tape.zeros(dims), "indices": indices, "updates": diff}
     return diff.tape.step("scatter", inputs, alg=alg, axis=axis)

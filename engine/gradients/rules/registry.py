@@ -1,7 +1,7 @@
 """A rule takes a step without post-ops, and gives the gradient of each of its inputs.
 
-One that it leaves out is zero. One of an operand that was broadcast is summed afterwards, and steps
-whose results nobody wants are dropped.
+A gradient that it leaves out is zero. The caller sums the gradient of an operand that was
+broadcast, and drops the steps whose results are not wanted.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
