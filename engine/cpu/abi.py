@@ -197,8 +197,8 @@ class Prefetch(Record):
 
     start: Address
     end: Address
-    # Unless it is 0, the microkernel also fetches the same range at each multiple of this, up to its
-    # `prefetch_streams`.
+    # Unless it is 0, the microkernel also fetches the same range at each multiple of this, up to
+    # its `prefetch_streams`.
     pitch: int
 
 

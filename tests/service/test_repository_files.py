@@ -1,5 +1,7 @@
 """How a model repository's folders and `config.pbtxt` are read."""
 
+import os
+
 import pytest
 
 from primd.schemas.errors import InvalidArgument
@@ -62,3 +64,16 @@ def test_a_config_is_read_as_people_save_it():
 def test_a_malformed_config_is_refused(text):
     with pytest.raises(InvalidArgument, match=r"config\.pbtxt"):
         read_config(text.encode())
+
+
+def test_a_numbered_folder_that_cannot_be_read_hides_no_other_model(tmp_path, monkeypatch):
+    def listdir(path, real=os.listdir):
+        if path == tmp_path / "7":
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    (tmp_path / "7").mkdir()
+    (tmp_path / "a.onnx").touch()
+    monkeypatch.setattr(os, "listdir", listdir)
+    models, notes = list_models(tmp_path, None)
+    assert list(models["a"].versions) == ["1"] and "7 cannot be read" in notes[0]

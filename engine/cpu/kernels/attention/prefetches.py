@@ -11,7 +11,7 @@ from primd.engine.layout.dtypes import CACHE_LINE
 
 
 class Prefetches:
-    """For the block from the key `first`. The thread's next tile is taken to be the next in order."""
+    """For the block from the key `first`. The next tile is taken to be the next in order."""
 
     def __init__(self, k: KernelCode, first: Value, stop: Value, block: int) -> None:
         self._k, self._first, self._following = k, first, first + block
