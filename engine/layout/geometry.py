@@ -32,6 +32,11 @@ class Window1d(NamedTuple):
         """How far the window can move."""
         return self.extent + self.before + self.after - self.reach
 
+    @property
+    def is_global(self) -> bool:
+        """Whether there is one window, whose taps are exactly the input's indices."""
+        return self.reach == self.kernel == self.extent and not (self.before or self.after)
+
     def needed_after(self, outputs: int) -> int:
         """The padding at the end that gives this many outputs."""
         last_read = (outputs - 1) * self.stride + self.reach - self.before

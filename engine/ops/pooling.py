@@ -121,7 +121,7 @@ def _counted(spec: PoolingSpec, window: Window1d, outputs: int) -> Array:
 def plan_global(build: Builder[PoolingSpec]) -> None:
     dims = build["src"].md.dims
     windows = windows_of(build.spec, dims[2:])
-    if any(w.before or w.after or not w.reach == w.kernel == w.extent for w in windows):
+    if not all(window.is_global for window in windows):
         raise Declined("the window is not the whole image")
     axes = range(2, len(dims))
     if build.spec.alg == "max":

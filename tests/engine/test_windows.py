@@ -89,3 +89,10 @@ def test_nan_reaches_only_the_pooled_windows_that_hold_it(each_isa, tag):
 def test_whole_lines_of_bytes_saturate_and_take_nan_as_0(each_isa, dtype):
     src = np.resize(np.float32([np.nan, -np.inf, np.inf, -3e9, 4e4, -129.5, 254.5, 0.5, -1.5]), 200)
     check(each_isa, {"kind": "reorder", "src": [200], "dst": {"dtype": dtype}}, {"src": src})
+
+
+def test_the_gradient_of_a_dilated_window_with_a_tap_for_each_input_is_not_global(engine):
+    options = {"kernel": 3, "dilations": 2, "strides": 3, "ceil_mode": True}
+    spec = pooling("avg_include_padding", [1, 1, 3], **options, gradients=["src"])
+    outputs = check(engine, spec, {"diff_dst": np.full((1, 1, 1), 6, np.float32)})
+    assert outputs["diff_src"].ravel().tolist() == [3, 0, 3]

@@ -22,7 +22,7 @@ def plan(build: Builder[PoolingSpec]) -> None:
     output, md = build["diff_src"], build["diff_src"].md
     windows = windows_of(build.spec, md.dims[2:])
     is_max = build.spec.alg == "max"
-    if not is_max and all(w.kernel == w.extent and not (w.before or w.after) for w in windows):
+    if not is_max and all(window.is_global for window in windows):
         build.stream(output, load(build.unblocked(build["diff_dst"])) / math.prod(md.dims[2:]))
         return
     diff = channels_last(build, load(build["diff_dst"]), contiguous=True)
