@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from primd.engine.layout.axes import only_along
 from primd.engine.layout.dtypes import Dims
 from primd.schemas.errors import InvalidArgument
 
@@ -22,8 +23,7 @@ def dims_of_mask(mask: int, dims: Dims, field: str) -> Dims:
             f"use 0 to {2 ** len(dims) - 1}",
             field=field,
         )
-    axes = axes_of_mask(mask)
-    return tuple(n if axis in axes else 1 for axis, n in enumerate(dims))
+    return only_along(dims, axes_of_mask(mask))
 
 
 def mask_of_dims(dims: Dims) -> int:

@@ -37,10 +37,13 @@ class Window1d(NamedTuple):
         """Whether there is one window, whose taps are exactly the input's indices."""
         return self.reach == self.kernel == self.extent and not (self.before or self.after)
 
+    def span_of(self, outputs: int) -> int:
+        """The input indices, padding included, from the first window's start to the last's end."""
+        return (outputs - 1) * self.stride + self.reach
+
     def needed_after(self, outputs: int) -> int:
         """The padding at the end that gives this many outputs."""
-        last_read = (outputs - 1) * self.stride + self.reach - self.before
-        return self.canonical_after(last_read - self.extent)
+        return self.canonical_after(self.span_of(outputs) - self.before - self.extent)
 
     def canonical_after(self, exact: int) -> int:
         """Negative padding of less than a stride gives the same outputs as none."""

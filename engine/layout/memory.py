@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primd.engine.cancellation import checkpoint
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.cached import cached_property
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.layout.tags import Tag
@@ -83,7 +84,7 @@ class Memory:
         return Memory(dims, self.dtype, self.layout, self.parent, origin, *rest)
 
     def slice(self, axis: int, start: int, count: int) -> "Memory":
-        dims = (*self.dims[:axis], count, *self.dims[axis + 1 :])
+        dims = with_size(self.dims, axis, count)
         return self.view(dims, (0,) * axis + (start,) + (0,) * (self.rank - axis - 1))
 
     def with_rank(self, rank: int) -> "Memory":
@@ -202,6 +203,9 @@ class Memory:
                 strides[dim], stride = stride, stride * self.parent[dim]
             layout = tuple(strides)
         return tuple([0 if n == 1 else s for n, s in zip(self.dims, layout, strict=True)])
+
+    def is_contiguous_along(self, axis: int) -> bool:
+        return not self.is_blocked and (self.strides[axis] == 1 or self.dims[axis] == 1)
 
     def overlaps_itself(self) -> bool:
         if isinstance(self.layout, Tag) or self.count == 0:

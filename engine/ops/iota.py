@@ -5,6 +5,7 @@ import numpy as np
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
+from primd.engine.layout.axes import only_along
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
@@ -22,8 +23,7 @@ def infer(spec: IotaSpec, args: Signature) -> IotaSpec:
 
 
 def plan(build: Builder[IotaSpec]) -> None:
-    dims = enumerate(build["dst"].md.dims)
-    build.write(lookups.positions(build, tuple(n if d == build.spec.axis else 1 for d, n in dims)))
+    build.write(lookups.positions(build, only_along(build["dst"].md.dims, [build.spec.axis])))
 
 
 def reference(problem: Problem[IotaSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:

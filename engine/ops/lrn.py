@@ -44,7 +44,7 @@ def _window(problem: Problem[LrnSpec]) -> tuple[list[int], float]:
     return reach, float(np.float32(spec.alpha)) / spec.local_size ** len(axes)
 
 
-def over_windows(build: Builder[LrnSpec], terms: Expr, dst: Tensor, finish: Expr) -> None:
+def sum_over_windows(build: Builder[LrnSpec], terms: Expr, dst: Tensor, finish: Expr) -> None:
     """dst = `finish` of each window's sum, by a reduction over views of a zero-padded copy."""
     dims, (reach, _) = dst.md.dims, _window(build.problem)
     rank, tag = len(dims), Tag(terms.tensors[0].md.order)
@@ -66,7 +66,7 @@ def plan(build: Builder[LrnSpec]) -> None:
     base = apply("linear", RESULT, factor_of(build.problem), spec.k)
     finish = build.chain.finish(apply_eltwise(base, "pow", 1, -spec.beta) * src)
     with build.unblocked_output() as dst:
-        over_windows(build, apply("square", src), dst, finish)
+        sum_over_windows(build, apply("square", src), dst, finish)
 
 
 def window_sums(spec: LrnSpec, total: Array) -> Array:

@@ -20,6 +20,7 @@ from primd.engine.ir.expression import (
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims, format_number
+from primd.engine.layout.axes import only_along, reduced
 from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
@@ -62,7 +63,7 @@ def infer(spec: ReductionSpec, args: Signature) -> ReductionSpec:
     is_norm = spec.alg.startswith("norm")
     if is_norm and spec.p < 1:
         raise InvalidArgument(f"p is {spec.p}, which gives no norm; use 1 or more", field="p")
-    dims = tuple(1 if axis in axes else n for axis, n in enumerate(src.dims))
+    dims = reduced(src.dims, axes)
     args.result("dst", spec.dst, dims, DType.s32 if spec.alg.startswith("arg") else src.dtype)
     return spec.model_copy(update={"axes": None} | ({} if is_norm else {"p": 2.0, "eps": 0.0}))
 
@@ -110,7 +111,7 @@ def _places_of_extremes(build: Builder[ReductionSpec], x: Expr) -> Expr:
     result = exact(INTEGER_RESULT if dtype.is_integer else RESULT)
     build.add(*reduce(build.machine, exact(x), dims, axes, fold, peak, result, dtype))
     is_extreme = apply("max", apply("eq", x, load(peak)), apply("ne", x, x))
-    index = positions(build, tuple(n if axis in axes else 1 for axis, n in enumerate(dims)))
+    index = positions(build, only_along(dims, axes))
     return apply("select", index, integer(_count(build.problem)), is_extreme)
 
 

@@ -4,19 +4,25 @@ from functools import partial
 import numpy as np
 
 from primd.engine.cpu.kernels.gather import gather
-from primd.engine.cpu.kernels.resampling_table import ROW_MULTIPLE, ROWS, fill_table
+from primd.engine.cpu.kernels.resampling_table import (
+    fill_table,
+    table_layout,
+    table_rows,
+)
 from primd.engine.ir.expression import RESULT, Expr, apply, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
 from primd.engine.ir.verbose import Summary
+from primd.engine.layout.axes import only_along, with_size
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, DType, round_up
+from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.geometry import spatial_dims
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder, precomputed
 from primd.engine.ops.kind import Kind
+from primd.engine.ops.lowering.lookups import as_table
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.resampling import ResamplingSpec
@@ -43,11 +49,8 @@ def infer(spec: ResamplingSpec, args: Signature) -> ResamplingSpec:
 
 def plan(build: Builder[ResamplingSpec]) -> None:
     """One spatial dim at a time. The innermost goes first, so the largest step copies long rows."""
-    value = (
-        build.dequantized("src")
-        if build.problem.is_quantized("src")
-        else build.unblocked(build["src"])
-    )
+    is_quantized = build.problem.is_quantized("src")
+    value = build.dequantized("src") if is_quantized else build.unblocked(build["src"])
     wanted = build["dst"].md.dims
     changing = [d for d in range(len(wanted) - 1, 1, -1) if value.md.dims[d] != wanted[d]]
     changing.sort(key=lambda dim: wanted[dim] > value.md.dims[dim])  # but shrink before growing
@@ -57,14 +60,13 @@ def plan(build: Builder[ResamplingSpec]) -> None:
     tag = Tag(value.md.order)
     dtype = value.md.dtype if build.spec.alg == "nearest" else DType.f32
     for dim in changing[:-1]:
-        dims = (*value.md.dims[:dim], wanted[dim], *value.md.dims[dim + 1 :])
+        dims = with_size(value.md.dims, dim, wanted[dim])
         resized = build.temporary(Memory.dense(dims, dtype, tag))
         _resize(build, value, resized, dim, RESULT)
         value = resized
     with build.unblocked_output() as dst:
-        _resize(
-            build, value, dst, changing[-1], build.chain.finish(RESULT).map_tensors(build.unblocked)
-        )
+        finish = build.chain.finish(RESULT).map_tensors(build.unblocked)
+        _resize(build, value, dst, changing[-1], finish)
 
 
 def _resize(
@@ -74,7 +76,7 @@ def _resize(
     step = after if after <= _MAX_KEPT_OUTPUTS else _PART_OUTPUTS
     for first in range(0, after, step):
         count = min(step, after - first)
-        md = Memory.dense((len(ROWS[alg]), round_up(count, ROW_MULTIPLE)), DType.s32)
+        md = table_layout(alg, count)
         table = build.temporary(md)
         filling = fill_table(build.machine, alg, table, before, after, first)
         if count == after:
@@ -90,12 +92,8 @@ def _read_by_table(
     build: Builder[ResamplingSpec], src: Tensor, dst: Tensor, dim: int, table: Tensor, finish: Expr
 ) -> None:
     rank = src.md.rank
-    dims = tuple(dst.md.dims[dim] if d == dim else 1 for d in range(rank + 1))
-    rows = {
-        name: table.restrided(dims, (1,) * len(dims), index * table.md.dims[1])
-        for index, name in enumerate(ROWS[build.spec.alg])
-    }
-    by_index = src.expanded(rank).permuted(*range(dim), rank, *range(dim + 1, rank), dim)
+    rows = table_rows(build.spec.alg, table, (*only_along(dst.md.dims, [dim]), 1))
+    by_index = as_table(src, dim)
     samples = {"low": load(by_index)}
     x = samples["low"]
     if build.spec.alg == "linear":

@@ -7,6 +7,7 @@ import numpy as np
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
@@ -35,7 +36,7 @@ def infer(spec: SplitSpec, args: Signature) -> SplitSpec:
         message = f"there are {len(spec.dsts)} dsts for {len(cuts)} pieces; give one for each"
         raise InvalidArgument(message, field="dsts")
     for index, piece in enumerate(cuts):
-        dims = (*src.dims[:axis], len(piece), *src.dims[axis + 1 :])
+        dims = with_size(src.dims, axis, len(piece))
         md = spec.dsts[index] if spec.dsts else None
         args.result(f"dst.{index}", md, dims, src.dtype, f"dsts.{index}")
     sizes = tuple(map(len, cuts))

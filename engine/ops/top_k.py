@@ -8,6 +8,7 @@ from primd.engine.ir.expression import load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
@@ -24,7 +25,7 @@ def infer(spec: TopKSpec, args: Signature) -> TopKSpec:
     if spec.k > src.dims[axis]:
         message = f"k is {spec.k} but axis {axis} of src has {src.dims[axis]}; ask for fewer"
         raise InvalidArgument(message, field="k")
-    dims = (*src.dims[:axis], spec.k, *src.dims[axis + 1 :])
+    dims = with_size(src.dims, axis, spec.k)
     args.result("dst", spec.dst, dims, src.dtype)
     indices = args.result("dst_indices", spec.dst_indices, dims, DType.s32)
     if indices.dtype not in (DType.s32, DType.s64) or src.dims[axis] > indices.dtype.limits[1]:

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from primd.engine.ir.dims import is_named
+from primd.engine.ir.dims import differ, is_named
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature, checked_axis
 from primd.engine.ir.verbose import Summary, format_dims
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.dtypes import Array, ceil_div
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import Estimate
@@ -28,8 +29,7 @@ def _infer_reshape(spec: ReshapeSpec, args: Signature) -> ReshapeSpec:
         raise InvalidArgument(
             f"beside a 0, the -1 in {list(dims)} could be any size; give it", field="dims"
         )
-    differs = known < src.count or known > src.count  # named dims may be neither
-    if src.count % known if -1 in dims else differs:
+    if src.count % known if -1 in dims else differ(known, src.count):
         # The builder's `x[5]` is a slice and a reshape, and a named dim may turn out too short.
         hint = "make the products equal" if src.count != 0 else "is an index outside its axis?"
         raise InvalidArgument(
@@ -56,7 +56,7 @@ def _infer_slice(spec: SliceSpec, args: Signature) -> SliceSpec:
     src = args.operand("src", spec.src)
     axis = checked_axis(spec.axis, src.rank)
     _, count = selected(spec, src.dims[axis])
-    args.dense_result((*src.dims[:axis], count, *src.dims[axis + 1 :]), src.dtype)
+    args.dense_result(with_size(src.dims, axis, count), src.dtype)
     return spec.model_copy(update={"axis": axis})
 
 

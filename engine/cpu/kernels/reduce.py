@@ -17,6 +17,7 @@ from primd.engine.cpu.kernels.folds import Fold, fold_row
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
+from primd.engine.layout.axes import reduced
 from primd.engine.layout.buffers import Scratch, Tensor
 from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
@@ -129,7 +130,7 @@ def reduce(
         return [stage.launch(machine, dst, finish)]
 
     # Each part's totals go to scratch, in the leader's order, for another reduction to finish.
-    partial_dims = [1 if axis in folded_axes else n for axis, n in enumerate(dims)]
+    partial_dims = list(reduced(dims, folded_axes))
     partial_dims[folded_axes[-1]] = parts
     partial_dims[0] *= fold.accumulators
     in_order = [*kept, *folded_axes] if along_rows else kept

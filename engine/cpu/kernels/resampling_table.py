@@ -7,11 +7,13 @@ from primd.engine.cpu.jit.values import F32, F64, I32, clamp, lane_indices, wher
 from primd.engine.cpu.runtime.launch import Loop, Machine
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.layout.buffers import Tensor
+from primd.engine.layout.dtypes import Dims, DType, round_up
+from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 
 # The table's rows. An output is src[low] * low_share + src[high] * high_share, or else src[low].
-ROWS = {"nearest": ("low",), "linear": ("low", "high", "low_share", "high_share")}
-ROW_MULTIPLE = 16  # so that every vector in a row is full
+_ROWS = {"nearest": ("low",), "linear": ("low", "high", "low_share", "high_share")}
+_ROW_MULTIPLE = 16  # so that every vector in a row is full
 _ENTRY_BYTES = 4  # an s32 index or an f32 share
 _TILE = 4096  # short enough that positions within it are exact in f64
 
@@ -46,14 +48,26 @@ class ResamplingTable:
                     "low_share": (1 - share).to(F32),
                     "high_share": share.to(F32),
                 }
-            for index, name in enumerate(ROWS[self.alg]):
+            for index, name in enumerate(_ROWS[self.alg]):
                 (k.pointer("dst") + index * k.param("pitch") + _ENTRY_BYTES * at).store(rows[name])
+
+
+def table_layout(alg: str, outputs: int) -> Memory:
+    return Memory.dense((len(_ROWS[alg]), round_up(outputs, _ROW_MULTIPLE)), DType.s32)
+
+
+def table_rows(alg: str, table: Tensor, dims: Dims) -> dict[str, Tensor]:
+    """Each row by its name, as an operand of `dims`, in which only the outputs' is over 1."""
+    return {
+        name: table.restrided(dims, (1,) * len(dims), index * table.md.dims[1])
+        for index, name in enumerate(_ROWS[alg])
+    }
 
 
 def fill_table(
     machine: Machine, alg: str, table: Tensor, inputs: int, outputs: int, first: int
 ) -> Launch:
-    """`table` has a row for each of `ROWS[alg]`, and starts at output `first`."""
+    """`table` has a `table_layout`, and starts at output `first`."""
     count = table.md.dims[1]
     space = Space.of((1, count), {"dst": table.slice(0, 0, 1)})
     params = {"inputs": inputs, "outputs": outputs, "first": first, "pitch": _ENTRY_BYTES * count}

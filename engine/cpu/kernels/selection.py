@@ -16,6 +16,7 @@ from primd.engine.cpu.jit.values import F64, I64, Number, Value, at_most, lane_i
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.space import Space
 
@@ -109,7 +110,7 @@ def select(
 ) -> Launch:
     """`dst` gets the indices. Along `axis` it has k elements, and `source` has `length`."""
     count = dst.md.dims[axis]
-    dims = (*dst.md.dims[:axis], length, *dst.md.dims[axis + 1 :])
+    dims = with_size(dst.md.dims, axis, length)
     space = Space.of(dims, {"dst": dst, **source.named_tensors()}).with_innermost(axis, "dst")
     rows, cols = range(len(space.extents) - 2, len(space.extents))
     recipe = Select(

@@ -16,7 +16,7 @@ from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.vector_axis import lies_along
-from primd.engine.ops.lrn import factor_of, over_windows, window_sums
+from primd.engine.ops.lrn import factor_of, sum_over_windows, window_sums
 from primd.engine.reference.estimate import TINY, TOLERANCE, Estimate
 from primd.schemas.ops.lrn import LrnSpec
 
@@ -36,10 +36,8 @@ def in_cache(build: Builder[LrnSpec]) -> None:
     if not is_usual or md.dims[1] > _MAX_CHANNELS or not (md.is_blocked or lies_along(md, 1)):
         raise Declined("it is not a short window across contiguous channels, with a beta of 0.75")
     sources = [load(build.unblocked(build[name], 1)) for name in ("src", "diff_dst")]
-    recipe, scalars = (
-        partial(LrnGradient, reach=reach),
-        {"factor": factor_of(build.problem), "k": spec.k},
-    )
+    recipe = partial(LrnGradient, reach=reach)
+    scalars = {"factor": factor_of(build.problem), "k": spec.k}
     with build.unblocked_output("diff_src") as dst:
         scratch = 3 * (md.dims[1] + reach)
         build.add(
@@ -52,11 +50,11 @@ def in_passes(build: Builder[LrnSpec]) -> None:
     src, diff = (load(build.unblocked(build[name])) for name in ("src", "diff_dst"))
     md = src.tensors[0].md
     bases = build.temporary(build.dense(md.dims, Tag(md.order)))
-    over_windows(build, apply("square", src), bases, apply("linear", RESULT, factor, spec.k))
+    sum_over_windows(build, apply("square", src), bases, apply("linear", RESULT, factor, spec.k))
     direct = diff * _inverse_power(load(bases), spec.beta)
     finish = direct + src * RESULT * (-2 * factor * spec.beta)
     with build.unblocked_output("diff_src") as dst:
-        over_windows(build, src * direct / load(bases), dst, finish)
+        sum_over_windows(build, src * direct / load(bases), dst, finish)
 
 
 def reference(forward: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -64,7 +62,7 @@ def reference(forward: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Es
     base = float(np.float32(spec.k)) + window_sums(spec, src * src)
     direct = x["diff_dst"] * base**-beta
     terms = direct * src / base
-    found = direct - 2 * beta * src * window_sums(spec, terms)
+    diff_src = direct - 2 * beta * src * window_sums(spec, terms)
     magnitude = np.abs(direct) + np.abs(2 * beta * src * window_sums(spec, np.abs(terms)))
-    error = np.where(np.isfinite(found), 2 * TOLERANCE * magnitude + TINY, 0)
-    return {"diff_src": Estimate(found, error)}
+    error = np.where(np.isfinite(diff_src), 2 * TOLERANCE * magnitude + TINY, 0)
+    return {"diff_src": Estimate(diff_src, error)}

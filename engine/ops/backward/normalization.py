@@ -2,7 +2,8 @@
 
     diff_src = (g - mean(g) - y * mean(g * y)) / deviation
 
-One pass over src and diff_dst gives the statistics again, and both of those means.
+One pass over src and diff_dst gives the statistics again, and both of those means. With d = src -
+pivot, it finds the means of d (`first`), d * d (`second`), diff (`mean_diff`) and d * diff.
 """
 
 import math
@@ -21,7 +22,6 @@ from primd.engine.cpu.kernels.rows import MAX_ROW
 from primd.engine.ir.expression import RESULT, Expr, apply, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.addressing import is_dense
-from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array, Dims, DType, ceil_div
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
@@ -29,10 +29,13 @@ from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.statistics import (
     fold_into,
     fold_into_scratch,
+    inverse_deviation,
     moments,
     rough_mean,
     unstacked,
+    variance_of,
 )
+from primd.engine.ops.normalization import reference_statistics
 from primd.engine.ops.normalization.grouping import Grouping, is_rms
 from primd.engine.reference.estimate import Estimate, precision
 from primd.schemas.ops.normalization import NormalizationSpec
@@ -77,10 +80,8 @@ def by_row(build: Build) -> None:
     src, diff = (load(build.unblocked(build[name])) for name in ("src", "diff_dst"))
     grouping = Grouping.of(build.spec, build["src"].md.dims)
     dims, axes = grouping.dims, grouping.axes
-    scaled, is_centered = (
-        diff * _parameter(build, "scale", grouping.channels, 1),
-        not is_rms(build.spec),
-    )
+    scaled = diff * _parameter(build, "scale", grouping.channels, 1)
+    epsilon, is_centered = build.spec.epsilon, not is_rms(build.spec)
 
     def for_each_row(expr: Expr) -> Expr:
         return load(build.packed(expr, build.dense(grouping.statistics)))
@@ -89,17 +90,18 @@ def by_row(build: Build) -> None:
         mean, variance = (
             _parameter(build, x, grouping.statistics, 0) for x in ("mean", "variance")
         )
-        factor = for_each_row(_inverse_deviation(build, variance))
-        y, found = (src - mean) * factor, scaled * factor
+        factor = for_each_row(inverse_deviation(variance, epsilon))
+        y, diff_src = (src - mean) * factor, scaled * factor
     else:
         src = src - load(rough_mean(build, src, dims, axes)) if is_centered else src
-        first, second, mean, product = unstacked(moments(build, src, dims, axes, scaled))
-        first, mean = (first, mean) if is_centered else (scalar(0), scalar(0))
-        factor = for_each_row(_inverse_deviation(build, apply("relu", second - first * first)))
+        first, second, mean_diff, mean_product = unstacked(moments(build, src, dims, axes, scaled))
+        first, mean_diff = (first, mean_diff) if is_centered else (scalar(0), scalar(0))
+        factor = for_each_row(inverse_deviation(variance_of(first, second), epsilon))
         y = (src - first) * factor
-        found = (scaled - mean - y * for_each_row((product - first * mean) * factor)) * factor
+        slope = for_each_row((mean_product - first * mean_diff) * factor)
+        diff_src = (scaled - mean_diff - y * slope) * factor
     if "diff_src" in build.tensors:
-        build.stream(build["diff_src"], found)
+        build.stream(build["diff_src"], diff_src)
     for name, terms in zip(_PARAMETERS, (diff * y, diff), strict=True):
         if name in build.tensors:
             dst = build[name].reshaped(grouping.channels)
@@ -107,99 +109,81 @@ def by_row(build: Build) -> None:
 
 
 def by_channel(build: Build) -> None:
-    """Batch and group normalization. To the first, each channel is a group of one sample."""
+    """Group normalization, and batch normalization as one sample with a group for each channel."""
     spec, dims = build.spec, build["src"].md.dims
     src, diff = (load(build.unblocked(build[name])) for name in ("src", "diff_dst"))
     groups, ones = getattr(spec, "groups", dims[1]), (1,) * (len(dims) - 2)
     samples = dims[0] if spec.kind == "group_normalization" else 1
-    of_groups, of_channels = ((samples, groups, n, *ones) for n in (1, dims[1] // groups))
+    group_dims, channel_dims = ((samples, groups, n, *ones) for n in (1, dims[1] // groups))
     axes = [*([0] if samples == 1 else []), *range(2, len(dims))]
 
     def by_group(expr: Expr) -> Expr:
         return expr.map_tensors(lambda tensor: tensor.split_axis(1, groups))
 
     def per_channel(expr: Expr) -> Expr:
-        return load(
-            build.packed(expr, build.dense(of_channels)).reshaped((samples, dims[1], *ones))
-        )
+        values = build.packed(expr, build.dense(channel_dims))
+        return load(values.reshaped((samples, dims[1], *ones)))
 
     def group_mean(expr: Expr) -> Expr:
-        if (count := of_channels[2]) == 1:
+        if (count := channel_dims[2]) == 1:
             return expr
-        return load(fold_into_scratch(build, expr, of_channels, [2], Fold.sum, RESULT / count))
+        return load(fold_into_scratch(build, expr, channel_dims, [2], Fold.sum, RESULT / count))
 
-    scale = _parameter(build, "scale", (1, *of_channels[1:]), 1)
+    scale = _parameter(build, "scale", (1, *channel_dims[1:]), 1)
     if spec.use_global_stats:
-        pivot = _parameter(build, "mean", of_groups, 0)
+        pivot = _parameter(build, "mean", group_dims, 0)
     else:
-        divided = (dims[0], *of_channels[1:3], *dims[2:])
+        divided = (dims[0], *channel_dims[1:3], *dims[2:])
         within = [2, *(axis + bool(axis) for axis in axes)]
         pivot = load(rough_mean(build, by_group(src), divided, within))
     src -= per_channel(pivot)
     wanted = [name for name in _PARAMETERS if name in build.tensors]
     if wanted or not spec.use_global_stats:
-        first, second, mean, product = map(
+        first, second, mean_diff, mean_product = map(
             by_group, unstacked(moments(build, src, dims, axes, diff))
         )
     if spec.use_global_stats:
-        shift, variance = scalar(0), _parameter(build, "variance", of_groups, 0)
+        drift, variance = scalar(0), _parameter(build, "variance", group_dims, 0)
     else:
-        shift = group_mean(first)  # of the true mean, from the pivot
-        variance = apply("relu", group_mean(second) - shift * shift)
-    factor = _inverse_deviation(build, variance)
+        drift = group_mean(first)  # mean - pivot
+        variance = variance_of(drift, group_mean(second))
+    factor = inverse_deviation(variance, spec.epsilon)
     for name in wanted:
-        means = (product - shift * mean) * factor if name == "diff_scale" else mean
-        total, dst = (
-            RESULT * math.prod(dims[x] for x in axes),
-            build[name].reshaped((1, *of_channels[1:])),
-        )
-        fold_into(build, dst, means, of_channels, [0], finish=total)
+        means = (mean_product - drift * mean_diff) * factor if name == "diff_scale" else mean_diff
+        total = RESULT * math.prod(dims[x] for x in axes)
+        dst = build[name].reshaped((1, *channel_dims[1:]))
+        fold_into(build, dst, means, channel_dims, [0], finish=total)
     if "diff_src" not in build.tensors:
         return
-    found = diff * per_channel(scale * factor)
+    diff_src = diff * per_channel(scale * factor)
     if not spec.use_global_stats:
-        slope = group_mean(scale * (product - shift * mean)) * factor * factor * factor
-        offset = per_channel(slope * shift - group_mean(scale * mean) * factor)
-        found += apply("linear", src, per_channel(apply("neg", slope)), offset)
-    build.stream(build["diff_src"], found)
+        slope = group_mean(scale * (mean_product - drift * mean_diff)) * factor * factor * factor
+        offset = per_channel(slope * drift - group_mean(scale * mean_diff) * factor)
+        diff_src += apply("linear", src, per_channel(apply("neg", slope)), offset)
+    build.stream(build["diff_src"], diff_src)
 
 
 def _parameter(build: Build, name: str, dims: Dims, default: float) -> Expr:
-    tensor: Tensor | None = build.tensors.get(name)
+    tensor = build.tensors.get(name)
     return load(tensor.reshaped(dims)) if tensor else scalar(default)
-
-
-def _inverse_deviation(build: Build, variance: Expr) -> Expr:
-    return scalar(1) / apply("sqrt", variance + build.spec.epsilon)
 
 
 def reference(forward: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
     spec, dims, floats = forward.spec, forward["src"].dims, precision.get()
     grouping, diff = Grouping.of(spec, dims), x["diff_dst"]
-    src = x["src"].reshape(grouping.dims)
-    scaled = (diff * x["scale"].reshape(grouping.channels) if "scale" in x else diff).reshape(
-        src.shape
-    )
-
-    def average(values: Array) -> Array:
-        return np.asarray(values.mean(grouping.axes, keepdims=True))
+    src, average = x["src"].reshape(grouping.dims), grouping.average
+    scaled = diff * x["scale"].reshape(grouping.channels) if "scale" in x else diff
+    scaled = scaled.reshape(grouping.dims)
 
     def estimate(value: Array, magnitude: Array) -> Estimate:
         error = 2 * floats.tolerance * magnitude + floats.tiny
         return Estimate(value, np.where(np.isfinite(value), error, 0))
 
-    if spec.use_global_stats:
-        mean, variance = (
-            x[n].reshape(grouping.statistics) if n in x else 0.0 for n in ("mean", "variance")
-        )
-    else:
-        mean = 0.0 if is_rms(spec) else average(src)
-        variance = average((src - mean) ** 2)
-    deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
+    mean, _, deviation = reference_statistics(spec, grouping, src, x)
     y = (src - mean) / deviation
-    found, magnitude, size = scaled, np.abs(scaled), 1 + np.abs(y)
+    diff_src, magnitude, size = scaled, np.abs(scaled), 1 + np.abs(y)
     if not spec.use_global_stats:
-        found = scaled - (0 if is_rms(spec) else average(scaled)) - y * average(scaled * y)
+        diff_src = scaled - (0 if is_rms(spec) else average(scaled)) - y * average(scaled * y)
         magnitude = magnitude + size * average(magnitude * size)
     others = tuple(axis for axis, n in enumerate(grouping.channels) if n == 1)
 
@@ -208,7 +192,7 @@ def reference(forward: Problem[NormalizationSpec], x: Mapping[str, Array]) -> di
 
     return {
         "diff_src": estimate(
-            (found / deviation).reshape(dims), (magnitude / deviation).reshape(dims)
+            (diff_src / deviation).reshape(dims), (magnitude / deviation).reshape(dims)
         ),
         "diff_scale": estimate(
             summed(diff * y.reshape(dims)), summed(np.abs(diff) * size.reshape(dims))

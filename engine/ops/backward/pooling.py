@@ -30,7 +30,7 @@ def plan(build: Builder[PoolingSpec]) -> None:
     counts = zip(windows, diff.md.dims[2:], strict=True)
     terms = math.prod(min(window.kernel, outputs) for window, outputs in counts)
     dtype = DType.f64 if terms > MAX_F32_TAPS else build.problem.floats
-    is_direct = md.dtype == dtype and not md.is_blocked and (md.strides[1] == 1 or md.dims[1] == 1)
+    is_direct = md.dtype == dtype and md.is_contiguous_along(1)
     sums = Memory.dense(md.dims, dtype, Tag.channels_last(md.rank))
     dst = output if is_direct else build.temporary(sums)
     build.add(pooling_gradient(build.machine, WindowAlg(build.spec.alg), windows, src, diff, dst))

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from primd.engine.cpu.kernels.resampling_table import ROW_MULTIPLE, ROWS, fill_table
+from primd.engine.cpu.kernels.resampling_table import (
+    fill_table,
+    table_layout,
+    table_rows,
+)
 from primd.engine.cpu.kernels.taps import MAX_F32_TAPS
 from primd.engine.ir.expression import load, scalar
 from primd.engine.ir.problem import Problem
+from primd.engine.layout.axes import only_along, with_size
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import Array, DType, round_up
+from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
@@ -24,7 +29,7 @@ def plan(build: Builder[ResamplingSpec]) -> None:
     wanted = output.md.dims
     changing = [dim for dim in range(2, len(wanted)) if diff.md.dims[dim] != wanted[dim]]
     for dim in sorted(changing, key=lambda dim: wanted[dim] > diff.md.dims[dim]):
-        dims = (*diff.md.dims[:dim], wanted[dim], *diff.md.dims[dim + 1 :])
+        dims = with_size(diff.md.dims, dim, wanted[dim])
         has_long_sums = 2 * diff.md.dims[dim] > MAX_F32_TAPS * wanted[dim]
         dtype = DType.f64 if has_long_sums else DType.f32
         md = Memory.dense(dims, dtype, Tag.channels_last(len(dims)))
@@ -37,18 +42,13 @@ def plan(build: Builder[ResamplingSpec]) -> None:
 
 def _add_shares(build: Builder[ResamplingSpec], diff: Tensor, sums: Tensor, dim: int) -> None:
     alg, inputs, outputs = build.spec.alg, sums.md.dims[dim], diff.md.dims[dim]
-    md = Memory.dense((len(ROWS[alg]), round_up(outputs, ROW_MULTIPLE)), DType.s32)
     table = build.derived(
         (alg, inputs, outputs),
         [],
-        md,
+        table_layout(alg, outputs),
         lambda x: [fill_table(build.machine, alg, x, inputs, outputs, 0)],
     )
-    dims = tuple(outputs if d == dim else 1 for d in range(diff.md.rank))
-    rows = {
-        name: table.restrided(dims, (1,) * len(dims), index * md.dims[1])
-        for index, name in enumerate(ROWS[alg])
-    }
+    rows = table_rows(alg, table, only_along(diff.md.dims, [dim]))
     build.stream(sums, scalar(0))
     for side in ("low", "high") if alg == "linear" else ("low",):
         share = rows.get(f"{side}_share")
@@ -66,9 +66,8 @@ def reference(forward: Problem[ResamplingSpec], x: Mapping[str, Array]) -> dict[
                 np.add.at(total, np.floor(position).astype(int), lines)
             else:
                 position = np.clip(position - 0.5, 0, before - 1)
-                share = np.where(position % 1, position % 1, 0.5).reshape(
-                    -1, *[1] * (diff.ndim - 1)
-                )
+                share = np.where(position % 1, position % 1, 0.5)
+                share = share.reshape(-1, *[1] * (diff.ndim - 1))
                 np.add.at(total, np.floor(position).astype(int), lines * (1 - share))
                 np.add.at(total, np.ceil(position).astype(int), lines * share)
             diff = np.moveaxis(total, 0, dim)

@@ -28,11 +28,11 @@ def in_passes(build: Builder[SoftmaxSpec]) -> None:
     e, axis = apply("exp", shifted_by_peak(build)), build.spec.axis % len(dims)
     total, _, diffs, weighted = unstacked(moments(build, e, dims, [axis], diff))  # as means
     if build.spec.alg == "logsoftmax":
-        found = diff - e * diffs / total
+        diff_src = diff - e * diffs / total
     else:
-        found = e / (total * dims[axis]) * (diff - weighted / total)
-    found = apply("select", found, 0, total) if build.spec.inf_as_zero else found
-    build.stream(build["diff_src"], found)
+        diff_src = e / (total * dims[axis]) * (diff - weighted / total)
+    diff_src = apply("select", diff_src, 0, total) if build.spec.inf_as_zero else diff_src
+    build.stream(build["diff_src"], diff_src)
 
 
 def reference(forward: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
@@ -44,12 +44,10 @@ def reference(forward: Problem[SoftmaxSpec], x: Mapping[str, Array]) -> dict[str
     peak = src.max(spec.axis, keepdims=True)
     y = np.exp(src - peak) / total(np.exp(src - peak))
     if spec.alg == "logsoftmax":
-        found, magnitude = diff - y * total(diff), np.abs(diff) + y * total(np.abs(diff))
+        diff_src, magnitude = diff - y * total(diff), np.abs(diff) + y * total(np.abs(diff))
     else:
-        found, magnitude = (
-            y * (diff - total(y * diff)),
-            y * (np.abs(diff) + total(y * np.abs(diff))),
-        )
-    found = np.where(spec.inf_as_zero & (peak == -np.inf), 0, found)
+        diff_src = y * (diff - total(y * diff))
+        magnitude = y * (np.abs(diff) + total(y * np.abs(diff)))
+    diff_src = np.where(spec.inf_as_zero & (peak == -np.inf), 0, diff_src)
     error = 2 * floats.tolerance * magnitude + floats.tiny * (1 + total(np.abs(diff)))
-    return {"diff_src": Estimate(found, np.where(np.isfinite(error), error, 0))}
+    return {"diff_src": Estimate(diff_src, np.where(np.isfinite(error), error, 0))}

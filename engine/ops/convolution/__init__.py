@@ -11,7 +11,7 @@ from primd.engine.ir.verbose import Summary, weighted_arguments
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.layout.geometry import benchdnn_window
 from primd.engine.ops.convolution import depthwise, direct, in_f64, winograd
-from primd.engine.ops.convolution.shape_rules import grouped, infer, windows
+from primd.engine.ops.convolution.shape_rules import grouped, infer, sliding_windows, windows
 from primd.engine.ops.kind import Kind
 from primd.engine.reference.estimate import TOLERANCE, Estimate, sum_of_products
 from primd.engine.reference.taps import taps
@@ -19,10 +19,8 @@ from primd.schemas.ops.convolution import ConvolutionSpec
 
 
 def reference(problem: Problem[ConvolutionSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    dims, along, groups = problem["dst"].dims, windows(problem), problem.spec.groups
+    dims, along, groups = problem["dst"].dims, sliding_windows(problem), problem.spec.groups
     transposed = problem.spec.kind == "deconvolution"
-    if transposed:  # the same windows, with src and dst in each other's place
-        along = [window._replace(extent=n) for window, n in zip(along, dims[2:], strict=True)]
     shape = (groups, dims[1] // groups, problem["src"].dims[1] // groups)
 
     def convolve(src: Array, weights: Array) -> Array:

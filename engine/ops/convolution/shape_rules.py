@@ -74,7 +74,7 @@ def _groups_and_channels(spec: ConvolutionSpec, src: Memory, weights: Memory) ->
 
 def _uncropped(window: Window1d) -> int:
     """The outputs of a deconvolution, before `after` of them are cut from the end."""
-    return (window.extent - 1) * window.stride + window.reach - window.before
+    return window.span_of(window.extent) - window.before
 
 
 def _transposed_outputs(spec: ConvolutionSpec, along: list[Window1d]) -> Dims:
@@ -147,6 +147,12 @@ def grouped(problem: Problem[ConvolutionSpec]) -> dict[str, Memory]:
 def windows(problem: Problem[ConvolutionSpec]) -> list[Window1d]:
     extents = problem["src"].dims[2:]
     return windows_of(problem.spec, extents, problem["weights"].dims[-len(extents) :])
+
+
+def sliding_windows(problem: Problem[ConvolutionSpec]) -> list[Window1d]:
+    """Each with the extent that it slides over: src's, or in a deconvolution, dst's."""
+    extents = problem["src" if problem.spec.kind == "convolution" else "dst"].dims[2:]
+    return [w._replace(extent=n) for w, n in zip(windows(problem), extents, strict=True)]
 
 
 def by_group(problem: Problem[ConvolutionSpec], weights: Tensor) -> Tensor:

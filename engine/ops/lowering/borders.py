@@ -16,11 +16,11 @@ def bordered(
     build: Builder[Any], src: Expr, windows: Sequence[Window1d], outputs: Dims, fill: float = 0
 ) -> Tensor:
     """Channels-last floats, from the first tap of the first window to the last of the last."""
-    extents = [(n - 1) * w.stride + w.reach for w, n in zip(windows, outputs, strict=True)]
+    extents = [w.span_of(n) for w, n in zip(windows, outputs, strict=True)]
     md = src.tensors[0].md
     is_inside = all(not w.before and n <= w.extent for w, n in zip(windows, extents, strict=True))
-    is_as_stored = src.is_load and md.dtype == build.problem.floats and not md.is_blocked
-    if is_inside and is_as_stored and (md.strides[1] == 1 or md.dims[1] == 1):
+    is_as_stored = src.is_load and md.dtype == build.problem.floats
+    if is_inside and is_as_stored and md.is_contiguous_along(1):
         return src.tensors[0]
     return spread(build, src, [(w.before, 1) for w in windows], extents, fill)
 
@@ -32,20 +32,21 @@ def spread(
     extents: Sequence[int],
     fill: float = 0,
 ) -> Tensor:
-    """With (first, step), index i of a spatial dim goes to `first + i * step`, if that fits."""
+    """A channels-last image of `extents`, which holds `fill` wherever src does not land.
+
+    `places` has (first, step) for each spatial dim: index i goes to `first + i * step`, if it fits.
+    """
     src = src.map_tensors(build.unblocked)
     batch, channels, *sizes = src.tensors[0].md.dims
     md = build.dense((batch, channels, *extents), Tag.channels_last(len(extents) + 2))
     copy = build.temporary(md)
     counts, origin, strides = [], [], list(md.strides)
-    for dim, ((first, step), extent, size) in enumerate(
-        zip(places, extents, sizes, strict=True), 2
-    ):
+    by_dim = zip(places, extents, sizes, strict=True)
+    for dim, ((first, step), extent, size) in enumerate(by_dim, 2):
         start = max(ceil_div(-first, step), 0)
         count = max(min(ceil_div(extent - first, step), size) - start, 0)
-        src = src.map_tensors(
-            partial(Tensor.slice_unless_broadcast, axis=dim, start=start, count=count)
-        )
+        part = partial(Tensor.slice_unless_broadcast, axis=dim, start=start, count=count)
+        src = src.map_tensors(part)
         counts.append(count)
         origin.append(first + start * step)
         strides[dim] *= step

@@ -16,6 +16,7 @@ from primd.engine.cpu.microkernels.registry import FEW_COLUMNS, microkernel_for
 from primd.engine.cpu.runtime.launch import even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr, load, scalar
+from primd.engine.layout.axes import with_size
 from primd.engine.layout.broadcast import dims_of_mask
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
@@ -25,7 +26,7 @@ from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 
 _FIELDS = ("scales", "zero_points")
-_LEAST_BLOCK, _MOST_BLOCK = 8, 256  # steps
+_MIN_BLOCK, _MAX_BLOCK = 8, 256  # steps
 
 
 class NarrowPanels:
@@ -33,7 +34,8 @@ class NarrowPanels:
 
     def __init__(self, build: Builder[Any], k_axis: int, n_axis: int) -> None:
         """Declines weights that this does not suit."""
-        problem, self._build, self._axes = build.problem, build, (k_axis, n_axis)
+        problem, self._build = build.problem, build
+        self._k_axis, self._n_axis = k_axis, n_axis
         md = problem["weights"]
         self._depth, self._columns = md.dims[k_axis], md.dims[n_axis]
         self._parameters = [x for x in _FIELDS if f"{x}.weights" in problem.inputs]
@@ -60,7 +62,8 @@ class NarrowPanels:
         flat = Memory.dense((math.prod(batches) * self._batch_bytes,), DType.u8)
         names = ("weights", *(f"{x}.weights" for x in self._parameters))
         masks = [getattr(build.spec, x)["weights"] for x in self._parameters]
-        recipe = (self._microkernel, build.isa.lanes, self._axes, self._block, *masks)
+        axes = (self._k_axis, self._n_axis)
+        recipe = (self._microkernel, build.isa.lanes, axes, self._block, *masks)
         packed = build.derived(recipe, [build[name] for name in names], flat, self._packing)
         strides = [x * self._batch_bytes for x in Memory.dense(batches).strides]
         column_bytes = self._panel_bytes // self._microkernel.nr
@@ -71,12 +74,12 @@ class NarrowPanels:
 
     def _block_depth(self) -> int:
         """So that each block lies within one group. It is even, for whole bytes in each column."""
-        problem, k_axis = self._build.problem, self._axes[0]
+        problem, k_axis = self._build.problem, self._k_axis
         varying = [x for x in _FIELDS if problem.varies_along(x, "weights", k_axis)]
         if not varying:
-            return even_step(self._depth, _MOST_BLOCK, _LEAST_BLOCK)
+            return even_step(self._depth, _MAX_BLOCK, _MIN_BLOCK)
         group = math.gcd(*(problem.groups(x, "weights")[k_axis] for x in varying))
-        for depth in range(_MOST_BLOCK, _LEAST_BLOCK - 1, -4):
+        for depth in range(_MAX_BLOCK, _MIN_BLOCK - 1, -4):
             if group % depth == 0:
                 return depth
         raise Declined(f"groups of {group} along K are no multiple of 8, so weights become f32")
@@ -96,12 +99,12 @@ class NarrowPanels:
         spread = packed
         if dtype.bits == 4:
             spread = build.temporary(Memory.dense((2 * packed.md.count,), DType.u8))
-        start = block_offsets(self._microkernel)[1]
-        md = self._layout(weights.md.dims, weights.md.dtype, dtype.bits, start, self._block)
-        if dtype == DType.bf16:
+        zero_points_at, weights_at = block_offsets(self._microkernel)
+        md = self._layout(weights.md.dims, weights.md.dtype, dtype.bits, weights_at, self._block)
+        if dtype == DType.bf16:  # a word pairs the same lane of two neighboring vectors
             lanes, levels = build.isa.lanes, list(md.levels)
-            levels[self._axes[1]] = (
-                levels[self._axes[1]][0],
+            levels[self._n_axis] = (
+                levels[self._n_axis][0],
                 Level(2 * lanes, 2 * lanes),
                 Level(lanes, 1),
                 Level(1, 2),
@@ -114,20 +117,20 @@ class NarrowPanels:
             launches += [
                 convert_nibbles(machine, *buffers, packed.md.count, packs=True, by_vectors=True)
             ]
-        starts = dict(zip(_FIELDS, (0, block_offsets(self._microkernel)[0]), strict=True))
+        starts = {"scales": 0, "zero_points": zero_points_at}
         for field in self._parameters:
             values = self._by_block(field)
-            dims = self._with_depth(weights.md.dims, self._blocks)
+            dims = with_size(weights.md.dims, self._k_axis, self._blocks)
             md = self._layout(dims, values.md.dtype, values.md.dtype.bits, starts[field], 1)
             launches += stream(machine, Tensor(packed.buffer, md), load(values))
         return launches
 
     def _layout(self, dims: Dims, dtype: DType, bits: int, start: int, rows: int) -> Memory:
-        """Of a tensor with so many `rows` in each block, from the byte `start` on."""
+        """Where a tensor lies in the panels: `rows` rows in each block, from the byte `start`."""
         batch, panel, block, offset = (
             8 * x // bits for x in (self._batch_bytes, self._panel_bytes, self._block_bytes, start)
         )
-        nr, (k_axis, n_axis) = self._microkernel.nr, self._axes
+        nr, k_axis, n_axis = self._microkernel.nr, self._k_axis, self._n_axis
         levels: dict[int, tuple[Level, ...]] = {
             dim: (Level(1, x * batch),) for dim, x in enumerate(Memory.dense(dims[:-2]).strides)
         }
@@ -140,10 +143,7 @@ class NarrowPanels:
         problem, flat = self._build.problem, self._build[f"{field}.weights"]
         dims = dims_of_mask(problem.mask(field, "weights"), problem["weights"].dims, field)
         groups = problem.groups(field, "weights")
-        if dims[self._axes[0]] > 1:
-            dims = self._with_depth(dims, self._blocks)
-            groups = self._with_depth(groups, groups[self._axes[0]] // self._block)
+        if dims[self._k_axis] > 1:
+            dims = with_size(dims, self._k_axis, self._blocks)
+            groups = with_size(groups, self._k_axis, groups[self._k_axis] // self._block)
         return Tensor(flat.buffer, Memory.grouped(dims, flat.md.dtype, groups))
-
-    def _with_depth(self, dims: Dims, depth: int) -> Dims:
-        return tuple(depth if dim == self._axes[0] else n for dim, n in enumerate(dims))

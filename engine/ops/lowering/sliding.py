@@ -29,10 +29,8 @@ def over_windows(
     if weights:
         dims = weights.tensors[0].md.dims
         taps = build.packed(weights, Memory.dense(dims, tag=Tag.channels_last(len(dims))))
-    if taps and reverses_taps:
-        strides = taps.md.strides
-        last = sum((n - 1) * stride for n, stride in zip(dims[2:], strides[2:], strict=True))
-        taps = taps.restrided(dims, (*strides[:2], *(-stride for stride in strides[2:])), last)
+        for dim in range(2, len(dims)) if reverses_taps else ():
+            taps = taps.reversed(dim)
     with written_along(build, 1, finish) as (result, applied):
         build.add(
             window_launch(build.machine, alg, windows, source, zero_point, taps, result, applied)
@@ -40,7 +38,10 @@ def over_windows(
 
 
 def channels_last(build: Builder[Any], src: Expr, contiguous: bool = False) -> Tensor:
-    """`src` itself if vectors can run along its channels, and otherwise a copy."""
+    """`src` itself if vectors can run along its channels, and otherwise a copy.
+
+    Channels may be strided where a copy would not be faster, unless they must be `contiguous`.
+    """
     md = src.tensors[0].md
     tag = Tag.channels_last(md.rank)
     if not src.is_load:
@@ -54,7 +55,7 @@ def channels_last(build: Builder[Any], src: Expr, contiguous: bool = False) -> T
 
 
 def _zero_point_by_channel(src: Expr) -> Tensor | None:
-    """If `src` is just bytes minus one. The kernel can subtract that as it reads."""
+    """The zero point, if `src` is only bytes minus that. The kernel subtracts it as it reads."""
     if src.operation != "sub" or not all(x.is_load for x in src.arguments):
         return None
     values, zero_point = src.tensors

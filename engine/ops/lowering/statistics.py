@@ -7,15 +7,12 @@ from typing import Any
 from primd.engine.cpu.injectors.precision import F32_EXACT, integer_bound
 from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold
 from primd.engine.cpu.kernels.reduce import reduce
-from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load
+from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, apply, load, scalar
+from primd.engine.layout.axes import reduced
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Dims, DType, ceil_div
 from primd.engine.ops.builder import Builder
 from primd.schemas.errors import Unsupported
-
-
-def _reduced_dims(dims: Dims, axes: Collection[int]) -> Dims:
-    return tuple(1 if axis in axes else n for axis, n in enumerate(dims))
 
 
 def fold_into(
@@ -43,7 +40,7 @@ def fold_into_scratch(
     finish: Expr = RESULT,
 ) -> Tensor:
     """`finish` of the fold of `x` over `axes`, in a tensor that has size 1 on those."""
-    total = build.temporary(build.dense(_reduced_dims(dims, axes)))
+    total = build.temporary(build.dense(reduced(dims, axes)))
     fold_into(build, total, x, dims, axes, fold, finish)
     return total
 
@@ -96,7 +93,7 @@ def moments(
         return term.map_tensors(lambda tensor: tensor.expanded(0))
 
     fold = Fold.comoments if y else Fold.moments
-    means = build.temporary(build.dense((fold.accumulators, *_reduced_dims(dims, axes))))
+    means = build.temporary(build.dense((fold.accumulators, *reduced(dims, axes))))
     terms = (stacked(x), stacked(y)) if y else stacked(x)
     mean = RESULT / math.prod(dims[axis] for axis in axes)
     fold_into(build, means, terms, (1, *dims), [axis + 1 for axis in axes], fold, mean)
@@ -107,3 +104,12 @@ def unstacked(means: Tensor) -> list[Expr]:
     """Takes apart what `moments` returns."""
     (count, *dims), (step, *strides) = means.md.dims, means.md.strides
     return [load(means.restrided(tuple(dims), tuple(strides), i * step)) for i in range(count)]
+
+
+def inverse_deviation(variance: Expr, epsilon: float) -> Expr:
+    return scalar(1) / apply("sqrt", variance + epsilon)
+
+
+def variance_of(mean: Expr, mean_square: Expr) -> Expr:
+    """From two moments about any pivot. Rounding could make it negative."""
+    return apply("relu", mean_square - mean * mean)

@@ -15,23 +15,25 @@ from primd.engine.reference.estimate import Estimate, of_sum, precision
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
 
 
-def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
-    spec, dims = problem.spec, problem["src"].dims
-    grouping, floats = Grouping.of(spec, dims), precision.get()
-    src, src_error = (part.reshape(grouping.dims) for part in Estimate.of_input(problem, "src", x))
-    count = np.prod([grouping.dims[axis] for axis in grouping.axes])
-
-    def average(values: Array) -> Array:
-        return np.asarray(values.sum(grouping.axes, keepdims=True) / count)
-
+def reference_statistics(
+    spec: NormalizationSpec, grouping: Grouping, src: Array, x: Mapping[str, Array]
+) -> tuple[Array | float, Array | float, Array]:
+    """The mean, the variance and the deviation, as they broadcast to `src` of `grouping.dims`."""
     if spec.use_global_stats:
         mean, variance = (
             x[n].reshape(grouping.statistics) if n in x else 0.0 for n in ("mean", "variance")
         )
     else:
-        mean = 0.0 if is_rms(spec) else average(src)
-        variance = average((src - mean) ** 2)
-    deviation = np.sqrt(variance + float(np.float32(spec.epsilon)))
+        mean = 0.0 if is_rms(spec) else grouping.average(src)
+        variance = grouping.average((src - mean) ** 2)
+    return mean, variance, np.sqrt(variance + float(np.float32(spec.epsilon)))
+
+
+def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> dict[str, Estimate]:
+    spec, dims = problem.spec, problem["src"].dims
+    grouping, floats = Grouping.of(spec, dims), precision.get()
+    src, src_error = (part.reshape(grouping.dims) for part in Estimate.of_input(problem, "src", x))
+    mean, variance, deviation = reference_statistics(spec, grouping, src, x)
     y = (src - mean) / deviation
     input_error = src_error + src_error.max(grouping.axes, keepdims=True, initial=0)
     error = (1 + np.abs(y)) * (floats.tolerance + 2 * input_error / deviation)
@@ -44,9 +46,9 @@ def reference(problem: Problem[NormalizationSpec], x: Mapping[str, Array]) -> di
         "dst": Estimate(y * scale + shift, error * np.abs(scale) + 4 * floats.ulp * np.abs(shift))
     }
     if "mean" in problem.outputs:
-        results["mean"] = of_sum(average(src), average(np.abs(src)))
+        results["mean"] = of_sum(grouping.average(src), grouping.average(np.abs(src)))
     if "variance" in problem.outputs:
-        slack = average(input_error * (2 * np.abs(src - mean) + input_error))
+        slack = grouping.average(input_error * (2 * np.abs(src - mean) + input_error))
         results["variance"] = Estimate(
             np.asarray(variance), floats.tolerance * variance + slack + floats.tiny
         )

@@ -1,9 +1,13 @@
 """The shape rules of normalizations, and the axes that each takes its statistics over."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
 from primd.engine.ir.signature import Signature
-from primd.engine.layout.dtypes import Dims, DType
+from primd.engine.layout.axes import reduced
+from primd.engine.layout.dtypes import Array, Dims, DType
 from primd.schemas.errors import InvalidArgument
 from primd.schemas.ops.normalization import (
     GroupNormalizationSpec,
@@ -36,7 +40,12 @@ class Grouping(NamedTuple):
 
     @property
     def statistics(self) -> Dims:
-        return tuple(1 if axis in self.axes else n for axis, n in enumerate(self.dims))
+        return reduced(self.dims, self.axes)
+
+    def average(self, values: Array) -> Array:
+        """For the reference: the mean of each set of elements that are normalized together."""
+        count = math.prod(self.dims[axis] for axis in self.axes)
+        return np.asarray(values.sum(self.axes, keepdims=True) / count)
 
 
 def infer(spec: NormalizationSpec, args: Signature) -> NormalizationSpec:

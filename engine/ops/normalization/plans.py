@@ -46,10 +46,8 @@ def by_row(build: Build) -> None:
     grouping = Grouping.of(build.spec, build["src"].md.dims)
     if _finished_as_empty(build):
         return
-    src, stats = (
-        build.chain.source("src").map_tensors(build.unblocked),
-        _statistics(build, grouping),
-    )
+    src = build.chain.source("src").map_tensors(build.unblocked)
+    stats = _statistics(build, grouping)
     if build.spec.use_global_stats:
         centered = src if is_rms(build.spec) else src - load(stats["mean"])
     elif is_rms(build.spec):
@@ -134,12 +132,12 @@ def _write_statistics(build: Build, stats: dict[str, Tensor], pivot: Expr, momen
     """Writes the statistics from moments about `pivot`. Returns the mean's distance from it."""
     first, second = statistics.unstacked(moments)
     build.stream(stats["mean"], pivot + first)
-    build.stream(stats["variance"], apply("relu", second - first * first))
+    build.stream(stats["variance"], statistics.variance_of(first, second))
     return first
 
 
 def _inverse_deviation(build: Build, stats: dict[str, Tensor]) -> Expr:
-    return scalar(1) / apply("sqrt", load(stats["variance"]) + build.spec.epsilon)
+    return statistics.inverse_deviation(load(stats["variance"]), build.spec.epsilon)
 
 
 def _affine(build: Build, grouping: Grouping, y: Expr) -> Expr:
