@@ -1,6 +1,7 @@
 """From a problem to a plan: tries its kind's implementations, fastest first."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from primd.engine.cache import Cache
@@ -13,7 +14,8 @@ from primd.engine.layout.buffers import Argument, Buffer, Constant, Tensor
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
-from primd.engine.ops.lowering.narrow_types import surroundings
+from primd.engine.ops.lowering.computed_scales import computed_scales
+from primd.engine.ops.lowering.narrow_types import widened_arguments
 from primd.engine.precomputer import Load, Precomputer
 from primd.schemas.errors import Unsupported
 
@@ -45,8 +47,16 @@ class Planner:
         """`constants` has the buffer of each input that is known before any call."""
         kind = kind_of(problem)
         build = Builder(self, problem, constants)
-        with surroundings(build, is_own=implementations is None):
-            declined = self._implement(build, implementations or kind.implementations)
+        # A graph, or an implementation that the caller gives, only nests other primitives, and
+        # each of those converts its own arguments.
+        only_nests = implementations is not None or problem.steps
+        is_narrow = not only_nests and min(dtype.bits for dtype in problem.dtypes) <= 8
+        with widened_arguments(build) if is_narrow else nullcontext():
+            for name in problem.outputs:
+                if build[name].md.dtype.bits != 4:
+                    build.zero_padding(build[name])
+            with computed_scales(build) if is_narrow else nullcontext():
+                declined = self._implement(build, implementations or kind.implementations)
         plan = build.plan
         plan.nbytes = build.machine.budget.spent
         kernels = " ".join({launch.kernel.name: None for launch in plan.launches})

@@ -1,13 +1,14 @@
 """Verbose lines, in oneDNN's v1 format."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from primd.engine.ir.problem import DIFF, Problem
 from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
 from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
@@ -44,6 +45,22 @@ def format_number(value: float) -> str:
 def format_dims(dims: Dims) -> str:
     """As in 2x3x4."""
     return "x".join(map(str, dims))
+
+
+def format_windows(windows: Sequence[Window1d], outputs: Dims) -> str:
+    """As in iw7ow7kw3sw1dw0pw1."""
+    return "_".join(
+        f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
+        for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)
+    )
+
+
+def format_image(dims: Dims) -> str:
+    """As in mb2ic16ih7iw7. That notation ends at five dims."""
+    if len(dims) > 5:
+        return format_dims(dims)
+    names = ("mb", "ic", *("id", "ih", "iw")[5 - len(dims) :])
+    return "".join(f"{name}{n}" for name, n in zip(names, dims, strict=True))
 
 
 def timed(operation: str, body: str, milliseconds: float) -> str:

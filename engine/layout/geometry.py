@@ -103,19 +103,3 @@ def canonical_options(windows: Sequence[Window1d]) -> dict[str, Any]:
         "padding_l": before,
         "padding_r": None if after == before else after,
     }
-
-
-def benchdnn_window(windows: Sequence[Window1d], outputs: Dims) -> str:
-    """As in iw7ow7kw3sw1dw0pw1."""
-    return "_".join(
-        f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
-        for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)
-    )
-
-
-def benchdnn_shape(dims: Dims) -> str:
-    """As in mb2ic16ih7iw7. That notation ends at five dims."""
-    if len(dims) > 5:
-        return "x".join(map(str, dims))
-    names = ("mb", "ic", *("id", "ih", "iw")[5 - len(dims) :])
-    return "".join(f"{name}{n}" for name, n in zip(names, dims, strict=True))

@@ -6,10 +6,9 @@ import numpy as np
 from primd.engine.ir.expression import load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, weighted_arguments
+from primd.engine.ir.verbose import Summary, format_image, weighted_arguments
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
-from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.space import Space
 from primd.engine.layout.tags import Tag
@@ -92,7 +91,7 @@ def reference(problem: Problem[InnerProductSpec], x: Mapping[str, Array]) -> dic
 
 def summarize(problem: Problem[InnerProductSpec]) -> Summary:
     labels = weighted_arguments(problem)
-    return Summary(f"{benchdnn_shape(problem['src'].dims)}oc{problem['dst'].dims[1]}", labels)
+    return Summary(f"{format_image(problem['src'].dims)}oc{problem['dst'].dims[1]}", labels)
 
 
 KIND = Kind(

@@ -9,10 +9,9 @@ from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import RESULT, Expr, apply, apply_eltwise, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, format_number
+from primd.engine.ir.verbose import Summary, format_image, format_number
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
-from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
@@ -92,9 +91,7 @@ def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Es
 
 def summarize(problem: Problem[LrnSpec]) -> Summary:
     spec = problem.spec
-    shape = (
-        f"{benchdnn_shape(problem['src'].dims)}ls{spec.local_size}beta{format_number(spec.beta)}"
-    )
+    shape = f"{format_image(problem['src'].dims)}ls{spec.local_size}beta{format_number(spec.beta)}"
     return Summary(
         shape,
         auxiliary=f"alg:lrn_{spec.alg} alpha:{format_number(spec.alpha)} k:{format_number(spec.k)}",

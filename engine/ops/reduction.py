@@ -26,7 +26,7 @@ from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Kind
 from primd.engine.ops.lowering.lookups import positions
-from primd.engine.ops.lowering.statistics import fold_into_dst, fold_into_scratch
+from primd.engine.ops.lowering.reductions import fold_into_dst, fold_into_scratch
 from primd.engine.reference.estimate import (
     TINY,
     TOLERANCE,

@@ -13,7 +13,7 @@ from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
-from primd.engine.ops.lowering.statistics import fold_into_scratch
+from primd.engine.ops.lowering.reductions import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.reference.estimate import Estimate, precision
 from primd.schemas.ops.softmax import SoftmaxSpec

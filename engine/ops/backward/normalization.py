@@ -26,9 +26,8 @@ from primd.engine.layout.dtypes import Array, Dims, DType, ceil_div
 from primd.engine.layout.memory import Memory
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
+from primd.engine.ops.lowering.reductions import fold_into, fold_into_scratch
 from primd.engine.ops.lowering.statistics import (
-    fold_into,
-    fold_into_scratch,
     inverse_deviation,
     moments,
     rough_mean,

@@ -8,7 +8,7 @@ from primd.engine.ir.expression import Expr, apply, apply_eltwise, load, scalar
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.lowering.statistics import fold_into
+from primd.engine.ops.lowering.reductions import fold_into
 from primd.engine.reference import formulas, slopes
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.schemas.ops.eltwise import EltwiseSpec

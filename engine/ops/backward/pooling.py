@@ -12,7 +12,8 @@ from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.lowering.sliding import channels_last
-from primd.engine.ops.pooling import divisors, windows_of
+from primd.engine.ops.pooling import divisors
+from primd.engine.ops.pooling.shape_rules import windows_of
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.engine.reference.taps import taps
 from primd.schemas.ops.pooling import PoolingSpec

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from primd.engine.ir.problem import Problem
-from primd.engine.ir.verbose import Summary, weighted_arguments
+from primd.engine.ir.verbose import Summary, format_windows, weighted_arguments
 from primd.engine.layout.dtypes import Array, DType
-from primd.engine.layout.geometry import benchdnn_window
 from primd.engine.ops.convolution import depthwise, direct, in_f64, winograd
 from primd.engine.ops.convolution.shape_rules import grouped, infer, sliding_windows, windows
 from primd.engine.ops.kind import Kind
@@ -59,7 +58,7 @@ def summarize(problem: Problem[ConvolutionSpec]) -> Summary:
     prefix = f"g{groups}" if groups > 1 else ""
     head = f"{prefix}mb{src[0]}_ic{src[1]}oc{dst[1]}"
     return Summary(
-        f"{head}_{benchdnn_window(windows(problem), dst[2:])}",
+        f"{head}_{format_windows(windows(problem), dst[2:])}",
         weighted_arguments(problem),
         f"alg:{problem.spec.kind}_{problem.spec.alg}",
         shown=grouped(problem),

@@ -9,7 +9,7 @@ from primd.engine.ops.convolution.epilogue import factors_of, finish_of
 from primd.engine.ops.convolution.shape_rules import by_group, windows
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering.borders import bordered, spread, with_taps
-from primd.engine.ops.lowering.statistics import fold_into
+from primd.engine.ops.lowering.reductions import fold_into
 from primd.schemas.ops.convolution import ConvolutionSpec
 
 

@@ -1,1 +1,1 @@
-"""Plans that several kinds are built from. Kinds never import each other."""
+"""Plans that several kinds are built from."""

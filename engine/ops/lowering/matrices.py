@@ -17,7 +17,7 @@ from primd.engine.ops.lowering.compensation import Multiplier
 from primd.engine.ops.lowering.factors import Factors
 from primd.engine.ops.lowering.narrow_panels import NarrowPanels
 from primd.engine.ops.lowering.operands import Panels, Rows
-from primd.engine.ops.lowering.statistics import fold_into
+from primd.engine.ops.lowering.reductions import fold_into
 
 _FEW_ROWS = 3  # above this, packing the weights pays for itself within the call
 

@@ -18,7 +18,7 @@ from primd.engine.layout.space import Operand, Space
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder, table
 from primd.engine.ops.lowering.borders import bordered, with_taps
-from primd.engine.ops.lowering.statistics import fold_into
+from primd.engine.ops.lowering.reductions import fold_into
 
 _BYTES = DType.f32.size
 _BITS = 63  # for taps, in a word of the kernel's

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from primd.engine.ir.problem import Problem
-from primd.engine.ir.verbose import Summary, format_dims, format_number
+from primd.engine.ir.verbose import Summary, format_dims, format_image, format_number
 from primd.engine.layout.dtypes import Array
-from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.ops.kind import Kind
 from primd.engine.ops.normalization import plans
 from primd.engine.ops.normalization.grouping import Grouping, infer, is_rms
@@ -66,7 +65,7 @@ def summarize(problem: Problem[NormalizationSpec]) -> Summary:
     labels = ["src", "dst"]
     if spec.scale_shift_dtype != "f32":
         labels += [name for name in ("scale", "shift") if name in problem.inputs]
-    shape = format_dims(dims) if spec.kind == "layer_normalization" else benchdnn_shape(dims)
+    shape = format_dims(dims) if spec.kind == "layer_normalization" else format_image(dims)
     if isinstance(spec, GroupNormalizationSpec):
         separator = "_" if len(dims) > 5 else ""  # the shape then starts with a digit
         shape = f"g{spec.groups}{separator}{shape}"

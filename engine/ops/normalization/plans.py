@@ -15,6 +15,7 @@ from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering import statistics
+from primd.engine.ops.lowering.reductions import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.ops.normalization.grouping import Grouping, is_rms
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
@@ -52,7 +53,7 @@ def by_row(build: Build) -> None:
         centered = src if is_rms(build.spec) else src - load(stats["mean"])
     elif is_rms(build.spec):
         squares = apply("square", src)
-        mean = statistics.fold_into_scratch(
+        mean = fold_into_scratch(
             build, squares, grouping.dims, grouping.axes, Fold.sum, RESULT / grouping.dims[-1]
         )
         build.stream(stats["variance"], load(mean))
@@ -98,7 +99,7 @@ def by_channel(build: Build) -> None:
         )
         if groups:
             moments = moments.split_axis(2, groups)
-            moments = statistics.fold_into_scratch(
+            moments = fold_into_scratch(
                 build, load(moments), moments.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
             )
         correction = _write_statistics(build, stats, rough, moments)

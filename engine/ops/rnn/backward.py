@@ -12,7 +12,7 @@ from primd.engine.ir.problem import DIFF, Problem
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
 from primd.engine.ops.builder import Builder
-from primd.engine.ops.lowering.statistics import fold_into, fold_into_scratch
+from primd.engine.ops.lowering.reductions import fold_into, fold_into_scratch
 from primd.engine.ops.lowering.weight_gradients import transposed_product
 from primd.engine.ops.rnn.forward import stack
 from primd.engine.ops.rnn.layer import Layer
