@@ -15,7 +15,7 @@ LOAD, SCALAR, INTEGER = "load", "scalar", "integer"
 KERNEL_RESULT, KERNEL_INTEGER = "result", "integer_result"
 # These change no value. An expression that has one anywhere computes all its integers in s64, and
 # with the second, all its floats in f64.
-IN_S64, IN_F64 = "in_s64", "in_f64"
+PRECISION_MARKS = IN_S64, IN_F64 = "in_s64", "in_f64"
 
 
 class Term(NamedTuple):

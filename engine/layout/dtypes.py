@@ -14,6 +14,7 @@ from primd.engine.layout.cached import cached_property
 Array = NDArray[Any]
 Dims = tuple[int, ...]
 CACHE_LINE = 64
+F32_BYTES = 4
 _FINFO: Any = ml_dtypes.finfo
 _IINFO: Any = ml_dtypes.iinfo
 ARRAY_DATA = object.__basicsize__  # where NumPy's C struct has the address of the elements

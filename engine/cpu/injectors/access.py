@@ -5,7 +5,7 @@ safe because no output shares memory with an input, and a row shorter than a reg
 with fewer lanes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from primd.engine.cpu.jit.values import (
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Operand
 
-_MODERATE = 2.0**64  # of a divisor, so that no remainder underflows
+_MODERATE = 2.0**64  # `Row.divide` takes the reciprocal of a divisor within this factor of 1
 
 
 class Pattern(StrEnum):
@@ -58,6 +58,9 @@ class Span(NamedTuple):
     def fresh_lanes(self) -> Value:
         """A mask for reductions, which must not count the overlap twice."""
         return lane_indices(self.start.code, self.lanes) >= (self.fresh - self.start).to(I32)
+
+
+Reader = Callable[[Span], Vec]  # gives the values of one row
 
 
 def lanes_for(extent: int, isa: Isa) -> int:
@@ -96,6 +99,12 @@ class Access:
         patterns = {0: Pattern.broadcast, 1: Pattern.unit}
         return Access(operand.dtype, patterns.get(operand.strides[axis], Pattern.strided))
 
+    @staticmethod
+    def of_output(operand: Operand, axis: int) -> "Access":
+        """An output has a stride of 0 only where it has one element, which is then contiguous."""
+        access = Access.of(operand, axis)
+        return Access(access.dtype) if access.pattern == Pattern.broadcast else access
+
     def row(self, k: KernelCode, name: str, along: str, at: dict[str, Value]) -> "Row":
         """The operand's row that runs `along` one axis of the tile, `at` indices on others."""
         pointer = k.pointer(name)
@@ -105,6 +114,8 @@ class Access:
 
 
 class Row:
+    """Loads and stores spans of one operand. The `_stored` methods move bits, unconverted."""
+
     def __init__(self, access: Access, pointer: Value, stride: Number = 0) -> None:
         self.dtype, self._pattern = access.dtype, access.pattern
         self._type = STORAGE[access.dtype]

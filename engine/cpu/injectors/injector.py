@@ -5,25 +5,32 @@ from dataclasses import dataclass
 from functools import cache
 
 from primd.engine.cpu.injectors import integers
-from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span, lanes_for, spans
+from primd.engine.cpu.injectors.access import Access, Pattern, Reader, Row, Span, lanes_for, spans
 from primd.engine.cpu.injectors.formula_table import FORMULAS, cost
 from primd.engine.cpu.injectors.precision import TypedTerm, is_wide, typed
 from primd.engine.cpu.jit.convert import STORAGE, narrow
 from primd.engine.cpu.jit.isa import AMX, Isa
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, F64, I64, Type, Value, Vec
-from primd.engine.ir.expression import IN_F64, IN_S64, INTEGER, LOAD, SCALAR, Expr, Term
+from primd.engine.ir.expression import (
+    IN_F64,
+    INTEGER,
+    LOAD,
+    PRECISION_MARKS,
+    SCALAR,
+    Expr,
+    Term,
+)
 from primd.engine.layout.dtypes import DType
 from primd.engine.layout.space import Space
 
 _STRIDED_COST = 24  # instructions to move a vector one lane at a time
-_MARKS = (IN_S64, IN_F64)
 _SIGN_FLIPS = [(Term(LOAD), Term(formula, (0,))) for formula in ("to_s8", "to_u8")]
 
 
 @dataclass(frozen=True)
 class Injector:
-    """What code depends on in an expression. Its operands are named "x0", "x1" and so on."""
+    """All of an expression that code depends on. Its operands are named "x0", "x1" and so on."""
 
     terms: tuple[Term, ...]
     accesses: tuple[Access, ...]
@@ -46,6 +53,12 @@ class Injector:
     def rows(self, k: KernelCode, along: str, at: dict[str, Value]) -> list[Row]:
         return [a.row(k, f"{self.prefix}{i}", along, at) for i, a in enumerate(self.accesses)]
 
+    def reader(
+        self, k: KernelCode, along: str, at: dict[str, Value], element: Type = F32
+    ) -> Reader:
+        rows = self.rows(k, along, at)
+        return lambda span: self.evaluate(k, rows, span, element=element)
+
     def root(self, result: Value | None = None) -> TypedTerm:
         dtypes = [access.dtype for access in self.accesses]
         return typed(self.terms, dtypes, result is not None and result.type.element == F32.element)
@@ -63,6 +76,7 @@ class Injector:
         """The expression's value as `element`. `result` is the kernel's own, such as a sum.
 
         If `exact`, integer arithmetic is not rounded on the way, but only at the end.
+        `for_byte` says that the value will be stored as s8 or u8.
         """
         if is_wide(self.terms):
             return self.evaluate_wide(k, rows, span, result).to(element)
@@ -101,7 +115,7 @@ class Injector:
             if not node.arguments:
                 return self._leaf(k, rows, span, result, node, I64 if node.bound else floats)
             arguments = list(map(emit, node.arguments))
-            if node.operation in _MARKS:
+            if node.operation in PRECISION_MARKS:
                 return arguments[0]
             if node.bound is None:
                 return FORMULAS[node.operation](*(x.to(floats) for x in arguments)).to(floats)
@@ -141,8 +155,7 @@ class Epilogue:
     @staticmethod
     def of(expr: Expr, space: Space, axis: int, isa: Isa) -> "Epilogue":
         lanes = lanes_for(space.extents[axis], isa)
-        dst = Access.of(space.operands["dst"], axis)
-        dst = Access(dst.dtype) if dst.pattern == Pattern.broadcast else dst  # of one element
+        dst = Access.of_output(space.operands["dst"], axis)
         return Epilogue(Injector.of(expr, space, axis), dst, lanes)
 
     @property
@@ -152,7 +165,9 @@ class Epilogue:
     @property
     def is_copy(self) -> bool:
         """A copy moves the stored bits, so that every NaN and every s32 arrives as it left."""
-        operations = [x.operation for x in self.injector.terms if x.operation not in _MARKS]
+        operations = [
+            x.operation for x in self.injector.terms if x.operation not in PRECISION_MARKS
+        ]
         return operations == [LOAD] and self.injector.accesses[0].dtype == self.dst.dtype
 
     @property
@@ -186,17 +201,14 @@ class Epilogue:
             element = STORAGE[dtype] if dtype.size == 8 else F32
             if dtype == DType.s32 and self.injector.root(result).needs_f64(exact=True):
                 element = F64
-            for_byte = dtype in (DType.s8, DType.u8)
             value = self.injector.evaluate(
-                k, operands, span, result, element, not saturates_early, for_byte
+                k, operands, span, result, element, not saturates_early, dtype.is_byte
             )
             dst.store(span, value)
 
         return write
 
-    def write_row(
-        self, k: KernelCode, along: str, at: dict[str, Value], result: Callable[[Span], Vec]
-    ) -> None:
+    def write_row(self, k: KernelCode, along: str, at: dict[str, Value], result: Reader) -> None:
         write = self.writer(k, along, at)
         for span in spans(k, k.count(along), self.lanes, self.unroll):
             write(span, result(span))

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from primd.engine.cpu.injectors.formula_table import FORMULAS
 from primd.engine.cpu.jit.values import Vec, at_least, at_most, clamp
 from primd.engine.ir.expression import (
-    IN_F64,
-    IN_S64,
     INTEGER,
     KERNEL_INTEGER,
     KERNEL_RESULT,
     LOAD,
+    PRECISION_MARKS,
     SCALAR,
     Expr,
     Term,
@@ -33,7 +32,7 @@ _BOUNDS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("min", "max"), max),
     **dict.fromkeys(COMPARISONS, lambda a, b: 1),
     **dict.fromkeys(("abs", "ceil", "floor", "neg", "relu", "round", "sign", "trunc"), abs),
-    **dict.fromkeys((IN_S64, IN_F64), abs),
+    **dict.fromkeys(PRECISION_MARKS, abs),
     **dict.fromkeys(DIVISIONS, max),
     "mul": lambda a, b: a * b,
     "square": lambda x: x * x,
@@ -101,7 +100,7 @@ def typed(
 
 
 def is_wide(terms: Sequence[Term]) -> bool:
-    return any(term.operation in (IN_S64, IN_F64) for term in terms)
+    return any(term.operation in PRECISION_MARKS for term in terms)
 
 
 def integer_bound(expr: Expr) -> float | None:

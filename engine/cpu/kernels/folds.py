@@ -93,6 +93,12 @@ def fold_row(
     return [folded_to(fold, total.value, 1)[0] for total in totals]
 
 
+def pivot_sample(count: Value, lanes: int) -> Value:
+    """How many of a row's first elements its pivot is the mean of. They fill whole vectors."""
+    stretch = PIVOT_SAMPLE * lanes
+    return (count + (stretch - 1)) // stretch * lanes
+
+
 def folded_to(fold: Fold, vector: Vec, lanes: int) -> Vec:
     """Folds the two halves of `vector` together, until it has `lanes` lanes."""
     while vector.lanes > lanes:

@@ -15,7 +15,7 @@ from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES, DType, round_up
 from primd.engine.layout.space import Space, boxes
 
 _TILE = 4096  # elements: a few operands' tiles fit L1 together
@@ -82,7 +82,7 @@ class _Axes(NamedTuple):
 
     rows: int
     cols: int
-    following: list[int]
+    following: list[int]  # one axis, or none
 
 
 def _launch(machine: Machine, space: Space, expr: Expr) -> Launch:
@@ -101,7 +101,7 @@ def _launch(machine: Machine, space: Space, expr: Expr) -> Launch:
     nanoseconds = space.count * (traffic / 40 + cost / (8 * lanes) + 2 / width)
     one_span = not transposed and width in (lanes, 2 * lanes) and lanes > 1 and cost < 100
     recipe = Map(replace(epilogue, lanes=width) if one_span else epilogue, transposed, one_span)
-    pitch = round_up(DType.f32.size * (min(col_step, width) + lanes), CACHE_LINE)
+    pitch = round_up(F32_BYTES * (min(col_step, width) + lanes), CACHE_LINE)
     staged = pitch * (min(row_step, height) + QUAD)
     params = {**expr.named_scalars(), "staged_pitch": pitch, "staged_bytes": staged}
     return machine.launch(recipe, space, loops, params, nanoseconds, staged * len(transposed))

@@ -12,18 +12,24 @@ from primd.engine.cpu.injectors.injector import Epilogue
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, Value
 from primd.engine.cpu.kernels.folds import Fold
-from primd.engine.cpu.kernels.taps import Taps, WindowAlg, geometry_params, window_taps
+from primd.engine.cpu.kernels.taps import (
+    WindowAlg,
+    WindowTaps,
+    as_3d,
+    first_pixel,
+    geometry_params,
+    window_taps,
+)
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES, DType, round_up
 from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.space import Space
 
-MAX_STRIDE, MAX_LINE = 4, 1 << 14  # along the rows
+MAX_STRIDE, MAX_LINE = 4, 1 << 14  # along a row
 _TILE = 1 << 14  # about how many elements a tile reads
-_SIZE = DType.f32.size
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,11 @@ class Planes:
         """Scratch has a line for each row of the tile, padded, and then each column's count."""
         pitch, counts = k.param("line_pitch"), k.scratch + k.param("counts_at")
         identity = self.fold.start(k, F32.times(k.isa.lanes))
-        with k.loop(pitch * k.count("h"), step=_SIZE * k.isa.lanes) as at:
+        with k.loop(pitch * k.count("h"), step=F32_BYTES * k.isa.lanes) as at:
             (k.scratch + at).store(identity)
         if self.alg.is_average:
             with k.loop(k.count("w")) as x:
-                (counts + _SIZE * x).store(window_taps(k, self.alg, "w", x).counted.to(F32))
+                (counts + F32_BYTES * x).store(window_taps(k, self.alg, "w", x).counted.to(F32))
         depth = window_taps(k, self.alg, "d", k.start("d"))
         with k.loop(k.count("c")) as c:
             # All the lines are made first, since a load that straddles two fresh stores would wait.
@@ -57,7 +63,7 @@ class Planes:
             with k.loop(k.count("h")) as y:
                 self._write_row(k, depth, c, y)
 
-    def _write_row(self, k: KernelCode, depth: Taps, c: Value, y: Value) -> None:
+    def _write_row(self, k: KernelCode, depth: WindowTaps, c: Value, y: Value) -> None:
         line, counts = k.scratch + k.param("line_pitch") * y, k.scratch + k.param("counts_at")
         rows = (depth.counted * window_taps(k, self.alg, "h", k.start("h") + y).counted).to(F32)
 
@@ -65,13 +71,13 @@ class Planes:
             total = self._fold_line(k, line, span)
             if not self.alg.is_average:
                 return total
-            return total / (rows * (counts + _SIZE * span.start).load(total.type))
+            return total / (rows * (counts + F32_BYTES * span.start).load(total.type))
 
         self.epilogue.write_row(k, "w", {"c": c, "h": y}, result)
 
-    def _fold_rows(self, k: KernelCode, plane: Value, depth: Taps, y: Value) -> None:
+    def _fold_rows(self, k: KernelCode, plane: Value, depth: WindowTaps, y: Value) -> None:
         height = window_taps(k, self.alg, "h", k.start("h") + y)
-        line = k.scratch + k.param("line_pitch") * y + _SIZE * k.param("before_w")
+        line = k.scratch + k.param("line_pitch") * y + F32_BYTES * k.param("before_w")
         for span in spans(k, k.param("extent_w"), self.src_lanes, unroll=4):
             total = k.variable(self.fold.start(k, F32.times(span.lanes)))
             with (
@@ -81,13 +87,13 @@ class Planes:
                 row = plane + (depth.origin + d * k.param("dilation_d")) * k.param("src_d")
                 row += (height.origin + h * k.param("dilation_h")) * k.param("src_h")
                 total.value = self.fold.combine(total.value, Row(Access(self.src), row).load(span))
-            (line + _SIZE * span.start).store(total.value)
+            (line + F32_BYTES * span.start).store(total.value)
 
     def _fold_line(self, k: KernelCode, line: Value, span: Span) -> Value:
         total = k.variable(self.fold.start(k, F32.times(span.lanes)))
         reach = span.lanes * self.stride
         with k.loop(k.param("kernel_w")) as tap:
-            first = line + _SIZE * (span.start * self.stride + tap * k.param("dilation_w"))
+            first = line + F32_BYTES * (span.start * self.stride + tap * k.param("dilation_w"))
             taps = first.load(F32.times(reach)).shuffle(range(0, reach, self.stride))
             total.value = self.fold.combine(total.value, taps)
         return total.value
@@ -102,20 +108,15 @@ def planes_launch(
     finish: Expr,
 ) -> Launch:
     """Every tensor is [N, C, spatial...]."""
-    missing = 3 - len(windows)
-    windows, src = [*[Window1d(1, 1)] * missing, *windows], src.expanded(2, missing)
-    tensors = {
-        name: x.expanded(2, missing) for name, x in {"dst": dst, **finish.named_tensors()}.items()
-    }
-    tensors["src"] = src.restrided((*src.md.dims[:2], 1, 1, 1), src.md.strides)
+    tensors = {name: as_3d(x) for name, x in {"dst": dst, **finish.named_tensors()}.items()}
+    tensors["src"] = first_pixel(src)
     space, last = Space.of(tensors["dst"].md.dims, tensors), windows[-1]
     _, channels, _, height, width = space.extents
-    pitch = round_up(_SIZE * line_length(last, width), CACHE_LINE)
+    pitch = round_up(F32_BYTES * line_length(last, width), CACHE_LINE)
     rows_read = math.prod(min(window.kernel, window.extent) for window in windows[:-1])
-    rows = even_step(height, _TILE // (rows_read * pitch // _SIZE))
-    planes = even_step(channels, _TILE // (rows_read * pitch // _SIZE * rows))
-    strides = {"src": [stride * src.md.dtype.size for stride in src.md.strides[2:]]}
-    params = {**finish.named_scalars(), **geometry_params(windows, strides)}
+    rows = even_step(height, _TILE // (rows_read * pitch // F32_BYTES))
+    planes = even_step(channels, _TILE // (rows_read * pitch // F32_BYTES * rows))
+    params = {**finish.named_scalars(), **geometry_params(windows, {"src": src})}
     params |= {"line_pitch": pitch, "counts_at": pitch * rows}
     epilogue = Epilogue.of(finish, space, 4, machine.isa)
     recipe = Planes(epilogue, src.md.dtype, lanes_for(last.extent, machine.isa), alg, last.stride)
@@ -128,9 +129,11 @@ def planes_launch(
     ]
     taps = rows_read * last.stride + last.kernel
     nanoseconds = space.count * (taps / 2 + epilogue.cost / 8) / epilogue.lanes
-    return machine.launch(recipe, space, loops, params, nanoseconds, pitch * rows + _SIZE * width)
+    return machine.launch(
+        recipe, space, loops, params, nanoseconds, pitch * rows + F32_BYTES * width
+    )
 
 
 def line_length(window: Window1d, outputs: int) -> int:
-    """With its padding, and room for the last vector to read a whole stride."""
+    """A line of scratch holds a padded row, and has room for a last vector's whole stride."""
     return max(window.before + window.extent, outputs * window.stride + window.reach)

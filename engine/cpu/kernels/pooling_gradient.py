@@ -13,15 +13,20 @@ from primd.engine.cpu.injectors.access import Access, Row, Span, lanes_for, span
 from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import I32, Number, Value, at_least, at_most, where
-from primd.engine.cpu.kernels.taps import Taps, WindowAlg, geometry_params, window_taps
+from primd.engine.cpu.kernels.taps import (
+    SPATIAL_AXES,
+    WindowAlg,
+    WindowTaps,
+    as_3d,
+    geometry_params,
+    window_taps,
+)
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import DType, ceil_div
 from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.space import Space
-
-_AXES = "dhw"
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,9 @@ class PoolingGradient:
                     self._add_to_window(k, taps, diff.load(span, STORAGE[self.dst]), span)
         zero_up_to(k.param("extent_d") * height)
 
-    def _add_to_window(self, k: KernelCode, taps: Sequence[Taps], diff: Value, span: Span) -> None:
+    def _add_to_window(
+        self, k: KernelCode, taps: Sequence[WindowTaps], diff: Value, span: Span
+    ) -> None:
         if span.may_overlap:
             diff = where(span.fresh_lanes(), diff, 0.0)
         winners = self._first_maxima(k, taps, span) if self.alg == WindowAlg.max else None
@@ -71,7 +78,7 @@ class PoolingGradient:
             share = diff if winners is None else where(winners.equals(number), diff, 0.0)
             dst.store(span, dst.load(span, STORAGE[self.dst]) + share)
 
-    def _first_maxima(self, k: KernelCode, taps: Sequence[Taps], span: Span) -> Value:
+    def _first_maxima(self, k: KernelCode, taps: Sequence[WindowTaps], span: Span) -> Value:
         """For each lane, the number of a tap. A NaN wins, as it does in the forward pass."""
         element = STORAGE[DType.f64 if self.src == DType.f64 else DType.f32]
         best = k.variable(k.constant(-math.inf, element.times(span.lanes)))
@@ -79,25 +86,23 @@ class PoolingGradient:
         with _each_tap(k, taps) as (number, at):
             x = self._row(k, "src", self.src, at).load(span, element)
             wins = (x > best.value) | x.is_nan()
-            best.value, winners.value = (
-                where(wins, x, best.value),
-                where(wins, number, winners.value),
-            )
+            new_best, new_winners = where(wins, x, best.value), where(wins, number, winners.value)
+            best.value, winners.value = new_best, new_winners
         return winners.value
 
     def _row(self, k: KernelCode, name: str, dtype: DType, at: Sequence[Value]) -> Row:
         pointer = k.pointer(name)
-        for axis, index in zip(_AXES, at, strict=True):
+        for axis, index in zip(SPATIAL_AXES, at, strict=True):
             pointer += index * k.param(f"{name}_{axis}")
         return Row(Access(dtype), pointer)
 
 
-def _index(k: KernelCode, axis: str, taps: Taps, tap: Number) -> Value:
+def _index(k: KernelCode, axis: str, taps: WindowTaps, tap: Number) -> Value:
     return taps.origin + k.param(f"dilation_{axis}") * tap
 
 
 @contextmanager
-def _each_tap(k: KernelCode, taps: Sequence[Taps]) -> Iterator[tuple[Value, list[Value]]]:
+def _each_tap(k: KernelCode, taps: Sequence[WindowTaps]) -> Iterator[tuple[Value, list[Value]]]:
     """Yields a running number, and the tap's indices in src."""
     number, (depth, height, width) = k.variable(k.constant(0, I32)), taps
     with (
@@ -105,7 +110,7 @@ def _each_tap(k: KernelCode, taps: Sequence[Taps]) -> Iterator[tuple[Value, list
         k.loop(height.stop, start=height.first) as h,
         k.loop(width.stop, start=width.first) as w,
     ):
-        yield number.value, [_index(k, *x) for x in zip(_AXES, taps, (d, h, w), strict=True)]
+        yield number.value, [_index(k, *x) for x in zip(SPATIAL_AXES, taps, (d, h, w), strict=True)]
         number.value += 1
 
 
@@ -118,16 +123,9 @@ def pooling_gradient(
     dst: Tensor,
 ) -> Launch:
     """Every tensor is [N, C, spatial...]. `src` is read only for a maximum."""
-    missing = len(_AXES) - len(windows)
-    windows = [*[Window1d(1, 1)] * missing, *windows]
     tensors = {"src": src, "diff": diff, "dst": dst}
-    tensors = {name: tensor.expanded(2, missing) for name, tensor in tensors.items()}
-    strides = {
-        name: [stride * x.md.dtype.size for stride in x.md.strides[2:]]
-        for name, x in tensors.items()
-    }
-    params = geometry_params(windows, strides)
-    outputs = zip(_AXES, tensors["diff"].md.dims[2:], strict=True)
+    params = geometry_params(windows, tensors)
+    outputs = zip(SPATIAL_AXES, as_3d(diff).md.dims[2:], strict=True)
     params |= {f"outputs_{axis}": count for axis, count in outputs}
     (batch, channels), lanes = dst.md.dims[:2], lanes_for(dst.md.dims[1], machine.isa)
     by_channel = {name: x.restrided(x.md.dims[:2], x.md.strides[:2]) for name, x in tensors.items()}

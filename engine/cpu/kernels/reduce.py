@@ -62,8 +62,8 @@ class Reduce:
     def _reader(
         self, k: KernelCode, along: str, at: dict[str, Value]
     ) -> Callable[[Span], list[Value]]:
-        pairs, element = [(x, x.rows(k, along, at)) for x in self.sources], STORAGE[self.total]
-        return lambda span: [x.evaluate(k, rows, span, element=element) for x, rows in pairs]
+        readers = [source.reader(k, along, at, STORAGE[self.total]) for source in self.sources]
+        return lambda span: [read(span) for read in readers]
 
     def _fold_rows(self, k: KernelCode, lanes: int) -> None:
         element = STORAGE[self.total]
@@ -138,10 +138,10 @@ def reduce(
     inner = [axis for axis in order if axis in in_order]
     md = Memory.dense(tuple(partial_dims), total, Tag((*outer, *inner)))
     partial = Tensor(Scratch(md.nbytes), md)
-    later = Fold.sum if fold.accumulators > 1 else fold
+    second_fold = Fold.sum if fold.accumulators > 1 else fold
     return [
         stage.launch(machine, partial, INTEGER_RESULT if total.is_integer else RESULT),
-        *reduce(machine, load(partial), md.dims, axes, later, dst, finish, total),
+        *reduce(machine, load(partial), md.dims, axes, second_fold, dst, finish, total),
     ]
 
 

@@ -6,21 +6,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
-from primd.engine.cpu.injectors.access import Access, Row, Span, spans
+from primd.engine.cpu.injectors.access import Access, Reader, Row, Span, spans
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit import maths
 from primd.engine.cpu.jit.kernel import KernelCode, Recipe
 from primd.engine.cpu.jit.values import F32, Value, Vec, at_least, fma, where
-from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
+from primd.engine.cpu.kernels.folds import Fold, fold_row, pivot_sample
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import RESULT, Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.dtypes import F32_BYTES, DType
 from primd.engine.layout.space import Space
-
-Reader = Callable[[Span], Vec]
-_F32_BYTES = DType.f32.size
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,7 @@ class _RowGradient:
     epilogue: Epilogue
 
     def _readers(self, k: KernelCode, i: Value) -> list[Reader]:
-        def reader(source: Injector) -> Reader:
-            rows = source.rows(k, "cols", {"rows": i})
-            return lambda span: source.evaluate(k, rows, span)
-
-        return list(map(reader, self.sources))
+        return [source.reader(k, "cols", {"rows": i}) for source in self.sources]
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class SoftmaxGradient(_RowGradient):
             peak = where(peak.equals(-math.inf), 0.0, peak) if self.inf_as_zero else peak
 
             def exponential_and_diff(span: Span) -> list[Vec]:
-                (k.scratch + _F32_BYTES * span.start).store(e := maths.exp(src(span) - peak))
+                (k.scratch + F32_BYTES * span.start).store(e := maths.exp(src(span) - peak))
                 return [e, diff(span)]
 
             total, _, diffs, weighted = fold_row(
@@ -58,22 +51,22 @@ class SoftmaxGradient(_RowGradient):
             norm = 1 / total
 
             def result(span: Span) -> Vec:
-                y = (k.scratch + _F32_BYTES * span.start).load(F32.times(span.lanes)) * norm
-                found = (
-                    fma(y, -diffs, diff(span))
-                    if self.logarithm
-                    else y * (diff(span) - weighted * norm)
-                )
-                return where(total.equals(0), 0.0, found) if self.inf_as_zero else found
+                y = (k.scratch + F32_BYTES * span.start).load(F32.times(span.lanes)) * norm
+                if self.logarithm:
+                    diff_src = fma(y, -diffs, diff(span))
+                else:
+                    diff_src = y * (diff(span) - weighted * norm)
+                return where(total.equals(0), 0.0, diff_src) if self.inf_as_zero else diff_src
 
             self.epilogue.write_row(k, "cols", {"rows": i}, result)
 
 
 @dataclass(frozen=True)
 class NormalizeGradient(_RowGradient):
-    """The third source is the scale. With `sums`, each tile has its own two rows in that operand.
+    """Layer normalization's. The third source is the scale.
 
-    They get its rows' part of the gradients of the scale and of the shift.
+    With `sums`, each tile has two rows of its own in the operand "sums". It adds up its share of
+    the scale's gradient in the first, and of the shift's in the second.
     """
 
     rms: bool
@@ -81,36 +74,38 @@ class NormalizeGradient(_RowGradient):
 
     def emit(self, k: KernelCode) -> None:
         count, lanes = k.count("cols"), self.epilogue.lanes
-        share = 1 / count.to(F32)
+        reciprocal_count = 1 / count.to(F32)
         with k.loop(k.count("rows")) as i:
             src, diff, scale = self._readers(k, i)
             pivot = k.constant(0, F32)
             if not self.rms:
-                sample = (count + (PIVOT_SAMPLE * lanes - 1)) // (PIVOT_SAMPLE * lanes) * lanes
+                sample = pivot_sample(count, lanes)
                 (total,) = fold_row(k, Fold.sum, sample, lanes, src)
                 pivot = maths.finite_or_zero(total / sample.to(F32))
 
             def pair(span: Span) -> list[Vec]:
                 return [src(span) - pivot, diff(span) * scale(span)]
 
-            first, second, mean, product = (
-                total * share for total in fold_row(k, Fold.comoments, count, lanes, pair)
+            first, second, mean_diff, mean_product = (
+                total * reciprocal_count
+                for total in fold_row(k, Fold.comoments, count, lanes, pair)
             )
-            first, mean = (pivot, pivot) if self.rms else (first, mean)
+            if self.rms:  # nothing is centered, and the pivot is 0
+                first = mean_diff = pivot
             variance = at_least(fma(-first, first, second), 0)
             factor = 1 / (variance + k.scalar("epsilon")).apply("sqrt")
-            slope = fma(-first, mean, product) * factor  # the mean of diff * scale * y
+            slope = fma(-first, mean_diff, mean_product) * factor  # the mean of diff * scale * y
             write = self.epilogue.writer(k, "cols", {"rows": i})
             for span in spans(k, count, lanes, 2):
                 centered, scaled = pair(span)
                 y = fma(centered, factor, -first * factor)
                 if self.sums:
                     self._add_to_sums(k, i, span, [diff(span) * y, diff(span)])
-                write(span, fma(y, -slope, scaled - mean) * factor)
+                write(span, fma(y, -slope, scaled - mean_diff) * factor)
 
     def _add_to_sums(self, k: KernelCode, i: Value, span: Span, terms: list[Vec]) -> None:
         for index, term in enumerate(terms):
-            row = Row(Access(DType.f32), k.pointer("sums") + _F32_BYTES * index * k.count("cols"))
+            row = Row(Access(DType.f32), k.pointer("sums") + F32_BYTES * index * k.count("cols"))
             earlier = row.load(span)
             total = where(i > 0, earlier, 0.0) + term
             row.store(
@@ -134,7 +129,7 @@ class LrnGradient(_RowGradient):
             """In one of a row's three lines of scratch, each of which follows `reach` zeros."""
             return (
                 k.scratch
-                + ((3 * i + index) * (count + self.reach) + column + self.reach) * _F32_BYTES
+                + ((3 * i + index) * (count + self.reach) + column + self.reach) * F32_BYTES
             )
 
         def window_sum(i: Value, index: int, span: Span) -> Vec:
@@ -167,7 +162,7 @@ class LrnGradient(_RowGradient):
 
 
 def rows_in_a_tile(rows: int, width: int) -> int:
-    """It follows from the shape alone, as the sums of a tile do."""
+    """Each tile has its own sums, so this must follow from the shape alone."""
     return even_step(rows, min(max(rows // 16, 4096 // width, 1), 128))
 
 
@@ -200,5 +195,5 @@ def over_row_gradients(
         [Loop(rows, height, "rows", by_tile="sums"), Loop(cols, width, "cols")],
         params,
         space.count * 0.6,
-        _F32_BYTES * max(width, height * scratch_of_a_row),
+        F32_BYTES * max(width, height * scratch_of_a_row),
     )

@@ -7,24 +7,23 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from primd.engine.cpu.injectors.access import Span
+from primd.engine.cpu.injectors.access import Reader, Span
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit import maths
 from primd.engine.cpu.jit.kernel import KernelCode, Recipe
 from primd.engine.cpu.jit.values import F32, Value, Vec, at_least, fma, pack, where
-from primd.engine.cpu.kernels.folds import PIVOT_SAMPLE, Fold, fold_row
+from primd.engine.cpu.kernels.folds import Fold, fold_row, pivot_sample
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import CACHE_LINE, DType, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES, round_up
 from primd.engine.layout.space import Space
 
 MAX_ROW = 1 << 16
 _TILE, _MAX_ROWS = 4096, 64
 # Scratch starts with a few f32 statistics for each row, which one phase leaves for the next.
-_F32_BYTES = DType.f32.size
-_STATISTICS_BYTES = 4 * _F32_BYTES
+_STATISTICS_BYTES = 4 * F32_BYTES
 _PEAK = _NORM = 0  # softmax's; the second takes the place of the first
 _PIVOT, _FACTOR, _OFFSET = range(3)  # normalization's
 
@@ -34,17 +33,16 @@ class _Rows:
     source: Injector
     epilogue: Epilogue
 
-    def _reader(self, k: KernelCode, i: Value) -> Callable[[Span], Vec]:
-        rows = self.source.rows(k, "cols", {"rows": i})
-        return lambda span: self.source.evaluate(k, rows, span)
+    def _reader(self, k: KernelCode, i: Value) -> Reader:
+        return self.source.reader(k, "cols", {"rows": i})
 
-    def _fold(self, k: KernelCode, fold: Fold, load: Callable[[Span], Vec]) -> list[Value]:
+    def _fold(self, k: KernelCode, fold: Fold, load: Reader) -> list[Value]:
         return fold_row(k, fold, k.count("cols"), self.epilogue.lanes, load)
 
 
 def _statistic(k: KernelCode, i: Value, index: int) -> Value:
     """The address of a statistic of row `i`."""
-    return k.scratch + _STATISTICS_BYTES * i + _F32_BYTES * index
+    return k.scratch + _STATISTICS_BYTES * i + F32_BYTES * index
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Softmax(_Rows):
         def saved(i: Value, span: Span) -> Value:
             """Where the second phase leaves its results for the third, past the statistics."""
             row = k.scratch + _STATISTICS_BYTES * _MAX_ROWS + i * k.param("pitch")
-            return row + _F32_BYTES * span.start
+            return row + F32_BYTES * span.start
 
         with k.loop(k.count("rows")) as i:
             (peak,) = self._fold(k, Fold.peak, self._reader(k, i))
@@ -109,8 +107,7 @@ class Normalize(_Rows):
             (k.pointer(name) + i * k.stride(name, "rows")).store(value)
 
         if not self.rms:
-            stretch = PIVOT_SAMPLE * self.epilogue.lanes
-            sample = (k.count("cols") + (stretch - 1)) // stretch * self.epilogue.lanes
+            sample = pivot_sample(k.count("cols"), self.epilogue.lanes)
             with k.loop(k.count("rows")) as i:
                 (total,) = fold_row(k, Fold.sum, sample, self.epilogue.lanes, self._reader(k, i))
                 _statistic(k, i, _PIVOT).store(maths.finite_or_zero(total / sample.to(F32)))
@@ -135,7 +132,7 @@ class Normalize(_Rows):
 
             self.epilogue.write_row(k, "cols", {"rows": i}, result)
 
-    def _centered(self, k: KernelCode, i: Value) -> Callable[[Span], Vec]:
+    def _centered(self, k: KernelCode, i: Value) -> Reader:
         read = self._reader(k, i)
         if self.rms:
             return read
@@ -154,14 +151,12 @@ def over_rows(
 ) -> Launch:
     """Runs `Softmax` or `Normalize` on the rows of `source` that lie along `axis`."""
     tensors = {**outputs, **finish.named_tensors(), **source.named_tensors("s")}
-    space = Space.of(outputs["dst"].md.dims, tensors)
-    others = space.mergeable_axes(a for a in space.in_memory_order("s0") if a != axis)
-    space = space.merged([*(others or [[]]), [axis]])
+    space = Space.of(outputs["dst"].md.dims, tensors).with_innermost(axis, "s0")
     rows, cols = len(space.extents) - 2, len(space.extents) - 1
     width = space.extents[cols]
     height = even_step(space.extents[rows], min(_TILE // width, _MAX_ROWS))
     epilogue = Epilogue.of(finish, space, cols, machine.isa)
-    pitch = round_up(_F32_BYTES * width, CACHE_LINE)
+    pitch = round_up(F32_BYTES * width, CACHE_LINE)
     params = {
         **source.named_scalars("s"),
         **finish.named_scalars(),

@@ -9,9 +9,8 @@ from primd.engine.cpu.injectors import integers
 from primd.engine.cpu.injectors.access import Access, Pattern, Span, lanes_for, spans
 from primd.engine.cpu.injectors.binary import FORMULAS
 from primd.engine.cpu.injectors.injector import Injector
-from primd.engine.cpu.jit.convert import STORAGE
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.jit.values import F32, I64, Type, where
+from primd.engine.cpu.jit.values import F32, F64, I64, Type, where
 from primd.engine.cpu.kernels.gather import Indices
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
@@ -49,14 +48,14 @@ class Scatter:
     def _element(self) -> Type:
         if self.dst.dtype.is_integer:
             return I64
-        return STORAGE[DType.f64] if self.dst.dtype == DType.f64 else F32
+        return F64 if self.dst.dtype == DType.f64 else F32
 
 
 def scatter(machine: Machine, space: Space, alg: str, updates: Expr) -> Launch:
     """The last axes of `space` are "cols", "rows" of updates, and "table", which indexes dst."""
     cols, rows, table = range(len(space.extents) - 3, len(space.extents))
-    indices, dst = (Access.of(space.operands[name], cols) for name in ("indices", "dst"))
-    dst = Access(dst.dtype) if dst.pattern == Pattern.broadcast else dst  # of one element
+    indices = Access.of(space.operands["indices"], cols)
+    dst = Access.of_output(space.operands["dst"], cols)
     width, height = space.extents[cols], space.extents[rows]
     lanes = lanes_for(width, machine.isa) if indices.pattern == Pattern.broadcast else 1
     loops = [

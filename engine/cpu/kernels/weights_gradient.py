@@ -5,7 +5,7 @@ pixels of diff into the cache, and reads src in place. The pixels are cut into p
 alone. Each part has its own dst, and the caller adds those up.
 
 Taps in padding are skipped. Each tap of each dim has a bit. The operand "outside" has a word for
-each index of each level of the pixels, with the bits of the taps that fall outside src there.
+each index along each dim of the pixels, with the bits of the taps that fall outside src there.
 """
 
 import math
@@ -33,19 +33,18 @@ from primd.engine.cpu.jit.values import (
 from primd.engine.cpu.microkernels.registry import microkernel_for
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
-from primd.engine.layout.dtypes import CACHE_LINE, ceil_div
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES, ceil_div
 from primd.engine.layout.space import Space
 
-_BYTES = 4  # of an f32
 _PASS, _DEPTHWISE_PASS = 128, 32  # pixels
 _MAX_PASSES = 128  # in a part; adding more in f32 would round past the numeric contract
 _LEAST_PART, _TILES = 1024, 8  # a small dst is cut into parts until there are tiles to share
 _MAX_TAPS = 9  # that the depthwise kernel keeps in registers
-LEVELS = 4  # of the pixels: W, H, D and N
-_PAIR = 2 * WORD
+_PIXEL_DIMS = 4  # W, H, D and N
+_PAIR = 2 * WORD  # an entry in a table of pixels
 
 
-class Level(NamedTuple):
+class PixelDim(NamedTuple):
     extent: int
     src_bytes: int  # from one index to the next
     first_word: int = 0  # in "outside"
@@ -58,23 +57,24 @@ def _passes(k: KernelCode, length: int) -> Iterator[tuple[Value, Value, Value]]:
 
     They are the place of its window in src, and the bits of its taps that are outside.
     """
-    table, rest, place, digits = k.stack(_PAIR * length), k.start("pixels"), k.pointer("src"), []
+    table = k.stack(_PAIR * length)
+    rest, place, digits = k.start("pixels"), k.pointer("src"), []
     extents, strides, first_words, word_steps = (
-        [k.param(f"{x}{i}") for i in range(LEVELS)] for x in Level._fields
+        [k.param(f"{x}{i}") for i in range(_PIXEL_DIMS)] for x in PixelDim._fields
     )
     for extent, stride in zip(extents, strides, strict=True):
         digits.append(k.variable(rest % extent))
         place, rest = place + rest % extent * stride, rest // extent
     address = k.variable(place)
 
-    def advance(level: int) -> None:
-        digits[level].value += 1
-        address.value += strides[level]
-        if level + 1 < LEVELS:
-            with k.when(digits[level].value.equals(extents[level])):
-                digits[level].value = k.integer(0)
-                address.value += -(extents[level] * strides[level])
-                advance(level + 1)
+    def advance(dim: int) -> None:
+        digits[dim].value += 1
+        address.value += strides[dim]
+        if dim + 1 < _PIXEL_DIMS:
+            with k.when(digits[dim].value.equals(extents[dim])):
+                digits[dim].value = k.integer(0)
+                address.value += -(extents[dim] * strides[dim])
+                advance(dim + 1)
 
     with k.loop(k.count("pixels"), step=length) as first:
         k.leave_if_cancelled()
@@ -106,7 +106,7 @@ class WeightsGradient:
         with _passes(k, _PASS) as (first, count, table):
             with k.loop(count) as pixel:
                 row = k.pointer("diff") + (first + pixel) * k.stride("diff", "pixels")
-                self._pack_b(k, row, b + pixel * (self.nr * _BYTES))
+                self._pack_b(k, row, b + pixel * (self.nr * F32_BYTES))
             is_last = (first + count).equals(k.count("pixels"))
             listed_for, listed = k.variable(-1), k.variable(0)
             with k.loop(panels) as panel, k.loop(k.count("strips")) as strip:
@@ -115,29 +115,29 @@ class WeightsGradient:
                     listed_for.value = bits
                     listed.value = self._list_terms(k, terms, table, count, bits)
                 sums = self._products(k, terms, listed.value, in_src, b + panel * self.b_bytes)
-                tile = c + (panel * k.count("strips") + strip) * (self.mr * self.nr * _BYTES)
-                dst = k.pointer("dst") + in_dst + panel * (self.nr * _BYTES)
+                tile = c + (panel * k.count("strips") + strip) * (self.mr * self.nr * F32_BYTES)
+                dst = k.pointer("dst") + in_dst + panel * (self.nr * F32_BYTES)
                 target = where(is_last, dst, tile)
-                pitch = where(is_last, k.param("dst_pitch"), self.nr * _BYTES)
+                pitch = where(is_last, k.param("dst_pitch"), self.nr * F32_BYTES)
                 for i, row_sums in enumerate(sums):
                     for j, total in enumerate(row_sums):
-                        left = j * total.lanes * _BYTES
-                        earlier = (tile + (i * self.nr * _BYTES + left)).load(total.type)
+                        left = j * total.lanes * F32_BYTES
+                        earlier = (tile + (i * self.nr * F32_BYTES + left)).load(total.type)
                         (target + pitch * i + left).store(where(first > 0, earlier, 0.0) + total)
 
     @property
     def b_bytes(self) -> int:
-        """Of a packed panel. The spare line keeps panels out of each other's cache sets."""
-        return _PASS * self.nr * _BYTES + CACHE_LINE
+        """The size of a packed panel. A spare line keeps panels in different cache sets."""
+        return _PASS * self.nr * F32_BYTES + CACHE_LINE
 
     def _pack_b(self, k: KernelCode, row: Value, packed: Value) -> None:
         full, rest = k.count("columns") // self.nr, k.count("columns") % self.nr
         with k.loop(full) as panel:
-            values = (row + panel * (self.nr * _BYTES)).load(F32.times(self.nr))
+            values = (row + panel * (self.nr * F32_BYTES)).load(F32.times(self.nr))
             (packed + panel * self.b_bytes).store(values)
         with k.when(rest > 0):
             is_inside = lane_indices(k, self.nr) < rest.to(I32)
-            values = (row + full * (self.nr * _BYTES)).load_where(is_inside, F32)
+            values = (row + full * (self.nr * F32_BYTES)).load_where(is_inside, F32)
             (packed + full * self.b_bytes).store(values)
 
     def _list_terms(
@@ -147,7 +147,7 @@ class WeightsGradient:
         listed = k.variable(0)
         with k.loop(count) as pixel:
             (terms + _PAIR * listed.value).store(_word(table, 2 * pixel))
-            (terms + _PAIR * listed.value + WORD).store(pixel * (self.nr * _BYTES))
+            (terms + _PAIR * listed.value + WORD).store(pixel * (self.nr * F32_BYTES))
             listed.value += (_word(table, 2 * pixel + 1) & bits).equals(0).to(I64, signed=False)
         return listed.value
 
@@ -163,9 +163,9 @@ class WeightsGradient:
                 for term in (terms + _PAIR * first + _PAIR * step for step in range(steps)):
                     a_at, b_at = term.load(PTR) + in_window, b + _word(term, 1)
                     (a_at + CACHE_LINE).prefetch()  # for the strips to come
-                    b_row = [(b_at + j * _BYTES).load(vector) for j in columns]
+                    b_row = [(b_at + j * F32_BYTES).load(vector) for j in columns]
                     for i, row in enumerate(sums):
-                        x = (a_at + i * _BYTES).load(F32).splat(lanes)
+                        x = (a_at + i * F32_BYTES).load(F32).splat(lanes)
                         for total, y in zip(row, b_row, strict=True):
                             total.value = fma(x, y, total.value)
         return [[total.value for total in row] for row in sums]
@@ -192,10 +192,8 @@ class DepthwiseGradient:
         offsets, tap_bits = words[::2], words[1::2]
         with _passes(k, _DEPTHWISE_PASS) as (first, count, table):
             for span in spans(k, k.count("columns"), self.lanes):
-                left, sums = (
-                    span.start * _BYTES,
-                    [k.variable(k.constant(0, vector)) for _ in offsets],
-                )
+                left = span.start * F32_BYTES
+                sums = [k.variable(k.constant(0, vector)) for _ in offsets]
                 with k.loop(count) as pixel:
                     window = (table + _PAIR * pixel).load(PTR) + left
                     outside = _word(table, 2 * pixel + 1)
@@ -210,7 +208,7 @@ class DepthwiseGradient:
                                 total.value = fma((window + offset).load(vector), diff, total.value)
                 for tap, total in enumerate(sums):
                     # At `fresh`, or a span that overlaps the one before would add to its sums.
-                    place = k.scratch + k.param("sums_pitch") * tap + span.fresh * _BYTES
+                    place = k.scratch + k.param("sums_pitch") * tap + span.fresh * F32_BYTES
                     place.store(new := where(first > 0, place.load(vector), 0.0) + total.value)
                     (k.pointer("dst") + k.param("dst_pitch") * tap + left).store(new)
 
@@ -238,27 +236,27 @@ def weights_gradient(
     machine: Machine,
     recipe: WeightsGradient | DepthwiseGradient,
     space: Space,
-    levels: Sequence[Level],
+    dims: Sequence[PixelDim],
     part: int,
     dst_pitch: int,
 ) -> Launch:
-    """`space` is [pixels, groups, strips or groups of taps, columns]. `levels` start at W.
+    """`space` is [pixels, groups, strips or groups of taps, columns]. `dims` start at W.
 
     The first word of "outside" is 0.
     """
     params = {"dst_pitch": dst_pitch}
-    for index, level in enumerate([*levels, *[Level(1, 0)] * (LEVELS - len(levels))]):
-        params |= {f"{field}{index}": x for field, x in level._asdict().items()}
+    for index, dim in enumerate([*dims, *[PixelDim(1, 0)] * (_PIXEL_DIMS - len(dims))]):
+        params |= {f"{field}{index}": x for field, x in dim._asdict().items()}
     by_part = Loop(0, part, "pixels", by_tile="dst")
     if isinstance(recipe, DepthwiseGradient):
         width = even_step(space.extents[3], 128, 32)
-        params["sums_pitch"] = pitch = (width + 2 * recipe.lanes) * _BYTES
+        params["sums_pitch"] = pitch = (width + 2 * recipe.lanes) * F32_BYTES
         loops = [by_part, Loop(3, width, "columns", recipe.lanes), Loop(2)]
         nanoseconds = space.count * recipe.taps / recipe.lanes / 4
         return machine.launch(recipe, space, loops, params, nanoseconds, pitch * recipe.taps)
     strips, panels = _block(machine, recipe, space, part)
     params["c_at"] = panels * recipe.b_bytes
-    scratch = params["c_at"] + strips * panels * recipe.mr * recipe.nr * _BYTES
+    scratch = params["c_at"] + strips * panels * recipe.mr * recipe.nr * F32_BYTES
     loops = [by_part, Loop(1), Loop(2, strips, "strips"), Loop(3, panels * recipe.nr, "columns")]
     nanoseconds = space.count * recipe.mr / machine.isa.lanes / 4
     return machine.launch(recipe, space, loops, params, nanoseconds, scratch)

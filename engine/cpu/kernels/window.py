@@ -1,6 +1,6 @@
 """Sliding windows over each channel alone: pooling and depthwise convolution.
 
-Vectors run along the channels. Taps that fall in padding are skipped, so nothing is copied.
+Vectors run along the channels. WindowTaps that fall in padding are skipped, so nothing is copied.
 """
 
 import math
@@ -17,8 +17,10 @@ from primd.engine.cpu.jit.values import F32, F64, Number, Value, at_most, fma
 from primd.engine.cpu.kernels.folds import Fold
 from primd.engine.cpu.kernels.taps import (
     MAX_F32_TAPS,
-    Taps,
     WindowAlg,
+    WindowTaps,
+    as_3d,
+    first_pixel,
     geometry_params,
     window_taps,
 )
@@ -48,7 +50,7 @@ class Window:
     alg: WindowAlg
     many_taps: bool  # so many that they are summed in f64, and may take long
     pixels: int  # neighbors along "w" that are folded together
-    vectors: int  # of channels, likewise
+    vectors: int  # of channels that are folded together
     unrolled: tuple[int, int] | None  # the kernel and stride along "w", if they are small
 
     @property
@@ -74,7 +76,7 @@ class Window:
                         self._finish_pixel(k, (depth, height), {"h": y, "w": x + pixel}, pixel)
 
     def _finish_pixel(
-        self, k: KernelCode, outer: Sequence[Taps], at: dict[str, Value], i: Value
+        self, k: KernelCode, outer: Sequence[WindowTaps], at: dict[str, Value], i: Value
     ) -> None:
         row = Row(Access(self.result), k.scratch + _PITCH * i)
         if not self.alg.is_average:
@@ -102,7 +104,7 @@ class _Windows:
             row = recipe.zero_point.row(k, "zero_point", "c", {})
             self._zero_point = row.load(span, self._element)
 
-    def folded(self, depth: Taps, height: Taps) -> list[Value]:
+    def folded(self, depth: WindowTaps, height: WindowTaps) -> list[Value]:
         k, recipe = self._k, self._recipe
         with self._each(depth.first, depth.stop) as d, self._each(height.first, height.stop) as h:
             src, weights = k.pointer("src"), k.pointer("weights")
@@ -171,23 +173,14 @@ def window_launch(
     finish: Expr,
 ) -> Launch:
     """Every tensor is [N, C, spatial...]; the weights are [1, C, kernel...]."""
-    missing = 3 - len(windows)
-    windows = [*[Window1d(1, 1)] * missing, *windows]
     inputs = {"src": src, "weights": weights or src}
-    strides = {name: t.expanded(2, missing).md.strides for name, t in inputs.items()}
-    by_output = {"dst": dst, **finish.named_tensors()} | (
-        {"zero_point": zero_point} if zero_point else {}
-    )
-    tensors = {name: t.expanded(2, missing) for name, t in by_output.items()}
-    tensors |= {
-        name: t.restrided((*t.md.dims[:2], 1, 1, 1), strides[name]) for name, t in inputs.items()
-    }
+    by_output = {"dst": dst, **finish.named_tensors()}
+    if zero_point:
+        by_output["zero_point"] = zero_point
+    tensors = {name: as_3d(x) for name, x in by_output.items()}
+    tensors |= {name: first_pixel(x) for name, x in inputs.items()}
     space = Space.of(tensors["dst"].md.dims, tensors)
-    tap_strides = {
-        name: [stride * t.md.dtype.size for stride in strides[name][2:]]
-        for name, t in inputs.items()
-    }
-    params = {**finish.named_scalars(), **geometry_params(windows, tap_strides)}
+    params = {**finish.named_scalars(), **geometry_params(windows, inputs)}
     epilogue = Epilogue.of(finish, space, 1, machine.isa)
     taps = math.prod(min(along.kernel, along.extent) for along in windows)  # that can land on src
     recipe = _recipe(machine, space, epilogue, alg, windows[-1], taps > MAX_F32_TAPS)
