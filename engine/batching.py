@@ -15,7 +15,7 @@ from primd.schemas.models import MAX_BATCH
 from primd.schemas.wire import Json, TensorType
 
 _CHECKED_ROWS = 8
-_EXTREME_SCALES = (0, 100, -1e4)  # a threshold on all the rows may show only at such values
+_EXTREME_SCALES = (0, 100, -1e4)  # a rule that looks at all rows may show only at such values
 
 
 class Call(NamedTuple):
@@ -33,7 +33,7 @@ class CannotBatch(Unsupported):
 
 
 def checked_max_batch(rows: int) -> int:
-    """0 for no batching."""
+    """Gives 0, which means no batching, for 1 row too."""
     if not 0 <= rows <= MAX_BATCH:
         message = f"max_batch is {brief(rows)}; give a count of rows, up to {MAX_BATCH}"
         raise InvalidArgument(message, field="max_batch")
@@ -41,7 +41,7 @@ def checked_max_batch(rows: int) -> int:
 
 
 def rows_of(spec: ResolvedSpec, inputs: Mapping[str, Array]) -> int:
-    """Of a call that suits the model. 0 if it must run alone, as one with flat tensors must."""
+    """The rows in a call that has been checked. 0 if it must run alone, as with flat tensors."""
     declared, rows = spec.problem.free_inputs, set()
     for name, x in inputs.items():
         if name not in declared or x.ndim != len(declared[name].wire_shape):
@@ -61,7 +61,7 @@ def joined(calls: Sequence[Mapping[str, Array]]) -> Tensors:
 
 
 def parted(outputs: Mapping[str, Array], shapes: Sequence[Sequence[Dims]]) -> list[Tensors]:
-    """`shapes` has, for each call, those of the outputs that it would have had alone."""
+    """Each call's rows of `outputs`. `shapes` has the output shapes of each call run alone."""
     parts: list[Tensors] = [{} for _ in shapes]
     for (name, whole), own in zip(outputs.items(), zip(*shapes, strict=True), strict=True):
         starts = [0, *accumulate(shape[0] if shape else 0 for shape in own)]

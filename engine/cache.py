@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.02
 
 
 class Cache(Generic[T]):
-    """Eviction only drops a reference, so an entry that is in use stays whole until let go.
+    """Eviction only drops a reference, so an entry that is in use stays intact until let go.
 
     `blocks_of` gives the blocks of memory behind an entry, as sizes by key, when it is put in.
     Entries may share a block, which then counts once against `max_bytes`.
@@ -113,6 +113,9 @@ class Cache(Generic[T]):
             for key in [key for key, entry in self._entries.items() if unwanted(entry)]:
                 self._remove(key)
 
+    def clear(self) -> None:
+        self.discard_if(lambda _: True)
+
     def _hit(self, key: Hashable) -> T | None:
         entry = self._entries.get(key)
         if entry is not None:
@@ -121,7 +124,7 @@ class Cache(Generic[T]):
         return entry
 
     def _insert(self, key: Hashable, entry: T) -> None:
-        """In place of any entry of that key. A model's blocks are mostly those that it had."""
+        """Replaces any entry of that key. Only blocks that differ are counted, as few do."""
         self._entries[key] = entry
         self._entries.move_to_end(key)
         old, blocks = self._blocks.get(key, {}), self._blocks_of(entry)

@@ -23,7 +23,7 @@ def description(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Jso
         **signature(problem),
         "spec": problem.document,
         "verbose": lines,
-        # For an id, these two would come from its first caller's spelling.
+        # These describe a spelling, and an id has only that of whoever created it.
         **({} if spec.by_id else alternatives | assumptions(problem)),
     }
 
@@ -40,7 +40,7 @@ def explanation(spec: ResolvedSpec, creation: Creation, lines: list[str]) -> Jso
 
 
 def _with_literals(spec: ResolvedSpec) -> Mapping[str, Any]:
-    """The canonical spec in a form that other calls take, although its literals are not stored."""
+    """The canonical spec with its literals written out, since they are not stored under ids."""
     document, literals = spec.problem.document, spec.literals
     if not literals:
         return document
@@ -52,7 +52,7 @@ def _with_literals(spec: ResolvedSpec) -> Mapping[str, Any]:
 
 
 def assumptions(problem: Problem[Any]) -> Json:
-    """For any reply to a problem string."""
+    """What a problem string left open. Every reply to one includes this."""
     return {"assumed": list(problem.assumed)} if problem.assumed else {}
 
 
@@ -67,14 +67,18 @@ def signature(problem: Problem[Any]) -> dict[str, list[Json]]:
 def _arguments(problem: Problem[Any], mds: Mapping[str, Memory]) -> list[Json]:
     return [
         {
-            "name": wire_name(name),
-            "datatype": DATATYPE_OF[md.dtype.numpy],
-            "shape": [n if isinstance(n, int) else -1 for n in md.wire_shape],
+            **tensor_metadata(name, md),
             "md": md.to_json(),
             **({"broadcast": problem.broadcasts[name]} if name in problem.broadcasts else {}),
         }
         for name, md in mds.items()
     ]
+
+
+def tensor_metadata(name: str, md: Memory) -> Json:
+    """As KServe describes an input or an output, with -1 for a free dim."""
+    shape = [n if isinstance(n, int) else -1 for n in md.wire_shape]
+    return {"name": wire_name(name), "datatype": DATATYPE_OF[md.dtype.numpy], "shape": shape}
 
 
 def stored_tensor(id: str, tensor: TensorType | Array) -> Json:

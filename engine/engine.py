@@ -45,7 +45,7 @@ class Creation:
 
     @property
     def lines(self) -> list[str]:
-        """Those of nested primitives come first."""
+        """Its `create` lines, after those of any nested primitives."""
         if self.hit or isinstance(self.created, Model):
             return self.own_lines
         return self.created.lines.created + self.own_lines
@@ -77,9 +77,9 @@ class Engine:
         self.cache: Cache[Primitive | Model] = Cache(
             capacity, limits.max_packed_bytes, lambda entry: entry.packed
         )
-        # Those in the cache, and those whose first plan is being made.
+        # The models in the cache, and those whose first plan is being made.
         self._models: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()
-        self._warm: list[Primitive] = []
+        self._warm: list[Primitive] = []  # held so that their kernels stay loaded
         load_driver(cache_dir)
         self.pool = pool_of(self.machine.threads, flush_subnormals)
         self._precomputer = Precomputer(self.pool, limits)
@@ -89,12 +89,12 @@ class Engine:
 
         Calls that are still running finish, on their own threads.
         """
-        self.cache.discard_if(lambda _: True)
+        self.cache.clear()
         self._warm.clear()
         self.pool.release()
 
     def emulating(self, isa: Isa) -> "Engine":
-        """For `build`: it plans as a CPU with that ISA would, in this CPU's instructions."""
+        """A copy whose `build` plans as a CPU with `isa` would, in this CPU's instructions."""
         other = copy.copy(self)
         other.machine = replace(self.machine, isa=emulated(isa.name, *isa.extras))
         return other
@@ -158,9 +158,9 @@ class Engine:
         return problem
 
     def check(self, problem: Problem[Any], work: int | None = None) -> None:
-        """`work` is the count of its operations, if that is known."""
+        """Refuses a problem that is over a limit. `work` is its operations, if already counted."""
         limits, outputs = self.limits, problem.outputs
-        limits.check("max_arguments", len(problem.free_inputs) + len(outputs), "arguments")
+        self._check_argument_count(problem)
         if problem.dim_names:  # the rest waits for their sizes
             return
         size = sum(md.nbytes for md in outputs.values())
@@ -206,9 +206,7 @@ class Engine:
     def create_model(self, source: Source, inputs: Inputs | None = None) -> Creation:
         """A model enters the cache only after a plan, so a refused call evicts nothing."""
         problem = source.problem
-        self.limits.check(
-            "max_arguments", len(problem.free_inputs) + len(problem.outputs), "arguments"
-        )
+        self._check_argument_count(problem)
         new = Model(source, f"jit:{self.machine.isa.name}", self.limits)
         model = self._models.setdefault(problem.id, new)
         if inputs is None:
@@ -218,8 +216,12 @@ class Engine:
         self._keep(model)
         return Creation(primitive, hit, [])
 
+    def _check_argument_count(self, problem: Problem[Any]) -> None:
+        count = len(problem.free_inputs) + len(problem.outputs)
+        self.limits.check("max_arguments", count, "arguments")
+
     def _keep(self, model: Model) -> bool:
-        """Puts it in the cache at its new weight. Returns whether it was there."""
+        """Caches the model, and counts its bytes anew. Returns whether it was cached before."""
         was_cached = self.cache.peek(model.problem.id) is model
         self.cache.misses += not was_cached
         self.cache.put(model.problem.id, model)

@@ -29,7 +29,10 @@ def _reset_child() -> None:
 
 
 def _unlock_cached_properties() -> None:
-    """Python 3.11 computes a cached property under one lock for all the instances of its class."""
+    """Python 3.11 computes a cached property under one lock for all the instances of its class.
+
+    The engine avoids that with `layout.cached`, but the client and the service use `functools`.
+    """
     modules = [module for name, module in sys.modules.items() if name.startswith("primd.")]
     classes = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
     for attribute in (x for each in classes for x in vars(each).values()):

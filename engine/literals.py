@@ -76,7 +76,7 @@ def read_data(name: str, entry: dict[str, Any]) -> Array:
 
 
 def read_literal(name: str, entry: dict[str, Any]) -> Array:
-    """As it is written: NumPy's default types are not narrowed."""
+    """A spec's constant, in the dtype that it is written in: f64 and s64 are not narrowed."""
     for field in entry:
         if field not in _LITERAL_FIELDS:
             message = f"{brief(field)} is not a field here; {suggestion(field, _LITERAL_FIELDS)}"

@@ -65,7 +65,7 @@ class Planner:
         return plan
 
     def _implement(self, build: Builder[Any], implementations: Implementations) -> dict[str, str]:
-        """Returns the reasons of those that declined."""
+        """Plans with the first implementation that accepts. Returns why earlier ones declined."""
         declined: dict[str, str] = {}
         for name, implementation in implementations.items():
             build.plan.impl = f"{name}:{self.machine.isa.name}"
@@ -79,7 +79,7 @@ class Planner:
         raise Unsupported(f"no implementation takes this problem ({reasons})")
 
     def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]:
-        """A plan for any buffers, of which these are constant; and whether it was there."""
+        """A plan for any buffers whose `constants` are constant; and whether it was made before."""
         key = (problem.structure, *constants)
         if plan := self._nested.get(key):
             return plan, True

@@ -66,11 +66,10 @@ class Precomputer:
         actual = sources | {x: found[x.key] for x in computation.dependencies}
         for output in outputs:
             md = computation.results[output.result]
-            actual[output.result] = Constant(
-                aligned_empty(md.wire_shape, md.dtype.numpy), output.key
-            )
+            array = aligned_empty(md.wire_shape, md.dtype.numpy)
             if md.has_gaps:
-                actual[output.result].array.fill(0)
+                array.fill(0)
+            actual[output.result] = Constant(array, output.key)
         linked = Plan(launches=plan.launches_on(lambda x: actual.get(x, x)), checks=plan.checks)
         program = Program(linked, [], self._pool)
         self._limits.check("max_scratch_bytes", program.scratch_bytes, "bytes of scratch")

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from primd.engine import batching
+from primd.engine.descriptions import tensor_metadata
 from primd.engine.engine import Creation, Engine
-from primd.engine.ir.problem import wire_name
 from primd.engine.layout.dtypes import Array
 from primd.engine.layout.memory import Memory
 from primd.engine.model import Model
@@ -16,11 +15,10 @@ from primd.engine.resolved import ModelVersion, ResolvedSpec
 from primd.engine.resolver import Resolver, spec_text
 from primd.engine.sample_calls import Sampler, Tensors, usual_types
 from primd.engine.stores import Models
-from primd.engine.versions import lost_file
 from primd.schemas.dims import spelled
 from primd.schemas.errors import Damaged, InvalidArgument, NotFound, OverLimit, Unsupported, brief
 from primd.schemas.names import check_name
-from primd.schemas.wire import DATATYPE_OF, Json
+from primd.schemas.wire import Json
 
 _DESCRIBED = ("exact", "inputs", "outputs", "state", "max_batch")
 ExternalFiles = Callable[[list[str]], dict[str, memoryview]]
@@ -37,13 +35,13 @@ def no_files(locations: list[str]) -> dict[str, memoryview]:
 
 @dataclass
 class OnnxUpload:
-    """Adding it empties it, so that the file's memory is free before weights are packed."""
+    """`add` empties it, so that the file's memory is free before weights are packed."""
 
     content: memoryview
     external: ExternalFiles = no_files  # the content at each location that the model names
     exact: bool = False
     max_batch: int = 0
-    # If this is given, a model that cannot be batched is added without, and this gets the reason.
+    # If given, a model that cannot be batched is still added, and this is called with the reason.
     unbatched: Callable[[str], object] | None = None
 
 
@@ -51,7 +49,7 @@ class OnnxUpload:
 class SpecUpload:
     document: object
     constants: Mapping[str, Array] = field(default_factory=dict)  # to bind, by name
-    exact: bool = False  # which is refused
+    exact: bool = False  # only an ONNX file may ask for it, so True is refused
     max_batch: int = 0
 
 
@@ -85,7 +83,7 @@ class Repository:
             try:
                 if max_batch and self._can_batch(spec, creation, definition, upload):
                     spec.max_batch = definition["max_batch"] = max_batch
-                elif warm:  # as the check of batching does
+                elif warm:  # the check of batching has run samples already
                     self._run_samples(spec, definition)
                 version, is_new = models.publish(name, definition)
             except BaseException:
@@ -102,12 +100,7 @@ class Repository:
         self._run_samples(spec, self.describe(name))
 
     def describe(self, name: str, version: str | None = None) -> Json:
-        model, id = self._resolver.versions.look_up(name, version)
-        try:
-            definition = self._models.definition(id)
-        except NotFound:
-            self._resolver.versions.look_up(*model)  # which refuses if it was deleted meanwhile
-            raise lost_file() from None
+        model, definition = self._resolver.versions.definition(name, version)
         return {
             "name": name,
             "version": int(model.version),
@@ -195,12 +188,10 @@ def _outputs(spec: ResolvedSpec, creation: Creation) -> Mapping[str, Memory]:
     return spec.problem.outputs
 
 
-def _tensors(mds: Mapping[str, Memory]) -> list[dict[str, Any]]:
+def _tensors(mds: Mapping[str, Memory]) -> list[Json]:
     return [
         {
-            "name": wire_name(name),
-            "datatype": DATATYPE_OF[md.dtype.numpy],
-            "shape": [n if isinstance(n, int) else -1 for n in md.wire_shape],
+            **tensor_metadata(name, md),
             "dims": list(map(spelled, md.wire_shape)),
             **({"md": md.to_json()} if md.dtype.is_sent_as_bytes else {}),
         }

@@ -24,11 +24,11 @@ class ResolvedSpec:
     by_id: bool = False  # whether the caller named a stored primitive, or a model
     model: ModelVersion | None = None
     network: "Network | None" = None  # which gives the steps of an ONNX model, at each shape
-    reference: Json | None = None  # the spec that names the model, if that gave its dims
+    reference: Json | None = None  # as {"model": ..., "dims": ...}, if a model was given dims
     max_batch: int = 0  # the most rows of a model's calls that run as one
 
 
-class Loading(Mapping[str, Constant]):
+class LazyConstants(Mapping[str, Constant]):
     """Loads a tensor only when it is asked for. A model's new shape needs few of its weights."""
 
     def __init__(self, keys: Collection[str], load: Callable[[str], Constant]) -> None:

@@ -17,7 +17,7 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CONVERTIBLE, Array, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.literals import read_literal
-from primd.engine.resolved import Loading, ResolvedSpec
+from primd.engine.resolved import LazyConstants, ResolvedSpec
 from primd.engine.stores import Stores, tensor_id
 from primd.engine.versions import Versions
 from primd.schemas.base import validated
@@ -98,16 +98,20 @@ class Resolver:
         """A stored primitive's spec, if the primitive is in the cache."""
         self._specs.size(id)  # another server may have deleted it
         entry = self._engine.cache.peek(id)
-        return ResolvedSpec(entry.problem, {}, True) if entry else None
+        return ResolvedSpec(entry.problem, by_id=True) if entry else None
 
     def load_stored(self, id: str) -> ResolvedSpec:
         checkpoint(self._specs.size(id) * _SECONDS_PER_SPEC_BYTE)
-        return ResolvedSpec(describe(self._specs.get(id), {}, self._engine.limits), {}, True)
+        return ResolvedSpec(describe(self._specs.get(id), {}, self._engine.limits), by_id=True)
 
     def constants(self, spec: ResolvedSpec) -> Mapping[str, Constant]:
         """The tensor for each argument that the spec binds."""
         bound, literals = spec.problem.spec.constants, spec.literals
-        return Loading(bound, lambda x: literals.get(bound[x]) or self._tensors.load(bound[x]))
+
+        def load(name: str) -> Constant:
+            return literals.get(bound[name]) or self._tensors.load(bound[name])
+
+        return LazyConstants(bound, load)
 
     def create(self, spec: ResolvedSpec, inputs: Inputs | None) -> Creation:
         if spec.network:
@@ -117,7 +121,7 @@ class Resolver:
         return self._engine.create(spec.problem, self.constants(spec), inputs)
 
     def clear(self) -> None:
-        self._known.discard_if(lambda _: True)
+        self._known.clear()
         self.versions.clear()
 
     def _referred_to(self, reference: ModelReference, inputs: Inputs) -> ResolvedSpec:

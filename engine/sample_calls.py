@@ -60,9 +60,8 @@ class Sampler:
         values: Array
         for name, (dtype, shape) in self._types.items():
             if name not in self._bounds:
-                values = random.standard_normal(shape, np.float32) * np.float32(
-                    1.5 ** (seed % 4 - 1)
-                )
+                scale = np.float32(1.5 ** (seed % 4 - 1))
+                values = random.standard_normal(shape, np.float32) * scale
                 values = abs(values) + np.float32(0.01) if self._is_positive else values
             elif "mask" in name.lower() and shape:
                 kept = random.integers(shape[-1] // 2, shape[-1], (*shape[:-1], 1), endpoint=True)

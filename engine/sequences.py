@@ -25,7 +25,7 @@ from primd.schemas.wire import raw
 ENDED = "the sequence has ended, so start it again"
 _RECORD_BYTES, _TENSOR_BYTES = 1024, 256  # of Python's objects, so that tiny states count too
 _MAX_ENDED = 4096
-_SHORT_NS = 200_000_000  # a call that writes in place is finished if it is no longer than this
+_SHORT_NS = 200_000_000  # a shorter call that writes in place is never cancelled halfway
 _POLL_SECONDS = 0.02
 
 
@@ -60,7 +60,7 @@ class _Sequence:
 
 
 class Sequences:
-    """One that has ended is remembered for a while, to answer a retry or to say why it ended."""
+    """An ended sequence is remembered for a while, to answer a retry or to say why it ended."""
 
     def __init__(
         self, max_bytes: int, idle_seconds: float, exists: Callable[[ModelVersion], bool]
@@ -80,7 +80,7 @@ class Sequences:
         return len(self._live)
 
     def version_of(self, key: Key, call: SequenceCall) -> str | None:
-        """That on which the sequence began, unless the call begins another."""
+        """The model's version that the sequence began on; None if the call begins another."""
         if call.start:
             self.end_orphans(key)
         sequence = self._live.get(key) or self._ended.get(key)
@@ -123,7 +123,7 @@ class Sequences:
             self._end(key, why)
 
     def end_all(self, owner: str | None = None, version: str | None = None) -> None:
-        """Those of one owner, or of one of its versions. A call that is running finishes first."""
+        """Ends all, or those of an owner or one of its versions. A running call finishes first."""
         with self._changed:
             for key in [x for x in {*self._live, *self._running} if owner in (None, x.owner)]:
                 if key in self._running:
@@ -132,7 +132,7 @@ class Sequences:
                     self._end_if_deleted(key, [version])
 
     def end_orphans(self, key: Key | None = None) -> None:
-        """Those whose version another server has deleted. A `key` limits the search to its own."""
+        """Ends those whose version another server has deleted. `key` checks only its version."""
         with self._changed:
             models = {
                 ModelVersion(x.owner, version)
@@ -155,7 +155,8 @@ class Sequences:
                 for key, sequence in table.items():
                     if sequence.used_at > oldest:
                         break
-                    idle += [key] * (key not in self._running)
+                    if key not in self._running:
+                        idle.append(key)
                 for key in idle:
                     self._remove(key)
 
@@ -176,10 +177,10 @@ class Sequences:
 
     @contextmanager
     def _room_for(self, key: Key, nbytes: int) -> Iterator[None]:
-        """For a new sequence. One of the same key, which it will replace, is not counted."""
+        """Reserves bytes for a new sequence. One that it will replace is not counted."""
         with self._changed:
             replaced = self._live[key].held_bytes if key in self._live else 0
-            if not self._fits(nbytes - replaced) and self.bytes > replaced:  # or it is alone
+            if not self._fits(nbytes - replaced) and self.bytes > replaced:  # one alone may pass
                 raise Busy(
                     f"{len(self._live)} sequences hold {self.bytes:,} bytes and this one needs "
                     f"{nbytes:,} more; end some, retry, or raise PRIMD_MAX_STATE_BYTES"
@@ -192,7 +193,7 @@ class Sequences:
                 self.bytes -= nbytes
 
     def _fits(self, nbytes: int) -> bool:
-        """Forgets ended sequences to make it so."""
+        """Whether `nbytes` more fit the budget, once ended sequences have made way."""
         while self._ended and self.bytes + nbytes > self._max_bytes:
             self._remove(next(iter(self._ended)))
         return self.bytes + nbytes <= self._max_bytes
@@ -202,16 +203,14 @@ class Sequences:
     ) -> Execution:
         try:
             if primitive.writes_in_place and primitive.nanoseconds < _SHORT_NS:
-                checkpoint()  # the last: a retry can then go on after a lost connection
+                checkpoint()  # from here it runs to its end, so that a retry finds a whole state
                 return Cancellation().run(partial(execute, state))
             return execute(state)
         except BaseException as error:
             if not state.is_torn:
                 raise
-            is_refusal = isinstance(error, Refusal)
-            self._end(
-                key, f"a call {'failed' if is_refusal else 'was stopped'} while it was writing"
-            )
+            outcome = "failed" if isinstance(error, Refusal) else "was stopped"
+            self._end(key, f"a call {outcome} while it was writing")
             if isinstance(error, Refusal):
                 raise type(error)(f"{error.message}; {ENDED}", field=error.field) from None
             raise Cancelled(ENDED) if isinstance(error, Cancelled) else error from None
@@ -228,7 +227,8 @@ class Sequences:
             if call.end:
                 sequence.state, sequence.nbytes = None, _RECORD_BYTES
                 sequence.why_ended = "a call had sequence_end"
-            if not self._fits(sequence.held_bytes - call.start * sequence.nbytes):
+            reserved = sequence.nbytes if call.start else 0  # by `_room_for`
+            if not self._fits(sequence.held_bytes - reserved):
                 sequence.last_reply = None
             self._add(key, sequence)
 
@@ -301,9 +301,9 @@ def _out_of_turn(step: int | None, sequence: _Sequence) -> InUse:
 def _fingerprint(request: Request, primitive: Primitive) -> bytes:
     digest = hashlib.sha256(repr((request.call, primitive.problem.id)).encode())
     for name, x in sorted(request.inputs.items()):
-        digest.update(
-            ascii((name, x) if isinstance(x, str) else (name, x.dtype.num, x.shape)).encode()
-        )
-        if not isinstance(x, str):
+        if isinstance(x, str):
+            digest.update(ascii((name, x)).encode())
+        else:
+            digest.update(ascii((name, x.dtype.num, x.shape)).encode())
             digest.update(raw(np.ascontiguousarray(x)))
     return digest.digest()

@@ -50,7 +50,7 @@ class Specs(Protocol):
     def delete(self, id: str) -> None: ...
 
     def delete_tensor(self, tensor: str) -> None:
-        """Unless a stored spec or a model binds it."""
+        """Raises `InUse` if a stored spec or a model binds the tensor."""
 
 
 class Models(Protocol):
@@ -70,7 +70,7 @@ class Models(Protocol):
     def require(self, id: str) -> None: ...
 
     def adding(self, name: str) -> AbstractContextManager[None]:
-        """For `put_weight` and `publish`. After an error, it frees the weights that were put."""
+        """Encloses `put_weight` and `publish`. After an error, it frees the weights put."""
 
     def put_weight(self, array: Array) -> str: ...
 

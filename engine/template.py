@@ -34,7 +34,7 @@ class _Gaps(NamedTuple):
 
 
 class _Call(NamedTuple):
-    problem: int  # its place among the distinct ones
+    problem: int  # an index into the template's distinct problems
     buffers: dict[str, Buffer]
     gaps: list[_Gaps]
     blame: Blame
@@ -69,7 +69,7 @@ class Template:
         self._calls.append(_Call(place, buffers, _gaps(node), node.blame))
 
     def problems(self, substitution: Substitution) -> list[Problem[Any]]:
-        """The distinct ones, for `operations` and `plan`."""
+        """The distinct problems at these sizes, for `operations` and `plan`."""
         pairs = zip(self._problems, self._has_traced_options, strict=True)
         return [substitution.problem(problem, options_too=traced) for problem, traced in pairs]
 
@@ -83,7 +83,7 @@ class Template:
         substitution: Substitution | None = None,
         problems: list[Problem[Any]] | None = None,
     ) -> None:
-        """The last two are for a template with traced sizes."""
+        """`substitution` and `problems` are for a template with traced sizes."""
         sized = _SizedBuffers(build, substitution)
         for place, buffers, gaps, blame in self._calls:
             try:
@@ -120,7 +120,7 @@ def _buffer(value: Value) -> Buffer:
 
 
 def _gaps(node: Node) -> list[_Gaps]:
-    """Those of a graph's output are zeros already, and need filling only from `dst.in`."""
+    """The buffers to fill first. A graph's output is zeroed already, so needs only a `dst.in`."""
     gaps = []
     for argument, (value, md, is_piece) in node.writes.items():
         around = node.reads.get(ADDEND) if argument == "dst" else None

@@ -1,7 +1,7 @@
 """From a model's name to a version that is ready to plan."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,8 @@ from primd.engine.engine import Engine
 from primd.engine.ir.problem import id_of
 from primd.engine.ir.sizes import Inputs, sizes_of
 from primd.engine.layout.buffers import Constant, Deferred
-from primd.engine.resolved import Loading, ModelVersion, ResolvedSpec
+from primd.engine.layout.dtypes import Dims
+from primd.engine.resolved import LazyConstants, ModelVersion, ResolvedSpec
 from primd.engine.stores import Models, no_version
 from primd.schemas.base import suggestion
 from primd.schemas.errors import Damaged, InvalidArgument, NotFound, brief
@@ -20,7 +21,7 @@ from primd.schemas.models import ModelReference
 from primd.schemas.wire import Json, raw
 
 _KEPT_DEFINITIONS, _KEPT_SIZINGS = 256, 8
-_SECONDS_TO_READ = 1  # of a graph of unknown size
+_SECONDS_TO_READ = 1  # a guess, as a graph's size is not known until it is read
 
 
 class Versions:
@@ -31,28 +32,22 @@ class Versions:
 
     def find(self, name: str, version: str | None = None) -> ResolvedSpec | None:
         """Without a `version`, the latest. None unless its definition has been read."""
-        model, id = self.look_up(name, version)
+        model, id = self._look_up(name, version)
         spec = self._read.get(id)
         return spec if spec is None or spec.model == model else replace(spec, model=model)
 
     def load(self, name: str, version: str | None = None) -> ResolvedSpec:
-        model, id = self.look_up(name, version)
-        try:
+        model, id = self._look_up(name, version)
+        with self._reading(model):
             spec, _ = self._read.get_or_build(
                 id, lambda: replace(self.read(self._models.definition(id)), model=model)
             )
-        except NotFound:
-            self.look_up(*model)  # which refuses if it was deleted meanwhile
-            raise lost_file() from None
         return replace(spec, model=model)
 
-    def look_up(self, name: str, version: str | None) -> tuple[ModelVersion, str]:
-        """With the id of its definition."""
-        versions = self._models.versions(name)
-        version = next(reversed(versions)) if version is None else version
-        if version not in versions:
-            raise no_version(name, version, versions)
-        return ModelVersion(name, version), versions[version]
+    def definition(self, name: str, version: str | None) -> tuple[ModelVersion, Json]:
+        model, id = self._look_up(name, version)
+        with self._reading(model):
+            return model, self._models.definition(id)
 
     def read(self, definition: Json) -> ResolvedSpec:
         checkpoint(_SECONDS_TO_READ)
@@ -60,7 +55,7 @@ class Versions:
         max_batch = definition.get("max_batch", 0)
         if "primitive" in definition:
             problem = describe(definition["primitive"], {}, limits)
-            weights = Loading(set(definition["weights"]), load)
+            weights = LazyConstants(set(definition["weights"]), load)
             return ResolvedSpec(problem, weights, by_id=True, max_batch=max_batch)
         from primd.engine.importers.onnx import files, network  # late, as `onnx` is slow to load
 
@@ -70,13 +65,13 @@ class Versions:
         return ResolvedSpec(found.problem, by_id=True, network=found, max_batch=max_batch)
 
     def keep(self, definition: Json, spec: ResolvedSpec, model: ModelVersion) -> None:
-        """`spec` is what `read` gave."""
+        """Remembers what `read` gave for a definition that is now published."""
         self._read.put(id_of(definition), replace(spec, model=model))
 
     def with_dims(
         self, spec: ResolvedSpec, given: Mapping[str, int], inputs: Inputs
     ) -> ResolvedSpec:
-        """The model as a spec of fixed dims. One that nothing gives a size is 1."""
+        """The model as a spec of fixed dims. A dim that nothing gives a size is 1."""
         assert spec.model
         names = spec.network.size_names if spec.network else spec.problem.dim_names
         for name in given:
@@ -97,10 +92,11 @@ class Versions:
         left = [name for name in dims if name not in given and not inputs]
         assumed = [f'{name} = 1, as "dims" gives it no size' for name in left]
         problem = replace(fixed.problem, assumed=assumed)
+        # These two cached properties are slow to work out again.
         vars(problem).update(document=fixed.problem.document, id=fixed.problem.id)
         reference = ModelReference(model=spec.model.name, version=spec.model.version, dims=dims)
         return ResolvedSpec(
-            problem, fixed.literals, False, spec.model, None, reference.model_dump()
+            problem, fixed.literals, model=spec.model, reference=reference.model_dump()
         )
 
     def release_deleted(self) -> None:
@@ -113,17 +109,32 @@ class Versions:
             for spec in (*gone.values(), *sized):
                 if spec.problem.id not in held:
                     self._engine.cache.discard(spec.problem.id)
-            self._sized.discard_if(lambda _: True)
+            self._sized.clear()
             for id in gone:
                 self._read.discard(id)
 
     def clear(self) -> None:
-        for cache in (self._read, self._sized):
-            cache.discard_if(lambda _: True)
+        self._read.clear()
+        self._sized.clear()
 
-    def _fixed(
-        self, spec: ResolvedSpec, dims: dict[str, int], sizes: tuple[int, ...]
-    ) -> ResolvedSpec:
+    def _look_up(self, name: str, version: str | None) -> tuple[ModelVersion, str]:
+        """The version, and the id of its definition."""
+        versions = self._models.versions(name)
+        version = next(reversed(versions)) if version is None else version
+        if version not in versions:
+            raise no_version(name, version, versions)
+        return ModelVersion(name, version), versions[version]
+
+    @contextmanager
+    def _reading(self, model: ModelVersion) -> Iterator[None]:
+        """A file that is missing means damage, unless the version was deleted meanwhile."""
+        try:
+            yield
+        except NotFound:
+            self._look_up(*model)
+            raise _lost_file() from None
+
+    def _fixed(self, spec: ResolvedSpec, dims: dict[str, int], sizes: Dims) -> ResolvedSpec:
         checkpoint(_SECONDS_TO_READ)
         engine, network = self._engine, spec.network
         if network is None:
@@ -143,7 +154,7 @@ class Versions:
             assert isinstance(buffer, Constant | Deferred)
             return buffer if isinstance(buffer, Constant) else network.constant(buffer.name)
 
-        return ResolvedSpec(problem, Loading(buffers, load))
+        return ResolvedSpec(problem, LazyConstants(buffers, load))
 
     def _weight(self, id: str) -> Constant:
         try:
@@ -152,7 +163,7 @@ class Versions:
             message = "the model was deleted meanwhile, or has lost a file; load it again"
             raise NotFound(message) from None
         except Damaged:
-            raise lost_file() from None
+            raise _lost_file() from None
 
     def _exists(self, definition: str) -> bool:
         with suppress(NotFound):
@@ -161,5 +172,5 @@ class Versions:
         return False
 
 
-def lost_file() -> Damaged:
+def _lost_file() -> Damaged:
     return Damaged("a file of this model is missing or damaged; load the model again to mend it")
