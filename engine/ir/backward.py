@@ -39,16 +39,13 @@ def require_differentiable(name: str, md: Memory, field: str) -> None:
 
 
 def checked_gradients(listed: Sequence[str], inputs: Mapping[str, Memory]) -> tuple[str, ...]:
-    """In the order of the inputs, so that their own order changes no id."""
+    """The `listed` names in the order of the inputs, so that any order of them gives one id."""
     seen: set[str] = set()
     for index, name in enumerate(listed):
         field = f"gradients.{index}"
         if name not in inputs or name in seen:
-            why = (
-                "twice"
-                if name in seen
-                else f"which is not sent or described; {suggestion(name, inputs)}"
-            )
+            unknown = f"which is not sent or described; {suggestion(name, inputs)}"
+            why = "twice" if name in seen else unknown
             raise InvalidArgument(f"gradients lists {brief(name)}, {why}", field=field)
         require_differentiable(name, md := inputs[name], field)
         if not is_named(md.dims) and md.overlaps_itself():
@@ -62,7 +59,7 @@ def checked_gradients(listed: Sequence[str], inputs: Mapping[str, Memory]) -> tu
 
 
 def forward_of(problem: Problem[Any]) -> Problem[Any]:
-    """A backward step has each descriptor of the forward pass, or else that of its gradient."""
+    """The forward problem. Where a backward step lacks a tensor, its gradient describes it."""
     if problem.forward:
         return problem.forward
     outputs = {x.removeprefix(DIFF): md for x, md in problem.inputs.items() if x.startswith(DIFF)}

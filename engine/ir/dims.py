@@ -25,7 +25,7 @@ def is_named(dims: Iterable[int]) -> bool:
 
 
 def differ(a: int, b: int) -> bool:
-    """Whatever the sizes. Named dims may be neither equal nor known to differ."""
+    """Whether they differ at every size. Named dims may be neither equal nor known to differ."""
     return a < b or a > b
 
 
@@ -140,7 +140,7 @@ def _quotient(dividend: Size, divisor: Size) -> Size:
 
 
 def _is_surely_positive(size: Size) -> bool:
-    """Whatever sizes of 1 or more the names have."""
+    """Whether it is positive for all sizes of 1 or more."""
     terms = _terms_of(size)
     return sum(terms.values()) > 0 and all(n > 0 for product, n in terms.items() if product)
 

@@ -101,7 +101,7 @@ class Node:
 
     @property
     def blame(self) -> Callable[[Refusal], Refusal]:
-        """Says that a refusal arose here. It does not keep the node alive."""
+        """A function that says a refusal arose here. It does not keep the node alive."""
         return partial(blamed, self.label, None if self.origin else f"steps.{self.index}")
 
     @property
@@ -110,7 +110,7 @@ class Node:
         return [*self.reads.values(), *[x for x in operands if isinstance(x, Use)]]
 
     def is_quantized(self, *names: str) -> bool:
-        """Any of these arguments, or without names any argument at all."""
+        """Whether any of these arguments is. Without names, whether any at all is."""
         quantized = self.spec.scales.keys() | self.spec.zero_points.keys()
         return bool(quantized.intersection(names) if names else quantized)
 
@@ -205,7 +205,7 @@ class Graph:
             self.remove(node)
 
     def absorb(self, producer: Node, node: Node) -> None:
-        """`producer` writes `node`'s dst, at `node`'s turn. It has taken the uses that it needs."""
+        """Removes `node`, whose dst and turn go to `producer`. Move any uses to that first."""
         producer.order = node.order
         producer.write("dst", node.writes["dst"])
         self.remove(node)
@@ -218,7 +218,7 @@ def blamed(label: str, field: str | None, refusal: Refusal) -> Refusal:
 
 
 def redirect(*moves: tuple[Place, Place]) -> bool:
-    """Has every use of each first place read the same elements at the second, if all can."""
+    """For each (old, new), moves every use of old to new. If any cannot move, none does."""
     changes = []
     for old, new in moves:
         if old.value.is_output:

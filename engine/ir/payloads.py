@@ -1,4 +1,4 @@
-"""Checks that a tensor is the buffer that its descriptor describes."""
+"""Checks that a tensor is the buffer that its descriptor describes, and converts its dtype."""
 
 import math
 from collections.abc import Collection, Mapping

@@ -24,7 +24,7 @@ class Choice(NamedTuple):
     impl: str
     declined: Mapping[str, str]  # the reason of each implementation that came before it
     notes: Sequence[str]
-    kernels: str  # their names
+    kernels: str  # the names of those that it runs
 
 
 class Nested:

@@ -34,7 +34,7 @@ def id_of(document: Mapping[str, Any]) -> str:
 
 
 class _Hashed(tuple[object, ...]):
-    """A model looks up the same few structures at every layer."""
+    """A tuple that is hashed once, since a model looks up the same few at every layer."""
 
     @cached_property
     def _hash(self) -> int:
@@ -65,7 +65,7 @@ class Problem(Generic[S_co]):
     steps: Sequence[Step] = ()  # of a graph, or of a backward pass
     forward: "Problem[S_co] | None" = None  # of a primitive's backward pass
     unneeded: Collection[str] = ()  # inputs of a backward pass that a call may leave out
-    alternatives: Sequence[str] = ()  # that its benchdnn string listed, of which this is the first
+    alternatives: Sequence[str] = ()  # the problems in its benchdnn string; this is the first
     assumed: Sequence[str] = ()  # what its benchdnn string left open, or said to no effect
 
     @cached_property
@@ -106,7 +106,7 @@ class Problem(Generic[S_co]):
         return {name: tuple(map(spelled, md.shape)) for name, md in mds if is_named(md.dims)}
 
     def _declared(self, inputs: Mapping[str, Memory]) -> Mapping[str, Memory]:
-        """Not the gradients of a graph's outputs, whose dims follow from the others'."""
+        """`inputs` without the gradients of a graph's outputs, whose dims are inferred."""
         if not self.spec.gradients:
             return inputs
         derived = {DIFF + name for name in self.outputs}
@@ -166,12 +166,12 @@ class Problem(Generic[S_co]):
         return int(entry.mask) if entry else 0
 
     def groups(self, field: str, name: str) -> Dims:
-        """For each dim of an argument, how many indices share one of its "scales", or such."""
+        """For each dim of an argument, how many indices share a scale, or a zero point."""
         entry, rank = getattr(self.spec, field).get(name), self[name].rank
         return group_sizes(entry, rank) if entry else (1,) * rank
 
     def group_counts(self, field: str, name: str) -> Dims:
-        """The dims of the values, which are sent flat."""
+        """The dims of an argument's "scales" or "zero_points", which are sent flat."""
         dims = dims_of_mask(self.mask(field, name), self[name].dims, field)
         return tuple(n // size for n, size in zip(dims, self.groups(field, name), strict=True))
 

@@ -53,12 +53,12 @@ def checked(
 
 
 def group_sizes(entry: Quantization, rank: int) -> Dims:
-    """One for each dim."""
+    """One size for each dim. The entry's are those of the last dims."""
     return (1,) * (rank - len(entry.groups)) + entry.groups
 
 
 def _dtype(argument: str, entry: Quantization, sent: Memory | None) -> tuple[DType, DType]:
-    """As declared, or as the tensor is; and the usual one."""
+    """The dtype that is declared, or else sent; and the default, which a canonical spec omits."""
     choices: tuple[DType, ...] = _SCALES if argument.startswith("scales.") else _ZERO_POINTS
     usual = DType.e8m0 if entry.mode == "mx" else choices[0]
     if entry.dtype is None:

@@ -191,7 +191,7 @@ class Signature:
         )
 
     def _check_wide_dtypes(self, spec: Spec) -> None:
-        """Any kind may write s64 and bool, and have them in its post-ops or a mask."""
+        """Refuses f64, s64 and bool, but any kind may have the last two in its epilogue."""
         if spec.takes_wide_dtypes:
             return
         is_f64 = spec.follows_f64_src and self.inputs["src"].dtype == DType.f64

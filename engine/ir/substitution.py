@@ -12,7 +12,7 @@ from primd.engine.layout.memory import Memory
 
 
 def traced_in(found: object) -> Iterator[Traced]:
-    """Of a problem, a spec, a descriptor or a tuple."""
+    """The traced sizes in a problem, a spec, a descriptor or a tuple."""
     if isinstance(found, Traced):
         yield found
     elif isinstance(found, Memory):

@@ -20,7 +20,7 @@ from typing import Any, cast
 Monomial = tuple[int, ...]  # sorted indices of variables
 Polynomial = tuple[tuple[Monomial, int], ...]
 _LEAST = 2  # smaller sizes broadcast or are empty, so each is traced as the number that it is
-_MAX_TERMS = 64
+_MAX_TERMS, _MAX_DEGREE = 64, 12  # a larger product becomes a variable of its own
 
 
 class Trace:
@@ -118,7 +118,7 @@ _ANY_SIGN = frozenset((-1, 0, 1))
 
 
 def _comparison(*signs: int) -> Callable[["Traced", Any], bool]:
-    """Of `self - other`."""
+    """An operator that is true if `self - other` has one of these signs."""
     wanted = frozenset(signs)
 
     def compare(self: "Traced", other: Any) -> bool:
@@ -154,7 +154,7 @@ class Traced:
         return self != 0
 
     def __index__(self) -> int:
-        """What needs a real int holds only at this value."""
+        """Code that needs a real int gets the value, and a guard that it never changes."""
         self.trace.has_sign(self - self.value, frozenset([0]))
         return self.value
 
@@ -165,7 +165,10 @@ class Traced:
         return self.trace.polynomial(terms)
 
     def __mul__(self, other: "Size") -> "Size":
-        if len(self.terms) * len(_terms_of(other)) > _MAX_TERMS or len(self.terms[-1][0]) > 12:
+        if (
+            len(self.terms) * len(_terms_of(other)) > _MAX_TERMS
+            or len(self.terms[-1][0]) > _MAX_DEGREE
+        ):
             return self.trace.derived(operator.mul, self, other)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms:
@@ -211,7 +214,7 @@ Size = Traced | int
 
 
 def value_of(size: Size) -> int:
-    """With no guard, so for messages and other uses that decide nothing."""
+    """Leaves no guard, so it is only for messages and other uses that decide nothing."""
     return size.value if isinstance(size, Traced) else size
 
 

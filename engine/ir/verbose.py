@@ -92,7 +92,7 @@ def nested_line(line: str) -> str:
 
 
 def model_body(name: str, version: str, problem: Problem[Any], impl: str) -> str:
-    """For a whole call of a model. Its problem is the dims of its inputs."""
+    """As `body`, for a whole call of a model. The shape is the dims of its inputs."""
     shape = ":".join([format_dims(md.dims or (1,)) for md in problem.free_inputs.values()])
     return f"cpu,model,{impl},forward_inference,,,name:{name} version:{version},{shape}"
 
@@ -145,13 +145,7 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     for attribute in ("scales", "zero_points"):
         entries = [
             f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
-            f":{problem[f'{attribute}.{name}'].dtype}"
-            + (
-                f":{format_dims((1, *entry.groups)[-max(len(entry.groups), 2) :])}"
-                if entry.groups
-                else ""
-            )
-            + _MODES[entry.mode]
+            f":{problem[f'{attribute}.{name}'].dtype}" + _groups(entry.groups) + _MODES[entry.mode]
             for name, entry in getattr(spec, attribute).items()
         ]
         if entries:
@@ -159,6 +153,13 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     if spec.post_ops:
         ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
         yield f"attr-post-ops:{'+'.join(ops)}"
+
+
+def _groups(groups: Dims) -> str:
+    """oneDNN writes at least two sizes."""
+    if not groups:
+        return ""
+    return f":{format_dims(groups if len(groups) > 1 else (1, *groups))}"
 
 
 def _shown_mask(problem: Problem[Any], summary: Summary, name: str, mask: int) -> int:

@@ -40,7 +40,7 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """That of a payload."""
+        """The NumPy dtype of a payload, which is u8 for one that is sent as bytes."""
         return _NUMPY[DType.u8 if self.is_sent_as_bytes else self]
 
     @property
@@ -71,17 +71,17 @@ class DType(StrEnum):
 
     @property
     def largest(self) -> float:
-        """Finite value."""
+        """The largest finite value."""
         return self.limits[1] if self.is_integer else float(_FINFO(self.element).max)
 
     @property
     def least_scale(self) -> float:
-        """That `dynamic_fp` gives: a float's epsilon, as in oneDNN."""
+        """The smallest scale that `dynamic_fp` gives: a float's epsilon, as in oneDNN."""
         return 2.0**-126 if self == DType.e8m0 else float(_FINFO(self.element).eps)
 
     @property
     def is_wide(self) -> bool:
-        """One of NumPy's defaults, which a tensor keeps only where a descriptor names it."""
+        """f64, s64 or bool: NumPy's defaults, which are narrowed unless a descriptor names them."""
         return _NUMPY[self] in CONVERTIBLE
 
     @property
@@ -139,7 +139,7 @@ def address(array: Array) -> int:
 
 
 def aligned_zeros(shape: Dims, dtype: DTypeLike) -> Array:
-    """A large one takes memory only as its pages are written."""
+    """As `aligned_empty`. A large array takes memory only as its pages are written."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
 
@@ -159,7 +159,7 @@ def ceil_div(count: int, step: int) -> int:
 
 
 def power_of_two_from(n: int) -> int:
-    """The least that is `n` or more."""
+    """The smallest power of two that is `n` or more."""
     return 1 << (n - 1).bit_length()
 
 

@@ -45,10 +45,10 @@ class Memory:
     offset: int = 0
     # A second shape in which a call may send the tensor.
     alternative_shape: Dims | None = field(default=None, compare=False, repr=False)
-    # In the place of `layout`, for what no tag can say. No spec has such a descriptor.
+    # Replaces `layout` where no tag can describe the blocks. Only plans make such descriptors.
     own_levels: Levels = ()
 
-    # A plan meets the same few layouts at every step, so they share their cached properties.
+    # A plan meets the same few layouts at every step. Sharing them computes each property once.
     @staticmethod
     @lru_cache(1024)
     def dense(dims: Dims, dtype: DType = DType.f32, tag: Tag | None = None) -> "Memory":

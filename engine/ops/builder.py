@@ -73,7 +73,7 @@ class Builder(Generic[S]):
         return Tensor(Scratch(md.nbytes), md)
 
     def dense(self, dims: Dims, tag: Tag | None = None) -> Memory:
-        """Of the floats that the problem computes in."""
+        """A dense layout of the floats that the problem computes in."""
         return Memory.dense(dims, self.problem.floats, tag)
 
     def in_floats(self, expr: Expr) -> Expr:
@@ -135,7 +135,10 @@ class Builder(Generic[S]):
         md: Memory,
         launches: Callable[[Tensor], list[Launch]],
     ) -> Tensor:
-        """A new tensor that `launches` write from `sources`; only once, if those are constant."""
+        """A new tensor that `launches` write from `sources`.
+
+        If those are constant it is computed once, and shared with any of an equal `recipe`.
+        """
         if not all(source.buffer.is_constant for source in sources):
             self.add(*launches(dst := self.temporary(md)))
             return dst

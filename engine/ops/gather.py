@@ -37,13 +37,13 @@ def plan(build: Builder[GatherSpec]) -> None:
     indices = build.unblocked(build["indices"])
     rank = build["dst"].md.rank
 
-    def as_table(tensor: Tensor) -> Tensor:
+    def axis_last(tensor: Tensor) -> Tensor:
         """The axis moves to the end, and dims of 1 take the indices' place."""
         tensor = build.unblocked(tensor)
         tensor = tensor.permuted(*(d for d in range(tensor.md.rank) if d != axis), axis)
         return tensor.expanded(axis, indices.md.rank)
 
-    source = build.chain.source("src").map_tensors(as_table)
+    source = build.chain.source("src").map_tensors(axis_last)
     finish = build.chain.finish(RESULT).map_tensors(lambda t: build.unblocked(t).expanded(rank))
     expr = finish.with_result(source)
     dims_after = rank + 1 - axis - indices.md.rank  # in the space, after those of the indices

@@ -69,7 +69,7 @@ def plan(build: Builder[LrnSpec]) -> None:
 
 
 def window_sums(spec: LrnSpec, total: Array) -> Array:
-    """For the reference: times alpha over the size of a window."""
+    """For the reference: the sum of each window, times alpha over the size of a window."""
     axes = [1] if spec.alg == "across_channels" else list(range(2, total.ndim))
     for axis in axes:
         terms = np.moveaxis(total, axis, 0)

@@ -87,11 +87,9 @@ def _most_runs(alg: str, extent: int, padded: int) -> int:
 def _runs(alg: str, extent: int, before: int, padded: int) -> list[_Run]:
     if alg == "edge" or extent == 1 or padded == extent:
         end = before + extent
-        return [
-            _Run(0, before, 0, 0),
-            _Run(before, extent, 0, 1),
-            _Run(end, padded - end, extent - 1, 0),
-        ][before == 0 : 2 + (padded > end)]
+        left = [_Run(0, before, 0, 0)] if before else []
+        right = [_Run(end, padded - end, extent - 1, 0)] if padded > end else []
+        return [*left, _Run(before, extent, 0, 1), *right]
     runs, start = [], 0
     period = extent if alg == "wrap" else 2 * extent - 2
     while start < padded:
@@ -132,13 +130,10 @@ def reference(problem: Problem[PadSpec], x: Mapping[str, Array]) -> dict[str, Es
 
 def summarize(problem: Problem[PadSpec]) -> Summary:
     spec = problem.spec
+    names = ("src", "value", "dst") if "value" in problem.inputs else ("src", "dst")
     return Summary(
         f"{format_dims(problem['src'].dims)}:{format_dims(problem['dst'].dims)}",
-        {
-            name: name
-            for name in ("src", "value", "dst")
-            if name != "value" or name in problem.inputs
-        },
+        {name: name for name in names},
         f"alg:pad_{spec.alg} padding_l:{format_dims(spec.padding_l)}",
         "undef",
     )

@@ -39,6 +39,7 @@ def axis_of_rows(build: Builder[SoftmaxSpec]) -> int:
 
 
 def shifted_by_peak(build: Builder[SoftmaxSpec]) -> Expr:
+    """src less the maximum of its row."""
     dims, src = build["src"].md.dims, build.chain.source("src").map_tensors(build.unblocked)
     peak = apply("select", RESULT, 0, apply("ne", RESULT, -math.inf))
     peak = peak if build.spec.inf_as_zero else RESULT

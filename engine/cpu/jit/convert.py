@@ -62,7 +62,7 @@ _FORMATS = {
 
 
 def widen(stored: Value, dtype: DType, element: Type = F32) -> Vec:
-    """To `element`, without passing through f32 where that would round."""
+    """Stored values as `element`, without passing through f32 where that would round."""
     if dtype == DType.bf16:
         stored = (stored.to(I32, signed=False) << _BF16_DROPPED).bits(F32)
     elif dtype == DType.f16:

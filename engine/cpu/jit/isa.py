@@ -1,4 +1,4 @@
-"""The instruction sets that kernels are generated for."""
+"""The instruction sets that kernels are generated for, and what this CPU has."""
 
 import ctypes
 import logging
@@ -84,7 +84,7 @@ def emulated(name: str, *extras: str) -> Isa:
 
 
 def _host_features() -> set[str]:
-    """By LLVM's names."""
+    """The features of this CPU, by LLVM's names."""
     if HOST_ARCH == "aarch64" and sys.platform == "linux":  # where LLVM never reports dotprod
         return {"dotprod"} if _hardware_capabilities() & _HWCAP_ASIMDDP else set()
     try:

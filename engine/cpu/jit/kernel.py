@@ -100,7 +100,7 @@ class Kernel:
         self.name = f"{type(recipe).__name__.lower()}_{digest}"
 
     def source(self, isa: Isa | None = None) -> KernelCode:
-        """`isa` is the one that its own emulates."""
+        """Its IR. A kernel whose ISA is emulated can be written for the real `isa` too."""
         k = KernelCode(isa or self.isa)
         self.recipe.emit(k)
         checkpoint(len(k) * _SECONDS_PER_INSTRUCTION)  # LLVM, which comes next, cannot be stopped

@@ -13,7 +13,7 @@ _ROW_BYTES_AT, _ROWS_AT = 16, 48
 
 class Tiles:
     def __init__(self, f: Function, rows: Sequence[Value]) -> None:
-        """Gives each tile its `rows`, unless this thread's last call has: that takes 200 cycles."""
+        """Gives each tile its `rows`. That takes 200 cycles, so it is skipped if they are set."""
         self._f = f
         wanted, current = f.stack(ROW_BYTES), f.stack(ROW_BYTES)
         self._call("sttilecfg", current)
@@ -45,7 +45,7 @@ class Tiles:
 
 
 class EmulatedTiles(Tiles):
-    """On the stack, so that any CPU can test the code around them."""
+    """Tiles on the stack, so that any CPU can test the code around them."""
 
     def __init__(self, f: Function, rows: Sequence[Value]) -> None:
         self._f, self._rows = f, rows

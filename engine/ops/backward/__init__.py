@@ -56,7 +56,7 @@ PASSES: dict[str, Pass] = {
 @dataclass(frozen=True)
 class _Backward(Kind[Any]):
     def operations(self, problem: Problem[Any]) -> int:
-        """`intensity` is that of the forward pass. A recurrent layer runs that again."""
+        """As many as the forward pass has. A recurrent layer also runs that again."""
         forward = super().operations(forward_of(problem))
         return max(3 * forward if problem.spec.kind == "rnn" else forward, 1)
 

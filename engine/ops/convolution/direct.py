@@ -62,7 +62,7 @@ def plan(build: Build) -> None:
 def _packed_weights(
     build: Build, factors: Factors, last_bands: list[Band]
 ) -> dict[Band, tuple[Panels, Offset]]:
-    """For each band of the last spatial dim. Those of one phase share theirs."""
+    """B and its offset, for each band of the last spatial dim. Bands of one phase share a B."""
 
     def pack(arrange: Transform) -> tuple[Panels, Offset]:
         b, n_axis = factors.b.map_tensors(arrange), build["src"].md.rank

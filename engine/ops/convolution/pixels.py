@@ -18,7 +18,7 @@ from primd.engine.ops.lowering.factors import Factors
 from primd.engine.ops.lowering.operands import Panels, Rows, Taps
 from primd.schemas.ops.convolution import ConvolutionSpec
 
-_LEAST_ROWS = 2.5  # a strip of fewer takes as long as this many would, to read B
+_LEAST_ROWS = 2.5  # a strip of fewer rows is no faster, since it must still read B
 _COST_OF_A_COPY = 0.02  # at the least, as a share of the products
 _MAX_SKIPPING_TERMS = 1 << 22  # over all the classes, each of which has its own list of segments
 
@@ -53,7 +53,8 @@ class Pixels:
         # [G, C/G], and the same with the zeros that fill the microkernel's steps and panels.
         self._channels = (groups, md.dims[1] // groups)
         self._padded = (round_up(groups, b.microkernel.groups or 1), b.packed.md.padded[-1])
-        self._indices = list(map(reached, bands_by_dim, md.dims[2:]))  # of src, that it holds
+        # Along each spatial dim, the indices of src that `_tensor` holds, padding included.
+        self._indices = list(map(reached, bands_by_dim, md.dims[2:]))
         is_unpadded = tuple(map(len, self._indices)) == md.dims[2:]
         self._skips_taps = not is_unpadded and self._is_worth_skipping(bands_by_dim, b)
         if self._skips_taps:

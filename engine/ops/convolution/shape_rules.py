@@ -138,7 +138,7 @@ def _unflattened(md: Memory, groups: int) -> Memory:
 
 
 def grouped(problem: Problem[ConvolutionSpec]) -> dict[str, Memory]:
-    """The weights as oneDNN would show them."""
+    """For a verbose line: grouped weights as [G, OC/G, ...], which is how oneDNN shows them."""
     md, groups = problem["weights"], problem.spec.groups
     is_flat = md.rank == problem["src"].rank and _is_plain(md)
     return {"weights": _unflattened(md, groups)} if groups > 1 and is_flat else {}

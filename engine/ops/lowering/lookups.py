@@ -40,7 +40,7 @@ def index_fault(build: Builder[Any], extent: int, rank: int) -> Tensor:
 
 
 def checked_indices(values: Array, extent: int) -> Array:
-    """For the reference."""
+    """For the reference: refuses an index that is out of range, as the kernels do."""
     indices = values.astype(np.int64)
     for index in indices[(indices < -extent) | (indices >= extent)][:1]:
         raise _out_of_range(extent, index)

@@ -29,13 +29,13 @@ _PLANNING_BYTES_PER_TAP = 96  # a segment, and the arrays that it is made from
 class Classes(NamedTuple):
     """Along one spatial dim, the runs of outputs that have the same taps outside the padding."""
 
-    firsts: Array  # of those taps
-    stops: Array
+    firsts: Array  # each run's first such tap
+    stops: Array  # and the one after its last
     outputs: Array  # in each run
 
 
 class Taps(NamedTuple):
-    """Those that a launch sums over, along one spatial dim."""
+    """The taps that a launch sums over, along one spatial dim."""
 
     indices: range  # in B
     a_bytes: int  # from one to the next
@@ -138,7 +138,7 @@ def along(dim: int, rank: int, values: Array) -> Expr:
 
 
 def _row_classes(build: Builder[Any], a: Rows) -> Tensor:
-    """Of one image, numbered with the last dim's class as the lowest digit."""
+    """The class of each pixel of an image. Its lowest digit is the class along the last dim."""
     number, rank = integer(0), a.tensor.md.rank
     dims = [1] * rank
     for dim, taps in enumerate(a.taps, 1):

@@ -29,8 +29,8 @@ def summarize(problem: Problem[RnnSpec]) -> Summary:
     layers, _, states, _, hidden = mds["weights_iter"].dims
     # oneDNN's lines leave these out, so they are shown only where they are not as usual.
     usual = ["src_layer_attention", "dst_iter_c", *["src_iter_c"] * ("src_iter" in mds)]
-    hidden_mds = [x for x in usual if x in mds and mds[x] == Memory.dense(mds[x].dims)]
-    labels = {x: label for x, label in LABELS.items() if x in mds and x not in hidden_mds}
+    omitted = [x for x in usual if x in mds and mds[x] == Memory.dense(mds[x].dims)]
+    labels = {x: label for x, label in LABELS.items() if x in mds and x not in omitted}
     activation = f"eltwise_{spec.activation}" if spec.alg == "vanilla_rnn" else "undef"
     lacks_c = spec.alg == "vanilla_lstm" and "src_iter" in mds and "src_iter_c" not in mds
     return Summary(

@@ -38,12 +38,12 @@ def plan(build: Builder[RnnSpec]) -> None:
         diff = load(given.slice(2, direction * width * (build.spec.direction == "concat"), width))
         for layer in reversed(layers):
             backward = _Backward(layer, diff)
-            if backward.of_attention and "diff_src_layer_attention" in build.tensors:
+            if backward.diff_attention and "diff_src_layer_attention" in build.tensors:
                 dims = layer.h.after.md.dims
-                summed = fold_into_scratch(build, backward.of_attention, dims, [2], Fold.sum)
+                summed = fold_into_scratch(build, backward.diff_attention, dims, [2], Fold.sum)
                 add("diff_src_layer_attention", load(summed))
             if layer is not layers[0] or "diff_src_layer" in build.tensors:
-                diff = backward.of_src()
+                diff = backward.diff_src()
         if "diff_src_layer" in build.tensors:
             add("diff_src_layer", diff)
     for name, total in totals.items():
@@ -55,7 +55,7 @@ def _slope(alg: str, result: Expr) -> Expr:
 
 
 class _Backward:
-    """Plans one layer's gradients, from `diff`, that of its results."""
+    """Plans one layer's gradients. `diff` is the gradient of its results at every step."""
 
     def __init__(self, layer: Layer, diff: Expr) -> None:
         self._layer, self._build, forward = layer, layer.build, layer.steps
@@ -64,16 +64,17 @@ class _Backward:
             build, forward.count, forward.batch, backwards=not forward.backwards
         )
         # Each of these is the gradient of the layer's tensor of that name.
-        self._from_src = self._from_state = steps.sequence(gates * layer.hidden)
+        self._from_src = steps.sequence(gates * layer.hidden)
         self._h = steps.carried(layer.h.before.md.dims[2], layer.width)
         build.stream(self._h.first, layer.given("diff_dst_iter"))
-        self.of_attention: Expr | None = None
-        {1: self._vanilla, 3: self._gru, 4: self._lstm}[gates](diff + load(self._h.before))
+        self.diff_attention: Expr | None = None
+        cell = {1: self._vanilla, 3: self._gru, 4: self._lstm}[gates]
+        cell(diff + load(self._h.before))
         self._write("src_iter", self._h.last)
         self._write_product("weights_layer", layer.src, self._from_src)
         self._write_sums("bias", 0, load(self._from_src), gates)
 
-    def of_src(self) -> Expr:
+    def diff_src(self) -> Expr:
         dst = self._steps.sequence(self._build["src_layer"].md.dims[2])
         matrix = self._transposed("weights_layer")
         self._layer.weights.multiply(self._steps, dst, load(self._from_src), matrix)
@@ -89,14 +90,14 @@ class _Backward:
 
     def _lstm(self, diff: Expr) -> None:
         layer, steps, build, hidden = self._layer, self._steps, self._build, self._layer.hidden
-        entry, forget, candidate, output = layer.lstm_gates()
+        input_gate, forget, candidate, output = layer.lstm_gates()
         gates, matrix = by_gate(self._from_src, hidden), self._transposed("weights_iter")
-        c, of_cell = steps.carried(hidden), steps.sequence(hidden, kept=False)
+        c, diff_c = steps.carried(hidden), steps.sequence(hidden, kept=False)
         build.stream(c.first, layer.given("diff_dst_iter_c"))
         is_projected = "weights_projection" in build.tensors
         projection = self._transposed("weights_projection") if is_projected else None
-        of_result, of_inner = steps.sequence(layer.width), steps.sequence(hidden, kept=False)
-        squashed = apply("tanh", load(layer.c.after))
+        diff_projected, diff_inner = steps.sequence(layer.width), steps.sequence(hidden, kept=False)
+        tanh_c = apply("tanh", load(layer.c.after))
 
         def through_peephole(total: Expr, index: int, gate: Expr) -> Expr:
             weights = layer.vector("weights_peephole", index)
@@ -104,64 +105,69 @@ class _Backward:
 
         with steps.loop():
             if projection:
-                layer.weights.multiply(steps, of_inner, steps.stream(of_result, diff), projection)
-                diff = load(of_inner)
-            of_output = steps.stream(gates[3], diff * squashed * _slope("logistic", output))
-            cell = load(c.before) + diff * output * _slope("tanh", squashed)
-            cell = steps.stream(of_cell, through_peephole(cell, 2, of_output))
-            of_entry = steps.stream(gates[0], cell * candidate * _slope("logistic", entry))
+                stored = steps.stream(diff_projected, diff)
+                layer.weights.multiply(steps, diff_inner, stored, projection)
+                diff = load(diff_inner)
+            diff_output = steps.stream(gates[3], diff * tanh_c * _slope("logistic", output))
+            cell = load(c.before) + diff * output * _slope("tanh", tanh_c)
+            cell = steps.stream(diff_c, through_peephole(cell, 2, diff_output))
+            diff_input = steps.stream(gates[0], cell * candidate * _slope("logistic", input_gate))
             before = load(layer.c.before)
-            of_forget = steps.stream(gates[1], cell * before * _slope("logistic", forget))
-            steps.stream(gates[2], cell * entry * _slope("tanh", candidate))
-            earlier = through_peephole(through_peephole(cell * forget, 0, of_entry), 1, of_forget)
-            steps.stream(c.after, earlier)
+            diff_forget = steps.stream(gates[1], cell * before * _slope("logistic", forget))
+            steps.stream(gates[2], cell * input_gate * _slope("tanh", candidate))
+            earlier = through_peephole(cell * forget, 0, diff_input)
+            steps.stream(c.after, through_peephole(earlier, 1, diff_forget))
             layer.weights.multiply(steps, self._h.after, load(self._from_src), matrix)
         self._write("src_iter_c", c.last)
         self._write_product("weights_iter", load(layer.h.before), self._from_src)
-        self._write_product("weights_projection", load(layer.inner), of_result)
-        peepholes = (of_entry * before, of_forget * before, of_output * load(layer.c.after))
+        self._write_product("weights_projection", load(layer.inner), diff_projected)
+        peepholes = (diff_input * before, diff_forget * before, diff_output * load(layer.c.after))
         for index, terms in enumerate(peepholes):
             self._write_sums("weights_peephole", index, terms)
 
     def _gru(self, diff: Expr) -> None:
         layer, steps, hidden = self._layer, self._steps, self._layer.hidden
-        update, reset, candidate, kept = layer.gru_gates()
-        is_linear, before = self._build.spec.alg.startswith("lbr"), load(layer.h.before)
-        gates, early = by_gate(self._from_src, hidden), (3 if is_linear else 2) * hidden
+        update, reset, candidate, retained = layer.gru_gates()
+        is_linear, before = layer.is_linear_before_reset, load(layer.h.before)
+        gates, first_columns = by_gate(self._from_src, hidden), layer.first_columns
         from_state = steps.sequence(3 * hidden) if is_linear else self._from_src
-        first = self._transposed("weights_iter", range(early))
-        second = None if is_linear else self._transposed("weights_iter", range(early, 3 * hidden))
-        of_inner, of_kept = steps.sequence(hidden, kept=False), diff * (before - candidate)
-        of_update = of_kept * (scalar(1) - layer.attention) if layer.attention else of_kept
+        first = self._transposed("weights_iter", range(first_columns))
+        rest = range(first_columns, 3 * hidden)
+        second = self._transposed("weights_iter", rest) if rest else None
+        diff_inner, attention = steps.sequence(hidden, kept=False), layer.attention
+        diff_retained = diff * (before - candidate)
+        diff_update = diff_retained * (scalar(1) - attention) if attention else diff_retained
         with steps.loop():
-            steps.stream(gates[0], of_update * _slope("logistic", update))
-            of_last = steps.stream(gates[2], diff * (scalar(1) - kept) * _slope("tanh", candidate))
+            steps.stream(gates[0], diff_update * _slope("logistic", update))
+            diff_candidate = diff * (scalar(1) - retained) * _slope("tanh", candidate)
+            diff_candidate = steps.stream(gates[2], diff_candidate)
             if second:
-                layer.weights.multiply(steps, of_inner, of_last, second)
-                of_reset, direct = load(of_inner) * before, diff * kept + load(of_inner) * reset
+                layer.weights.multiply(steps, diff_inner, diff_candidate, second)
+                diff_reset = load(diff_inner) * before
+                direct = diff * retained + load(diff_inner) * reset
             else:
-                of_reset, direct = of_last * layer.recurrent(2), diff * kept
-            steps.stream(gates[1], of_reset * _slope("logistic", reset))
+                diff_reset, direct = diff_candidate * layer.recurrent(2), diff * retained
+            steps.stream(gates[1], diff_reset * _slope("logistic", reset))
             if is_linear:
                 steps.stream(
                     from_state.slice(2, 0, 2 * hidden), load(self._from_src.slice(2, 0, 2 * hidden))
                 )
-                steps.stream(by_gate(from_state, hidden)[2], of_last * reset)
-            a = load(from_state.slice(2, 0, early))
+                steps.stream(by_gate(from_state, hidden)[2], diff_candidate * reset)
+            a = load(from_state.slice(2, 0, first_columns))
             layer.weights.multiply(steps, self._h.after, a, first, lambda x: x + direct)
-        self._write_product("weights_iter", before, from_state.slice(2, 0, early))
+        self._write_product("weights_iter", before, from_state.slice(2, 0, first_columns))
         if is_linear:
             self._write_sums("bias", 3, load(by_gate(from_state, hidden)[2]))
         else:
             self._write_product("weights_iter", load(layer.inner), gates[2], first_gate=2)
-        self.of_attention = apply("neg", of_kept * update) if layer.attention else None
+        self.diff_attention = apply("neg", diff_retained * update) if attention else None
 
     def _transposed(self, name: str, columns: range | None = None) -> Matrix:
         return self._layer.weights.matrix(name, self._layer.place, columns, transposed=True)
 
     def _output(self, name: str) -> Tensor | None:
-        whole = self._build.tensors.get(DIFF + name)
-        return self._layer.part(whole) if whole else None
+        tensor = self._build.tensors.get(DIFF + name)
+        return self._layer.part(tensor) if tensor else None
 
     def _write(self, name: str, state: Tensor) -> None:
         if dst := self._output(name):
@@ -174,8 +180,8 @@ class _Backward:
         build, dims = self._build, a.tensors[0].md.dims
         if dst.md.rank == 5:
             dst = dst.slice(3, first_gate, b.md.dims[2] // self._layer.hidden)
-        is_even = a.is_load and a.tensors[0].md.strides == build.dense(dims).strides
-        factors = (a.tensors[0] if is_even else build.packed(a, build.dense(dims)), b)
+        is_dense = a.is_load and a.tensors[0].md.strides == build.dense(dims).strides
+        factors = (a.tensors[0] if is_dense else build.packed(a, build.dense(dims)), b)
         left, right = (
             x.restrided((dims[0] * dims[1], x.md.dims[2]), (x.md.strides[1] or x.md.strides[0], 1))
             for x in factors

@@ -47,12 +47,12 @@ def stack(
         layer = Layer(build, weights, (index, direction), src, is_kept=is_kept)
         _start(layer)
 
-        def unless_over(state: Tensor) -> Finish:
+        def held_when_done(state: Tensor) -> Finish:
             """A row that is past its length keeps its state."""
             return lambda new: apply("select", new, load(state), is_running) if is_running else new
 
         cell = _CELLS[gates_of(build.spec.alg)]
-        cell(layer, unless_over(layer.h.before), unless_over(layer.c.before))
+        cell(layer, held_when_done(layer.h.before), held_when_done(layer.c.before))
         yield layer
         src = load(layer.h.after)
 
@@ -69,46 +69,49 @@ def _start(layer: Layer) -> None:
         build.stream(layer.c.first, layer.given("src_iter_c"))
 
 
-def _vanilla(layer: Layer, as_h: Finish, as_c: Finish) -> None:
+def _vanilla(layer: Layer, finish_h: Finish, finish_c: Finish) -> None:
     steps, matrix = layer.steps, layer.weights.matrix("weights_iter", layer.place)
 
     def finish(product: Expr) -> Expr:
-        return as_h(apply(layer.build.spec.activation, product + load(layer.from_src)))
+        return finish_h(apply(layer.build.spec.activation, product + load(layer.from_src)))
 
     with steps.loop():
         layer.weights.multiply(steps, layer.h.after, load(layer.h.before), matrix, finish)
 
 
-def _lstm(layer: Layer, as_h: Finish, as_c: Finish) -> None:
+def _lstm(layer: Layer, finish_h: Finish, finish_c: Finish) -> None:
     steps, weights, h, c = layer.steps, layer.weights, layer.h, layer.c
     matrix, projection = weights.matrix("weights_iter", layer.place), None
     if "weights_projection" in layer.build.tensors:
         projection = weights.matrix("weights_projection", layer.place)
-    entry, forget, candidate, output = layer.lstm_gates()
+    input_gate, forget, candidate, output = layer.lstm_gates()
     with steps.loop():
         weights.multiply(steps, layer.from_state, load(h.before), matrix)
-        cell = steps.stream(c.after, as_c(forget * load(c.before) + entry * candidate))
+        cell = steps.stream(c.after, finish_c(forget * load(c.before) + input_gate * candidate))
         result = output * apply("tanh", cell)
         if projection:
-            weights.multiply(steps, h.after, steps.stream(layer.inner, result), projection, as_h)
+            weights.multiply(
+                steps, h.after, steps.stream(layer.inner, result), projection, finish_h
+            )
         else:
-            steps.stream(h.after, as_h(result))
+            steps.stream(h.after, finish_h(result))
 
 
-def _gru(layer: Layer, as_h: Finish, as_c: Finish) -> None:
+def _gru(layer: Layer, finish_h: Finish, finish_c: Finish) -> None:
     steps, weights, hidden, before = layer.steps, layer.weights, layer.hidden, load(layer.h.before)
-    # Unless the cell is linear before its reset, the last gate's product waits for the others.
-    early = (3 if layer.build.spec.alg.startswith("lbr") else 2) * hidden
-    first = weights.matrix("weights_iter", layer.place, range(early))
-    late = range(early, 3 * hidden)
-    second = weights.matrix("weights_iter", layer.place, late) if late else None
-    _, reset, candidate, kept = layer.gru_gates()
+    first_columns = layer.first_columns
+    first = weights.matrix("weights_iter", layer.place, range(first_columns))
+    rest = range(first_columns, 3 * hidden)
+    second = weights.matrix("weights_iter", layer.place, rest) if rest else None
+    _, reset, candidate, retained = layer.gru_gates()
     with steps.loop():
-        weights.multiply(steps, layer.from_state.slice(2, 0, early), before, first)
+        weights.multiply(steps, layer.from_state.slice(2, 0, first_columns), before, first)
         if second:
             a = steps.stream(layer.inner, reset * before)
-            weights.multiply(steps, layer.from_state.slice(2, early, hidden), a, second)
-        steps.stream(layer.h.after, as_h(apply("linear", before - candidate, kept, candidate)))
+            weights.multiply(steps, layer.from_state.slice(2, first_columns, hidden), a, second)
+        steps.stream(
+            layer.h.after, finish_h(apply("linear", before - candidate, retained, candidate))
+        )
 
 
 _CELLS = {1: _vanilla, 3: _gru, 4: _lstm}  # by the number of gates

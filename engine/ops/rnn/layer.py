@@ -33,21 +33,29 @@ class Layer:
         self.h, self.c = steps.carried(self.width, states), steps.carried(self.hidden)
         # An LSTM's result before its projection, or a GRU's state times its reset gate.
         self.inner = steps.sequence(self.hidden, kept=is_kept)
-        self._vectors = {name: self._own(name) for name in ("bias", "weights_peephole")}
+        self._vectors = {name: self._flat_vectors(name) for name in ("bias", "weights_peephole")}
         attention = "src_layer_attention"
         is_augmented = attention in build.tensors
         self.attention = (
             build.chain.source(attention).map_tensors(build.unblocked) if is_augmented else None
         )
 
+    @property
+    def is_linear_before_reset(self) -> bool:
+        return self.build.spec.alg.startswith("lbr")
+
+    @property
+    def first_columns(self) -> int:
+        """Of a GRU's weights_iter, those that need not wait for the reset gate."""
+        return (3 if self.is_linear_before_reset else 2) * self.hidden
+
     def part(self, tensor: Tensor) -> Tensor:
-        """Of one that starts with the dims [L, D]."""
-        return tensor.slice_unless_broadcast(0, self.place[0], 1).slice_unless_broadcast(
-            1, self.place[1], 1
-        )
+        """This layer's part of a tensor whose dims start with [L, D]."""
+        layer, direction = self.place
+        return tensor.slice_unless_broadcast(0, layer, 1).slice_unless_broadcast(1, direction, 1)
 
     def given(self, name: str) -> Expr:
-        """Its part of an input of 4 dims, without the first; or else 0."""
+        """This layer's part of an input [L, D, ...], as [1, ...]. It is 0 if there is no input."""
 
         def own(tensor: Tensor) -> Tensor:
             tensor = self.part(self.build.unblocked(tensor))
@@ -62,9 +70,9 @@ class Layer:
         return load(flat.slice(2, gate * self.hidden, count * self.hidden)) if flat else None
 
     def recurrent(self, gate: int) -> Expr:
-        """With the bias that a linear-before-reset cell has for its last gate."""
+        """A gate's part of `from_state`. A linear-before-reset cell's last has its own bias."""
         product = load(by_gate(self.from_state, self.hidden)[gate])
-        has_bias = gate == 2 and self.build.spec.alg.startswith("lbr")
+        has_bias = gate == 2 and self.is_linear_before_reset
         return product + bias if has_bias and (bias := self.vector("bias", 3)) else product
 
     def gate(self, index: int, activation: str, extra: Expr | None = None) -> Expr:
@@ -86,17 +94,17 @@ class Layer:
         ]
 
     def gru_gates(self) -> list[Expr]:
-        """Update, reset and candidate, and then the share of the old state that is kept."""
+        """Update, reset and candidate, and then the share of the old state that is retained."""
         update, reset = self.gate(0, "logistic"), self.gate(1, "logistic")
         candidate = self.gate(2, "tanh")
-        if self.build.spec.alg.startswith("lbr"):
+        if self.is_linear_before_reset:
             from_src = load(by_gate(self.from_src, self.hidden)[2])
             candidate = apply("tanh", from_src + reset * self.recurrent(2))
-        kept = update * (scalar(1) - self.attention) if self.attention else update
-        return [update, reset, candidate, kept]
+        retained = update * (scalar(1) - self.attention) if self.attention else update
+        return [update, reset, candidate, retained]
 
-    def _own(self, name: str) -> Tensor | None:
-        """As f32 [1, 1, gates * hidden]."""
+    def _flat_vectors(self, name: str) -> Tensor | None:
+        """This layer's bias or peephole weights, as f32 [1, 1, gates * hidden]."""
         if name not in self.build.tensors:
             return None
         dims = self.build[name].md.dims[2:]

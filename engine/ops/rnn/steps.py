@@ -9,6 +9,8 @@ from primd.engine.ir.expression import Expr, load
 from primd.engine.layout.buffers import Buffer, Tensor
 from primd.engine.ops.builder import Builder
 
+Finish = Callable[[Expr], Expr]  # from a result to what is stored
+
 
 class Carried(NamedTuple):
     """What each step hands to the next. `before` and `after` are one buffer, a step apart."""
@@ -22,7 +24,7 @@ class Carried(NamedTuple):
 class Steps:
     def __init__(self, build: Builder[Any], count: int, batch: int, *, backwards: bool) -> None:
         self.build, self.count, self.batch, self.backwards = build, count, batch, backwards
-        self._advances: dict[Buffer, int] | None = None
+        self._advances: dict[Buffer, int] | None = None  # in the loop, each buffer's bytes a step
 
     def sequence(self, width: int, *, kept: bool = True) -> Tensor:
         """Unless it is `kept`, every step has the same memory."""
@@ -31,7 +33,7 @@ class Steps:
         )
 
     def carried(self, width: int, first_width: int | None = None) -> Carried:
-        """A lone step may find another width than it leaves."""
+        """With only one step, the state may come in at `first_width` and leave at `width`."""
         if first_width not in (None, width):
             before, after = self.sequence(first_width or 0), self.sequence(width)
             return Carried(before, after, before, after)
@@ -51,7 +53,7 @@ class Steps:
         self._advances = None
 
     def now(self, tensor: Tensor) -> Tensor:
-        """In the loop, the part of the step at hand. Outside, all of it."""
+        """In the loop, the current step's part of `tensor`. Outside it, all of `tensor`."""
         if self._advances is None or tensor.md.dims[0] == 1:
             return tensor
         step = tensor.md.strides[0] * tensor.md.dtype.size * (-1 if self.backwards else 1)
@@ -65,8 +67,5 @@ class Steps:
 
 
 def by_gate(tensor: Tensor, hidden: int) -> list[Tensor]:
-    """From a tensor whose last dim is the gates, one after another."""
+    """Splits a tensor whose last dim holds the gates, one after another."""
     return [tensor.slice(2, start, hidden) for start in range(0, tensor.md.dims[2], hidden)]
-
-
-Finish = Callable[[Expr], Expr]

@@ -21,7 +21,7 @@ from primd.schemas.ops.rnn import RnnSpec
 
 class Matrix(NamedTuple):
     panels: Panels
-    product: Expr  # from the kernel's sum
+    product: Expr  # the kernel's sum, with any scales applied
 
 
 class Weights:
@@ -46,7 +46,7 @@ class Weights:
         *,
         transposed: bool = False,
     ) -> Matrix:
-        """That of one layer and direction, or some of its columns."""
+        """The packed matrix of one layer and direction, or some of its columns."""
 
         def part(tensor: Tensor) -> Tensor:
             tensor = tensor.slice(0, place[0], 1).slice(1, place[1], 1)
@@ -67,13 +67,13 @@ class Weights:
     def multiply(
         self, steps: Steps, dst: Tensor, a: Expr, b: Matrix, finish: Finish = lambda x: x
     ) -> None:
-        """dst = finish(a @ b), for the step at hand."""
+        """dst = finish(a @ b), for the current step."""
         rows = Rows(self._factor(a.map_tensors(steps.now)))
         expr, largest = finish(b.product).map_tensors(steps.now), (255 + MAX_ZERO_POINT) * 128
         self._build.add(gemm_launch(self._build, rows, b.panels, steps.now(dst), expr, largest))
 
     def _factor(self, a: Expr) -> Tensor:
-        """As the microkernel reads it."""
+        """`a` as the microkernel reads it: contiguous f32, or s16 less its zero point."""
         md = a.tensors[0].md
         if not self._dtype.is_integer:
             is_ready = a.is_load and md.dtype == DType.f32 and md.strides[2] == 1
