@@ -78,10 +78,9 @@ async def run(
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
     is_alone = exchange.is_alone
-    if (
-        member and not is_alone
-    ):  # by the time of a full batch, so that calls with any number of rows meet
+    if member and not is_alone:
         exchange.reserve(sum([x.nbytes for x in call.inputs.values()]))  # which joining copies
+        # By the time of a full batch, so that calls with any number of rows meet.
         lane = lanes.for_work(nanoseconds * spec.max_batch / rows) or lanes.short
         return await exchange.compute(lane, work, member)
     return await exchange.compute(lanes.for_work(nanoseconds, is_alone=is_alone), work)

@@ -1,13 +1,14 @@
 """Verbose lines, in oneDNN's v1 format."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from primd.engine.ir.problem import DIFF, Problem
 from primd.engine.layout.broadcast import axes_of_mask, mask_of_axes, mask_of_dims
 from primd.engine.layout.dtypes import Dims
+from primd.engine.layout.geometry import Window1d
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.schemas.post_ops import AnyPostOp, BinaryPostOp, EltwisePostOp, PreluPostOp
@@ -46,6 +47,22 @@ def format_dims(dims: Dims) -> str:
     return "x".join(map(str, dims))
 
 
+def format_windows(windows: Sequence[Window1d], outputs: Dims) -> str:
+    """As in iw7ow7kw3sw1dw0pw1."""
+    return "_".join(
+        f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
+        for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)
+    )
+
+
+def format_image(dims: Dims) -> str:
+    """As in mb2ic16ih7iw7. That notation ends at five dims."""
+    if len(dims) > 5:
+        return format_dims(dims)
+    names = ("mb", "ic", *("id", "ih", "iw")[5 - len(dims) :])
+    return "".join(f"{name}{n}" for name, n in zip(names, dims, strict=True))
+
+
 def timed(operation: str, body: str, milliseconds: float) -> str:
     return f"{PREFIX},{operation},{body},{milliseconds:.6g}"
 
@@ -80,7 +97,7 @@ def model_shape(problem: Problem[Any]) -> str:
 
 
 def model_body(name: str, version: str, impl: str, shape: str) -> str:
-    """For a whole call of a model."""
+    """As `body`, for a whole call of a model."""
     return f"cpu,model,{impl},forward_inference,,,name:{name} version:{version},{shape}"
 
 
@@ -132,13 +149,7 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     for attribute in ("scales", "zero_points"):
         entries = [
             f"{quantized_name(name)}:{_shown_mask(problem, summary, name, entry.mask)}"
-            f":{problem[f'{attribute}.{name}'].dtype}"
-            + (
-                f":{format_dims((1, *entry.groups)[-max(len(entry.groups), 2) :])}"
-                if entry.groups
-                else ""
-            )
-            + _MODES[entry.mode]
+            f":{problem[f'{attribute}.{name}'].dtype}" + _groups(entry.groups) + _MODES[entry.mode]
             for name, entry in getattr(spec, attribute).items()
         ]
         if entries:
@@ -146,6 +157,13 @@ def _attributes(problem: Problem[Any], summary: Summary) -> Iterator[str]:
     if spec.post_ops:
         ops = (_post_op(problem, f"post_op.{i}", op) for i, op in enumerate(spec.post_ops))
         yield f"attr-post-ops:{'+'.join(ops)}"
+
+
+def _groups(groups: Dims) -> str:
+    """oneDNN writes at least two sizes."""
+    if not groups:
+        return ""
+    return f":{format_dims(groups if len(groups) > 1 else (1, *groups))}"
 
 
 def _shown_mask(problem: Problem[Any], summary: Summary, name: str, mask: int) -> int:

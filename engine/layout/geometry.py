@@ -32,10 +32,18 @@ class Window1d(NamedTuple):
         """How far the window can move."""
         return self.extent + self.before + self.after - self.reach
 
+    @property
+    def is_global(self) -> bool:
+        """Whether there is one window, whose taps are exactly the input's indices."""
+        return self.reach == self.kernel == self.extent and not (self.before or self.after)
+
+    def span_of(self, outputs: int) -> int:
+        """The input indices, padding included, from the first window's start to the last's end."""
+        return (outputs - 1) * self.stride + self.reach
+
     def needed_after(self, outputs: int) -> int:
         """The padding at the end that gives this many outputs."""
-        last_read = (outputs - 1) * self.stride + self.reach - self.before
-        return self.canonical_after(last_read - self.extent)
+        return self.canonical_after(self.span_of(outputs) - self.before - self.extent)
 
     def canonical_after(self, exact: int) -> int:
         """Negative padding of less than a stride gives the same outputs as none."""
@@ -95,19 +103,3 @@ def canonical_options(windows: Sequence[Window1d]) -> dict[str, Any]:
         "padding_l": before,
         "padding_r": None if after == before else after,
     }
-
-
-def benchdnn_window(windows: Sequence[Window1d], outputs: Dims) -> str:
-    """As in iw7ow7kw3sw1dw0pw1."""
-    return "_".join(
-        f"i{x}{w.extent}o{x}{o}k{x}{w.kernel}s{x}{w.stride}d{x}{w.dilation - 1}p{x}{w.before}"
-        for x, w, o in zip("dhw"[-len(windows) :], windows, outputs, strict=True)
-    )
-
-
-def benchdnn_shape(dims: Dims) -> str:
-    """As in mb2ic16ih7iw7. That notation ends at five dims."""
-    if len(dims) > 5:
-        return "x".join(map(str, dims))
-    names = ("mb", "ic", *("id", "ih", "iw")[5 - len(dims) :])
-    return "".join(f"{name}{n}" for name, n in zip(names, dims, strict=True))

@@ -9,10 +9,9 @@ from primd.engine.cpu.kernels.reduce import reduce
 from primd.engine.ir.expression import RESULT, Expr, apply, apply_eltwise, load
 from primd.engine.ir.problem import Problem
 from primd.engine.ir.signature import Signature
-from primd.engine.ir.verbose import Summary, format_number
+from primd.engine.ir.verbose import Summary, format_image, format_number
 from primd.engine.layout.buffers import Tensor
 from primd.engine.layout.dtypes import Array
-from primd.engine.layout.geometry import benchdnn_shape
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
@@ -44,7 +43,7 @@ def _window(problem: Problem[LrnSpec]) -> tuple[list[int], float]:
     return reach, float(np.float32(spec.alpha)) / spec.local_size ** len(axes)
 
 
-def over_windows(build: Builder[LrnSpec], terms: Expr, dst: Tensor, finish: Expr) -> None:
+def sum_over_windows(build: Builder[LrnSpec], terms: Expr, dst: Tensor, finish: Expr) -> None:
     """dst = `finish` of each window's sum, by a reduction over views of a zero-padded copy."""
     dims, (reach, _) = dst.md.dims, _window(build.problem)
     rank, tag = len(dims), Tag(terms.tensors[0].md.order)
@@ -66,11 +65,11 @@ def plan(build: Builder[LrnSpec]) -> None:
     base = apply("linear", RESULT, factor_of(build.problem), spec.k)
     finish = build.chain.finish(apply_eltwise(base, "pow", 1, -spec.beta) * src)
     with build.unblocked_output() as dst:
-        over_windows(build, apply("square", src), dst, finish)
+        sum_over_windows(build, apply("square", src), dst, finish)
 
 
 def window_sums(spec: LrnSpec, total: Array) -> Array:
-    """For the reference: times alpha over the size of a window."""
+    """For the reference: the sum of each window, times alpha over the size of a window."""
     axes = [1] if spec.alg == "across_channels" else list(range(2, total.ndim))
     for axis in axes:
         terms = np.moveaxis(total, axis, 0)
@@ -92,9 +91,7 @@ def reference(problem: Problem[LrnSpec], x: Mapping[str, Array]) -> dict[str, Es
 
 def summarize(problem: Problem[LrnSpec]) -> Summary:
     spec = problem.spec
-    shape = (
-        f"{benchdnn_shape(problem['src'].dims)}ls{spec.local_size}beta{format_number(spec.beta)}"
-    )
+    shape = f"{format_image(problem['src'].dims)}ls{spec.local_size}beta{format_number(spec.beta)}"
     return Summary(
         shape,
         auxiliary=f"alg:lrn_{spec.alg} alpha:{format_number(spec.alpha)} k:{format_number(spec.k)}",

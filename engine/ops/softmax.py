@@ -13,7 +13,7 @@ from primd.engine.ir.verbose import Summary, format_dims
 from primd.engine.layout.dtypes import Array, DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined, Kind
-from primd.engine.ops.lowering.statistics import fold_into_scratch
+from primd.engine.ops.lowering.reductions import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.reference.estimate import Estimate, precision
 from primd.schemas.ops.softmax import SoftmaxSpec
@@ -39,6 +39,7 @@ def axis_of_rows(build: Builder[SoftmaxSpec]) -> int:
 
 
 def shifted_by_peak(build: Builder[SoftmaxSpec]) -> Expr:
+    """src less the maximum of its row."""
     dims, src = build["src"].md.dims, build.chain.source("src").map_tensors(build.unblocked)
     peak = apply("select", RESULT, 0, apply("ne", RESULT, -math.inf))
     peak = peak if build.spec.inf_as_zero else RESULT

@@ -83,3 +83,10 @@ def test_nan_reaches_only_the_pooled_windows_that_hold_it(each_isa, tag):
     spec = pooling("max", [1, 1, 40], tag, kernel=3, strides=2)
     found = check(each_isa, spec, {"src": src.reshape((1, 1, 40) if tag == "abx" else (1, 40, 1))})
     assert np.flatnonzero(np.isnan(found["dst"])).tolist() == [3]
+
+
+def test_the_gradient_of_a_dilated_window_with_a_tap_for_each_input_is_not_global(engine):
+    options = {"kernel": 3, "dilations": 2, "strides": 3, "ceil_mode": True}
+    spec = pooling("avg_include_padding", [1, 1, 3], **options, gradients=["src"])
+    outputs = check(engine, spec, {"diff_dst": np.full((1, 1, 1), 6, np.float32)})
+    assert outputs["diff_src"].ravel().tolist() == [3, 0, 3]

@@ -17,6 +17,7 @@ from primd.engine.cpu.kernels.folds import Fold, fold_row
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step, tile_count
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import INTEGER_RESULT, RESULT, Expr, load
+from primd.engine.layout.axes import reduced
 from primd.engine.layout.buffers import Scratch, Tensor
 from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
@@ -61,8 +62,8 @@ class Reduce:
     def _reader(
         self, k: KernelCode, along: str, at: dict[str, Value]
     ) -> Callable[[Span], list[Value]]:
-        pairs, element = [(x, x.rows(k, along, at)) for x in self.sources], STORAGE[self.total]
-        return lambda span: [x.evaluate(k, rows, span, element=element) for x, rows in pairs]
+        readers = [source.reader(k, along, at, STORAGE[self.total]) for source in self.sources]
+        return lambda span: [read(span) for read in readers]
 
     def _fold_rows(self, k: KernelCode, lanes: int) -> None:
         element = STORAGE[self.total]
@@ -129,7 +130,7 @@ def reduce(
         return [stage.launch(machine, dst, finish)]
 
     # Each part's totals go to scratch, in the leader's order, for another reduction to finish.
-    partial_dims = [1 if axis in folded_axes else n for axis, n in enumerate(dims)]
+    partial_dims = list(reduced(dims, folded_axes))
     partial_dims[folded_axes[-1]] = parts
     partial_dims[0] *= fold.accumulators
     in_order = [*kept, *folded_axes] if along_rows else kept
@@ -137,10 +138,10 @@ def reduce(
     inner = [axis for axis in order if axis in in_order]
     md = Memory.dense(tuple(partial_dims), total, Tag((*outer, *inner)))
     partial = Tensor(Scratch(md.nbytes), md)
-    later = Fold.sum if fold.accumulators > 1 else fold
+    second_fold = Fold.sum if fold.accumulators > 1 else fold
     return [
         stage.launch(machine, partial, INTEGER_RESULT if total.is_integer else RESULT),
-        *reduce(machine, load(partial), md.dims, axes, later, dst, finish, total),
+        *reduce(machine, load(partial), md.dims, axes, second_fold, dst, finish, total),
     ]
 
 

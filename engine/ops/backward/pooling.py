@@ -12,7 +12,8 @@ from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.lowering.sliding import channels_last
-from primd.engine.ops.pooling import divisors, windows_of
+from primd.engine.ops.pooling import divisors
+from primd.engine.ops.pooling.shape_rules import windows_of
 from primd.engine.reference.estimate import Estimate, of_sum
 from primd.engine.reference.taps import taps
 from primd.schemas.ops.pooling import PoolingSpec
@@ -22,7 +23,7 @@ def plan(build: Builder[PoolingSpec]) -> None:
     output, md = build["diff_src"], build["diff_src"].md
     windows = windows_of(build.spec, md.dims[2:])
     is_max = build.spec.alg == "max"
-    if not is_max and all(w.kernel == w.extent and not (w.before or w.after) for w in windows):
+    if not is_max and all(window.is_global for window in windows):
         build.stream(output, load(build.unblocked(build["diff_dst"])) / math.prod(md.dims[2:]))
         return
     diff = channels_last(build, load(build["diff_dst"]), contiguous=True)
@@ -30,7 +31,7 @@ def plan(build: Builder[PoolingSpec]) -> None:
     counts = zip(windows, diff.md.dims[2:], strict=True)
     terms = math.prod(min(window.kernel, outputs) for window, outputs in counts)
     dtype = DType.f64 if terms > MAX_F32_TAPS else build.problem.floats
-    is_direct = md.dtype == dtype and not md.is_blocked and (md.strides[1] == 1 or md.dims[1] == 1)
+    is_direct = md.dtype == dtype and md.is_contiguous_along(1)
     sums = Memory.dense(md.dims, dtype, Tag.channels_last(md.rank))
     dst = output if is_direct else build.temporary(sums)
     build.add(pooling_gradient(build.machine, WindowAlg(build.spec.alg), windows, src, diff, dst))

@@ -15,6 +15,7 @@ from primd.engine.layout.dtypes import DType
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
 from primd.engine.ops.lowering import statistics
+from primd.engine.ops.lowering.reductions import fold_into_scratch
 from primd.engine.ops.lowering.vector_axis import lies_along, written_along
 from primd.engine.ops.normalization.grouping import Grouping, is_rms
 from primd.schemas.ops.normalization import GroupNormalizationSpec, NormalizationSpec
@@ -46,15 +47,13 @@ def by_row(build: Build) -> None:
     grouping = Grouping.of(build.spec, build["src"].md.dims)
     if _finished_as_empty(build):
         return
-    src, stats = (
-        build.chain.source("src").map_tensors(build.unblocked),
-        _statistics(build, grouping),
-    )
+    src = build.chain.source("src").map_tensors(build.unblocked)
+    stats = _statistics(build, grouping)
     if build.spec.use_global_stats:
         centered = src if is_rms(build.spec) else src - load(stats["mean"])
     elif is_rms(build.spec):
         squares = apply("square", src)
-        mean = statistics.fold_into_scratch(
+        mean = fold_into_scratch(
             build, squares, grouping.dims, grouping.axes, Fold.sum, RESULT / grouping.dims[-1]
         )
         build.stream(stats["variance"], load(mean))
@@ -100,7 +99,7 @@ def by_channel(build: Build) -> None:
         )
         if groups:
             moments = moments.split_axis(2, groups)
-            moments = statistics.fold_into_scratch(
+            moments = fold_into_scratch(
                 build, load(moments), moments.md.dims, [3], Fold.sum, RESULT / grouping.dims[2]
             )
         correction = _write_statistics(build, stats, rough, moments)
@@ -134,12 +133,12 @@ def _write_statistics(build: Build, stats: dict[str, Tensor], pivot: Expr, momen
     """Writes the statistics from moments about `pivot`. Returns the mean's distance from it."""
     first, second = statistics.unstacked(moments)
     build.stream(stats["mean"], pivot + first)
-    build.stream(stats["variance"], apply("relu", second - first * first))
+    build.stream(stats["variance"], statistics.variance_of(first, second))
     return first
 
 
 def _inverse_deviation(build: Build, stats: dict[str, Tensor]) -> Expr:
-    return scalar(1) / apply("sqrt", load(stats["variance"]) + build.spec.epsilon)
+    return statistics.inverse_deviation(load(stats["variance"]), build.spec.epsilon)
 
 
 def _affine(build: Build, grouping: Grouping, y: Expr) -> Expr:
