@@ -5,7 +5,7 @@ from primd.engine.cpu.jit.isa import Isa
 from primd.engine.cpu.jit.values import Value
 from primd.engine.cpu.microkernels.microkernel import Microkernel, Strip
 from primd.engine.cpu.microkernels.products import A_STEP_BYTES, ACCUMULATOR_BYTES
-from primd.engine.layout.dtypes import CACHE_LINE, Dims
+from primd.engine.layout.dtypes import CACHE_LINE, Dims, ceil_div
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
 
@@ -14,8 +14,8 @@ _BUSY_ACCUMULATORS = 8  # two FMA units with a latency of four
 
 def outer_product(mr: int, nr: int, kc: int = 512, unroll: int = 4) -> Microkernel:
     """`nr` is a multiple of the ISA's lanes."""
-    # As many lines as a row of B has, so that `unroll` strips can fetch all of a pass.
-    lines = max(ACCUMULATOR_BYTES * nr // CACHE_LINE, 2)
+    # A turn prefetches a row and a half of B, so that three strips fetch all of the next pass.
+    lines = max(ceil_div(3 * ACCUMULATOR_BYTES * nr, 2 * CACHE_LINE), 2)
     return Microkernel("tile", mr, nr, kc, unroll, OuterProducts, in_panels, prefetch_streams=lines)
 
 
