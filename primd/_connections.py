@@ -118,7 +118,7 @@ class _Response:
         self._headers: dict[bytes, bytes] = {}
         self._has_head = self.is_complete = self.keeps_alive = False
         self.on_body: Callable[[bytes], None] = reader.feed
-        self.parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self.parser = httptools.HttpResponseParser(self)
 
     def feed(self, data: memoryview) -> None:
         """Empty `data` means that the server has closed the connection."""

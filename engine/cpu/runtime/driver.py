@@ -105,12 +105,15 @@ def _streamed_at(call: int, launch: int, tile: int) -> int:
 def _upcoming(call: int, launch: int, thread: int, tile: int, share_stop: int) -> int:
     """Where the thread will read weights after `tile`, unless it steals or is stolen from."""
     if tile + 1 < share_stop:
-        return _streamed_at(call, launch, tile + 1)
-    following = load(call + CALL.next_stream)
-    if not following:
-        return 0
-    threads = load(load(load(call + CALL.program) + PROGRAM.pool) + POOL.threads)
-    return _streamed_at(call, following, load(following + LAUNCH.tiles) * thread // threads)
+        tile += 1
+    else:
+        launch = load(call + CALL.next_stream)
+        if not launch:
+            return 0
+        threads = load(load(load(call + CALL.program) + PROGRAM.pool) + POOL.threads)
+        tile = load(launch + LAUNCH.tiles) * thread // threads
+    address: int = _streamed_at(call, launch, tile)
+    return address
 
 
 @_compiled

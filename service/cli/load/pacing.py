@@ -91,8 +91,8 @@ class _Load:
 
 def _decoded(answer: Answer) -> Reply:
     """Raises a refusal."""
-    request = httpx.Request("POST", "/")
-    reader = ResponseReader(httpx.Response(answer.status, headers=answer.headers, request=request))
+    reader = ResponseReader(httpx.URL("/"))
+    reader.start(answer.status, answer.headers)
     reader.feed(answer.body)
     return reader.reply()
 

@@ -30,8 +30,6 @@ def arguments(**factors: Factor) -> tuple[dict[str, Value], dict[str, Any]]:
     options: dict[str, Any] = {}
     for name, (values, scale, zero_point) in factors.items():
         inputs[name] = values
-        if zero_point and zero_point.known is not None and not zero_point.known.any():
-            zero_point = None
         for field, parameter in (("scales", scale), ("zero_points", zero_point)):
             if parameter:
                 options.setdefault(field, {})[name] = _entry(values, parameter)

@@ -41,11 +41,22 @@ def _factor(
     axis: int,
     block_size: int = 0,
 ) -> Factor:
-    if block_size and scale and scale.rank == x.rank:
-        dims = tuple(n * block_size if d == x.axis(axis) else n for d, n in enumerate(scale.dims))
-        if dims == x.dims:
-            return Factor(x, scale, zero_point and zero_point.reshape(scale.dims))
-    return Factor(x, *(y and _aligned(g, y, x, axis, block_size) for y in (scale, zero_point)))
+    if block_size and scale and _fills_whole_blocks(x, scale, axis, block_size):
+        factor = Factor(x, scale, zero_point and zero_point.reshape(scale.dims))
+    else:
+        factor = Factor(
+            x, *(y and _aligned(g, y, x, axis, block_size) for y in (scale, zero_point))
+        )
+    # Symmetric weights come with zeros, which would cost a sum of each row of the other factor.
+    is_zero = zero_point and zero_point.known is not None and not zero_point.known.any()
+    return factor._replace(zero_point=None) if is_zero else factor
+
+
+def _fills_whole_blocks(x: Value, scale: Value, axis: int, block_size: int) -> bool:
+    if scale.rank != x.rank:
+        return False
+    along = x.axis(axis)
+    return x.dims == tuple(n * block_size if d == along else n for d, n in enumerate(scale.dims))
 
 
 @operator("DequantizeLinear")
