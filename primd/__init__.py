@@ -8,7 +8,7 @@ from primd._results import Result, StoredTensor
 from primd._sequences import AsyncSequence, Sequence
 from primd._value import Value
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient",
     "AsyncModel",

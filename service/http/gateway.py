@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -118,14 +119,22 @@ class Gateway:
             await self._app(scope, receive, send)
 
 
+@lru_cache(64)
+def _direct_route(path: str) -> tuple[str, tuple[str, ...]] | None:
+    """With the ids in the path."""
+    for pattern, route in _DIRECT_PATHS:
+        if match := pattern.fullmatch(path):
+            return route, match.groups()
+    return None
+
+
 def with_direct_routes(app: ASGIApp, state: ServerState) -> ASGIApp:
     gateway = Gateway(app, state)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        for pattern, route in _DIRECT_PATHS if scope["method"] == "POST" else ():
-            if match := pattern.fullmatch(scope["path"]):
-                scope["direct"], scope["path_ids"] = route, match.groups()
-                return await gateway(scope, receive, send)
+        if scope["method"] == "POST" and (found := _direct_route(scope["path"])):
+            scope["direct"], scope["path_ids"] = found
+            return await gateway(scope, receive, send)
         return await app(scope, receive, send)
 
     return dispatch
