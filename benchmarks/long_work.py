@@ -5,7 +5,6 @@ import signal
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import httpx
 import numpy as np
 
 from benchmarks.problems import RELU, Json, eltwise
-from benchmarks.timing import heading, row
+from benchmarks.timing import heading, milliseconds, row
 from primd.engine.catalog import describe
 from primd.engine.engine import Engine
 from tests.costly import ENDLESS, NORM, SLOW_TO_PLAN, repeated
@@ -44,12 +43,6 @@ JOBS = {
 }
 
 
-def _milliseconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return 1e3 * (time.perf_counter() - start)
-
-
 def _wait_until_idle(http: httpx.Client) -> None:
     while queue_depth(http):
         time.sleep(0.002)
@@ -67,10 +60,10 @@ def beside_long_work(server: Server) -> None:
                     spec = {**RELU, "post_ops": [eltwise(first), eltwise(second)]}
                     for _ in range(25):
                         time.sleep(0.005)
-                        health.append(_milliseconds(partial(http.get, "/v2/health/ready")))
-                    creations.append(_milliseconds(partial(client.execute, spec, src=[1.0] * 64)))
+                        health.append(milliseconds(partial(http.get, "/v2/health/ready")))
+                    creations.append(milliseconds(partial(client.execute, spec, src=[1.0] * 64)))
                 is_running = queue_depth(http) > 0
-            stop = _milliseconds(partial(_wait_until_idle, http)) if is_running else "-"
+            stop = milliseconds(partial(_wait_until_idle, http)) if is_running else "-"
             row(name, max(health), statistics.median(creations), stop)
 
 
@@ -78,13 +71,13 @@ def at_the_limits(folder: Path) -> None:
     heading("the norm is ended by", "ms past the limit")
     path, body = JOBS["a norm of 1e12 elements"]
     with Server(folder, max_call_seconds=2, drain_seconds=1) as server, server.http() as http:
-        taken = _milliseconds(lambda: (http.post(path, json=body), _wait_until_idle(http)))
+        taken = milliseconds(lambda: (http.post(path, json=body), _wait_until_idle(http)))
         row("the deadline", taken - 2000)
         with start_post(server, path, json.dumps(body)) as connection:
             time.sleep(0.2)
             server.process.send_signal(signal.SIGTERM)
-            row("the drain: until its 503", _milliseconds(lambda: connection.recv(99)) - 1000)
-            row("then, until the process is gone", _milliseconds(server.process.wait))
+            row("the drain: until its 503", milliseconds(lambda: connection.recv(99)) - 1000)
+            row("then, until the process is gone", milliseconds(server.process.wait))
 
 
 def subnormals() -> None:

@@ -4,8 +4,6 @@ import argparse
 import itertools
 import random
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,16 +12,10 @@ import numpy as np
 import primd
 from benchmarks.memory import megabytes
 from benchmarks.onnx_exports import MINILM, MINILM_INT8, tokens
-from benchmarks.timing import heading, row
+from benchmarks.timing import heading, milliseconds, row
 from tests.servers import Server
 
 _PARTS = 4
-
-
-def milliseconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return 1e3 * (time.perf_counter() - start)
 
 
 def measure(server: Server, model: primd.Model, shapes: list[tuple[int, int]]) -> None:

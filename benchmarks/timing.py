@@ -31,6 +31,12 @@ def _repeat(run: Callable[[], object], seconds: float, least: int) -> list[float
     return times
 
 
+def milliseconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - start)
+
+
 def geomean(ratios: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, ratios)))
 

@@ -24,7 +24,7 @@ from primd.engine.importers.spec import SpecSource, at_sizes
 from primd.engine.ir import verbose
 from primd.engine.ir.payloads import checked_constant
 from primd.engine.ir.problem import Problem, wire_name
-from primd.engine.ir.sizes import Inputs, needs_sizes
+from primd.engine.ir.sizes import Inputs, at_these_sizes, needs_sizes
 from primd.engine.layout.buffers import Constant, Tensor
 from primd.engine.layout.dtypes import Array, Dims
 from primd.engine.limits import DEFAULT_LIMITS, Limits
@@ -153,8 +153,7 @@ class Engine:
             problem = at_sizes(problem, by_name, self.limits)
             self.check(problem)
         except Refusal as refusal:
-            given = ", ".join(f"{name} = {size}" for name, size in by_name.items())
-            raise type(refusal)(f"with {given}: {refusal.message}", field=refusal.field) from None
+            raise at_these_sizes(refusal, by_name.items()) from None
         return problem
 
     def check(self, problem: Problem[Any], work: int | None = None) -> None:

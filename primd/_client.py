@@ -316,7 +316,7 @@ def _load_call(
         return _calls.load_spec(name, *split_for_model(source, constants), options)
     if constants or not isinstance(source, str | os.PathLike):
         raise TypeError("a model is the path of an .onnx file, or a spec with its constants")
-    return _calls.load_onnx(name, Path(source).expanduser(), options, progress)
+    return _calls.load_onnx(name, Path(os.path.expanduser(source)), options, progress)
 
 
 def _not_a_spec() -> TypeError:

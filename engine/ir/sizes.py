@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from primd.engine.ir.payloads import expected_inputs
 from primd.engine.ir.problem import Problem
 from primd.engine.layout.dtypes import Dims
-from primd.schemas.errors import InvalidArgument
+from primd.schemas.errors import InvalidArgument, Refusal
 from primd.schemas.wire import Array, TensorType
 
 Inputs = Mapping[str, TensorType | Array]  # only their dtypes and shapes are read
@@ -42,6 +42,12 @@ def needs_sizes(problem: Problem[Any]) -> InvalidArgument:
     example = json.dumps(dict.fromkeys(problem.dim_names, 1))
     message = f'this needs sizes for the named dims; add them to the spec, as in "dims": {example}'
     return InvalidArgument(message, field="dims")
+
+
+def at_these_sizes(refusal: Refusal, sizes: Iterable[tuple[str, int]]) -> Refusal:
+    """The same refusal, saying which size each named dim had."""
+    given = ", ".join(f"{name} = {size}" for name, size in dict.fromkeys(sizes))
+    return type(refusal)(f"with {given}: {refusal.message}", field=refusal.field)
 
 
 def _fits(shape: Dims, declared: tuple[int | str, ...]) -> bool:

@@ -100,7 +100,7 @@ def _read_file(assignment: str, read: Reader) -> dict[str, Array]:
     if not separator or os.path.isfile(assignment):
         name, path = "", assignment
     usage = InvalidArgument(f"found {brief(assignment)}; give an input as src=x.npy, or FILE.npz")
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     if not path or not (name or path.endswith(".npz") or file.is_file()):
         raise usage
     content = file.read_bytes()

@@ -1,6 +1,6 @@
 """`primd run`: one execution, from files to files."""
 
-from pathlib import Path
+import os
 from typing import Annotated
 
 import typer
@@ -49,5 +49,5 @@ def command(
             name, path = next(iter(result)), assignment
         if name not in result:
             raise InvalidArgument(f"there is no output {name!r}; {suggestion(name, result)}")
-        with Path(path).expanduser().open("wb") as stream:
+        with open(os.path.expanduser(path), "wb") as stream:
             stream.writelines(framed(npy.header(result[name]), [result[name]]))

@@ -1,5 +1,6 @@
 """`primd vectors`: inputs for someone else's kernel, and the outputs that it should give."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +38,7 @@ def command(
         raise InvalidArgument(f"that lists {count} problems; give one, such as {first}")
     print_assumed(problem.assumed)
     found = generate(problem, limits, seed, finite=finite)
-    manifest = vectors.write(output.expanduser(), problem, found, seed)
+    manifest = vectors.write(Path(os.path.expanduser(output)), problem, found, seed)
     rows = (
         [entry["bin"], entry["datatype"], entry["shape"], entry["bytes"]]
         for part in vectors.PARTS

@@ -11,8 +11,8 @@ from primd.engine.cpu.jit.values import F32, F64, I64, Type
 from primd.engine.cpu.runtime import driver, driver_cache
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.program import Program
-from primd.engine.layout.buffers import Argument
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.buffers import Argument, Constant
+from primd.engine.layout.dtypes import DType, address
 from primd.engine.layout.space import Operand, Space
 
 
@@ -80,3 +80,31 @@ def test_a_program_counts_its_arrays(engine):
 def test_the_drivers_fingerprint_covers_what_it_imports():
     names = {path.name for path in driver_cache._sources(driver)}
     assert names >= {"driver.py", "abi.py", "intrinsics.py", "isa.py", "dtypes.py"}
+
+
+@dataclass(frozen=True)
+class StoreUpcoming:
+    def emit(self, k):
+        k.pointer("b")
+        k.pointer("dst").store(k.upcoming().to(I64))
+
+
+def test_a_tile_is_told_where_the_next_reads_its_weights(engine):
+    first, second = (Constant(np.zeros(8, np.uint8)) for _ in range(2))
+
+    def launch(index, weights, streamed="b"):
+        dst = Operand(Argument("dst"), DType.s64, 2 * index, (1,))
+        space = Space((2,), {"dst": dst, "b": Operand(weights, DType.u8, 1, (3,))})
+        return engine.machine.launch(StoreUpcoming(), space, [], {}, 1, streamed=streamed)
+
+    launches = [
+        launch(0, first),
+        launch(3, second, ""),
+        launch(1, second),
+        launch(2, Argument("x")),
+    ]
+    dst, x = np.zeros(8, np.int64), np.zeros(8, np.uint8)
+    Program(Plan(launches=launches), ["dst", "x"], engine.pool).run([dst, x])
+    a, b = address(first.array), address(second.array)
+    # x is no constant, so an earlier launch may not yet have written it.
+    assert dst[:6].tolist() == [a + 4, b + 1, b + 4, 0, address(x) + 4, 0]

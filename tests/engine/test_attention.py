@@ -173,3 +173,22 @@ def test_weights_that_are_needed_stay(engine):
     p = g.step("softmax", src=q @ k.mT)
     assert "softmax" in kinds(checked(engine, g.spec(y=p @ v, p=p)))
     assert "changed after the softmax" in notes(checked(engine, g.spec(y=(p * 2) @ v)))
+
+
+@BOTH_KERNELS
+@pytest.mark.parametrize(
+    ("scaled", "post_ops"),
+    [
+        (lambda s: s / 3, 0),
+        (lambda s: (h := s * 0.3) * h.apply("tanh"), 2),
+        (lambda s: s * 3, 1),  # which could overflow a query
+        (lambda s: s * 0.3 - s, 2),
+    ],
+)
+def test_a_leading_scale_moves_to_the_queries(engine, scaled, post_ops, queries):
+    g = primd.Graph()
+    q, k, v = (g.input(x, [n, 8]) for x, n in zip("qkv", (queries, 71, 71), strict=True))
+    (section,) = checked(
+        engine, g.spec(y=g.step("softmax", src=scaled(q @ k.mT)) @ v)
+    ).lines.sections
+    assert f"score_post_ops:{post_ops}" in section.line

@@ -297,3 +297,18 @@ def test_a_step_on_constants_leaves_zeros_in_the_gaps_of_its_dst(engine):
     g = primd.Graph()
     spaced = g.step("reorder", src=np.ones(2000, "f4"), dst={"dims": [2000], "strides": [3]})
     checked(engine, g.spec(y=spaced.read([5998]) + g.input("x", [5998])))
+
+
+@pytest.mark.parametrize(
+    ("view", "steps"),
+    [
+        (lambda h: h.reshape(5, 4, 6).transpose(1, 0, 2), ["matmul", "softmax"]),
+        (lambda h: h.reshape(5, 4, 6).transpose(1, 2, 0), ["matmul", "softmax"]),
+        (lambda h: h[:, :12], ["matmul", "binary", "softmax"]),
+        (lambda h: h.broadcast_to(2, 5, 24), ["matmul", "binary", "softmax"]),
+    ],
+)
+def test_a_scalar_after_a_view_of_a_whole_result_is_fused(engine, view, steps):
+    g = primd.Graph()
+    scaled = 3 - view(g.input("x", [5, 8]) @ weights(8, 24)) * 0.25
+    assert kinds(checked(engine, g.spec(y=g.step("softmax", src=scaled[..., 1:])))) == steps

@@ -277,3 +277,14 @@ def test_softmax_of_an_empty_axis_is_empty(load, element):
     text = f"""(float[2, n] x) => (float[2, n] y) {{ c = Cast<to = {code}>(x)
         s = Softmax(c)  y = Cast<to = 1>(s) }}"""
     assert load(model(text))(x=np.zeros((2, 0), f32))["y"].shape == (2, 0)
+
+
+@pytest.mark.parametrize("last", [0, 3])
+def test_zero_points_that_are_all_0_are_dropped(load, last):
+    random, zeros = np.random.default_rng(0), np.int8([0] * 383 + [last])
+    text = "(uint8[2, 8] x) => (int32[2, 384] y) { y = MatMulInteger(x, w, nought, zeros) }"
+    w = random.integers(-128, 128, (8, 384), "i1")
+    proto = model(text, w=w, nought=np.uint8(0), zeros=zeros)
+    result = load(proto)(x=(x := random.integers(0, 256, (2, 8), "u1")))
+    assert np.array_equal(result["y"], x.astype(int) @ (w.astype(int) - zeros))
+    assert ("attr-zero-points" in "".join(result.verbose)) == bool(last)

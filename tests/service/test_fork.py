@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import primd
-from tests.engine.test_cancellation import ENDLESS
+from tests.costly import ENDLESS
 from tests.servers import CACHE_DIR, environment
 from tests.service.wire import RELU
 
@@ -130,7 +130,8 @@ def test_an_async_client_forked_inside_its_loop(server, place):
 
 def test_a_fork_while_another_thread_holds_the_pools_lock(server, monkeypatch):
     inside, resume = threading.Event(), threading.Event()
-    with server.client(retries=0) as client, ThreadPoolExecutor(1) as thread:
+    through_httpx = server.url.replace("://", "://name:password@")
+    with primd.Client(through_httpx, retries=0) as client, ThreadPoolExecutor(1) as thread:
         relu = client.create(SPEC)
 
         def pause_once(_):

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 import primd
-from tests.engine.test_notation import PASTED
+from tests.cases import PASTED
 from tests.servers import local_client
 from tests.service.wire import RELU, X, npy
 

@@ -67,7 +67,7 @@ class Network:
             (x.domain, x.name, x.overload): x for x in model.functions
         }
         inputs = {x.name: _input(x) for x in model.graph.input if x.name not in body.initializers}
-        outputs = {x.name: _output(x) for x in model.graph.output}
+        outputs = {x.name: _declared(x) for x in model.graph.output}
         self._ranked = {x.name for x in model.graph.output if x.type.tensor_type.HasField("shape")}
         nodes = [*model.graph.node, *(node for x in model.functions for node in x.node)]
         self.quantizes_dynamically = any(x.op_type == "DynamicQuantizeLinear" for x in nodes)
@@ -170,11 +170,11 @@ class Network:
 def _input(info: ValueInfoProto) -> Memory:
     if not info.type.tensor_type.HasField("shape"):
         raise Unsupported(f"the input {brief(info.name)} has no rank; export it with a shape")
-    return _output(info)
+    return _declared(info)
 
 
-def _output(info: ValueInfoProto) -> Memory:
-    """One of no declared rank is described as flat."""
+def _declared(info: ValueInfoProto) -> Memory:
+    """A tensor of no declared rank is described as flat."""
     tensor = info.type.tensor_type
     if not tensor.elem_type or len(tensor.shape.dim) > MAX_RANK:
         message = f"{brief(info.name)} has no element type, or over {MAX_RANK} dims"

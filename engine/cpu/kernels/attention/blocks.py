@@ -3,21 +3,19 @@
 The axes are "heads" (the query heads of one key head), "queries", "keys", "depth" and "width".
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from primd.engine.cpu.injectors.access import Access, Span, spans
+from primd.engine.cpu.injectors.access import Access, Reader, Span, spans
 from primd.engine.cpu.injectors.injector import Injector
 from primd.engine.cpu.jit.convert import STORAGE, widen
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import F32, I64, Number, Value, Vec, clamp, where
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.dtypes import F32_BYTES, DType
 from primd.schemas.base import F32_MAX
 
-F32_BYTES = DType.f32.size
 LOWEST_PEAK = -F32_MAX  # finite, so that a score of -inf minus it is no NaN
-Reader = Callable[[Span], Vec]
 
 
 class EmptyRows(StrEnum):

@@ -25,7 +25,6 @@ from primd.engine.cpu.jit.values import (
     where,
 )
 from primd.engine.cpu.kernels.attention.blocks import (
-    F32_BYTES,
     LOWEST_PEAK,
     EmptyRows,
     Source,
@@ -35,7 +34,7 @@ from primd.engine.cpu.kernels.attention.blocks import (
 )
 from primd.engine.cpu.kernels.folds import Fold, folded_to
 from primd.engine.cpu.microkernels.lane_sums import sum_lanes
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.dtypes import F32_BYTES, DType
 
 BLOCK = 64  # keys
 _PREFETCHED = 16  # keys ahead

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from primd.engine.cpu.injectors.access import Pattern, lanes_for
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.kernels.attention import few_queries, many_queries
-from primd.engine.cpu.kernels.attention.blocks import F32_BYTES, EmptyRows, Source
+from primd.engine.cpu.kernels.attention.blocks import EmptyRows, Source
 from primd.engine.cpu.kernels.attention.few_queries import FewQueries, MergeParts
 from primd.engine.cpu.kernels.attention.many_queries import ManyQueries
 from primd.engine.cpu.runtime.launch import Loop, Machine, even_step
 from primd.engine.cpu.runtime.plan import Launch
 from primd.engine.ir.expression import Expr
 from primd.engine.layout.buffers import Tensor
-from primd.engine.layout.dtypes import CACHE_LINE, Dims, DType, ceil_div, round_up
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES, Dims, DType, ceil_div, round_up
 from primd.engine.layout.space import Space
 
 AXES = ("batch", "key_heads", "heads", "parts", "queries", "keys", "depth", "width")

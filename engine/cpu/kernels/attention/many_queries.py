@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from primd.engine.cpu.injectors.access import Access, Pattern, Row, Span
+from primd.engine.cpu.injectors.access import Access, Pattern, Reader, Row, Span
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit import maths
 from primd.engine.cpu.jit.function import Variable
@@ -29,17 +29,15 @@ from primd.engine.cpu.jit.values import (
     where,
 )
 from primd.engine.cpu.kernels.attention.blocks import (
-    F32_BYTES,
     LOWEST_PEAK,
     EmptyRows,
-    Reader,
     Source,
     length_of,
     visible_keys,
 )
 from primd.engine.cpu.kernels.attention.prefetches import Prefetches
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
-from primd.engine.layout.dtypes import DType
+from primd.engine.layout.dtypes import F32_BYTES, DType
 
 BLOCK = 48  # keys
 ROWS, LAST_ROWS = 6, 2  # of a product's tile; scratch has room for a multiple of the second

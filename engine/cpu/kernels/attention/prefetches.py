@@ -6,8 +6,8 @@ A head's rows are short and far apart, so the CPU's own prefetcher does not foll
 from primd.engine.cpu.injectors.access import Access, Pattern
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import Value, where
-from primd.engine.cpu.kernels.attention.blocks import F32_BYTES, Source
-from primd.engine.layout.dtypes import CACHE_LINE
+from primd.engine.cpu.kernels.attention.blocks import Source
+from primd.engine.layout.dtypes import CACHE_LINE, F32_BYTES
 
 
 class Prefetches:

@@ -17,8 +17,8 @@ def multiply(g: Graph, a: Factor, b: Factor, dtype: DType, bias: Value | None = 
     is_row, is_column = a.values.rank == 1, b.values.rank == 1
     a = a.map(lambda x: x.with_rank(2))
     b = b.map(lambda x: x.reshape((*x.dims, 1))) if is_column else b
-    if a.values.dtype in (DType.f64, DType.s32, DType.s64):
-        y = _in_wide_numbers(a.values, b.values)
+    if a.values.dtype in (DType.s32, DType.s64):
+        y = _of_long_integers(a.values, b.values)
         y = y + bias if bias else y
     else:
         inputs, options = arguments(src=a, weights=b)
@@ -26,12 +26,12 @@ def multiply(g: Graph, a: Factor, b: Factor, dtype: DType, bias: Value | None = 
     return y.without([y.rank - 2] * is_row + [y.rank - 1] * is_column)
 
 
-def _in_wide_numbers(a: Value, b: Value) -> Value:
-    """The gemm kernel has no such types, so all the products are stored, and then summed."""
+def _of_long_integers(a: Value, b: Value) -> Value:
+    """No matmul takes such types, so all the products are stored, and then summed."""
     if a.dims[-1] != b.dims[-2]:
         raise ValueError("the inner dims differ")
     rows, columns = a.reshape((*a.dims, 1)), b.reshape((*b.dims[:-2], 1, *b.dims[-2:]))
-    terms = rows.combine("mul", columns, dtype=DType.s64 if a.dtype.is_integer else a.dtype)
+    terms = rows.combine("mul", columns, dtype=DType.s64)
     return terms.reduce("sum", [terms.rank - 2], a.dtype).without([terms.rank - 2])
 
 
