@@ -1,5 +1,6 @@
 """A created primitive: a linked plan that any number of threads may execute at once."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,6 +58,7 @@ class Primitive:
         self.output_shapes = tuple(md.wire_shape for md in outputs)
         filling = sum(md.nbytes for md in outputs if md.has_gaps) / 4
         self.nanoseconds = filling + sum(launch.nanoseconds for launch in plan.launches)
+        self.last_milliseconds = math.inf  # of its latest execution
         self._inputs = [
             (wire_name(name), md, md.wire_shape, md.dtype.numpy)
             for name, md in problem.free_inputs.items()
@@ -96,7 +98,7 @@ class Primitive:
             self._run_on(state or self.new_state(), arrays, times)
         else:
             self.program.run(arrays, times)
-        milliseconds = 1e3 * (perf_counter() - start)
+        self.last_milliseconds = milliseconds = 1e3 * (perf_counter() - start)
         logged = [] if times is None else self._section_lines(times.tolist())
         if lines and self.lines.line:
             logged.append(verbose.timed("exec", self.lines.line, milliseconds))

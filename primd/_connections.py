@@ -51,6 +51,8 @@ class Connections:
 
     def _take(self) -> "_Connection":
         try:
+            while self._idle[0].has_expired():  # as after a burst of threads
+                self._idle.popleft().close()
             while not (connection := self._idle.pop()).is_usable():
                 connection.close()
         except IndexError:
@@ -71,16 +73,21 @@ class _Connection:
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._last_used = 0.0
 
+    def has_expired(self) -> bool:
+        return time.monotonic() - self._last_used > _IDLE_SECONDS
+
     def is_usable(self) -> bool:
         """An idle socket becomes readable when the server closes it."""
-        return time.monotonic() - self._last_used < _IDLE_SECONDS and not self._events.poll(0)
+        return not self._events.poll(0)
 
     def send(self, head: bytes, body: RequestBody) -> bool:
         """False if the server stopped reading. It may have sent a refusal that says why."""
         pieces = iter(body)
         for piece in chain([head + next(pieces, b"")], pieces):  # a small call is one packet
+            rest = memoryview(piece)
             try:
-                self._socket.sendall(piece)
+                while rest:  # with `sendall`, the timeout would be for the whole piece
+                    rest = rest[self._socket.send(rest) :]
             except TimeoutError as error:
                 raise httpx.WriteTimeout(str(error)) from error
             except OSError:

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies
 
 import httpx
 
@@ -117,7 +117,7 @@ class HTTPTransport(_BaseTransport):
         address = server.socket if server else _plain_address(self._base)
         self._connections = Pools(partial(Connections, address, self._timeout), per_loop=False)
         self._is_plain = bool(address) and hasattr(select, "poll")  # not on Windows
-        self._header_lines = _lines(self._headers)
+        self._header_lines = _lines([*self._headers, (b"accept-encoding", b"identity")])
 
     def handle(self, call: Call) -> Reply:
         target, body = self._target_of(call), RequestBody(call)
@@ -222,7 +222,10 @@ def _target(
 
 def _plain_address(url: httpx.URL) -> Address:
     """Empty if the URL needs more than a socket: TLS, a proxy or a password."""
-    is_proxied = getproxies().keys() & {"http", "all"} and not proxy_bypass(url.netloc.decode())
+    proxies = getproxies()
+    # For any exception but the host's own name, httpx's rules decide.
+    is_excepted = url.host in map(str.strip, proxies.get("no", "").split(","))
+    is_proxied = proxies.keys() & {"http", "all"} and not is_excepted
     if url.scheme != "http" or not url.host or url.userinfo or is_proxied:
         return ""
     return url.raw_host.decode(), url.port or 80

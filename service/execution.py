@@ -19,6 +19,8 @@ from primd.service.state import ServerState
 
 T = TypeVar("T")
 _NS_PER_BYTE = 0.05  # of the request
+# While the server has one client, nobody waits behind its work. So this much needs no lane.
+_INLINE_ALONE_MS = 5
 
 
 class Call(NamedTuple):
@@ -77,10 +79,12 @@ async def run(
         # Never on the event loop, as it may have to wait for a call that was cancelled.
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
-    is_alone = exchange.is_alone
-    if member and not is_alone:
+    # An estimate knows nothing of subnormals or of a table on disk, so the last run counts too.
+    if exchange.is_alone and max(nanoseconds / 1e6, primitive.last_milliseconds) < _INLINE_ALONE_MS:
+        return await exchange.compute(None, work)
+    if member:
         exchange.reserve(sum([x.nbytes for x in call.inputs.values()]))  # which joining copies
         # By the time of a full batch, so that calls with any number of rows meet.
         lane = lanes.for_work(nanoseconds * spec.max_batch / rows) or lanes.short
         return await exchange.compute(lane, work, member)
-    return await exchange.compute(lanes.for_work(nanoseconds, is_alone=is_alone), work)
+    return await exchange.compute(lanes.for_work(nanoseconds), work)

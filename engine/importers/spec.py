@@ -126,8 +126,14 @@ class SpecSource:
     def read(self, sizes: Sequence[int], evaluate: Evaluate) -> Reading:
         by_name = dict(zip(self.size_names, sizes, strict=True))
         bound = self.problem.spec.constants.items()
-        deferred = {name: Deferred(name, id) for name, id in bound}
-        return Reading(at_sizes(self.problem, by_name, self._limits), deferred)
+        # Passes look at scalars, and must find the same as in a graph of fixed dims.
+        constants = {
+            name: self.constant(name)
+            if self.problem.inputs[name].count == 1
+            else Deferred(name, id)
+            for name, id in bound
+        }
+        return Reading(at_sizes(self.problem, by_name, self._limits), constants)
 
     def constant(self, name: str) -> Constant:
         return checked_constant(name, self.problem.inputs[name], self._constants[name])

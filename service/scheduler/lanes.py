@@ -6,8 +6,6 @@ from primd.schemas.errors import Busy
 from primd.service.scheduler.lane import Lane
 
 _INLINE_NS = 150_000  # a hop to another thread and back costs about this much
-# While the server has one client, nobody waits behind its work, so longer work skips the hop too.
-_INLINE_ALONE_NS = 5_000_000
 _SHORT_NS, _MEDIUM_NS = 20_000_000, 1_000_000_000
 # Each thread keeps its scratch, and more would only wait for the GIL.
 _MAX_SHORT_THREADS, _MAX_MEDIUM_THREADS = 16, 4
@@ -26,9 +24,9 @@ class Lanes:
         lanes = [lane for lane in vars(self).values() if isinstance(lane, Lane)]
         self.all = (*lanes, *(lane.overflow for lane in lanes if lane.overflow))
 
-    def for_work(self, nanoseconds: float, *, is_alone: bool = False) -> Lane | None:
+    def for_work(self, nanoseconds: float) -> Lane | None:
         """None for work that is quicker done on the event loop."""
-        if nanoseconds < (_INLINE_ALONE_NS if is_alone else _INLINE_NS):
+        if nanoseconds < _INLINE_NS:
             return None
         if nanoseconds < _SHORT_NS:
             return self.short

@@ -81,6 +81,13 @@ def test_a_connection_is_kept_until_the_server_closes_it():
     assert list(map(len, heads)) == [2, 1]
 
 
+def test_a_connection_that_has_idled_for_long_is_replaced(monkeypatch):
+    monkeypatch.setattr("primd._connections._IDLE_SECONDS", -1)
+    with scripted(OK, OK) as (url, heads, _), primd.Client(url, retries=0) as client:
+        client.info(), client.info()
+    assert list(map(len, heads)) == [1, 1] and "accept-encoding: identity" in heads[0][0]
+
+
 def test_a_refusal_is_read_though_the_body_was_not():
     body = b'{"error": "too large", "code": "over_limit"}'
     refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
