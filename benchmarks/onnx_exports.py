@@ -151,13 +151,12 @@ WAV2VEC = _export(
     batch=0,
     samples=1,
 )
-DETR = _export(
-    "DETR",
-    "facebook/detr-resnet-50",
-    "AutoModelForObjectDetection",
-    partial(noise, "pixel_values", (1, 3, 480, 640), (2, 3, 224, 320)),
+T5 = _export(
+    "T5-small's encoder",
+    "google-t5/t5-small",
+    "T5EncoderModel",
+    partial(_sentences, types=False),
     batch=0,
-    height=2,
-    width=3,
+    length=1,
 )
-UNTUNED = (GPT2, WAV2VEC, DETR)
+UNTUNED = (GPT2, WAV2VEC, T5)
