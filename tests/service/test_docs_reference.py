@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import primd
+from benchmarks import chart
 from primd.engine.layout.tags import parse_tag
 from primd.service.settings import Settings
 from tests.service.manual import FENCED, PAGES, ROOT, section
@@ -117,3 +118,12 @@ def test_links_lead_somewhere():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((.*?)\)", section("README.md", "Docs"), re.M)
     assert {page for page in PAGES if page.startswith("docs/")} <= set(listed)
+
+
+def test_each_cpus_chart_shows_its_table():
+    charts = chart.summaries()
+    assert charts.keys() == set((ROOT / "docs" / "charts").iterdir())
+    for path, expected in charts.items():
+        assert path.read_text() == expected, "run python -m benchmarks.chart"
+    rows = re.findall(r"^\|.*\| \**\d\.\d\d\** \|", section("docs/performance.md", "Summary"), re.M)
+    assert sum(svg.count("<circle") for svg in charts.values()) == len(rows)
