@@ -6,11 +6,13 @@ from typing import Any
 
 from primd.engine.cache import Cache
 from primd.engine.catalog import kind_of
+from primd.engine.cpu.microkernels.products import REDUCED_RANGE, has_saturating_byte_dot
 from primd.engine.cpu.runtime.launch import Machine
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.ir.plan_lines import Choice, PlanLines
 from primd.engine.ir.problem import Problem
-from primd.engine.layout.buffers import Argument, Buffer, Constant, Tensor
+from primd.engine.layout.buffers import Argument, Buffer, Constant, Deferred, Tensor
+from primd.engine.layout.dtypes import DType
 from primd.engine.limits import Limits
 from primd.engine.ops.builder import Builder
 from primd.engine.ops.kind import Declined
@@ -78,14 +80,26 @@ class Planner:
         reasons = "; ".join(f"{impl}: {reason}" for impl, reason in declined.items())
         raise Unsupported(f"no implementation takes this problem ({reasons})")
 
-    def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]:
-        """A plan for any buffers whose `constants` are constant; and whether it was made before."""
-        key = (problem.structure, *constants)
+    def nested(self, problem: Problem[Any], constants: Mapping[str, Buffer]) -> tuple[Plan, bool]:
+        """A plan for any buffers that are like `constants`; and whether it was made before."""
+        is_reduced = self.has_reduced_range(problem, constants.get("weights"))
+        key = (problem.structure, is_reduced, *constants)
         if plan := self._nested.get(key):
             return plan, True
-        placeholders = {name: Argument(name, is_constant=True) for name in constants}
+        placeholders = {x: Argument(x, True, is_reduced and x == "weights") for x in constants}
         plan = self._nested[key] = self.plan(problem, placeholders)
         return plan, False
+
+    def has_reduced_range(self, problem: Problem[Any], weights: Buffer | None) -> bool:
+        """Whether they are bound s8 within +-`REDUCED_RANGE`, on a CPU that gains from it."""
+        if isinstance(weights, Argument):
+            return weights.has_reduced_range
+        return (
+            isinstance(weights, Constant | Deferred)
+            and problem["weights"].dtype == DType.s8
+            and has_saturating_byte_dot(self.machine.isa)
+            and self._precomputer.largest_byte(weights, self._load) <= REDUCED_RANGE
+        )
 
     def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]:
         return self._precomputer.evaluate(buffers, self._load)

@@ -4,6 +4,9 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+import numpy as np
+
+from primd.engine.cache import Cache
 from primd.engine.cancellation import checkpoint
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.cpu.runtime.pool import Pool
@@ -14,14 +17,28 @@ from primd.engine.layout.dtypes import aligned_empty
 from primd.engine.limits import Limits
 
 Load = Callable[[str], Constant]  # a deferred constant, by its name
+_REMEMBERED_MAGNITUDES = 4096
 
 
 class Precomputer:
-    """It keeps nothing: a result belongs to the plans that read it, and is shared among them."""
+    """It keeps no result: one belongs to the plans that read it, and is shared among them."""
 
     def __init__(self, pool: Pool, limits: Limits) -> None:
         self._pool, self._limits = pool, limits
         self._alive: weakref.WeakValueDictionary[str, Constant] = weakref.WeakValueDictionary()
+        self._magnitudes: Cache[int] = Cache(_REMEMBERED_MAGNITUDES)
+
+    def largest_byte(self, buffer: Constant | Deferred, load: Load) -> int:
+        """The largest magnitude among its bytes, read as s8."""
+
+        def scan() -> int:
+            constant = _loaded([buffer], load)[buffer]
+            values = constant.array.reshape(-1).view(np.int8)
+            largest = max(-int(values.min(initial=0)), int(values.max(initial=0)))
+            constant.release_pages()
+            return largest
+
+        return self._magnitudes.get_or_build(buffer.key, scan)[0] if buffer.key else scan()
 
     def evaluate(self, buffers: Collection[Buffer], load: Load) -> dict[Buffer, Constant]:
         """Each of these constants, ready to read. If they would not fit, nothing is computed."""

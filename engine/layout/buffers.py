@@ -23,6 +23,7 @@ class Argument(Buffer):
 
     name: str
     is_constant: bool = False
+    has_reduced_range: bool = False  # see `Planner.has_reduced_range`
 
 
 @dataclass(eq=False)  # not frozen, which would triple the time to make one

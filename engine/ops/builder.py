@@ -41,7 +41,11 @@ class Planner(Protocol):
     limits: Limits
     derived: Cache[Tensor]
 
-    def nested(self, problem: Problem[Any], constants: Collection[str]) -> tuple[Plan, bool]: ...
+    def nested(
+        self, problem: Problem[Any], constants: Mapping[str, Buffer]
+    ) -> tuple[Plan, bool]: ...
+
+    def has_reduced_range(self, problem: Problem[Any], weights: Buffer | None) -> bool: ...
 
     def evaluate(self, buffers: Collection[Buffer]) -> dict[Buffer, Constant]: ...
 
@@ -178,7 +182,7 @@ class Builder(Generic[S]):
     def _planned(
         self, problem: Problem[Any], buffers: Mapping[str, Buffer], blame: Blame
     ) -> tuple[Plan, bool]:
-        constants = [name for name in problem.inputs if buffers[name].is_constant]
+        constants = {name: buffers[name] for name in problem.inputs if buffers[name].is_constant}
         try:
             child, hit = self.planner.nested(problem, constants)
             self.machine.budget.spend(child.nbytes, "its steps")

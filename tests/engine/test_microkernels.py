@@ -74,6 +74,6 @@ def test_kc_is_a_multiple_of_16():
 
 def test_an_entry_may_serve_only_some_dtypes(engine, monkeypatch):
     isa, usual = engine.machine.isa, microkernel_for(engine.machine.isa)
-    register(monkeypatch, isa, 1, 1, accepts=lambda product: product.b == DType.bf16)
+    register(monkeypatch, isa, 1, 1, accepts=lambda product, _: product.b == DType.bf16)
     assert microkernel_for(isa) == usual
     assert microkernel_for(isa, Product(b=DType.bf16)).mr == 1

@@ -9,7 +9,7 @@ import pytest
 from primd.engine.cpu.jit.compiler import assembly
 from primd.engine.cpu.jit.isa import ISAS
 from primd.engine.cpu.jit.kernel import KernelCode
-from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype
+from primd.engine.cpu.microkernels.products import Product, byte_dot_dtype, has_saturating_byte_dot
 from primd.engine.cpu.microkernels.registry import microkernel_for, microkernel_for_groups
 from primd.engine.layout.dtypes import DType
 from tests.cases.problem_strings import PROBLEMS
@@ -24,6 +24,11 @@ def label(isa):
     return "-".join([isa.arch, isa.name, *isa.extras])
 
 
+def byte_products(isa):
+    dtype = DType.u8 if has_saturating_byte_dot(isa) else byte_dot_dtype(isa)
+    return [Product(dtype, DType.s8)] if dtype else []
+
+
 def busiest_loop(microkernel, isa):
     blocks = re.split(r"\n\.?LBB\w+:", assembly(microkernel.source(isa)))
     return max(blocks, key=lambda block: len(MULTIPLY.findall(block)))
@@ -32,7 +37,7 @@ def busiest_loop(microkernel, isa):
 @pytest.mark.parametrize("isa", TARGETS, ids=label)
 def test_the_gemm_inner_loop_does_not_spill(isa):
     products = [Product(), Product(b=DType.bf16), Product(DType.s16, DType.s8)]
-    products += [Product(a, DType.s8) for a in [byte_dot_dtype(isa)] if a]
+    products += byte_products(isa)
     pairs = itertools.product(products, (8, 32, 48, 64))
     for microkernel in {microkernel_for(isa, *pair) for pair in pairs}:
         loop = busiest_loop(microkernel, isa)
@@ -42,7 +47,7 @@ def test_the_gemm_inner_loop_does_not_spill(isa):
 
 @pytest.mark.parametrize("isa", [isa for isa in TARGETS if isa.name != "baseline"], ids=label)
 def test_the_thin_microkernels_do_not_spill(isa):
-    for product in [Product(), *(Product(a, DType.s8) for a in [byte_dot_dtype(isa)] if a)]:
+    for product in [Product(), *byte_products(isa)]:
         half = isa.lanes // 2
         few = microkernel_for(isa, product, min(half, 4), steps=isa.lanes)
         for microkernel in (few, microkernel_for_groups(isa, product, half, half)):

@@ -35,7 +35,7 @@ def small_groups(isa: Isa, product: Product, columns: int, steps: int) -> Microk
 
 
 def _rows_that_fit(isa: Isa, product: Product, columns: int) -> int:
-    spare = 2 if product.k_per_step == 2 else 1  # for an operand, and for a product of pairs
+    spare = 1 + product.temporaries(isa)  # one is for an operand
     fitting = (
         rows
         for rows in range(_MAX_ROWS, 1, -1)

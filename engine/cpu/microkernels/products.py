@@ -9,6 +9,8 @@ from primd.engine.layout.dtypes import DType
 
 A_STEP_BYTES = 4
 ACCUMULATOR_BYTES = 4
+# Two products of a u8 and such a weight fit s16. ONNX Runtime's `reduce_range` keeps within it.
+REDUCED_RANGE = 64
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Product:
     """The dtypes of A and B as a microkernel reads them.
 
     A step takes one f32, two s16 or four bytes of A. Integer products are exact: none saturates.
+    So where `has_saturating_byte_dot`, A may be bytes only if B is within the reduced range.
     """
 
     a: DType = DType.f32
@@ -37,6 +40,12 @@ class Product:
         """Of one column."""
         return self.k_per_step * self.b.size
 
+    def temporaries(self, isa: Isa) -> int:
+        """The registers that `accumulate` needs: for a product, and for the ones that widen it."""
+        if self.k_per_step == 4:
+            return 2 if has_saturating_byte_dot(isa) else 0
+        return self.k_per_step - 1
+
     def load_b(self, pointer: Value, lanes: int) -> Value:
         stored = pointer.load(STORAGE[self.b].times(lanes * self.k_per_step))
         return stored.to(STORAGE[self.a]) if self.a.is_integer else widen(stored, self.b)
@@ -57,6 +66,11 @@ def byte_dot_dtype(isa: Isa) -> DType | None:
     return DType.s8 if "dotprod" in isa.extras else DType.u8 if _has_vnni(isa) else None
 
 
+def has_saturating_byte_dot(isa: Isa) -> bool:
+    """Whether it has only `vpmaddubsw`, which is exact just for a B within +-`REDUCED_RANGE`."""
+    return isa.name in ("avx2", "avx512") and not _has_vnni(isa)
+
+
 def _has_vnni(isa: Isa) -> bool:
     return any(name.endswith("vnni") for name in isa.extras)
 
@@ -65,6 +79,10 @@ def dot_bytes(total: Value, a: Value, b: Value) -> Value:
     code = total.code
     if code.isa.is_emulated:
         return _spelled_out(total, a, b, a_is_signed=byte_dot_dtype(code.isa) == DType.s8)
+    if has_saturating_byte_dot(code.isa):
+        name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[total.lanes]
+        pairs = code.intrinsic(f"llvm.x86.{name}", I16.times(2 * total.lanes), a, b)
+        return dot_pairs(total, pairs, pairs.like(1))
     name = (
         f"x86.avx512.vpdpbusd.{32 * total.lanes}"
         if _has_vnni(code.isa)

@@ -26,19 +26,24 @@ class Entry(NamedTuple):
     isa: str
     microkernel: Microkernel
     most_columns: float = math.inf
-    accepts: Callable[[Product], bool] = lambda _: True
+    accepts: Callable[[Product, Isa], bool] = lambda _product, _isa: True
 
 
-# The first entry that fits is taken, so one for particular dtypes goes above its ISA's others.
+def _room_for(temporaries: int) -> Callable[[Product, Isa], bool]:
+    """Accepts the products that would not make a tile spill."""
+    return lambda product, isa: product.temporaries(isa) <= temporaries
+
+
+# The first entry that fits is taken, so each ISA's last one has no conditions.
 MICROKERNELS = [
     Entry("avx512", outer_product(mr=8, nr=16), most_columns=16),
     Entry("avx512", outer_product(mr=8, nr=32), most_columns=32),
-    # Without VNNI, each product of pairs passes through a register, and wider tiles would spill.
-    Entry("avx512", outer_product(mr=8, nr=32), accepts=lambda product: product.k_per_step == 2),
-    Entry("avx512", outer_product(mr=8, nr=48), most_columns=48),
-    Entry("avx512", outer_product(mr=6, nr=64)),
+    Entry("avx512", outer_product(mr=8, nr=48), most_columns=48, accepts=_room_for(0)),
+    Entry("avx512", outer_product(mr=6, nr=64), accepts=_room_for(0)),
+    Entry("avx512", outer_product(mr=8, nr=32)),
     Entry("avx2", outer_product(mr=8, nr=8), most_columns=8),
-    Entry("avx2", outer_product(mr=6, nr=16)),
+    Entry("avx2", outer_product(mr=6, nr=16), accepts=_room_for(1)),
+    Entry("avx2", outer_product(mr=5, nr=16)),
     Entry("neon", outer_product(mr=8, nr=8), most_columns=8),
     Entry("neon", outer_product(mr=4, nr=16)),
     Entry("baseline", outer_product(mr=4, nr=8)),
@@ -58,7 +63,7 @@ def microkernel_for(
     if AMX in isa.extras and product.k_per_step == 4 and steps * taps >= CHUNK_STEPS:
         return replace(matrix_tiles(), product=product)
     for entry in MICROKERNELS:
-        if entry.isa == isa.name and columns <= entry.most_columns and entry.accepts(product):
+        if entry.isa == isa.name and columns <= entry.most_columns and entry.accepts(product, isa):
             return replace(entry.microkernel, product=product)
     raise LookupError(f"no microkernel multiplies {product.a} by {product.b} on {isa.name}")
 

@@ -68,6 +68,10 @@ class Factors:
         self.src, self.weights = read("src"), read("weights")
         self.a, self.b, self.a_offset, self.b_offset = self.src, self.weights, Offset(), Offset()
         native = byte_dot_dtype(build.isa)
+        if self.is_integer and build.planner.has_reduced_range(
+            build.problem, build["weights"].buffer
+        ):
+            native = DType.u8
         is_native = (src, weights) == (native, DType.s8) and spec.zero_points.keys() <= {"dst"}
         if not self.is_integer:
             is_plain_float = not (weights.is_integer or build.problem.is_quantized("weights"))
