@@ -53,7 +53,7 @@ class Template:
                 self._add(node, places)
         finally:
             graph.clear()
-        self._notes = graph.notes
+        self._notes = list(dict.fromkeys(graph.notes))
         self._counts = Counter(call.problem for call in self._calls)
         self._has_traced_options = [is_traced(problem.spec) for problem in self._problems]
 

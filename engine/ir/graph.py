@@ -107,6 +107,10 @@ class Node:
     def label(self) -> str:
         return self.origin or f"step {self.index} ({'view' if self.is_view else self.kind})"
 
+    def label_beside(self, other: "Node") -> str:
+        """One imported node may have become both."""
+        return "its own earlier step" if self.label == other.label else self.label
+
     @property
     def blame(self) -> Callable[[Refusal], Refusal]:
         """A function that says a refusal arose here. It does not keep the node alive."""

@@ -39,7 +39,8 @@ def write_through_views(graph: Graph) -> None:
             continue
         if only_copies(node) and (producer := _written_through(node)):
             graph.remove(node)
-            graph.notes.append(f"{node.label} needs no copy: {producer.label} writes it in place")
+            writer = producer.label_beside(node)
+            graph.notes.append(f"{node.label} needs no copy: {writer} writes it in place")
         else:
             graph.notes.append(_why_copied(node))
 

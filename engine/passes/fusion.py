@@ -31,7 +31,8 @@ def fuse_post_ops(graph: Graph) -> None:
             producer, reasons[node] = _producer_to_join(node)
             if producer is None:
                 break
-            graph.notes.append(f"{node.label} is fused into {producer.label}")
+            if node.label != producer.label:  # an imported node may be several steps
+                graph.notes.append(f"{node.label} is fused into {producer.label}")
             del reasons[node]
             _merge(graph, producer, node)
             node = producer
@@ -94,7 +95,7 @@ def _producer_to_join(node: Node) -> tuple[Node | None, list[str]]:
         if (producer := value.producer) is not None:
             if (why := _why_not(producer, node)) is None:
                 return producer, []
-            reasons.append(f"{node.label} is not fused into {producer.label}: {why}")
+            reasons.append(f"{node.label} is not fused into {producer.label_beside(node)}: {why}")
     return None, reasons or [f"{node.label} is not fused: no single step writes its source"]
 
 
