@@ -16,7 +16,7 @@ from primd.engine.cache import Cache
 from primd.engine.cpu.runtime.plan import Plan
 from primd.engine.importers.source import NeedsValues, Reading, Source, needs_values
 from primd.engine.ir.problem import Problem
-from primd.engine.ir.sizes import Inputs, at_these_sizes
+from primd.engine.ir.sizes import Inputs, at_these_sizes, with_disagreement
 from primd.engine.ir.substitution import Substitution
 from primd.engine.ir.tracing import Sizing, Trace
 from primd.engine.layout.buffers import Constant, Tensor
@@ -150,7 +150,8 @@ class Model:
         except Refusal as refusal:
             if not sizes:
                 raise
-            raise at_these_sizes(refusal, zip(source.size_names, sizes, strict=True)) from None
+            explained = with_disagreement(refusal, source.problem, inputs)
+            raise at_these_sizes(explained, zip(source.size_names, sizes, strict=True)) from None
 
     def _find_variant(self, sizes: Dims, inputs: Inputs) -> tuple[_Variant, Sizing] | None:
         for key, variant in reversed(self._variants.items()):

@@ -108,6 +108,8 @@ class Graph:
 
     def spec(self, outputs: Mapping[str, Value] = {}, /, **more: Value) -> dict[str, Any]:
         """For `Client.create` and the others, with the outputs under the names given here."""
+        if isinstance(outputs, Value | list | tuple):
+            raise TypeError("give each output a name, as in g.spec(y=value)")
         copies, names = [], {}
         for name, value in {**outputs, **more}.items():
             if not isinstance(value, Value):

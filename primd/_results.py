@@ -18,7 +18,11 @@ class Result(Mapping[str, Array]):
         self._outputs, self.verbose, self.assumed = outputs, verbose, list(assumed)
 
     def __getitem__(self, name: str) -> Array:
-        return self._outputs[name]
+        try:
+            return self._outputs[name]
+        except KeyError as error:
+            error.add_note(f"the outputs are {list(self._outputs)}")
+            raise
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._outputs)

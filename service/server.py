@@ -78,6 +78,8 @@ def serve(
     if settings.max_batch and not (files or settings.model_repository or is_embedded):
         raise ValueError("--max-batch is for served files; for a stored model, PUT ?max_batch=N")
     context = None if is_embedded else tls.context(settings)
+    if not is_embedded:  # a port that is in use is reported before the models take their time
+        _listen(settings.host, settings.port).close()
     state = ServerState(settings, settings.stores(), is_embedded=is_embedded)
     app = create_app(state)
     config = uvicorn.Config(

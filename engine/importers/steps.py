@@ -130,7 +130,7 @@ class StepReader:
                     raise self._undefined(argument, name)
                 _check_read(argument, inputs[argument], name, self.values[name])
             elif argument not in problem.outputs:
-                hint = suggestion(argument, (*inputs, *problem.outputs))
+                hint = problem.hint_for(argument, (*inputs, *problem.outputs))
                 message = f"there is no argument {brief(argument)}; {hint}"
                 raise InvalidArgument(message, field=field)
 

@@ -11,7 +11,6 @@ from primd.engine.layout.buffers import Constant
 from primd.engine.layout.dtypes import CONVERTIBLE, Array, Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.engine.layout.tags import Tag
-from primd.schemas.base import suggestion
 from primd.schemas.errors import InvalidArgument, brief
 
 
@@ -28,7 +27,7 @@ def expected_inputs(problem: Problem[Any], sent: Collection[str]) -> dict[str, M
                 f"{name} is state, which the server keeps; do not send it", field=name
             )
         if name not in allowed:
-            hint = suggestion(name, required) if required else "it takes none"
+            hint = problem.hint_for(name, required) if required else "it takes none"
             raise InvalidArgument(f"this primitive has no input {brief(name)}; {hint}", field=name)
     for name, md in required.items():
         if name not in sent:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from primd.engine.layout.cached import cached_property
 from primd.engine.layout.dtypes import Dims, DType
 from primd.engine.layout.memory import Memory
 from primd.schemas.algorithms import BITWISE_ALGS, DIVISIONS
+from primd.schemas.base import suggestion
 from primd.schemas.dims import spelled
 from primd.schemas.ops.base import Spec
 
@@ -156,6 +157,12 @@ class Problem(Generic[S_co]):
         algs = (getattr(x, "alg", "") for x in (self.spec, *self.spec.post_ops))
         has_64_bits = DType.f64 in self.dtypes or DType.s64 in self.dtypes
         return has_64_bits or any(alg in BITWISE_ALGS or alg in DIVISIONS for alg in algs)
+
+    def hint_for(self, name: str, arguments: Iterable[str]) -> str:
+        """What to do about a `name` that is none of its `arguments`."""
+        if getattr(self.spec, flag := f"use_{name}", None) is False and name != "dst":
+            return f"set {flag} to true"
+        return suggestion(name, arguments)
 
     def is_quantized(self, name: str) -> bool:
         return name in self.spec.scales or name in self.spec.zero_points

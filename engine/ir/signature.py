@@ -1,5 +1,6 @@
 """Collects a primitive's arguments while its shape rules run, and checks what all kinds share."""
 
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -78,9 +79,12 @@ class Signature:
             with _blaming(field):
                 memory = resolve(md, md.dims, known.dtype if known else DType.f32)
         elif known is None:
+            unread = self.known.keys() - self.inputs.keys()
+            advice = "give its dims, or send or bind the tensor"
+            for close in difflib.get_close_matches(name, unread, n=1, cutoff=0.85):
+                advice += f"; if {brief(close)} is meant for it, rename that"
             raise InvalidArgument(
-                f"{field} has no dims and there is no tensor {name!r} to take them from; "
-                "give its dims, or send or bind the tensor",
+                f"{field} has no dims and there is no tensor {name!r} to take them from; {advice}",
                 field=field,
             )
         elif known.rank > MAX_RANK:

@@ -50,6 +50,20 @@ def at_these_sizes(refusal: Refusal, sizes: Iterable[tuple[str, int]]) -> Refusa
     return type(refusal)(f"with {given}: {refusal.message}", field=refusal.field)
 
 
+def with_disagreement(refusal: Refusal, problem: Problem[Any], inputs: Inputs) -> Refusal:
+    """The same refusal, naming any two inputs that give one named dim different sizes."""
+    first: dict[int | str, tuple[int, str]] = {}
+    for name, declared in problem.named_shapes.items():
+        if name not in inputs or len(inputs[name].shape) != len(declared):
+            continue
+        for dim, size in zip(declared, inputs[name].shape, strict=True):
+            other_size, other = first.setdefault(dim, (size, name))
+            if isinstance(dim, str) and size != other_size:
+                cause = f"{dim} is {other_size} in {other}, but {size} in {name}"
+                return type(refusal)(f"{refusal.message}; {cause}", field=refusal.field)
+    return refusal
+
+
 def _fits(shape: Dims, declared: tuple[int | str, ...]) -> bool:
     return all(isinstance(a, str) or a == b for a, b in zip(declared, shape, strict=True))
 

@@ -29,6 +29,8 @@ def command(
     from primd.engine.catalog import describe  # late, because Numba takes a second to load
     from primd.engine.workbench.vectors import generate
 
+    if any(word.partition("=")[0] == "--url" for word in words):
+        raise InvalidArgument("`primd vectors` needs no server; leave out --url")
     source, limits = " ".join(words), settings_from_environment().limits
     if is_onnx_file(source) or (spec := read_spec(source)).keys() & {"constants", "model"}:
         raise Unsupported("every input is generated; give a spec without a model or constants")

@@ -56,6 +56,8 @@ def create_app(state: ServerState) -> FastAPI:
     async def no_route(request: Request, error: HTTPException) -> Response:
         kind = MethodNotAllowed if error.status_code == 405 else NotFound
         message = f"there is no route {request.method} {request.scope['path']!a:.100}; see /docs"
+        if "/models/" in request.scope["path"]:
+            message += ". To call a model, POST to /v2/models/NAME/infer or /v1/models/NAME/execute"
         reply = refusal_reply(request.scope["context"], kind(message))
         reply.headers.update(error.headers or {})
         return reply

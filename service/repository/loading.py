@@ -37,6 +37,8 @@ def announce_served(state: ServerState, path: Path, name: str, loaded: Loaded) -
         f", in batches of up to {definition['max_batch']}" if "max_batch" in definition else ""
     )
     announce(f"primd serves {path} as {name}, which takes {inputs}{batches}")
+    if state.served.is_stored(name):
+        announce(f"primd hides the stored model {name} meanwhile, and leaves it unchanged")
 
 
 def name_files(files: Sequence[Path]) -> dict[str, Path]:

@@ -31,6 +31,9 @@ class WithServedFiles:
     def is_served(self, name: str) -> bool:
         return name in self._served
 
+    def is_stored(self, name: str) -> bool:
+        return name in self._stored.names()
+
     def check_ready(self) -> None:
         if self.why_not_ready:
             raise Busy(self.why_not_ready)
