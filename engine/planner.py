@@ -92,11 +92,12 @@ class Planner:
 
     def has_reduced_range(self, problem: Problem[Any], weights: Buffer | None) -> bool:
         """Whether they are bound s8 within +-`REDUCED_RANGE`, on a CPU that gains from it."""
+        if weights is None or problem["weights"].dtype != DType.s8:
+            return False
         if isinstance(weights, Argument):
             return weights.has_reduced_range
         return (
             isinstance(weights, Constant | Deferred)
-            and problem["weights"].dtype == DType.s8
             and has_saturating_byte_dot(self.machine.isa)
             and self._precomputer.largest_byte(weights, self._load) <= REDUCED_RANGE
         )
