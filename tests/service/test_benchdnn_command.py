@@ -64,9 +64,9 @@ def test_what_benchdnn_skips_is_skipped_and_a_mistake_fails(benchdnn):
 def test_batch_files(benchdnn, tmp_path, encoding, newline):
     files = {
         "conv/test_all": "--reset # all\n--dt=f32,\\\n    bf16\n"
-        "--match=.*fc.* --batch=../shared/layers\n"
+        "--match=.*fc.* --batch=../common/layers\n"
         "--reset --mb=1 \\\n--batch=layers\n",
-        "shared/layers": '# layers\nic4oc8ih5kh3n"net:conv*2"\n\nic4oc8ih1kh1n"net:fc"',
+        "common/layers": '# layers\nic4oc8ih5kh3n"net:conv*2"\n\nic4oc8ih1kh1n"net:fc"',
     }
     for name, text in files.items():
         (path := tmp_path / "inputs" / name).parent.mkdir(parents=True)
