@@ -3,6 +3,7 @@
 import itertools
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,11 @@ def megabytes(pid: int, field: str = "VmRSS") -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
-def reset_peak(pid: int) -> None:
-    Path(f"/proc/{pid}/clear_refs").write_text("5")
+def watch_peak(pid: int) -> Callable[[], float]:
+    """The function that it returns gives the peak since now, in MB above the present size."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")  # which resets VmHWM
+    idle = megabytes(pid)
+    return lambda: megabytes(pid, "VmHWM") - idle
 
 
 def churn(server: Server) -> None:
@@ -44,10 +48,9 @@ def peaks(server: Server) -> None:
     with server.client() as client:
         client.execute(RELU, src=np.ones(100_000, "f4"))
         for size in (25, 250):
-            reset_peak(server.process.pid)
-            idle = megabytes(server.process.pid)
+            peak_so_far = watch_peak(server.process.pid)
             client.execute(RELU, src=np.ones(size * 250_000, "f4"))
-            peak = megabytes(server.process.pid, "VmHWM") - idle
+            peak = peak_so_far()
             row(size, 2 * size, peak, peak / (2 * size))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from benchmarks.memory import megabytes, reset_peak
+from benchmarks.memory import watch_peak
 from benchmarks.model_peers import minilm_peers, resnet_peers
 from benchmarks.timing import heading, interleaved, row
 from examples import embed, resnet
@@ -46,12 +46,11 @@ def measure(server: Server, model: str, batch: int, rounds: int, alg: str) -> No
     path, inputs = hf_hub_download(model, "model.safetensors"), inputs_for(model, batch)
     is_text = model == embed.MODEL
     with server.client(verbose="none") as client:
-        reset_peak(server.process.pid)
-        idle = megabytes(server.process.pid)
+        peak_so_far = watch_peak(server.process.pid)
         weights = client.upload(path)
         primitive = client.create(embed.minilm(weights) if is_text else resnet.resnet(weights, alg))
         (ours,) = primitive(inputs).values()
-        peak = megabytes(server.process.pid, "VmHWM") - idle
+        peak = peak_so_far()
         weight_bytes = sum(4 * math.prod(tensor.shape) for tensor in weights.values())
         dims = {"batch": batch} | ({"length": inputs["ids"].shape[1]} if is_text else {})
         activations = live_activations({**primitive.description["spec"], "dims": dims})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.memory import megabytes, reset_peak
+from benchmarks.memory import watch_peak
 from benchmarks.onnx_exports import CLOSE, TUNED, UNTUNED, OnnxFile, light_networks
 from benchmarks.runtimes import in_onnx_runtime
 from benchmarks.timing import heading, row
@@ -22,10 +22,9 @@ def check(server: Server, file: OnnxFile) -> None:
     path = Path(file.path())
     size = path.stat().st_size / 1e6
     with server.client(verbose="none") as client:
-        reset_peak(server.process.pid)
-        idle = megabytes(server.process.pid)
+        peak_so_far = watch_peak(server.process.pid)
         model = client.load("model", path)
-        peak = megabytes(server.process.pid, "VmHWM") - idle
+        peak = peak_so_far()
         budget = "-" if file.name.startswith("light_") else round(2 * size + _SPARE_MB)
         assert isinstance(budget, str) or peak < budget, (file.name, peak, budget)
         peer, differences = in_onnx_runtime(str(path), client.info()["threads"]), []

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.memory import megabytes, reset_peak
+from benchmarks.memory import megabytes, watch_peak
 from benchmarks.onnx_exports import TUNED, UNTUNED, Inputs
 from benchmarks.runtimes import Run, in_onnx_runtime, in_openvino
 from benchmarks.timing import heading, row
@@ -19,10 +19,9 @@ from tests.servers import Server
 
 
 def _measured(pid: int, work: Callable[[], object]) -> tuple[str, str]:
-    reset_peak(pid)
-    idle, start = megabytes(pid), time.perf_counter()
+    peak_so_far, start = watch_peak(pid), time.perf_counter()
     work()
-    return f"{time.perf_counter() - start:.1f}", f"{megabytes(pid, 'VmHWM') - idle:.0f}"
+    return f"{time.perf_counter() - start:.1f}", f"{peak_so_far():.0f}"
 
 
 def _peer(
