@@ -1,6 +1,6 @@
 """Sliding windows over each channel alone: pooling and depthwise convolution.
 
-Vectors run along the channels. WindowTaps that fall in padding are skipped, so nothing is copied.
+Vectors run along the channels. Taps that fall in padding are skipped, so nothing is copied.
 """
 
 import math
