@@ -47,6 +47,19 @@ def test_keys_past_the_length_have_no_effect(each_isa, queries, causal):
     assert run_guarded(primitive, alone)["dst"].tobytes() == found[2].tobytes()
 
 
+@pytest.mark.parametrize(("causal", "dtype"), [("bottom_right", "f32"), ("none", "f16")])
+def test_strips_that_share_a_block_keep_their_bits(each_isa, causal, dtype):
+    keys = {"dims": [2, 2, 101, 10], "dtype": dtype}
+    spec = {"kind": "attention", "query": [2, 4, 139, 10], "key": keys, "value": keys}
+    spec |= {"mask": [139, 101], "causal": causal}
+    inputs = sample_inputs(describe(spec))
+    # With one thread a tile has several strips; with many it has one, so that all have work.
+    shared, apart = (
+        check(new_engine(each_isa.machine.isa, threads=n), spec, inputs)["dst"] for n in (1, 16)
+    )
+    assert shared.tobytes() == apart.tobytes()
+
+
 @BOTH_KERNELS
 @pytest.mark.parametrize("length", [-1, 301])
 def test_a_length_out_of_range_is_refused(engine, queries, length):

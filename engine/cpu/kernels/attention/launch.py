@@ -19,6 +19,7 @@ from primd.engine.layout.space import Space
 
 AXES = ("batch", "key_heads", "heads", "parts", "queries", "keys", "depth", "width")
 _, _KEY_HEADS, _HEADS, _PARTS, _QUERIES, _KEYS, _DEPTH, _WIDTH = range(len(AXES))
+_MOST_QUERIES, _TILES_PER_THREAD = 128, 8  # for a tile of many queries
 _MOST_HEADS = 8  # that share a copy of the keys
 
 
@@ -41,7 +42,8 @@ class Attention:
     def for_many_queries(self) -> Launch:
         isa, space, block = self.machine.isa, self._space(), many_queries.BLOCK
         most_vectors = 4 if isa.registers == 32 and isa.lanes > 4 else 2
-        step = even_step(self.dims[_QUERIES], most_vectors * isa.lanes, isa.lanes)
+        strip = even_step(self.dims[_QUERIES], most_vectors * isa.lanes, isa.lanes)
+        step = self._queries_of_tile(strip)
         query, key, value = self._sources(space)
         by_query = tuple(bool(space.stride(x, _QUERIES)) for x in self.scores.named_tensors("s"))
         scores, epilogue = Injector.of(self.scores, space, _KEYS, "s"), self._epilogue(space)
@@ -54,23 +56,30 @@ class Attention:
             self._lengths,
             self.empty_rows,
             epilogue,
-            step // isa.lanes,
+            strip // isa.lanes,
         )
-        row, result_rows = F32_BYTES * step, round_up(self.dims[_WIDTH], isa.lanes)
+        result_rows = round_up(self.dims[_WIDTH], isa.lanes)
+        rows = {"queries": self.dims[_DEPTH], "results": result_rows, "peaks": 1, "totals": 1}
         params, scratch = self._params(
             key,
             block,
-            queries=row * self.dims[_DEPTH],
-            scores=row * block * (1 + sum(by_query)),
-            results=row * result_rows,
+            scores=F32_BYTES * strip * block * (1 + sum(by_query)),
+            **{name: F32_BYTES * step * count for name, count in rows.items()},
         )
+        params |= {f"{name}_bytes": F32_BYTES * count for name, count in rows.items()}
         params |= {"result_rows": result_rows, "all_queries": self.dims[_QUERIES]}
         heads = _HEADS if self.dims[_HEADS] > 1 else _KEY_HEADS
         for name in (query.operand, key.operand, value.operand):
             params[f"{name}.next_head"] = F32_BYTES * space.stride(name, heads)
         loops = [Loop(_QUERIES, step, "queries"), *self._whole(_KEYS, _DEPTH, _WIDTH)]
-        nanoseconds = self._products * round_up(self.dims[_QUERIES], step) / (4 * isa.lanes)
+        nanoseconds = self._products * round_up(self.dims[_QUERIES], strip) / (4 * isa.lanes)
         return self.machine.launch(recipe, space, loops, params, nanoseconds, scratch)
+
+    def _queries_of_tile(self, strip: int) -> int:
+        """Its strips share each block of keys while that is in cache."""
+        queries = math.prod(self.dims[:_PARTS]) * self.dims[_QUERIES]
+        most = min(_MOST_QUERIES, queries // (_TILES_PER_THREAD * self.machine.threads))
+        return even_step(self.dims[_QUERIES], most - most % strip, strip)
 
     def partial_dims(self) -> Dims:
         """Of the f32 tensor that `for_few_queries` needs."""

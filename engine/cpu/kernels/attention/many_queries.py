@@ -1,23 +1,22 @@
 """Attention with a query in each lane, so that the softmax never goes across a vector.
 
-In scratch the queries, the scores and the results are transposed: a row has one element of every
-query of the tile. Both products then broadcast single elements of the keys and the values.
+for each block of keys:
+    for each strip of the tile's queries:
+        score the block, turn the scores into weights, and add the weighted values
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-from primd.engine.cpu.injectors.access import Access, Pattern, Reader, Row, Span
+from primd.engine.cpu.injectors.access import Access, Pattern, Reader, Row
 from primd.engine.cpu.injectors.injector import Epilogue, Injector
 from primd.engine.cpu.jit import maths
-from primd.engine.cpu.jit.function import Variable
 from primd.engine.cpu.jit.kernel import KernelCode
 from primd.engine.cpu.jit.values import (
     F32,
     I32,
-    Number,
     Value,
     Vec,
     at_least,
@@ -25,7 +24,6 @@ from primd.engine.cpu.jit.values import (
     clamp,
     fma,
     lane_indices,
-    pack,
     where,
 )
 from primd.engine.cpu.kernels.attention.blocks import (
@@ -36,12 +34,11 @@ from primd.engine.cpu.kernels.attention.blocks import (
     visible_keys,
 )
 from primd.engine.cpu.kernels.attention.prefetches import Prefetches
+from primd.engine.cpu.kernels.attention.strips import Strip
 from primd.engine.cpu.kernels.transpose import QUAD, transpose
 from primd.engine.layout.dtypes import F32_BYTES, DType
 
 BLOCK = 48  # keys
-ROWS, LAST_ROWS = 6, 2  # of a product's tile; scratch has room for a multiple of the second
-_UNROLL = 4
 
 
 @dataclass(frozen=True)
@@ -57,56 +54,64 @@ class ManyQueries:
     vectors: int  # of queries
 
     def emit(self, k: KernelCode) -> None:
-        tile, length = _Tile(k, self.vectors), length_of(k, self.lengths)
+        length = length_of(k, self.lengths)
         visible = visible_keys(k, length)
         stop = clamp(visible + (k.count("queries") - 1), 0, length)
-        queries, scores, results, keys, values = (
-            k.scratch + k.param(f"{name}_at")
-            for name in ("queries", "scores", "results", "keys", "values")
-        )
+        with Strip.each(k, self.vectors) as strip:
+            self._begin(k, strip)
+        with k.loop(stop, step=BLOCK) as first:
+            k.leave_if_cancelled()
+            count, prefetches = at_most(stop - first, BLOCK), Prefetches(k, first, stop, BLOCK)
+            keys = _block_of(k, self.key, "key", first, count)
+            values = _block_of(k, self.value, "value", first, count)
+            with Strip.each(k, self.vectors) as strip:
+                seen = visible + strip.first - first  # by the strip's first query
+                block = _Block(first, at_most(seen + (strip.count - 1), count), keys, values)
+                with k.when(block.length > 0):
+                    self._add_block(k, strip, block, seen, prefetches)
+        with Strip.each(k, self.vectors) as strip:
+            self._write(k, strip)
 
+    def _begin(self, k: KernelCode, strip: Strip) -> None:
         def scaled_query(i: Value) -> Reader:
             read = self.query.reader(k, queries=i)
             return lambda span: read(span) * k.scalar("scale")
 
-        tile.transpose_in(scaled_query, queries, k.integer(0), k.count("depth"))
+        strip.transpose_in(scaled_query, strip.own("queries"), k.integer(0), k.count("depth"))
         with k.loop(k.param("result_rows")) as i:
-            tile.store(results, i, [tile.zero] * self.vectors)
-        peaks, totals = tile.variables(LOWEST_PEAK), tile.variables(0)
-        with k.loop(stop, step=BLOCK) as first:
-            k.leave_if_cancelled()
-            count, prefetches = at_most(stop - first, BLOCK), Prefetches(k, first, stop, BLOCK)
+            strip.store(strip.own("results"), i, strip.filled(0))
+        strip.store(strip.own("peaks"), 0, strip.filled(LOWEST_PEAK))
+        strip.store(strip.own("totals"), 0, strip.filled(0))
 
-            def keep(i: Value, sums: list[Vec]) -> None:
-                tile.store(scores, i, sums)
-                prefetches.key_row(self.key, i)
-                prefetches.key_row(self.value, i)
-
-            block, pitch = _block_of(k, self.key, keys, k.param("key_pitch"), first, count)
-            strides = (F32_BYTES, pitch) if self.key.along == "keys" else (pitch, F32_BYTES)
-            tile.multiply(block, strides, count, queries, k.count("depth"), keep)
-            self._modify(k, tile, scores, first, count)
-            _hide(k, tile, scores, visible - first, count)
-            fetch_rows = partial(prefetches.query_rows, self.query, self.epilogue.dst)
-            shrink, has_weight = _weigh(k, tile, scores, count, peaks, totals, fetch_rows)
-
-            def add(i: Value, sums: list[Vec]) -> None:
-                terms = zip(tile.load(results, i), shrink, sums, strict=True)
-                tile.store(results, i, [fma(*x) for x in terms])
-
-            with k.when(has_weight):  # which a mask may leave to no key of the block
-                block, pitch = _block_of(
-                    k, self.value, values, k.param("value_pitch"), first, count
-                )
-                tile.multiply(block, (F32_BYTES, pitch), k.count("width"), scores, count, add)
-        with k.loop(k.count("width")) as i:
-            pairs = zip(tile.load(results, i), totals, strict=True)
-            tile.store(results, i, [self.empty_rows.quotient(x, total.value) for x, total in pairs])
-        self._write(k, tile, results, values)
-
-    def _modify(
-        self, k: KernelCode, tile: "_Tile", scores: Value, first: Value, count: Value
+    def _add_block(
+        self, k: KernelCode, strip: Strip, block: "_Block", seen: Value, prefetches: Prefetches
     ) -> None:
+        scores, results = k.scratch + k.param("scores_at"), strip.own("results")
+
+        def fetch_keys(top: Value, rows: int) -> None:
+            with k.when(strip.first.equals(0)):
+                prefetches.key_rows(self.key, top, rows)
+            with k.when(strip.is_last):
+                prefetches.key_rows(self.value, top, rows)
+
+        keys, pitch = block.keys
+        strides = (F32_BYTES, pitch) if self.key.along == "keys" else (pitch, F32_BYTES)
+        queries, keep = strip.own("queries"), partial(strip.store, scores)
+        strip.multiply(keys, strides, block.length, queries, k.count("depth"), keep, fetch_keys)
+        self._modify(k, strip, scores, block)
+        _hide(k, strip, scores, seen, block.length)
+        prefetches.query_rows(self.query, self.epilogue.dst, strip.first, strip.count)
+        shrink, has_weight = _weigh(k, strip, scores, block.length)
+
+        def add(i: Value, sums: list[Vec]) -> None:
+            terms = zip(strip.load(results, i), shrink, sums, strict=True)
+            strip.store(results, i, [fma(*x) for x in terms])
+
+        with k.when(has_weight):  # which a mask may leave to no key of the block
+            values, pitch = block.values
+            strip.multiply(values, (F32_BYTES, pitch), k.count("width"), scores, block.length, add)
+
+    def _modify(self, k: KernelCode, strip: Strip, scores: Value, block: "_Block") -> None:
         if len(self.scores.terms) == 1:
             return
         names = [f"{self.scores.prefix}{i}" for i in range(len(self.by_query))]
@@ -115,154 +120,89 @@ class ManyQueries:
             names, self.scores.accesses, self.by_query, strict=True
         ):
             if is_by_query:
-                staged[name] = scores + tile.pitch * BLOCK * (len(staged) + 1)
-                tile.transpose_in(
+                staged[name] = scores + strip.pitch * BLOCK * (len(staged) + 1)
+                strip.transpose_in(
                     lambda i, a=access, name=name: a.row(k, name, "keys", {"queries": i}).load,  # type: ignore[misc]
                     staged[name],
-                    first,
-                    count,
+                    block.first,
+                    block.length,
                 )
-        with k.loop(count) as i:
+        with k.loop(block.length) as i:
             rows = [
-                Row(Access(DType.f32), staged[name] + i * tile.pitch)
+                Row(Access(DType.f32), staged[name] + i * strip.pitch)
                 if name in staged
                 else Access(access.dtype, Pattern.broadcast).row(
-                    k, name, "queries", {"keys": first + i}
+                    k, name, "queries", {"keys": block.first + i}
                 )
                 for name, access in zip(names, self.scores.accesses, strict=True)
             ]
-            pairs = zip(tile.spans, tile.load(scores, i), strict=True)
-            tile.store(scores, i, [self.scores.evaluate(k, rows, span, x) for span, x in pairs])
+            pairs = zip(strip.spans, strip.load(scores, i), strict=True)
+            strip.store(scores, i, [self.scores.evaluate(k, rows, span, x) for span, x in pairs])
 
-    def _write(self, k: KernelCode, tile: "_Tile", results: Value, rows: Value) -> None:
+    def _write(self, k: KernelCode, strip: Strip) -> None:
         """Four queries at a time, each transposed into a row of scratch."""
-        lanes, pitch = k.isa.lanes, k.param("value_pitch")
-        with k.loop(k.count("queries"), step=QUAD) as first:
+        lanes, pitch, results = k.isa.lanes, k.param("value_pitch"), strip.own("results")
+        rows, totals = k.scratch + k.param("values_at"), strip.load(strip.own("totals"), 0)
+        with k.loop(k.count("width")) as i:
+            pairs = zip(strip.load(results, i), totals, strict=True)
+            strip.store(results, i, [self.empty_rows.quotient(x, total) for x, total in pairs])
+        with k.loop(strip.count, step=QUAD) as first:
             with k.loop(k.count("width"), step=lanes) as left:
-                corner = results + left * tile.pitch + F32_BYTES * first
-                quads = [(corner + j * tile.pitch).load(F32.times(QUAD)) for j in range(lanes)]
-                for i, row in enumerate(transpose(quads)):
-                    (rows + pitch * i + F32_BYTES * left).store(row)
-            with k.loop(at_most(k.count("queries") - first, QUAD)) as j:
-                finished = Row(Access(DType.f32), rows + pitch * j)
-                self.epilogue.write_row(k, "width", {"queries": first + j}, finished.load)
+                corner = results + left * strip.pitch + F32_BYTES * first
+                quads = [(corner + j * strip.pitch).load(F32.times(QUAD)) for j in range(lanes)]
+                for n, row in enumerate(transpose(quads)):
+                    (rows + pitch * n + F32_BYTES * left).store(row)
+            with k.loop(at_most(strip.count - first, QUAD)) as j:
+                finished, query = Row(Access(DType.f32), rows + pitch * j), strip.first + first + j
+                self.epilogue.write_row(k, "width", {"queries": query}, finished.load)
+
+
+class _Block(NamedTuple):
+    """The keys that one strip sees of a block. `keys` and `values` are a start and a pitch."""
+
+    first: Value
+    length: Value
+    keys: tuple[Value, Value]
+    values: tuple[Value, Value]
 
 
 def _block_of(
-    k: KernelCode, source: Source, scratch: Value, pitch: Value, first: Value, count: Value
+    k: KernelCode, source: Source, name: str, first: Value, count: Value
 ) -> tuple[Value, Value]:
     """`count` keys or values as f32, and the pitch of their rows."""
     if source.is_plain:
         pitch = k.stride(source.operand, "keys")
         return k.pointer(source.operand) + first * pitch, pitch
+    scratch, pitch = k.scratch + k.param(f"{name}s_at"), k.param(f"{name}_pitch")
     source.copy_block(k, scratch, pitch, first, count, BLOCK)
     return scratch, pitch
 
 
-def _hide(k: KernelCode, tile: "_Tile", scores: Value, visible: Value, count: Value) -> None:
+def _hide(k: KernelCode, strip: Strip, scores: Value, visible: Value, count: Value) -> None:
     """The first query sees `visible` keys of this block."""
     with k.loop(count, start=at_least(visible, 0)) as i:
-        last_blind = at_most(i - visible, tile.pitch).to(I32)
-        queries = (lane_indices(k, x.lanes) + x.start.to(I32) for x in tile.spans)
-        pairs = zip(queries, tile.load(scores, i), strict=True)
-        tile.store(scores, i, [where(query > last_blind, x, -math.inf) for query, x in pairs])
+        last_blind = at_most(i - visible, strip.pitch).to(I32)
+        queries = (lane_indices(k, x.lanes) + x.start.to(I32) for x in strip.spans)
+        pairs = zip(queries, strip.load(scores, i), strict=True)
+        strip.store(scores, i, [where(query > last_blind, x, -math.inf) for query, x in pairs])
 
 
-def _weigh(
-    k: KernelCode,
-    tile: "_Tile",
-    scores: Value,
-    count: Value,
-    peaks: list[Variable],
-    totals: list[Variable],
-    meanwhile: Callable[[Value], None],
-) -> tuple[list[Vec], Value]:
+def _weigh(k: KernelCode, strip: Strip, scores: Value, count: Value) -> tuple[list[Vec], Value]:
     """Turns scores into weights. Gives the earlier sums' factors, and if a weight is not 0."""
-    before = [peak.value for peak in peaks]
+    before = strip.load(strip.own("peaks"), 0)
+    highest = list(map(k.variable, before))
     with k.loop(count) as i:
-        for peak, x in zip(peaks, tile.load(scores, i), strict=True):
+        for peak, x in zip(highest, strip.load(scores, i), strict=True):
             peak.value = at_least(peak.value, x)  # a NaN is met again below
-    sums = tile.variables(0)
+    peaks, sums = [peak.value for peak in highest], strip.variables(0)
     with k.loop(count) as i:
-        weights = [
-            maths.decay(x - peak.value) for x, peak in zip(tile.load(scores, i), peaks, strict=True)
-        ]
-        tile.store(scores, i, weights)
-        meanwhile(i)
+        pairs = zip(strip.load(scores, i), peaks, strict=True)
+        weights = [maths.decay(x - peak) for x, peak in pairs]
+        strip.store(scores, i, weights)
         for total, weight in zip(sums, weights, strict=True):
             total.value += weight
-    shrink = [maths.decay(old - peak.value) for old, peak in zip(before, peaks, strict=True)]
-    for total, factor, added in zip(totals, shrink, sums, strict=True):
-        total.value = fma(total.value, factor, added.value)
-    return shrink, sum((x.value for x in sums), tile.zero).differs(0).any()
-
-
-class _Tile:
-    """Matrices in scratch whose rows have an element for each query."""
-
-    def __init__(self, k: KernelCode, vectors: int) -> None:
-        self._k, lanes = k, k.isa.lanes
-        self.pitch, self.zero = F32_BYTES * lanes * vectors, k.constant(0, F32.times(lanes))
-        starts = (k.integer(lanes * j) for j in range(vectors))
-        self.spans = [Span(start, lanes, start) for start in starts]
-
-    def variables(self, initial: float) -> list[Variable]:
-        return [self._k.variable(self.zero.like(initial)) for _ in self.spans]
-
-    def load(self, matrix: Value, row: Number) -> list[Vec]:
-        return [x.load(self.zero.type) for x in self._addresses(matrix, row)]
-
-    def store(self, matrix: Value, row: Number, vectors: list[Vec]) -> None:
-        for address, vector in zip(self._addresses(matrix, row), vectors, strict=True):
-            address.store(vector)
-
-    def _addresses(self, matrix: Value, row: Number) -> list[Value]:
-        start = matrix + row * self.pitch
-        return [start + F32_BYTES * self.zero.lanes * j for j in range(len(self.spans))]
-
-    def transpose_in(
-        self, reader: Callable[[Value], Reader], matrix: Value, first: Value, count: Value
-    ) -> None:
-        """`count` elements of each query's row. Lanes past the last query repeat that one."""
-        k, lanes = self._k, self.zero.lanes
-        with k.loop(lanes * len(self.spans), step=lanes) as left:
-            rows = [reader(at_most(left + j, k.count("queries") - 1)) for j in range(lanes)]
-            column, in_quads = matrix + F32_BYTES * left, count & -QUAD
-            with k.loop(in_quads, step=QUAD) as i:
-                at = first + i
-                for j, vector in enumerate(transpose([x(Span(at, QUAD, at)) for x in rows])):
-                    (column + (i + j) * self.pitch).store(vector)
-            with k.loop(count, start=in_quads) as i:
-                at = first + i
-                (column + i * self.pitch).store(pack([x(Span(at, 1, at))[0] for x in rows]))
-
-    def multiply(
-        self,
-        a: Value,
-        strides: tuple[Number, Number],
-        height: Value,
-        b: Value,
-        depth: Value,
-        finish: Callable[[Value, list[Vec]], None],
-    ) -> None:
-        """Gives `finish` each row of A @ B. `strides` are A's, between rows and along a row."""
-        k, (between, along) = self._k, strides
-        in_tiles, unrolled = height - height % ROWS, depth & -_UNROLL
-        for start, stop, rows in ((k.integer(0), in_tiles, ROWS), (in_tiles, height, LAST_ROWS)):
-            with k.loop(stop, start=start, step=rows) as top:
-                sums = [self.variables(0) for _ in range(rows)]
-                corner = a + top * between
-                # An odd last row stands in for the one below it too, which may not exist.
-                below = [i if rows == ROWS else at_most(height - top - 1, i) for i in range(rows)]
-                for begin, end, steps in ((k.integer(0), unrolled, _UNROLL), (unrolled, depth, 1)):
-                    with k.loop(end, start=begin, step=steps) as step:
-                        a_at, b_at = corner + step * along, b + step * self.pitch
-                        for j in range(steps):
-                            b_row = self.load(b_at, j)
-                            for i, row in enumerate(sums):
-                                element = a_at + below[i] * between + j * along
-                                x = element.load(F32).splat(self.zero.lanes)
-                                for total, y in zip(row, b_row, strict=True):
-                                    total.value = fma(x, y, total.value)
-                for i, row in enumerate(sums):
-                    finish(top + i, [total.value for total in row])
+    shrink = [maths.decay(old - peak) for old, peak in zip(before, peaks, strict=True)]
+    terms = zip(strip.load(strip.own("totals"), 0), shrink, sums, strict=True)
+    strip.store(strip.own("totals"), 0, [fma(old, factor, x.value) for old, factor, x in terms])
+    strip.store(strip.own("peaks"), 0, peaks)
+    return shrink, sum((x.value for x in sums), strip.zero).differs(0).any()

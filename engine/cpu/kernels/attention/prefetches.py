@@ -1,4 +1,4 @@
-"""What `ManyQueries` prefetches, a row at a time, while it works on one block of keys.
+"""What `ManyQueries` prefetches while it works on one block of keys.
 
 A head's rows are short and far apart, so the CPU's own prefetcher does not follow them.
 """
@@ -18,18 +18,21 @@ class Prefetches:
         self._is_last_block = self._following >= stop
         self._is_last_tile = k.start("queries") + k.count("queries") >= k.param("all_queries")
 
-    def key_row(self, source: Source, i: Value) -> None:
+    def key_rows(self, source: Source, top: Value, rows: int) -> None:
         """Of the next block of keys or values, which may be the next head's first."""
         if source.is_plain:
             k, name = self._k, source.operand
+            pitch = k.stride(name, "keys")
             next_head = where(self._is_last_tile, k.param(f"{name}.next_head"), 0)
-            start = where(self._is_last_block, next_head, self._following * k.stride(name, "keys"))
-            self._fetch(name, start + i * k.stride(name, "keys"), source.along, F32_BYTES)
+            start = where(self._is_last_block, next_head, self._following * pitch) + top * pitch
+            with k.loop(k.count(source.along) * F32_BYTES, step=CACHE_LINE) as at:
+                for i in range(rows):
+                    (k.pointer(name) + start + i * pitch + at).prefetch()
 
-    def query_rows(self, query: Source, dst: Access, i: Value) -> None:
-        """A row of the next tile's queries and of this tile's dst, until all are asked for."""
-        k, row = self._k, self._first + i
-        with k.when(row < k.count("queries")):
+    def query_rows(self, query: Source, dst: Access, first: Value, count: Value) -> None:
+        """A strip's rows of the next tile's queries and of this tile's dst."""
+        k = self._k
+        with k.when(self._is_last_block), k.loop(first + count, start=first) as row:
             if query.is_plain:
                 name, pitch = query.operand, k.stride(query.operand, "queries")
                 next_head = k.param(f"{name}.next_head") - k.start("queries") * pitch
