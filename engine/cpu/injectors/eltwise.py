@@ -21,8 +21,9 @@ def elu(x: Vec, alpha: Vec) -> Vec:
 
 
 def gelu_erf(x: Vec) -> Vec:
-    # erf is exactly -1 from here down, so -inf gives 0.
-    half = 0.5 * at_least(x, -9 if maths.is_f64(x) else -6)
+    if not maths.is_f64(x):
+        return maths.gelu(x)
+    half = 0.5 * at_least(x, -9)  # erf is exactly -1 from here down, so -inf gives 0
     return fma(half, maths.erf(x * math.sqrt(0.5)), half)
 
 

@@ -34,6 +34,10 @@ _EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.0013264738
 _LOG2_ERFC = (  # log2(erfc(a)) / a on [0, 4.2], weighted for erfc's absolute error
     -1.62793049, -0.918098308, -0.149949941, 0.0312778213, -0.00391303463, 0.000199222742,
 )  # fmt: skip
+_TAIL_ROOT = (  # (erfc(a / sqrt(2)) / 2) ** (-1 / 16) on [0, 6], weighted for gelu's absolute error
+    1.04427385, 0.0520729209, 0.0220889324, 0.00340067101, 5.74309658e-05, 4.47010472e-05,
+    6.44726867e-06,
+)  # fmt: skip
 _TANH_ABOVE = (1.0, 0.133774975, 0.00349128776, 2.05340512e-05, 1.3242808e-08)  # tanh(x) / x,
 _TANH_BELOW = (1.0, 0.467108177, 0.025860904, 0.000327841675, 7.7324417e-07)  # in x**2, to 9.1
 
@@ -148,6 +152,15 @@ def erf(x: Vec) -> Vec:
     shifted = fma(a, slope, rounder)  # erfc(a) is 2**(a * slope)
     fraction = polynomial(fma(a, slope, rounder - shifted), _EXP2)
     return _with_sign_of(x, fma(-fraction, _power_of_two(shifted), 1))
+
+
+def gelu(x: Vec) -> Vec:
+    """x times the normal distribution function. Error under 6e-7 plus its last rounding."""
+    a = where(abs(x) < 6, abs(x), 0.0)  # past that, the tail's term is under 6e-9
+    inverse_tail = polynomial(a, _TAIL_ROOT)
+    for _ in range(4):
+        inverse_tail *= inverse_tail
+    return at_least(x, 0) - a / inverse_tail
 
 
 def _with_sign_of(x: Vec, magnitude: Vec) -> Vec:
