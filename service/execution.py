@@ -20,7 +20,7 @@ from primd.service.state import ServerState
 T = TypeVar("T")
 _NS_PER_BYTE = 0.05  # of the request
 # While the server has one client, nobody waits behind its work. So this much needs no lane.
-_INLINE_ALONE_MS = 5
+_INLINE_ALONE_MS = 20
 
 
 class Call(NamedTuple):
@@ -80,7 +80,8 @@ async def run(
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
     # An estimate knows nothing of subnormals or of a table on disk, so the last run counts too.
-    if exchange.is_alone and max(nanoseconds / 1e6, primitive.last_milliseconds) < _INLINE_ALONE_MS:
+    estimate = nanoseconds / 1e6 / state.session.engine.machine.threads
+    if exchange.is_alone and max(estimate, primitive.last_milliseconds) < _INLINE_ALONE_MS:
         return await exchange.compute(None, work)
     if member:
         exchange.reserve(sum([x.nbytes for x in call.inputs.values()]))  # which joining copies
