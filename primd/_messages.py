@@ -131,14 +131,16 @@ class ResponseReader:
         if self._payloads is not None:
             self._payloads.feed(chunk)
             return
-        self._text += chunk
-        if 0 <= self._header_length <= len(self._text):
-            self._header = json.loads(self._text[: self._header_length].decode())
+        view = memoryview(chunk)
+        missing = len(view) if self._header_length < 0 else self._header_length - len(self._text)
+        self._text += view[:missing]
+        if len(self._text) == self._header_length:
+            self._header = json.loads(self._text.decode())
             self._payloads = wire.Payloads(
                 wire.TensorType(wire.DATATYPES[output["datatype"]], tuple(output["shape"]))
                 for output in self._header["outputs"]
             )
-            self._payloads.feed(memoryview(self._text)[self._header_length :])
+            self._payloads.feed(view[missing:])
 
     @property
     def code(self) -> str:

@@ -10,27 +10,27 @@ _MAX_CORKED_BYTES = 1 << 16
 
 
 class _Corked:
-    """A transport that sends a reply's headers together with a small body, in one system call."""
+    """A transport that sends a reply's headers together with its body, in one system call."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop, self._buffered = transport, loop, b""
 
     def write(self, data: bytes) -> None:
-        if len(data) > _MAX_CORKED_BYTES:
-            self._flush()
-            self._transport.write(data)
-        elif self._buffered:
+        if len(self._buffered) + len(data) <= _MAX_CORKED_BYTES:
+            if not self._buffered:
+                self._loop.call_soon(self.flush)
             self._buffered += data
-            self._flush()
+        elif self._buffered:
+            buffered, self._buffered = self._buffered, b""
+            self._transport.writelines([buffered, data])
         else:
-            self._buffered = bytes(data)
-            self._loop.call_soon(self._flush)
+            self._transport.write(data)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         buffered, self._buffered = self._buffered, b""
         if buffered and not self._transport.is_closing():
             self._transport.write(buffered)
@@ -52,7 +52,8 @@ def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self.transport = _Corked(transport, self.loop)  # type: ignore[assignment]
+            self._corked = _Corked(transport, self.loop)
+            self.transport = self._corked  # type: ignore[assignment]
             self._timer = self.loop.call_later(seconds / 2, self._abort_if_stalled)
             self._closed = self.loop.create_future()
 
@@ -71,6 +72,10 @@ def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
             super().on_message_complete()
             if not self.pipeline:
                 self.flow.resume_reading()  # only a socket that is being read is seen to close
+
+        def on_response_complete(self) -> None:
+            self._corked.flush()
+            super().on_response_complete()
 
         def on_headers_complete(self) -> None:
             self._header_bytes = None

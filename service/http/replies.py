@@ -38,7 +38,8 @@ class Reply(Response):
         *pieces, last = wire.framed(self._header, self._arrays) if self._arrays else (self._header,)
         for piece in pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
-            await asyncio.sleep(0)  # `send` never waits for a client that keeps up
+            if piece is not self._header:  # which goes out with the next piece
+                await asyncio.sleep(0)  # `send` never waits for a client that keeps up
         await send({"type": "http.response.body", "body": last})
 
 

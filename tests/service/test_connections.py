@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import primd
+from primd._messages import ResponseReader
 from tests.service.wire import RELU
 
 OK = b'HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\n{"a": 1}'
@@ -68,6 +69,18 @@ def test_a_broken_reply_is_an_error_or_is_asked_for_again(reply):
         assert error.value.code == "unreachable"
         with primd.Client(url, retries=1) as client:
             assert client.info() == {"a": 1}
+
+
+def test_a_reply_with_tensors_may_be_cut_anywhere():
+    x = np.float32([1, 2, 3])
+    header = b'{"outputs": [{"name": "dst", "datatype": "FP32", "shape": [3]}]}'
+    body = header + x.tobytes()
+    for size in range(1, len(body) + 1):
+        reader = ResponseReader("url")
+        reader.start(200, {b"inference-header-content-length": b"%d" % len(header)})
+        for start in range(0, len(body), size):
+            reader.feed(body[start : start + size])
+        assert reader.reply()[1]["dst"].tolist() == [1, 2, 3]
 
 
 def test_a_connection_is_kept_until_the_server_closes_it():
