@@ -32,10 +32,13 @@ _AXES = {
 
 
 class RewrittenAttention(AttentionSpec):
-    """What a pass makes of a graph's separate steps. No request can say this."""
+    """What the passes make of a graph's steps. No request can say this."""
 
     score_post_ops: int  # so many of the post-ops act on the scores, and the rest on dst
     empty_rows: EmptyRows
+    written_queries: int = (
+        0  # before unread ones were dropped; it picks the kernel, and so the bits
+    )
 
 
 def infer(spec: AttentionSpec, args: Signature) -> AttentionSpec:
@@ -98,7 +101,8 @@ def scale_of(problem: Problem[AttentionSpec]) -> float:
 
 
 def plan_few_queries(build: Builder[AttentionSpec]) -> None:
-    if build["query"].md.dims[2] > build.isa.lanes // 2:
+    written = build.spec.written_queries if isinstance(build.spec, RewrittenAttention) else 0
+    if (written or build["query"].md.dims[2]) > build.isa.lanes // 2:
         raise Declined
 
     def add(launches: Attention) -> None:

@@ -14,6 +14,7 @@ from primd.engine.passes.fusion import fuse_post_ops
 from primd.engine.passes.scalars import move_scalars_before_views
 from primd.engine.passes.state import update_state_in_place
 from primd.engine.passes.sums import sums_as_adds
+from primd.engine.passes.unread_rows import drop_unread_rows
 from primd.engine.passes.unused import drop_unused
 from primd.engine.passes.views import views_as_copies
 
@@ -38,3 +39,4 @@ def _optimize(graph: Graph, build: Builder[Any]) -> None:
     reorder_inputs_once(graph)
     keep_channels_last(graph)
     concatenate_in_place(graph)
+    drop_unread_rows(graph)
