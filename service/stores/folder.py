@@ -67,10 +67,10 @@ class DataFolder:
         check_room(self._used, size, self._max_bytes)
         self._used += size
 
-    def write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> os.stat_result:
-        """Returns the file's status, once it would survive a power cut."""
+    def write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+        """Returns once the file would survive a power cut."""
         self._ensure_layout()
-        return self._write(path, pieces)
+        self._write(path, pieces)
 
     def _ensure_layout(self) -> None:
         """Creates the marker and the folder for partial files, if either is missing."""
@@ -81,7 +81,7 @@ class DataFolder:
             if not marker.exists():
                 self._write(marker, [json.dumps({"format": FORMAT}).encode()])
 
-    def _write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> os.stat_result:
+    def _write(self, path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         with _refusing_when_full():
             descriptor, temporary = tempfile.mkstemp(dir=self._partial)
             try:
@@ -90,7 +90,6 @@ class DataFolder:
                     stream.flush()
                     os.fchmod(descriptor, 0o644)
                     os.fsync(descriptor)
-                    status = os.fstat(descriptor)
                 if not path.parent.is_dir():
                     path.parent.mkdir(exist_ok=True)
                     _sync_folder(self.root)
@@ -98,7 +97,6 @@ class DataFolder:
             finally:
                 Path(temporary).unlink(missing_ok=True)
             _sync_folder(path.parent)
-        return status
 
     def _measure(self) -> int:
         total = 0
@@ -150,11 +148,10 @@ class Directory:
             raise self.unknown(id) from None
 
     def write(self, id: str, content: bytes) -> None:
-        grows = True
         with suppress(NotFound):
-            grows = len(content) > self.stat(id).st_size
-        if grows:  # so that a full store can still shrink
-            self._folder.reserve(len(content))
+            if len(content) <= self.stat(id).st_size:  # so that a full store can still shrink
+                return self._folder.write(Path(self.path(id)), [content])
+        self._folder.reserve(len(content))
         self._folder.write(Path(self.path(id)), [content])
 
     def delete(self, id: str) -> None:

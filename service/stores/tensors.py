@@ -52,8 +52,7 @@ class TensorStore:
             extra_bytes + sum(len(headers[id]) + x.nbytes for id, x in new.items())
         )
         for id, array in new.items():
-            status = self._folder.write(Path(self._files.path(id)), [headers[id], raw(array)])
-            self._remember_verified(id, _version(status))  # its bytes were hashed just above
+            self._folder.write(Path(self._files.path(id)), [headers[id], raw(array)])
         return ids
 
     def ids(self) -> list[str]:
@@ -74,7 +73,7 @@ class TensorStore:
         return self._open.get((id, _version(self._files.stat(id))))
 
     def load(self, id: str) -> Constant:
-        """Checks the file against its id, unless it is as this store last wrote or checked it."""
+        """Checks the file against its id, the first time and whenever it has changed."""
         if constant := self.opened(id):
             return constant
         with self._file(id) as stream:
@@ -91,8 +90,10 @@ class TensorStore:
             if tensor_id(array) != id:
                 raise _damaged(id)
             constant.release_pages()  # hashing touched pages that may never be used
-            self._remember_verified(id, version)
         with self._lock:
+            self._verified[id] = version
+            if len(self._verified) > _MAX_VERIFIED:
+                self._verified.popitem(last=False)
             return self._open.setdefault((id, version), constant)
 
     def deleted_while_mapped(self) -> set[Constant]:
@@ -105,12 +106,6 @@ class TensorStore:
                     continue
             deleted.add(constant)
         return deleted
-
-    def _remember_verified(self, id: str, version: FileVersion) -> None:
-        with self._lock:
-            self._verified[id] = version
-            if len(self._verified) > _MAX_VERIFIED:
-                self._verified.popitem(last=False)
 
     def _is_intact(self, id: str) -> bool:
         try:

@@ -2,12 +2,10 @@
 
 import fcntl
 import os
-from unittest import mock
 
 import pytest
 
-from primd.engine.stores import tensor_id
-from primd.schemas.errors import Damaged, NotFound, StoreFull
+from primd.schemas.errors import NotFound, StoreFull
 from primd.service.stores.folder import DataFolder
 from primd.service.stores.specs import open_folder
 from primd.service.stores.tensors import TensorStore
@@ -65,17 +63,3 @@ def test_uploads_that_fit_alone_do_not_pass_the_budget_together(folder):
     with pytest.raises(StoreFull):
         tensors.put({"x": x + 2})
     assert tensors.ids() == sorted(kept)
-
-
-def test_a_new_tensor_is_hashed_once_and_again_when_its_file_changes(folder, monkeypatch):
-    hashed = mock.Mock(wraps=tensor_id)
-    monkeypatch.setattr("primd.service.stores.tensors.tensor_id", hashed)
-    tensors = TensorStore(folder)
-    id = tensors.put({"x": X})["x"]
-    assert (tensors.load(id).array == X).all() and hashed.call_count == 1
-    (path,) = folder.root.glob("tensors/*")
-    written = path.stat().st_mtime_ns
-    path.write_bytes(path.read_bytes()[:-1] + b"\xff")
-    os.utime(path, ns=(written, written + 10**9))  # a clock's tick may be longer than this test
-    with pytest.raises(Damaged):
-        tensors.load(id)
