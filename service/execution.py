@@ -80,7 +80,7 @@ async def run(
         key = sequence_key(spec, call.sequence.id)
         return await state.in_turn(exchange, key, lanes.for_work(nanoseconds) or lanes.short, work)
     # An estimate knows nothing of subnormals or of a table on disk, so the last run counts too.
-    estimate = nanoseconds / 1e6 / state.session.engine.machine.threads
+    estimate = nanoseconds / 1e6 / state.session.engine.machine.threads  # as it has every core
     if exchange.is_alone and max(estimate, primitive.last_milliseconds) < _INLINE_ALONE_MS:
         return await exchange.compute(None, work)
     if member:

@@ -36,9 +36,8 @@ class RewrittenAttention(AttentionSpec):
 
     score_post_ops: int  # so many of the post-ops act on the scores, and the rest on dst
     empty_rows: EmptyRows
-    written_queries: int = (
-        0  # before unread ones were dropped; it picks the kernel, and so the bits
-    )
+    # If unread queries were dropped, how many there were. It chooses the kernel, and so the bits.
+    original_queries: int = 0
 
 
 def infer(spec: AttentionSpec, args: Signature) -> AttentionSpec:
@@ -101,8 +100,8 @@ def scale_of(problem: Problem[AttentionSpec]) -> float:
 
 
 def plan_few_queries(build: Builder[AttentionSpec]) -> None:
-    written = build.spec.written_queries if isinstance(build.spec, RewrittenAttention) else 0
-    if (written or build["query"].md.dims[2]) > build.isa.lanes // 2:
+    original = build.spec.original_queries if isinstance(build.spec, RewrittenAttention) else 0
+    if (original or build["query"].md.dims[2]) > build.isa.lanes // 2:
         raise Declined
 
     def add(launches: Attention) -> None:

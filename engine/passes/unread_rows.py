@@ -16,7 +16,7 @@ from primd.engine.layout.tags import Tag
 from primd.engine.ops.attention import RewrittenAttention
 from primd.schemas.ops.attention import AttentionSpec
 
-# For each kind, the arguments that have a row for each of dst's, or one for all. So do post-ops'.
+# For each kind, the arguments whose rows line up with dst's. Every post-op's operands do too.
 _BY_ROW = {
     "attention": ("query", "mask"),
     "binary": ("src0", "src1", "src2"),
@@ -27,7 +27,7 @@ _BY_ROW = {
     "prelu": ("src", "weights"),
     "reorder": ("src",),
 }
-_QUERIES = 2  # the axis of attention's
+_QUERY_AXIS = 2
 
 
 class _Rows(NamedTuple):
@@ -43,29 +43,46 @@ def drop_unread_rows(graph: Graph) -> None:
         if node.kind not in _BY_ROW or not _can_shrink(node):
             continue
         for axis in _axes_of_rows(node):
-            total, rows = node.writes["dst"].md.dims[axis], _rows_read(node.writes["dst"], axis)
-            if rows and rows.length < total and _keeps_causality(node, rows, total):
-                _shrink(node, axis, rows)
+            dst = node.writes["dst"]
+            total, rows = dst.md.dims[axis], _rows_read(dst, axis)
+            if not (rows and rows.length < total and _keeps_causality(node, rows, total)):
+                continue
+            dims = with_size(dst.md.dims, axis, rows.length)
+            shrunk = Memory.dense(dims, dst.md.dtype, Tag(dst.md.order))
+            moves = {use: _moved(use, dst.md, shrunk, axis) for use in dst.value.uses}
+            if all(_keeps_its_bits(use, md) for use, md in moves.items()):
+                for use, md in moves.items():
+                    use.md = md
+                _shrink(node, shrunk, axis, rows)
                 graph.notes.append(
-                    f"{node.label} computes only the part of dim {axis} that is read"
+                    f"{node.label} computes just the part of dim {axis} that is read"
                 )
 
 
 def _can_shrink(node: Node) -> bool:
-    others = (place.value for name, place in node.writes.items() if name != "dst")
-    if not node.dst_can_move or any(x.uses or x.is_output for x in others):
+    if not node.dst_can_move:
         return False
     value, md, is_piece = node.writes["dst"]
-    if is_piece or value.is_output or any(use.md.count == md.count for use in value.uses):
+    is_read_whole = any(use.md.count == md.count for use in value.uses)  # as most are
+    if is_piece or value.is_output or is_read_whole or not _others_are_unread_statistics(node):
         return False
     entries = (*node.spec.scales.items(), *node.spec.zero_points.items())
     if any(x.mask and name in ("dst", *_BY_ROW[node.kind]) for name, x in entries):
         return False
-    if DType.f64 in (md.dtype, *(x.md.dtype for x in node.uses)):  # whose sums are cut by shape
-        return False
+    if DType.f64 in (md.dtype, *(x.md.dtype for x in node.uses)):
+        return False  # the order of an f64 product's sums may depend on its number of rows
     uses = [*value.uses, *_uses_by_row(node)]
     is_plain = all(x.can_move and not x.md.is_blocked and x.md.dtype.bits > 4 for x in uses)
     return is_plain and is_dense(md) and md.count > 0
+
+
+def _others_are_unread_statistics(node: Node) -> bool:
+    """Of its outputs besides dst. A computed scale is not, as all rows go into it."""
+    return all(
+        name in ("mean", "variance") and not (value.uses or value.is_output)
+        for name, (value, _, _) in node.writes.items()
+        if name != "dst"
+    )
 
 
 def _uses_by_row(node: Node) -> list[Use]:
@@ -78,7 +95,7 @@ def _axes_of_rows(node: Node) -> list[int]:
     axes = list(range(node.writes["dst"].md.rank))
     match node.kind:
         case "attention":
-            return [_QUERIES]
+            return [_QUERY_AXIS]
         case "inner_product":
             return [0]
         case "layer_normalization":  # only the kernel for rows sums alike, however many there are
@@ -121,26 +138,38 @@ def _keeps_causality(node: Node, rows: _Rows, total: int) -> bool:
     return rows.step == 1 and rows.first == start
 
 
-def _shrink(node: Node, axis: int, rows: _Rows) -> None:
-    value, old, _ = node.writes["dst"]
-    new = Memory.dense(with_size(old.dims, axis, rows.length), old.dtype, Tag(old.order))
-    pitch = new.strides[axis]
-    for use in value.uses:
-        indices = _indices(use, old, axis)
-        within_row = _restrided(use, old, with_size(new.strides, axis, 0))
-        assert indices and within_row
-        pairs = zip(indices.strides, within_row.strides, strict=True)
-        strides = tuple(pitch if index != 0 else stride for index, stride in pairs)
-        use.md = Memory.strided(use.md.dims, old.dtype, strides, within_row.start)
-    for name, place in node.writes.items():  # the others are a normalization's statistics
-        md = new if name == "dst" else Memory.dense(new.dims[:-1], place.md.dtype)
+def _moved(use: Use, written: Memory, shrunk: Memory, axis: int) -> Memory:
+    """Where the use finds its elements in `shrunk`."""
+    indices = _indices(use, written, axis)
+    within_row = _restrided(use, written, with_size(shrunk.strides, axis, 0))
+    assert indices and within_row
+    pairs = zip(indices.strides, within_row.strides, strict=True)
+    strides = tuple(shrunk.strides[axis] if index != 0 else stride for index, stride in pairs)
+    return Memory.strided(use.md.dims, written.dtype, strides, within_row.start)
+
+
+def _keeps_its_bits(use: Use, moved: Memory) -> bool:
+    """The order of a reader's sums may follow its strides, other than that of dim 0.
+
+    That would show, as a node may shrink at a batch of 1 and stay whole at others.
+    """
+    reader = use.node
+    ignores_layout = reader.kind in _BY_ROW and reader.kind != "layer_normalization"
+    return (ignores_layout and use in _uses_by_row(reader)) or (
+        moved.strides[1:] == use.md.strides[1:]
+    )
+
+
+def _shrink(node: Node, shrunk: Memory, axis: int, rows: _Rows) -> None:
+    if isinstance(node.spec, AttentionSpec):
+        options = {"score_post_ops": 0, "empty_rows": EmptyRows.zero, **vars(node.spec)}
+        options["original_queries"] = node.writes["dst"].md.dims[axis]
+        node.spec = RewrittenAttention.model_construct(**options)
+    for name, place in node.writes.items():  # a statistic has one element for each row
+        md = shrunk if name == "dst" else Memory.dense(shrunk.dims[:-1], place.md.dtype)
         node.write(name, Place(place.value, md))
     for use in _uses_by_row(node):
         if (md := use.md).dims[axis] != 1:
             strides = with_size(md.strides, axis, md.strides[axis] * rows.step)
             start = md.start + rows.first * md.strides[axis]
             use.md = Memory.strided(with_size(md.dims, axis, rows.length), md.dtype, strides, start)
-    if isinstance(node.spec, AttentionSpec):
-        options = {"score_post_ops": 0, "empty_rows": EmptyRows.zero, **vars(node.spec)}
-        options["written_queries"] = old.dims[axis]
-        node.spec = RewrittenAttention.model_construct(**options)

@@ -93,6 +93,7 @@ def shapes(primitive):
 def test_a_classifiers_last_layer_runs_for_one_token(engine):
     layers = ["dense", "masked", "flattened", "normalized", "residual"]
     primitive = checked(engine, network([3, 20, WIDTH], layers, np.s_[:, 0]))
+    assert "(attention) computes just the part of dim 2 that is read" in notes(primitive)
     assert shapes(primitive) == [
         "3x20x16:1x16x16",  # the keys and the values need every token
         "3x1x16:3x16x20",
@@ -125,7 +126,37 @@ def test_a_step_stays_whole_for_its_other_readers(engine, other):
     x = g.input("x", [2, 5, WIDTH])
     y, mean = g.step_outputs("layer_normalization", ["dst", "mean"], src=x)
     spec = g.spec(y=y[:, 0], z=y[:, 1] if other == "another token" else mean)
-    assert "only the part" not in notes(checked(engine, spec))
+    assert "just the part" not in notes(checked(engine, spec))
+
+
+def test_a_computed_scale_comes_from_every_row(engine):
+    g = primd.Graph()
+    options = {"dst": {"dtype": "s8"}, "scales": {"dst": {"mask": 0, "mode": "dynamic_fp"}}}
+    spec = g.spec(y=g.step("reorder", src=g.input("x", [2, 3]), **options)[0])
+    assert run(engine, spec, x=np.float32([[2, 4, 6], [0, 0, 254]]))["y"].tolist() == [1, 2, 3]
+
+
+READERS = {
+    "mean": lambda g, h: h[:, ::2].mean((1, 2)),
+    "group norm": lambda g, h: g.step("group_normalization", src=h[:, ::2], groups=1),
+    "layer norm": lambda g, h: g.step("layer_normalization", src=h[..., 0]),
+    "unit length": lambda g, h: h[:, 0] / (h[:, 0] ** 2).sum(1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_readers_sums_have_the_same_bits_in_any_batch(engine, reader):
+    g = primd.Graph()
+    h = LAYERS["flattened"](g, g.input("x", ["batch", 100, WIDTH]))
+    spec, x = g.spec(y=READERS[reader](g, h)), weights(4, 100, WIDTH)
+    alone = [run(engine, spec, x=row[None])["y"][0] for row in x]
+    np.testing.assert_array_equal(run(engine, spec, x=x)["y"], alone)
+
+
+def test_a_normalized_embedding_of_one_token_shrinks_its_layer(engine):
+    g = primd.Graph()
+    y = READERS["unit length"](g, g.input("x", [3, 20, WIDTH]) @ DENSE)
+    assert shapes(checked(engine, g.spec(y=y)))[0] == "3x1x16:1x16x16"
 
 
 def test_one_template_serves_every_length(engine):
