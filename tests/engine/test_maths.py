@@ -31,6 +31,11 @@ def applied(isa, function, x):
     return y
 
 
+@np.vectorize
+def gelu(x):
+    return x * math.erfc(-x / math.sqrt(2)) / 2
+
+
 def power(exponent):
     return lambda x: maths.power(x, x.like(exponent), x.like(1))
 
@@ -44,18 +49,23 @@ def power(exponent):
         (maths.log1p, np.log1p, 1e-37, 1, 3e-7, 0),
         (maths.tanh, np.tanh, -3e38, 3e38, 4e-7, 0),
         (maths.erf, np.vectorize(math.erf), -3e38, 3e38, 0, 5e-7),
-        (
-            maths.gelu,
-            np.vectorize(lambda x: x * math.erfc(-x / 2**0.5) / 2),
-            -3e38,
-            3e38,
-            6e-8,
-            6e-7,
-        ),
+        (maths.gelu, gelu, -3e38, 3e38, 6e-8, 6e-7),
+        (maths.gelu, gelu, -3e38, 3e38, 5e-5, 1e-8),
         (power(2.5), lambda x: x**2.5, 1e-15, 1e15, 4e-7, 0),
         (power(-250), lambda x: x**-250, 0.71, 1.41, 4e-7, 0),
     ],
-    ids=["exp", "expm1", "log", "log1p", "tanh", "erf", "gelu", "power", "large power"],
+    ids=[
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "tanh",
+        "erf",
+        "gelu",
+        "small gelu",
+        "power",
+        "large power",
+    ],
 )
 def test_error_bound(each_isa, function, exact, low, high, relative, absolute):
     near = np.linspace(max(low, -10), min(high, 10), 200_000, dtype="f4")

@@ -34,9 +34,9 @@ _EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.0013264738
 _LOG2_ERFC = (  # log2(erfc(a)) / a on [0, 4.2], weighted for erfc's absolute error
     -1.62793049, -0.918098308, -0.149949941, 0.0312778213, -0.00391303463, 0.000199222742,
 )  # fmt: skip
-_TAIL_ROOT = (  # (erfc(a / sqrt(2)) / 2) ** (-1 / 16) on [0, 6], weighted for gelu's absolute error
-    1.04427385, 0.0520729209, 0.0220889324, 0.00340067101, 5.74309658e-05, 4.47010472e-05,
-    6.44726867e-06,
+_TAIL_ROOT = (  # (erfc(a / sqrt(2)) / 2) ** (-1 / 16) on [0, 6], weighted for gelu's two bounds
+    1.04427371, 0.0520788298, 0.022050494, 0.00348979017, -3.76625766e-05, 9.52402792e-05,
+    -6.49222731e-06, 1.26586448e-06,
 )  # fmt: skip
 _TANH_ABOVE = (1.0, 0.133774975, 0.00349128776, 2.05340512e-05, 1.3242808e-08)  # tanh(x) / x,
 _TANH_BELOW = (1.0, 0.467108177, 0.025860904, 0.000327841675, 7.7324417e-07)  # in x**2, to 9.1
@@ -155,7 +155,10 @@ def erf(x: Vec) -> Vec:
 
 
 def gelu(x: Vec) -> Vec:
-    """x times the normal distribution function. Error under 6e-7 plus its last rounding."""
+    """x times the normal distribution function. Error under 6e-7 plus its last rounding.
+
+    Small results keep their digits: the error is also under 5e-5 of the result plus 1e-8.
+    """
     a = where(abs(x) < 6, abs(x), 0.0)  # past that, the tail's term is under 6e-9
     inverse_tail = polynomial(a, _TAIL_ROOT)
     for _ in range(4):
