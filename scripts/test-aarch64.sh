@@ -19,7 +19,7 @@ if [ ! -e "$root/ready" ]; then
     "${PYTHON:-python3}" -m pip install --quiet --no-warn-conflicts --target "$root/packages" \
         --constraint constraints.txt --python-version 3.11 --only-binary :all: \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        filelock httpx hypothesis ml_dtypes numba onnx orjson pydantic pytest
+        filelock httptools httpx hypothesis ml_dtypes numba onnx orjson pydantic pytest
     touch "$root/ready"
 fi
 
