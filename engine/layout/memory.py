@@ -87,6 +87,12 @@ class Memory:
         dims = with_size(self.dims, axis, count)
         return self.view(dims, (0,) * axis + (start,) + (0,) * (self.rank - axis - 1))
 
+    def stepped(self, axis: int, start: int, count: int, step: int) -> "Memory":
+        """As `slice`, with any step. It is given by strides, so the layout has no blocks."""
+        stride, dims = self.strides[axis], with_size(self.dims, axis, count)
+        strides = with_size(self.strides, axis, stride * step)
+        return Memory.strided(dims, self.dtype, strides, self.start + start * stride)
+
     def with_rank(self, rank: int) -> "Memory":
         """The same elements behind leading dims of size 1, as NumPy aligns them."""
         extra = rank - self.rank

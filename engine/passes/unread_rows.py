@@ -169,7 +169,5 @@ def _shrink(node: Node, shrunk: Memory, axis: int, rows: _Rows) -> None:
         md = shrunk if name == "dst" else Memory.dense(shrunk.dims[:-1], place.md.dtype)
         node.write(name, Place(place.value, md))
     for use in _uses_by_row(node):
-        if (md := use.md).dims[axis] != 1:
-            strides = with_size(md.strides, axis, md.strides[axis] * rows.step)
-            start = md.start + rows.first * md.strides[axis]
-            use.md = Memory.strided(with_size(md.dims, axis, rows.length), md.dtype, strides, start)
+        if use.md.dims[axis] != 1:
+            use.md = use.md.stepped(axis, rows.first, rows.length, rows.step)

@@ -42,8 +42,5 @@ def _as_copy(spec: ViewSpec, src: Memory, dst: Memory) -> tuple[Memory, Memory]:
         first, count = selected(spec, src.dims[spec.axis])
         if spec.step == 1:
             return src.slice(spec.axis, first, count), dst
-        strides = list(src.strides)
-        start = src.start + max(first, 0) * strides[spec.axis]
-        strides[spec.axis] *= spec.step
-        return Memory.strided(dst.dims, src.dtype, tuple(strides), start), dst
+        return src.stepped(spec.axis, max(first, 0), count, spec.step), dst
     return Memory.strided(dst.dims, src.dtype, src.with_rank(dst.rank).strides, src.start), dst
