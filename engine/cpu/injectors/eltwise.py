@@ -20,13 +20,6 @@ def elu(x: Vec, alpha: Vec) -> Vec:
     return where(x > 0, x, alpha * maths.expm1(x))
 
 
-def gelu_erf(x: Vec) -> Vec:
-    if not maths.is_f64(x):
-        return maths.gelu(x)
-    half = 0.5 * at_least(x, -9)  # erf is exactly -1 from here down, so -inf gives 0
-    return fma(half, maths.erf(x * math.sqrt(0.5)), half)
-
-
 def gelu_tanh(x: Vec) -> Vec:
     # The denominator is infinite from here down, so -inf gives 0.
     x = at_least(x, -30 if maths.is_f64(x) else -11)
@@ -92,7 +85,7 @@ FORMULAS: dict[str, Callable[..., Vec]] = {
     "elu": elu,
     "exp": maths.exp,
     "finite_or_zero": maths.finite_or_zero,
-    "gelu_erf": gelu_erf,
+    "gelu_erf": maths.gelu,
     "gelu_tanh": gelu_tanh,
     "hardsigmoid": hardsigmoid,
     "hardswish": lambda x, alpha, beta: gated(x, hardsigmoid(x, alpha, beta)),

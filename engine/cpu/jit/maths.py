@@ -154,6 +154,7 @@ def erf(x: Vec) -> Vec:
     return _with_sign_of(x, fma(-fraction, _power_of_two(shifted), 1))
 
 
+@_or_f64
 def gelu(x: Vec) -> Vec:
     """x times the normal distribution function. Error under 6e-7 plus its last rounding.
 

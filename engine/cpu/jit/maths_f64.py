@@ -6,7 +6,7 @@ They also serve f32 where no function of its own is worth having. NaN gives NaN 
 import math
 from collections.abc import Callable, Sequence
 
-from primd.engine.cpu.jit.values import F64, I64, Vec, at_most, clamp, fma, where
+from primd.engine.cpu.jit.values import F64, I64, Vec, at_least, at_most, clamp, fma, where
 
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in a float's low bits
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
@@ -78,6 +78,12 @@ def erf(x: Vec) -> Vec:
     a = at_most(abs(x), 6)
     series = a * polynomial(a * a, _ERF) * exp(-(a * a)) * (2 / math.sqrt(math.pi))
     return where(a >= 6, 1.0, at_most(series, 1)).apply("copysign", x)
+
+
+def gelu(x: Vec) -> Vec:
+    """Its error is relative to x."""
+    half = 0.5 * at_least(x, -9)  # erf is exactly -1 from here down, so -inf gives 0
+    return fma(half, erf(x * math.sqrt(0.5)), half)
 
 
 def tanh(x: Vec) -> Vec:
